@@ -1,0 +1,1 @@
+"""The stock loaders and the harness behind `dali-foraug bench`."""

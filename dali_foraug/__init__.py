@@ -1,0 +1,23 @@
+"""ForAug's foreground-background recombination as an NVIDIA DALI data loader."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import ForAugError, PackError
+
+if TYPE_CHECKING:
+    from . import fn
+    from .loader import ForAugLoader
+    from .recipe import Recipe
+
+__version__ = "0.1.0"
+__all__ = ["ForAugError", "ForAugLoader", "PackError", "Recipe", "fn"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the command line starts without NumPy, torch or DALI.
+    if name == "fn":
+        return import_module(".fn", __name__)
+    if module := {"ForAugLoader": ".loader", "Recipe": ".recipe"}.get(name):
+        return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

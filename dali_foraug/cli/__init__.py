@@ -1,0 +1,56 @@
+"""The `dali-foraug` command.
+
+Each subcommand is a module with `add_arguments(parser)` and `run(args)`, which returns an exit status or None.
+Only the chosen one is imported, and it keeps its slow imports inside `run`, so that `--help` is instant.
+"""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from .. import __version__
+from ..errors import ForAugError
+
+COMMANDS = {
+    "demo": ("cli.demo", "run the loader on bundled photos and draw what it serves"),
+    "pack": ("cli.pack", "turn ForNet's files or an ImageFolder into a pack"),
+    "info": ("cli.info", "show what a pack holds"),
+    "verify": ("cli.verify", "check every byte of a pack"),
+    "preview": ("cli.preview", "draw a labelled grid of what a recipe gives"),
+    "doctor": ("cli.doctor", "check the driver, DALI, CuPy and torch, and run the pipeline"),
+    "bench": ("benchmarks.command", "compare the loader's speed with stock loaders"),
+    "segment": ("preprocessing.command", "cut labelled photos into foregrounds and backgrounds"),
+    "bias": ("cli.bias", "measure a model's background, focus, centre and size biases"),
+    "class-effects": ("cli.class_effects", "find the classes that an augmentation harms or helps"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(prog="dali-foraug", description="ForAug as a fast NVIDIA DALI data loader.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words[:1] == [name]:
+            module = import_module(f"dali_foraug.{module_name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run_command=module.run)
+    args = parser.parse_args(words)
+    logging.basicConfig(format="%(message)s")
+    try:
+        return args.run_command(args) or 0
+    except (ForAugError, OSError) as error:
+        print(f"dali-foraug: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("dali-foraug: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,32 @@
+"""Errors that the user can mend. Each message names the cause and the remedy."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+class ForAugError(Exception):
+    """Base of all errors raised on purpose. The command line prints these without a traceback."""
+
+
+class UsageError(ForAugError, ValueError):
+    """An argument, recipe or input file that cannot be used."""
+
+
+class PackError(ForAugError):
+    """A pack that is missing, damaged or unreadable."""
+
+
+class SetupError(ForAugError, RuntimeError):
+    """A package, model or device that this installation lacks."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says which extra installs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        other = " (or cuda12, to match your torch build)" if extra == "cuda13" else ""
+        raise SetupError(
+            f"cannot import {module} ({error}). Install the {extra} extra{other}: "
+            f'run pip install ".[{extra}]" in the dali-foraug checkout.'
+        ) from error

@@ -1,0 +1,1 @@
+"""Packs: the files that the loader reads."""

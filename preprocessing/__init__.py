@@ -1,0 +1,1 @@
+"""The offline stage: from labelled photos to foregrounds and backgrounds."""

@@ -1,0 +1,29 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    needs_dali = item.get_closest_marker("gpu_dali")
+    if needs_dali or item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no NVIDIA GPU")
+        if needs_dali and not find_spec("nvidia.dali"):
+            pytest.skip("DALI is not installed")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds `fornet-sample` and `imagenet-sample`. ImageNet's licence keeps them out of the project."""
+    folder = os.environ.get("FORAUG_TEST_DATA")
+    if not folder or not Path(folder, "fornet-sample").is_dir():
+        pytest.skip("FORAUG_TEST_DATA names no folder of real photos")
+    return Path(folder).resolve()
