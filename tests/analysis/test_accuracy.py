@@ -1,0 +1,64 @@
+import pytest
+import torch
+import torch.distributed as dist
+
+from dali_foraug.analysis import ClassAccuracy
+from dali_foraug.analysis.runs import read_runs
+from dali_foraug.errors import UsageError
+
+CLASSES = ["cat", "=dog", "007", "unseen"]
+
+
+def batch():
+    generator = torch.Generator().manual_seed(0)
+    return torch.rand(101, 4, generator=generator), torch.randint(3, (101,), generator=generator)
+
+
+def expected():
+    scores, labels = batch()
+    return {name: (scores[labels == i].argmax(1) == i).double().mean().item() for i, name in enumerate(CLASSES[:3])}
+
+
+def test_counts_over_batches_and_appends_runs(tmp_path, caplog):
+    scores, labels = batch()
+    accuracy = ClassAccuracy(CLASSES)
+    with torch.inference_mode():
+        accuracy.reset()
+        accuracy.update(scores[:7], labels[:7])
+    accuracy.update(scores[7:].argmax(1), labels[7:])
+    assert accuracy.compute() == expected()
+    assert accuracy.overall() == (scores.argmax(1) == labels).sum().item() / 101
+
+    path = tmp_path / "new" / "runs.csv"
+    accuracy.append_to(path, run=0)
+    accuracy.append_to(path, run="seed 1")
+    assert read_runs(path).accuracies == {name: [value, value] for name, value in expected().items()}
+    accuracy.append_to(path, run=0)
+    assert "run '0' twice" in caplog.text
+
+
+def test_refuses_what_it_cannot_count():
+    accuracy = ClassAccuracy(CLASSES)
+    with pytest.raises(UsageError, match="no images"):
+        accuracy.compute()
+    with pytest.raises(UsageError, match="without mixup"):
+        accuracy.update(torch.rand(2, 4), torch.rand(2, 4))
+    accuracy.update(torch.rand(3, 4), torch.tensor([0, 4, -1]))
+    with pytest.raises(UsageError, match="2 labels were outside 0 to 3"):
+        accuracy.compute()
+
+
+def count_on_rank(rank, folder):
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=3)
+    scores, labels = batch()
+    accuracy = ClassAccuracy(CLASSES)
+    if share := [slice(0, 90), slice(90, None), None][rank]:
+        accuracy.update(scores[share], labels[share])
+    assert accuracy.compute() == accuracy.compute() == expected()
+    accuracy.append_to(folder / "runs.csv", run=0)
+    dist.destroy_process_group()
+
+
+def test_exact_over_ranks_with_uneven_shares(tmp_path):
+    torch.multiprocessing.start_processes(count_on_rank, (tmp_path,), nprocs=3, start_method="spawn")
+    assert read_runs(tmp_path / "runs.csv").accuracies == {name: [value] for name, value in expected().items()}
