@@ -4,6 +4,11 @@ import numpy as np
 
 FORMAT_VERSION = 1
 
+MANIFEST_NAME = "manifest.json"
+WORK_FOLDER_NAME = "unfinished"
+PARTS = ("original", "background", "foreground")
+MAX_JPEG_SIDE = 65_500
+
 # One stored image: a byte range of a shard. `size` is 0 where the image lacks this part.
 PART = np.dtype(
     [
@@ -31,3 +36,15 @@ ROW = np.dtype(
         ("reserved", "<u4"),
     ]
 )
+
+
+def index_name(split: str) -> str:
+    return f"{split}-index.npy"
+
+
+def keys_name(split: str) -> str:
+    return f"{split}-keys.bin"
+
+
+def shard_name(split: str, number: int) -> str:
+    return f"{split}-{number:06d}.tar"

@@ -1,0 +1,67 @@
+"""Packs with a huge index and few bytes behind it, for measuring what grows with the number of images."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dali_foraug.pack import Pack
+from dali_foraug.pack.format import MANIFEST_NAME, PARTS, index_name, keys_name
+from dali_foraug.pack.index import index_header, write_file
+from dali_foraug.pack.keys import encode_keys
+from dali_foraug.pack.manifest import Manifest, encode_manifest
+
+_CLASSES = 1000
+_STEM_DIGITS = 15  # as long as a typical ImageNet stem
+_CHUNK_ROWS = 1 << 16
+
+
+def inflate_pack(small_pack: Pack | str | os.PathLike[str], target: str | os.PathLike[str], rows: int) -> Pack:
+    """Writes a pack with one split, train: `rows` images in 1,000 classes that repeat the small pack's."""
+    small = small_pack if isinstance(small_pack, Pack) else Pack(small_pack)
+    split = small.split("train")
+    images = np.array(split.index[: split.num_images])
+    folder = Path(target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in split.shard_paths:
+        shutil.copyfile(path, folder / path.name)
+    uses = np.bincount(np.arange(rows % len(images)), minlength=len(images)) + rows // len(images)
+    record = replace(
+        small.manifest.splits["train"],
+        rows=rows,
+        images=rows,
+        index=write_file(folder / index_name("train"), _index_pieces(images, rows)),
+        keys=write_file(folder / keys_name("train"), _keys_pieces(rows)),
+        counts={
+            part: {"stored": int(uses[images[part]["size"] > 0].sum()), "reencoded": 0, "resized": 0} for part in PARTS
+        },
+        skipped=[],
+    )
+    classes = [f"class{label:04d}" for label in range(_CLASSES)]
+    (folder / MANIFEST_NAME).write_bytes(encode_manifest(Manifest(small.max_side, classes, {"train": record})))
+    return Pack(folder)
+
+
+def _row_numbers(rows: int) -> Iterator[NDArray[np.int64]]:
+    return (np.arange(start, min(start + _CHUNK_ROWS, rows)) for start in range(0, rows, _CHUNK_ROWS))
+
+
+def _index_pieces(images: NDArray[np.void], rows: int) -> Iterator[bytes]:
+    yield index_header(rows)
+    for numbers in _row_numbers(rows):
+        chunk = images.take(numbers % len(images))
+        chunk["label"] = numbers * _CLASSES // rows
+        yield chunk.tobytes()
+
+
+def _keys_pieces(rows: int) -> Iterator[bytes | memoryview]:
+    yield from encode_keys(np.broadcast_to(_STEM_DIGITS, rows), b"")
+    for numbers in _row_numbers(rows):
+        digits = np.full((len(numbers), _STEM_DIGITS), ord("0"), np.uint8)
+        for place in range(len(str(rows))):
+            digits[:, -1 - place] += (numbers // 10**place % 10).astype(np.uint8)
+        yield digits.tobytes()

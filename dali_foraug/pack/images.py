@@ -1,0 +1,82 @@
+"""Turns any source image into what a pack stores."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from .foreground import encode_foreground
+from .format import MAX_JPEG_SIDE
+from .jpeg import is_plain_jpeg
+from .masks import encode_mask
+
+MAX_PIXELS = 100_000_000
+# Whatever the file's name says. Pillow's other readers are little used, and one of them starts Ghostscript.
+_FORMATS = ("JPEG", "WEBP", "PNG", "BMP", "TIFF", "PPM", "GIF")
+_PIXEL_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} million pixels and {MAX_JPEG_SIDE:,} a side"
+
+
+class BadImage(Exception):
+    """Says what is wrong with a file, in words that do not depend on where it lies."""
+
+
+class Converted(NamedTuple):
+    jpeg: bytes | None  # None where the source's own bytes will do
+    size: tuple[int, int]  # width and height
+    source_size: tuple[int, int]
+    mask: bytes = b""
+    mean_alpha: float = 0.0
+
+
+def convert(data: bytes, part: str, max_side: int) -> Converted:
+    if not data:
+        raise BadImage("the file is empty")
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_JPEG_SIDE:
+                raise BadImage(f"{image.width:,}×{image.height:,} is {_PIXEL_LIMIT}")
+            return _foreground(image, max_side) if part == "foreground" else _photo(image, data, max_side)
+    except UnidentifiedImageError:
+        raise BadImage("it is not an image, or its header is damaged") from None
+    except Image.DecompressionBombError:
+        raise BadImage(f"it is {_PIXEL_LIMIT}") from None
+    except (BadImage, MemoryError):
+        raise
+    except Exception as error:  # Pillow's readers raise all kinds on damaged data
+        raise BadImage(f"it is truncated or damaged ({error})") from None
+
+
+def _photo(image: Image.Image, data: bytes, max_side: int) -> Converted:
+    source_size = image.size
+    if max(source_size) <= max_side and image.format == "JPEG" and is_plain_jpeg(data):
+        image.draft(image.mode, (1, 1))  # an eighth of the size still reads all of the data
+        image.load()
+        return Converted(None, source_size, source_size)
+    image = _shrink(_to_8_bits(image).convert("L" if image.mode in ("1", "L", "LA") else "RGB"), max_side)
+    image.info.clear()
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=95, subsampling="4:4:4")
+    return Converted(buffer.getvalue(), image.size, source_size)
+
+
+def _foreground(image: Image.Image, max_side: int) -> Converted:
+    rgba = _shrink(_to_8_bits(image).convert("RGBA"), max_side)
+    alpha = np.asarray(rgba.getchannel("A"))
+    mean_alpha = int(alpha.sum(dtype=np.uint64)) / (255 * alpha.size)
+    return Converted(encode_foreground(rgba), rgba.size, image.size, encode_mask(alpha), mean_alpha)
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Pillow keeps the high byte of 16-bit colour, but would clip 16-bit grey to white."""
+    if not image.mode.startswith("I"):
+        return image
+    return Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+
+
+def _shrink(image: Image.Image, max_side: int) -> Image.Image:
+    scale = max_side / max(image.size)
+    if scale >= 1:
+        return image
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC)

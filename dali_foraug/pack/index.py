@@ -1,0 +1,127 @@
+"""A split's index and keys files, and the checks that they pass before they are mapped.
+
+The checks stream through a small buffer. Through the map, a failing disk would be a SIGBUS and not an error.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import PackError
+from .format import MAX_JPEG_SIDE, PARTS, ROW
+from .manifest import REMEDY, FileRecord, SplitRecord, damaged
+
+_CHUNK_ROWS = 4096  # stays in the L2 cache over the many passes of the range check
+
+
+def index_header(rows: int) -> bytes:
+    """The .npy header. Spelled out here because NumPy's own padding has changed between releases."""
+    text = repr({"descr": ROW.descr, "fortran_order": False, "shape": (int(rows),)}).encode()
+    return b"\x93NUMPY\x01\x00" + (1014).to_bytes(2, "little") + text.ljust(1013) + b"\n"
+
+
+def write_file(path: Path, pieces: Iterable[bytes | memoryview]) -> FileRecord:
+    crc = 0
+    with path.open("wb") as file:
+        for piece in pieces:
+            file.write(piece)
+            crc = zlib.crc32(piece, crc)
+        return FileRecord(file.tell(), crc)
+
+
+def is_image(rows: NDArray[np.void]) -> NDArray[np.bool_]:
+    return (rows["original"]["size"] | rows["foreground"]["size"]) > 0
+
+
+def check_size(path: Path, expected: int) -> None:
+    try:
+        size = path.stat().st_size
+    except FileNotFoundError:
+        raise PackError(f"{path} is missing. {REMEDY}") from None
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if size != expected:
+        raise damaged(path, f"it is too {'short' if size < expected else 'long'}, {size:,} bytes for {expected:,}")
+
+
+def unreadable(path: Path, error: OSError) -> PackError:
+    return PackError(f"cannot read {path}: {error.strerror}. Check its permissions and its disk.")
+
+
+def check_keys(path: Path, split: SplitRecord) -> None:
+    if split.keys.size < 8 * (split.rows + 1):
+        raise damaged(path, "it has too few keys")
+    for _ in _checked_chunks(path, split.keys, b""):
+        pass
+
+
+def open_index(path: Path, split: SplitRecord, num_classes: int) -> NDArray[np.void]:
+    header = index_header(split.rows)
+    if split.index.size != len(header) + split.rows * ROW.itemsize:
+        raise damaged(path, "its size does not fit the manifest's count of rows")
+    shard_sizes = np.array([shard.size for shard in split.shards], np.uint64)
+    start, last_order, fault = 0, 0, None
+    # To the end even after a fault: a wrong checksum is the likelier and plainer cause.
+    for chunk in _checked_chunks(path, split.index, header):
+        rows = np.frombuffer(chunk, ROW)
+        lone = np.arange(start, start + len(rows)) >= split.images
+        order = rows["label"] + lone * num_classes
+        for what, wrong in _faults(rows, lone, np.diff(order, prepend=last_order), shard_sizes, num_classes):
+            if fault is None and wrong.any():
+                fault = f"row {start + wrong.argmax()} has an impossible {what}"
+        start, last_order = start + len(rows), order[-1]
+    if fault:
+        raise damaged(path, fault)
+    return np.memmap(path, ROW, "r", len(header), (split.rows,))
+
+
+def _checked_chunks(path: Path, record: FileRecord, header: bytes) -> Iterator[memoryview]:
+    check_size(path, record.size)
+    buffer = memoryview(bytearray(_CHUNK_ROWS * ROW.itemsize))
+    crc = zlib.crc32(header)
+    try:
+        with path.open("rb") as file:
+            if file.read(len(header)) != header:
+                raise damaged(path, "its header is wrong")
+            while size := file.readinto(buffer):
+                crc = zlib.crc32(buffer[:size], crc)
+                yield buffer[:size]
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if crc != record.crc32:
+        raise damaged(path, "its checksum does not match")
+
+
+def _faults(
+    rows: NDArray[np.void],
+    lone: NDArray[np.bool_],
+    label_steps: NDArray[np.int64],
+    shard_sizes: NDArray[np.uint64],
+    num_classes: int,
+) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    """Each kind of value that the loader cannot use, with the rows that have it."""
+    present = {}
+    for name in PARTS:
+        # Copies, because NumPy vectorises only contiguous arrays.
+        offset, shard, size, height, width = (
+            rows[name][field].copy() for field in ("offset", "shard", "size", "height", "width")
+        )
+        present[name] = size > 0
+        limit = shard_sizes.take(shard, mode="clip")
+        yield f"{name} shard", shard >= len(shard_sizes)
+        yield f"{name} byte range", (offset > limit) | (offset + size > limit)
+        bad_sides = (np.minimum(height, width) == 0) | (np.maximum(height, width) > MAX_JPEG_SIDE)
+        yield f"{name} height or width", present[name] & bad_sides
+    jpeg_size, mask_size = rows["foreground_jpeg_size"].astype(np.int64), rows["mask_size"].copy()
+    size, height = rows["foreground"]["size"].copy(), rows["foreground"]["height"].astype(np.uint32)
+    bad_sizes = (jpeg_size == 0) | (jpeg_size + mask_size > size) | (mask_size < 8 * height + 4)
+    yield "mask size", present["foreground"] & (bad_sizes | ((size | mask_size) & 3 != 0))
+    yield "label", (rows["label"] >= num_classes) | (label_steps < 0)
+    image = present["original"] | present["foreground"]
+    yield "set of parts", (image == lone) | ~(image | present["background"])
+    for name in ("ratio", "mean_alpha"):
+        share = rows[name].copy()
+        yield name, ~((share >= 0) & (share <= 1))

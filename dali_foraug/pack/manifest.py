@@ -1,0 +1,121 @@
+"""A pack's manifest: JSON that describes every other file and carries its own checksum."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..errors import PackError
+from .format import FORMAT_VERSION, MANIFEST_NAME, WORK_FOLDER_NAME
+
+REMEDY = "Copy the pack again, or rebuild it with `dali-foraug pack --overwrite`."
+_KIND = "dali-foraug pack"
+_BLANK_CHECKSUM = "0" * 64
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    size: int
+    crc32: int
+
+
+@dataclass(frozen=True)
+class ShardRecord:
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class SplitRecord:
+    rows: int
+    images: int
+    index: FileRecord
+    keys: FileRecord
+    counts: dict[str, dict[str, int]]  # by part: stored, reencoded and resized
+    skipped: list[dict[str, str]]  # key, part and reason
+    shards: list[ShardRecord]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    max_side: int
+    classes: list[str]
+    splits: dict[str, SplitRecord]
+
+
+def damaged(path: Path, cause: str) -> PackError:
+    return PackError(f"{path} is damaged: {cause}. {REMEDY}")
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    fields = {"kind": _KIND, "format": FORMAT_VERSION, "checksum": _BLANK_CHECKSUM, **asdict(manifest)}
+    blank = json.dumps(fields, indent=1).encode() + b"\n"
+    return blank.replace(_BLANK_CHECKSUM.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
+
+
+def read_manifest(folder: Path) -> tuple[Manifest, str]:
+    """Returns the manifest and its checksum, which covers the whole pack through the checksums that it lists."""
+    path = folder / MANIFEST_NAME
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        raise _not_a_pack(folder) from None
+    except OSError as error:
+        raise PackError(f"cannot read {path}: {error.strerror}. Check its permissions and its disk.") from error
+    if _KIND.encode() not in data and not any(folder.glob("*-index.npy")):
+        raise _not_a_pack(folder)
+    try:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT_VERSION:
+            raise PackError(
+                f"{folder} is in pack format {fields['format']}, which is newer than this release reads "
+                f"({FORMAT_VERSION}). Upgrade dali-foraug."
+            )
+        checksum = fields["checksum"]
+        if hashlib.sha256(data.replace(checksum.encode(), _BLANK_CHECKSUM.encode(), 1)).hexdigest() != checksum:
+            raise damaged(path, "its checksum does not match")
+        splits = {name: _split_record(name, split) for name, split in fields["splits"].items()}
+        return Manifest(int(fields["max_side"]), [str(name) for name in fields["classes"]], splits), checksum
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise damaged(path, "it is not the JSON of a manifest") from error
+
+
+def _split_record(name: str, fields: dict) -> SplitRecord:
+    record = SplitRecord(
+        rows=int(fields["rows"]),
+        images=int(fields["images"]),
+        index=FileRecord(int(fields["index"]["size"]), fields["index"]["crc32"]),
+        keys=FileRecord(int(fields["keys"]["size"]), fields["keys"]["crc32"]),
+        counts=fields["counts"],
+        skipped=fields["skipped"],
+        shards=[ShardRecord(int(shard["size"]), shard["sha256"]) for shard in fields["shards"]],
+    )
+    # The name becomes part of file names.
+    if not re.fullmatch(r"[a-z]+", name) or not record.shards or not 0 <= record.images <= record.rows > 0:
+        raise ValueError(name)
+    return record
+
+
+def _not_a_pack(folder: Path) -> PackError:
+    if not folder.exists():
+        return PackError(f"{folder} does not exist. Check the path, or make a pack: dali-foraug pack SOURCE {folder}")
+    if (folder / WORK_FOLDER_NAME).is_dir():
+        return PackError(f"{folder} is an unfinished pack. Run the same `dali-foraug pack` command again to finish it.")
+    if folder.is_file():
+        if (folder.parent / MANIFEST_NAME).exists():
+            return PackError(f"{folder} is one file of a pack. Give the whole folder, {folder.parent}.")
+        return PackError(
+            f"{folder} is a file, and a pack is a folder. Make one from the folder that holds the images or "
+            "ForNet's zips: dali-foraug pack SOURCE PACK"
+        )
+    if any(folder.glob("*-index.npy")):
+        return PackError(f"{folder / MANIFEST_NAME} is missing. {REMEDY}")
+    names = [name.lower() for name in os.listdir(folder)]
+    if any(name.startswith(("foregrounds", "fg_bg_ratios")) for name in names) or any(folder.glob("*/foregrounds")):
+        return PackError(
+            f"{folder} holds ForNet's files and is not a pack. Pack it first: "
+            f"dali-foraug pack {folder} PACK --originals IMAGEFOLDER"
+        )
+    return PackError(f"{folder} is not a pack. If it is an ImageFolder, pack it first: dali-foraug pack {folder} PACK")

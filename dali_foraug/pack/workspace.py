@@ -1,0 +1,101 @@
+"""The target folder while it is written: the lock, the work folder, and the step that makes it a pack."""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import UsageError
+from .format import MANIFEST_NAME, WORK_FOLDER_NAME
+from .shards import sync
+
+_PACK_FILE = re.compile(r"(train|val|test)-(index\.npy|keys\.bin|\d{6,}\.tar)")
+_WORK_FILE = re.compile(rf"[0-9a-f]{{32}}\.(tar|rows|json)|lock|moves\.json|manifest\.json|{_PACK_FILE.pattern}")
+
+
+def check_target(target: Path, overwrite: bool) -> None:
+    """Refuses a target that holds anything but our own files, since some of them will be deleted."""
+    if not target.exists():
+        return
+    if not target.is_dir():
+        raise UsageError(f"{target} is a file, and a pack is a folder. Choose another name.")
+    names = {name for name in os.listdir(target) if not name.startswith(".") and name != "lost+found"}
+    ours = set(filter(_PACK_FILE.fullmatch, names))
+    if WORK_FOLDER_NAME in names:
+        with suppress(FileNotFoundError):  # the other run has just finished
+            work_names = [name for name in os.listdir(target / WORK_FOLDER_NAME) if not name.startswith(".")]
+            is_ours = all(map(_WORK_FILE.fullmatch, work_names))
+            if not is_ours:
+                raise UsageError(f"{target} holds other files. Choose a new or empty folder for the pack.")
+    was_a_pack = any(not name.endswith(".tar") for name in ours)
+    if names and WORK_FOLDER_NAME not in names and not was_a_pack:
+        raise UsageError(f"{target} holds other files. Choose a new or empty folder for the pack.")
+    if not overwrite and (MANIFEST_NAME in names or (was_a_pack and WORK_FOLDER_NAME not in names)):
+        raise UsageError(f"{target} already holds a pack. Choose another name, or replace it with --overwrite.")
+
+
+class Workspace:
+    def __init__(self, target: Path) -> None:
+        self.target = target
+        self.folder = target / WORK_FOLDER_NAME
+        self._moves_path = self.folder / "moves.json"
+
+    @contextmanager
+    def locked(self, overwrite: bool) -> Iterator[None]:
+        busy = UsageError(f"another `dali-foraug pack` is writing {self.target}. Wait for it, or choose another name.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / "lock"
+        with path.open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not os.path.samestat(os.fstat(lock.fileno()), path.stat()):
+                    raise busy
+            except (BlockingIOError, FileNotFoundError):
+                raise busy from None
+            try:
+                check_target(self.target, overwrite)  # again: another run may have finished since
+                self._undo_moves()
+                yield
+            finally:
+                finished = (self.target / MANIFEST_NAME).exists() and os.listdir(self.folder) == ["lock"]
+                if finished:
+                    path.unlink()
+        if finished:
+            with suppress(OSError):  # the next run may be in it already
+                self.folder.rmdir()
+
+    def commit(self, moves: dict[str, str], manifest: bytes) -> None:
+        """Moves files out of the work folder under their final names. The manifest comes last, in one rename."""
+        (self.folder / MANIFEST_NAME).write_bytes(manifest)
+        for name in (MANIFEST_NAME, *moves):
+            sync(self.folder / name)
+        self._moves_path.write_text(json.dumps(moves))
+        sync(self._moves_path)
+        (self.target / MANIFEST_NAME).unlink(missing_ok=True)
+        for name in filter(_PACK_FILE.fullmatch, os.listdir(self.target)):
+            (self.target / name).unlink()
+        for name, final_name in moves.items():
+            (self.folder / name).rename(self.target / final_name)
+        sync(self.target)
+        (self.folder / MANIFEST_NAME).rename(self.target / MANIFEST_NAME)
+        sync(self.target)
+        self.discard(keep=set())
+
+    def discard(self, keep: set[str]) -> None:
+        """Deletes work files, apart from those with one of these stems."""
+        for path in self.folder.iterdir():
+            if path.stem not in {"lock", *keep}:
+                path.unlink()
+
+    def _undo_moves(self) -> None:
+        """Takes back the shards of a run that was stopped in `commit`."""
+        with suppress(FileNotFoundError, ValueError):  # half written: then nothing had moved
+            moves = json.loads(self._moves_path.read_bytes())
+            if not (self.target / MANIFEST_NAME).exists():
+                for name, final_name in moves.items():
+                    if not (self.folder / name).exists() and (self.target / final_name).exists():
+                        (self.target / final_name).rename(self.folder / name)
+        self._moves_path.unlink(missing_ok=True)
