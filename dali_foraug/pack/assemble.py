@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .format import PARTS, index_name, keys_name
 from .index import index_header, is_image, write_file
-from .keys import encode_keys, encode_stem
+from .keys import encode_keys, encode_name
 from .manifest import ShardRecord, SplitRecord
 from .shards import Shard, empty_counts
 
@@ -24,7 +24,7 @@ def assemble_split(name: str, shards: list[Shard], skipped: list[dict[str, str]]
             for what, count in part_counts.items():
                 counts[part][what] += count
     for shard, _, _, chosen in _in_index_order(shards):
-        encoded = [encode_stem(stem) for stem, take in zip(shard.receipt().stems, chosen, strict=True) if take]
+        encoded = [encode_name(stem) for stem, take in zip(shard.receipt().stems, chosen, strict=True) if take]
         stems += b"".join(encoded)
         stem_sizes.append(np.array([len(stem) for stem in encoded], np.uint32))
     sizes = np.concatenate(stem_sizes)

@@ -8,7 +8,7 @@ from PIL import Image, UnidentifiedImageError
 
 from .foreground import encode_foreground
 from .format import MAX_JPEG_SIDE
-from .jpeg import is_plain_jpeg
+from .jpeg import plain_jpeg
 from .masks import encode_mask
 
 MAX_PIXELS = 100_000_000
@@ -22,7 +22,8 @@ class BadImage(Exception):
 
 
 class Converted(NamedTuple):
-    jpeg: bytes | None  # None where the source's own bytes will do
+    jpeg: bytes
+    reencoded: bool
     size: tuple[int, int]  # width and height
     source_size: tuple[int, int]
     mask: bytes = b""
@@ -48,30 +49,29 @@ def convert(data: bytes, part: str, max_side: int) -> Converted:
 
 
 def _photo(image: Image.Image, data: bytes, max_side: int) -> Converted:
-    source_size = image.size
-    if max(source_size) <= max_side and image.format == "JPEG" and is_plain_jpeg(data):
-        image.draft(image.mode, (1, 1))  # an eighth of the size still reads all of the data
-        image.load()
-        return Converted(None, source_size, source_size)
-    image = _shrink(_to_8_bits(image).convert("L" if image.mode in ("1", "L", "LA") else "RGB"), max_side)
-    image.info.clear()
+    if max(image.size) <= max_side and image.format == "JPEG" and (jpeg := plain_jpeg(data)):
+        return Converted(jpeg, False, image.size, image.size)
+    photo = _to_8_bits(image)
+    photo = _shrink(photo.convert("L" if photo.mode in ("1", "L", "LA") else "RGB"), max_side)
+    photo.info.clear()
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=95, subsampling="4:4:4")
-    return Converted(buffer.getvalue(), image.size, source_size)
+    photo.save(buffer, "JPEG", quality=95, subsampling="4:4:4")
+    return Converted(buffer.getvalue(), True, photo.size, image.size)
 
 
 def _foreground(image: Image.Image, max_side: int) -> Converted:
     rgba = _shrink(_to_8_bits(image).convert("RGBA"), max_side)
     alpha = np.asarray(rgba.getchannel("A"))
     mean_alpha = int(alpha.sum(dtype=np.uint64)) / (255 * alpha.size)
-    return Converted(encode_foreground(rgba), rgba.size, image.size, encode_mask(alpha), mean_alpha)
+    return Converted(encode_foreground(rgba), True, rgba.size, image.size, encode_mask(alpha), mean_alpha)
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour, but would clip 16-bit grey to white."""
     if not image.mode.startswith("I"):
         return image
-    return Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    values = np.asarray(image)
+    return Image.fromarray((values >> 8 if values.max() > 255 else values).clip(0, 255).astype(np.uint8))
 
 
 def _shrink(image: Image.Image, max_side: int) -> Image.Image:

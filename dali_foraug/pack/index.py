@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import PackError
 from .format import MAX_JPEG_SIDE, PARTS, ROW
-from .manifest import REMEDY, FileRecord, SplitRecord, damaged
+from .manifest import REMEDY, FileRecord, SplitRecord, damaged, unreadable
 
 _CHUNK_ROWS = 4096  # stays in the L2 cache over the many passes of the range check
 
@@ -45,10 +45,6 @@ def check_size(path: Path, expected: int) -> None:
         raise unreadable(path, error) from error
     if size != expected:
         raise damaged(path, f"it is too {'short' if size < expected else 'long'}, {size:,} bytes for {expected:,}")
-
-
-def unreadable(path: Path, error: OSError) -> PackError:
-    return PackError(f"cannot read {path}: {error.strerror}. Check its permissions and its disk.")
 
 
 def check_keys(path: Path, split: SplitRecord) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def encode_stem(stem: str) -> bytes:
-    return stem.encode("utf-8", "surrogateescape")  # file names need not be valid UTF-8
+def encode_name(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")  # file names need not be valid UTF-8
 
 
 def encode_keys(stem_sizes: NDArray[np.integer], stems: bytes) -> list[bytes | memoryview]:

@@ -43,14 +43,19 @@ class Manifest:
     max_side: int
     classes: list[str]
     splits: dict[str, SplitRecord]
+    format: int = FORMAT_VERSION
 
 
 def damaged(path: Path, cause: str) -> PackError:
     return PackError(f"{path} is damaged: {cause}. {REMEDY}")
 
 
+def unreadable(path: Path, error: OSError) -> PackError:
+    return PackError(f"cannot read {path}: {error.strerror}. Check its permissions and its disk.")
+
+
 def encode_manifest(manifest: Manifest) -> bytes:
-    fields = {"kind": _KIND, "format": FORMAT_VERSION, "checksum": _BLANK_CHECKSUM, **asdict(manifest)}
+    fields = {"kind": _KIND, "format": manifest.format, "checksum": _BLANK_CHECKSUM, **asdict(manifest)}
     blank = json.dumps(fields, indent=1).encode() + b"\n"
     return blank.replace(_BLANK_CHECKSUM.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
 
@@ -63,7 +68,7 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
     except (FileNotFoundError, NotADirectoryError):
         raise _not_a_pack(folder) from None
     except OSError as error:
-        raise PackError(f"cannot read {path}: {error.strerror}. Check its permissions and its disk.") from error
+        raise unreadable(path, error) from error
     if _KIND.encode() not in data and not any(folder.glob("*-index.npy")):
         raise _not_a_pack(folder)
     try:
@@ -77,7 +82,8 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
         if hashlib.sha256(data.replace(checksum.encode(), _BLANK_CHECKSUM.encode(), 1)).hexdigest() != checksum:
             raise damaged(path, "its checksum does not match")
         splits = {name: _split_record(name, split) for name, split in fields["splits"].items()}
-        return Manifest(int(fields["max_side"]), [str(name) for name in fields["classes"]], splits), checksum
+        classes = [str(name) for name in fields["classes"]]
+        return Manifest(int(fields["max_side"]), classes, splits, fields["format"]), checksum
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise damaged(path, "it is not the JSON of a manifest") from error
 

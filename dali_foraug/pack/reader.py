@@ -17,6 +17,7 @@ class Pack:
         self.path = Path(path).expanduser().absolute()
         self.manifest, checksum = read_manifest(self.path)
         self.fingerprint = checksum[:16]
+        self.format = self.manifest.format
         self.classes = self.manifest.classes
         self.max_side = self.manifest.max_side
         self.splits = list(self.manifest.splits)
@@ -65,7 +66,7 @@ class Split:
                 data = file.read(int(place["size"]))
         except OSError as error:
             raise PackError(
-                f"cannot read the {part} of {self.keys[row]} from {path}: {error.strerror}. Check the file and its disk."
+                f"cannot read the {part} of {self.keys[row]} from {path}: {error.strerror}. Check its disk."
             ) from error
         if len(data) != place["size"] or zlib.adler32(data) != place["checksum"]:
             raise PackError(f"the {part} of {self.keys[row]} is damaged in {path}. {REMEDY}")

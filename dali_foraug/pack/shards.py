@@ -3,27 +3,24 @@
 import hashlib
 import json
 import os
-import tarfile
 import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .format import PARTS, ROW
 from .images import Converted
-from .keys import encode_stem
 from .sources import SourceImage
-
-_SUFFIXES = {"original": "jpg", "background": "bg.jpg", "foreground": "fg.jpg"}
+from .tar import END_OF_TAR, tar_record
 
 
 class Packable(NamedTuple):
     image: SourceImage
-    parts: dict[str, tuple[bytes, Converted]]  # the JPEG to store, and how it came about
+    parts: dict[str, Converted]
     ratio: float
     bad_files: list[dict[str, str]]  # key, part, reason and file
     read_failed: bool
@@ -42,7 +39,14 @@ class Receipt:
     stems: list[str] = field(default_factory=list)
     counts: dict[str, dict[str, int]] = field(default_factory=empty_counts)
     bad_files: list[dict[str, str]] = field(default_factory=list)
-    read_failed: bool = False
+    read_failed: bool = False  # which may pass, so the shard is not kept
+
+    def add(self, packable: Packable) -> None:
+        self.stems.append(packable.image.stem)
+        for part, converted in packable.parts.items():
+            self.counts[part]["stored"] += 1
+            self.counts[part]["reencoded"] += converted.reencoded
+            self.counts[part]["resized"] += converted.size != converted.source_size
 
 
 class Shard:
@@ -69,15 +73,20 @@ class Shard:
 
     def write(self, images: Iterable[Packable]) -> None:
         self._receipt_path.unlink(missing_ok=True)
-        receipt, rows = Receipt(), bytearray()
+        receipt, rows, checksum = Receipt(), bytearray(), hashlib.sha256()
         with self.tar_path.open("wb") as file:
-            tar = _Tar(file)
             for image in images:
                 receipt.bad_files += image.bad_files
                 receipt.read_failed |= image.read_failed
                 if image.parts:
-                    rows += _add_image(tar, image, receipt).tobytes()
-            receipt.size, receipt.sha256 = tar.finish()
+                    record, row = _lay_out(image, file.tell())
+                    file.write(record)
+                    checksum.update(record)
+                    rows += row.tobytes()
+                    receipt.add(image)
+            file.write(END_OF_TAR)
+            checksum.update(END_OF_TAR)
+            receipt.size, receipt.sha256 = file.tell(), checksum.hexdigest()
         self._rows_path.write_bytes(rows)
         sync(self.tar_path)
         sync(self._rows_path)
@@ -92,52 +101,19 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class _Tar:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._hash, self._size = file, hashlib.sha256(), 0
-
-    def add(self, *members: tuple[str, bytes]) -> tuple[int, memoryview]:
-        """Returns the offset and the bytes from the start of the first member's data to the end of the last's."""
-        pieces = []
-        for name, data in members:
-            header = tarfile.TarInfo(name)  # its defaults hold no time and no owner
-            header.size = len(data)
-            pieces += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)]
-        block = b"".join(pieces)
-        offset = self._size + tarfile.BLOCKSIZE
-        self._write(block)
-        return offset, memoryview(block)[tarfile.BLOCKSIZE : len(block) - len(pieces[-1])]
-
-    def finish(self) -> tuple[int, str]:
-        self._write(bytes(2 * tarfile.BLOCKSIZE))
-        return self._size, self._hash.hexdigest()
-
-    def _write(self, data: bytes) -> None:
-        self._file.write(data)
-        self._hash.update(data)
-        self._size += len(data)
-
-
-def _add_image(tar: _Tar, packable: Packable, receipt: Receipt) -> NDArray[np.void]:
-    image = packable.image
-    key = encode_stem(image.key)
-    # From the key and not the row, so that a shard's bytes do not depend on the shards before it.
-    name = hashlib.sha256(key).hexdigest()[:20]
-    tar.add((f"{name}.txt", key), (f"{name}.cls", b"%d" % image.label))
+def _lay_out(packable: Packable, offset: int) -> tuple[bytes, NDArray[np.void]]:
+    """An image's tar members and its row, for this place in a shard. The shard's number is not known yet."""
     row = np.zeros((), ROW)
-    row["label"], row["ratio"] = image.label, packable.ratio
-    for part, (jpeg, converted) in packable.parts.items():
-        members = [(f"{name}.{_SUFFIXES[part]}", jpeg)]
-        if part == "foreground":
-            members.append((f"{name}.mask", converted.mask))
-            row["foreground_jpeg_size"], row["mask_size"] = len(jpeg), len(converted.mask)
-            row["mean_alpha"] = converted.mean_alpha
-        offset, data = tar.add(*members)
+    row["label"], row["ratio"] = packable.image.label, packable.ratio
+    contents = {part: converted.jpeg for part, converted in packable.parts.items()}
+    if foreground := packable.parts.get("foreground"):
+        contents["mask"] = foreground.mask
+        row["foreground_jpeg_size"], row["mask_size"] = len(foreground.jpeg), len(foreground.mask)
+        row["mean_alpha"] = foreground.mean_alpha
+    record, starts = tar_record(packable.image.key, packable.image.label, contents)
+    for part, converted in packable.parts.items():
+        last = "mask" if part == "foreground" else part
+        data = memoryview(record)[starts[part] : starts[last] + len(contents[last])]
         width, height = converted.size
-        row[part] = offset, 0, len(data), zlib.adler32(data), height, width
-        counts = receipt.counts[part]
-        counts["stored"] += 1
-        counts["reencoded"] += converted.jpeg is not None
-        counts["resized"] += converted.size != converted.source_size
-    receipt.stems.append(image.stem)
-    return row
+        row[part] = offset + starts[part], 0, len(data), zlib.adler32(data), height, width
+    return record, row

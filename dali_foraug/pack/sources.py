@@ -2,11 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+from tqdm import tqdm
 
 from ..errors import UsageError
 from .format import MANIFEST_NAME
@@ -45,7 +47,9 @@ class SourceSplit:
                 yield SourceImage(label, class_name, stem, files)
 
 
-def find_sources(source: Path, originals: Path | None, stack: ExitStack) -> tuple[list[str], list[SourceSplit]]:
+def find_sources(
+    source: Path, originals: Path | None, stack: ExitStack, bar: tqdm
+) -> tuple[list[str], list[SourceSplit]]:
     """The classes and the splits. Every fault of the layout is raised here, before any image is read."""
     for folder in filter(None, (source, originals)):
         _check_folder(folder)
@@ -67,11 +71,11 @@ def find_sources(source: Path, originals: Path | None, stack: ExitStack) -> tupl
             log.warning("passing over %d images in %s that are in no class folder", tree.loose_images, tree.path)
     classes = sorted({name for split in ordered for tree in split.trees.values() for name in tree.classes})
     for split in ordered:
-        _survey(split, classes)
+        _survey(split, classes, bar)
     if not any(split.size for split in ordered):
         raise UsageError(
-            f"found no images in {source}. It should hold CLASS/IMAGE, train/CLASS/IMAGE, train/foregrounds/CLASS/IMAGE "
-            "or foregrounds_train.zip, in JPEG, PNG, WebP, BMP, TIFF or PPM."
+            f"found no images in {source}. It should hold CLASS/IMAGE, train/CLASS/IMAGE, foregrounds_train.zip or "
+            "train/foregrounds/CLASS/IMAGE, in JPEG, PNG, WebP, BMP, TIFF or PPM."
         )
     _warn_of_extra_classes(ordered, classes)
     return classes, ordered
@@ -108,8 +112,11 @@ def _find_fornet(root: Path, stack: ExitStack) -> dict[str, SourceSplit]:
     folders_by_split = [*_split_folders(root).items(), (_own_split(root), root)]
     # Folders first, so that a zip which was extracted and kept is passed over.
     for split, folder in folders_by_split:
-        for name in list_folder(folder)[0]:
-            if name.lower() in _KINDS:
+        names = list_folder(folder)[0]
+        has_others = any(name.lower() not in _KINDS for name in names)
+        for name in names:
+            # Beside other folders and with none of its own, "backgrounds" is just a class.
+            if name.lower() in _KINDS and (not has_others or list_folder(folder / name)[0]):
                 places.setdefault((split, name.lower()), folder / name)
     for split, folder in folders_by_split:
         for name in list_folder(folder)[1]:
@@ -127,12 +134,13 @@ def _find_fornet(root: Path, stack: ExitStack) -> dict[str, SourceSplit]:
 
 
 def _find_ratios(root: Path, split: str) -> Path | None:
-    names = {f"fg_bg_ratios_{alias}.json" for alias, name in _SPLITS.items() if name == split} | {"fg_bg_ratios.json"}
+    names = {f"fg_bg_ratios_{alias}.json" for alias, name in _SPLITS.items() if name == split}
     folders = [root, root.parent] if root.name.lower() in _SPLITS else [root]
     return next((path for folder in folders for path in sorted(folder.iterdir()) if path.name.lower() in names), None)
 
 
-def _find_image_folders(root: Path) -> dict[str, Tree]:
+def _find_image_folders(root: Path, needed: Container[str] = ("train", "val")) -> dict[str, Tree]:
+    """A split that is flat is an error if it is needed, and is otherwise passed over."""
     whole = FolderTree(root)
     folders = _split_folders(root)
     trees: dict[str, Tree] = {split: FolderTree(folder) for split, folder in folders.items()}
@@ -142,12 +150,12 @@ def _find_image_folders(root: Path) -> dict[str, Tree]:
         _refuse_wrapper(root, others)
         return {_own_split(root): whole}
     if others:
-        log.warning("passing over folders in %s that are not train, val or test: %s", root, _some(others))
+        log.warning("passing over folders in %s that are not train, val or test: %s", root, first_few(others))
     for split, tree in list(trees.items()):
         # Tiny ImageNet's val/images is as flat as ImageNet's val.
         in_one_heap = tree.classes == ["images"] and "images" not in trees.get("train", tree).classes
         if in_one_heap or (tree.loose_images and not tree.classes):
-            if split != "test" or len(trees) == 1:
+            if split in needed or len(trees) == 1:
                 raise flat_folder_error(tree.path)
             log.warning("passing over %s, whose images have no labels", trees.pop(split).path)
     return trees
@@ -169,7 +177,7 @@ def _add_originals(splits: dict[str, SourceSplit], source: Path, originals: Path
     with ExitStack() as stack:
         if _find_fornet(originals, stack):
             raise UsageError(f"{originals} holds ForNet's files. --originals takes the ImageFolder of uncut photos.")
-    trees = _find_image_folders(originals)
+    trees = _find_image_folders(originals, needed=splits)
     if len(splits) == 1 and [tree.path for tree in trees.values()] == [originals]:
         trees = dict(zip(splits, trees.values(), strict=True))
     if not trees.keys() & splits.keys():
@@ -178,18 +186,20 @@ def _add_originals(splits: dict[str, SourceSplit], source: Path, originals: Path
             f"{', '.join(splits)}. Give the ImageFolder that the pairs were cut from."
         )
     for name, tree in trees.items():
-        if name in splits or source.name.lower() not in _SPLITS:
+        # Validation needs no pairs. But whoever has only val's pairs does not expect all of train in the pack.
+        if name in splits or (name != "train" and source.name.lower() not in _SPLITS):
             splits.setdefault(name, SourceSplit(name)).trees["original"] = tree
     for name in splits.keys() - trees.keys():
         log.warning("%s has no %s split, so that split gets no originals", originals, name)
 
 
-def _survey(split: SourceSplit, classes: list[str]) -> None:
+def _survey(split: SourceSplit, classes: list[str], bar: tqdm) -> None:
     """Counts the images, and checks that the parts belong together."""
     examples: dict[str, str] = {}
     pairs = whole_pairs = matched = 0
     for image in split.images(classes):
         split.size += 1
+        bar.update()
         for part in image.files.keys() - examples.keys():
             examples[part] = image.key
         has_original = "original" in image.files
@@ -216,8 +226,10 @@ def _survey(split: SourceSplit, classes: list[str]) -> None:
 def _warn_of_extra_classes(splits: list[SourceSplit], classes: list[str]) -> None:
     first = {name for tree in splits[0].trees.values() for name in tree.classes}
     if extra := [name for name in classes if name not in first]:
-        log.warning("%s lacks classes that another split has, and labels count them: %s", splits[0].name, _some(extra))
+        log.warning(
+            "%s lacks classes that another split has, and labels count them: %s", splits[0].name, first_few(extra)
+        )
 
 
-def _some(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

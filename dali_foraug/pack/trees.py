@@ -1,24 +1,27 @@
 """Images sorted into classes, in a folder or in a zip."""
 
-import logging
 import lzma
 import os
+import pickle
 import stat
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from ..errors import UsageError
 from .images import BadImage
 
-log = logging.getLogger("dali_foraug")
-
 # torchvision's ImageFolder takes the same.
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 MAX_FILE_BYTES = 1 << 29
+
+
+class ReadFailed(BadImage):
+    """A fault that may pass though the file's stamp stays, so the next run tries again."""
 
 
 def is_hidden(name: str) -> bool:
@@ -54,6 +57,10 @@ def flat_folder_error(path: Path) -> UsageError:
     )
 
 
+def _same_stem_error(first: str, second: str) -> UsageError:
+    return UsageError(f"{first} and {second} have the same stem, which is what names an image. Rename or remove one.")
+
+
 class Tree(ABC):
     """Files are named by their class and their path below it."""
 
@@ -67,10 +74,7 @@ class Tree(ABC):
         for name in self._names(class_name):
             stem = name.rpartition(".")[0]
             if stem in by_stem:
-                raise UsageError(
-                    f"{self.locate(class_name, by_stem[stem])} and {self.locate(class_name, name)} have the same stem, "
-                    "which is what names an image. Rename or remove one."
-                )
+                raise _same_stem_error(self.locate(class_name, by_stem[stem]), self.locate(class_name, name))
             by_stem[stem] = name
         return by_stem
 
@@ -78,10 +82,13 @@ class Tree(ABC):
         return f"{self.path}/{class_name}/{name}"
 
     def read(self, class_name: str, name: str) -> bytes:
-        """Raises BadImage, or OSError for what may pass on another try."""
+        """Raises BadImage."""
         if self.stamp(class_name, name)[0] > MAX_FILE_BYTES:
             raise BadImage(f"the file is past the limit of {MAX_FILE_BYTES >> 20} MiB")
-        return self._read(class_name, name)
+        try:
+            return self._read(class_name, name)
+        except OSError as error:
+            raise ReadFailed(f"it cannot be read ({error.strerror or error})") from error
 
     def close(self) -> None:  # noqa: B027
         """Only a zip holds anything open."""
@@ -143,29 +150,34 @@ class ZipTree(Tree):
             self._zip = zipfile.ZipFile(path)
         except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
             raise UsageError(f"{path} is not a whole zip file ({error}). Download or copy it again.") from error
-        self._members: dict[str, dict[str, zipfile.ZipInfo]] = defaultdict(dict)
-        self._repeated: dict[str, list[str]] = defaultdict(list)
         self.loose_images = 0
+        by_class: dict[str, dict[str, zipfile.ZipInfo]] = defaultdict(dict)
         # The prefix that all images share may be anything, hidden folders too.
         shared = _shared_depth(parts[:-2] for parts, _ in self._images())
         for parts, member in self._images():
             if any(map(is_hidden, parts[shared:])):
                 continue
-            below = _below_prefix(parts, kind)
-            if len(below) < 2:
+            class_name, *below = _below_prefix(parts, kind)
+            if not below:
                 self.loose_images += 1
-                continue
-            class_name, name = below[0], "/".join(below[1:])
-            if self._members[class_name].setdefault(name, member) is not member:
-                self._repeated[class_name].append(name)
-        self.classes = sorted(self._members)
+            elif (first := by_class[class_name].setdefault("/".join(below), member)) is not member:
+                raise _same_stem_error(f"{path}/{first.filename}", f"{path}/{member.filename}")
+        self.classes = sorted(by_class)
+        # As objects, the directories of ForNet's zips would take gigabytes for the whole run.
+        self._zip.filelist.clear()
+        self._zip.NameToInfo.clear()
+        self._frozen = {name: zlib.compress(pickle.dumps(by_class.pop(name)), 1) for name in self.classes}
+        self._members = lru_cache(8)(self._thaw)
 
     def stamp(self, class_name: str, name: str) -> tuple[int, int]:
-        member = self._members[class_name][name]
+        member = self._members(class_name)[name]
         return member.file_size, member.CRC
 
     def close(self) -> None:
         self._zip.close()
+
+    def _thaw(self, class_name: str) -> dict[str, zipfile.ZipInfo]:
+        return pickle.loads(zlib.decompress(self._frozen[class_name])) if class_name in self._frozen else {}
 
     def _images(self) -> Iterator[tuple[list[str], zipfile.ZipInfo]]:
         for member in self._zip.infolist():
@@ -178,11 +190,10 @@ class ZipTree(Tree):
                 yield [part for part in parts if part not in ("", ".")], member
 
     def _names(self, class_name: str) -> Iterator[str]:
-        yield from self._members.get(class_name, ())
-        yield from self._repeated.get(class_name, ())
+        yield from self._members(class_name)
 
     def _read(self, class_name: str, name: str) -> bytes:
-        member = self._members[class_name][name]
+        member = self._members(class_name)[name]
         if member.flag_bits & 1:
             raise UsageError(f"{self.path} needs a password. Unzip it, and pack the folder.")
         try:
@@ -190,15 +201,14 @@ class ZipTree(Tree):
         except NotImplementedError as error:
             raise UsageError(f"cannot read {self.path}: {error}. Unzip it, and pack the folder.") from error
         except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
-            # An OSError, so that the next run tries again: a fresh copy of the zip has the same stamps.
-            raise OSError(0, "its bytes in the zip are damaged") from error
+            raise ReadFailed("its bytes in the zip are damaged") from error
 
 
 def _shared_depth(paths: Iterator[list[str]]) -> int:
-    shared: Sequence[str] = next(paths, [])
+    shared = next(paths, [])
     for path in paths:
-        if path[: len(shared)] != shared:
-            shared = os.path.commonprefix([shared, path])  # noqa: RUF071
+        while path[: len(shared)] != shared:
+            shared.pop()
     return len(shared)
 
 

@@ -6,7 +6,6 @@ Pillow settings, such as LOAD_TRUNCATED_IMAGES.
 """
 
 import os
-import pickle
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
 from .images import BadImage, Converted, convert
@@ -31,7 +31,7 @@ class Workers:
         self._lookahead = 8 * count
         self._threads = ThreadPoolExecutor(count, "dali-foraug-pack")
         self._own = threading.local()
-        self._children: list[subprocess.Popen[bytes]] = []
+        self._children: list[_Child] = []
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """In order, with a bounded number of results in memory."""
@@ -46,15 +46,9 @@ class Workers:
     def convert(self, data: bytes, part: str, max_side: int) -> Converted:
         """`images.convert` in the calling thread's child. For the functions that `map` runs."""
         if not hasattr(self._own, "child"):
-            self._own.child = _start_child()
+            self._own.child = _Child()
             self._children.append(self._own.child)
-        child = self._own.child
-        try:
-            pickle.dump((data, part, max_side), child.stdin)
-            child.stdin.flush()
-            result = pickle.load(child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise WorkerDied(f"exit status {child.wait()}") from error
+        result = self._own.child.ask((data, part, max_side))
         if isinstance(result, BadImage):
             raise result
         return result
@@ -62,32 +56,44 @@ class Workers:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for child in self._children:
-            child.kill()
+            child.process.kill()  # frees a thread that waits on a huge image
         self._threads.shutdown()
         for child in self._children:
-            with suppress(BrokenPipeError), child:  # closes the pipes and waits
-                child.kill()
+            child.close()
 
 
-def _start_child() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-W", "ignore", "-c", f"from {__name__} import serve; serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-        process_group=0,  # Ctrl-C is for the parent alone
-    )
+class _Child:
+    def __init__(self) -> None:
+        self._connection, far_end = Pipe()
+        with far_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-W", "ignore", "-c", f"import {__name__} as m; m.serve({far_end.fileno()})"],
+                pass_fds=[far_end.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+                process_group=0,  # Ctrl-C is for the parent alone
+            )
+
+    def ask(self, request: tuple[bytes, str, int]) -> Converted | BadImage:
+        try:
+            self._connection.send(request)
+            return self._connection.recv()
+        except (OSError, EOFError) as error:
+            raise WorkerDied(f"exit status {self.process.wait()}") from error
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._connection.close()
 
 
-def serve() -> None:
-    """The child's loop. It ends with its pipes, so it does not outlive a parent that is killed."""
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+def serve(descriptor: int) -> None:
+    """The child's loop. It ends with its connection, so it does not outlive a parent that is killed."""
+    connection = Connection(descriptor)
+    with suppress(EOFError, OSError):
         while True:
-            result: Converted | BadImage
             try:
-                result = convert(*pickle.load(sys.stdin.buffer))
+                connection.send(convert(*connection.recv()))
             except BadImage as error:
-                result = error
-            pickle.dump(result, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-    os._exit(0)  # without a last flush into the broken pipe
+                connection.send(error)

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import UsageError
@@ -17,24 +17,24 @@ _WORK_FILE = re.compile(rf"[0-9a-f]{{32}}\.(tar|rows|json)|lock|moves\.json|mani
 
 
 def check_target(target: Path, overwrite: bool) -> None:
-    """Refuses a target that holds anything but our own files, since some of them will be deleted."""
-    if not target.exists():
-        return
-    if not target.is_dir():
+    """Refuses a target that is not ours, since files in it will be deleted."""
+    if target.exists() and not target.is_dir():
         raise UsageError(f"{target} is a file, and a pack is a folder. Choose another name.")
-    names = {name for name in os.listdir(target) if not name.startswith(".") and name != "lost+found"}
-    ours = set(filter(_PACK_FILE.fullmatch, names))
-    if WORK_FOLDER_NAME in names:
-        with suppress(FileNotFoundError):  # the other run has just finished
-            work_names = [name for name in os.listdir(target / WORK_FOLDER_NAME) if not name.startswith(".")]
-            is_ours = all(map(_WORK_FILE.fullmatch, work_names))
-            if not is_ours:
-                raise UsageError(f"{target} holds other files. Choose a new or empty folder for the pack.")
-    was_a_pack = any(not name.endswith(".tar") for name in ours)
-    if names and WORK_FOLDER_NAME not in names and not was_a_pack:
+    names = _visible_names(target)
+    is_begun = WORK_FOLDER_NAME in names
+    has_index = any(_PACK_FILE.fullmatch(name) and not name.endswith(".tar") for name in names)
+    work_is_ours = all(map(_WORK_FILE.fullmatch, _visible_names(target / WORK_FOLDER_NAME)))
+    if not work_is_ours or (names and not is_begun and not has_index):
         raise UsageError(f"{target} holds other files. Choose a new or empty folder for the pack.")
-    if not overwrite and (MANIFEST_NAME in names or (was_a_pack and WORK_FOLDER_NAME not in names)):
+    if not overwrite and (MANIFEST_NAME in names or (has_index and not is_begun)):
         raise UsageError(f"{target} already holds a pack. Choose another name, or replace it with --overwrite.")
+
+
+def _visible_names(folder: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(folder) if not name.startswith(".") and name != "lost+found"]
+    except FileNotFoundError:
+        return []
 
 
 class Workspace:
@@ -48,24 +48,19 @@ class Workspace:
         busy = UsageError(f"another `dali-foraug pack` is writing {self.target}. Wait for it, or choose another name.")
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / "lock"
-        with path.open("a") as lock:
+        with ExitStack() as stack:
+            stack.callback(self._remove_folder_if_empty)
             try:
+                lock = stack.enter_context(path.open("a"))
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not os.path.samestat(os.fstat(lock.fileno()), path.stat()):
+                if not os.path.samestat(os.fstat(lock.fileno()), path.stat()):  # its holder has just removed it
                     raise busy
             except (BlockingIOError, FileNotFoundError):
                 raise busy from None
-            try:
-                check_target(self.target, overwrite)  # again: another run may have finished since
-                self._undo_moves()
-                yield
-            finally:
-                finished = (self.target / MANIFEST_NAME).exists() and os.listdir(self.folder) == ["lock"]
-                if finished:
-                    path.unlink()
-        if finished:
-            with suppress(OSError):  # the next run may be in it already
-                self.folder.rmdir()
+            stack.callback(path.unlink, missing_ok=True)
+            check_target(self.target, overwrite)  # again: another run may have finished since
+            self._undo_moves()
+            yield
 
     def commit(self, moves: dict[str, str], manifest: bytes) -> None:
         """Moves files out of the work folder under their final names. The manifest comes last, in one rename."""
@@ -86,9 +81,13 @@ class Workspace:
 
     def discard(self, keep: set[str]) -> None:
         """Deletes work files, apart from those with one of these stems."""
-        for path in self.folder.iterdir():
-            if path.stem not in {"lock", *keep}:
-                path.unlink()
+        for name in _visible_names(self.folder):
+            if Path(name).stem not in keep and name != "lock":
+                (self.folder / name).unlink()
+
+    def _remove_folder_if_empty(self) -> None:
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def _undo_moves(self) -> None:
         """Takes back the shards of a run that was stopped in `commit`."""

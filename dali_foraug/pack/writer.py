@@ -18,18 +18,21 @@ from ..errors import PackError, UsageError
 from .assemble import assemble_split
 from .format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
 from .images import BadImage, Converted
-from .keys import encode_stem
+from .keys import encode_name
 from .manifest import Manifest, encode_manifest
+from .progress import progress_bar
 from .ratios import read_ratios
 from .reader import Pack
 from .shards import Packable, Shard
-from .sources import SourceImage, SourceSplit, find_sources
+from .sources import SourceImage, SourceSplit, find_sources, first_few
+from .trees import ReadFailed
 from .workers import WorkerDied, Workers
 from .workspace import Workspace, check_target
 
 log = logging.getLogger("dali_foraug")
 
 _IMAGES_WORTH_A_WORKER = 32  # a worker takes about as long to start
+_MOST_WORKERS_BY_DEFAULT = 32  # they all feed one writing thread
 
 
 def write_pack(
@@ -55,17 +58,21 @@ def write_pack(
     workspace = Workspace(_absolute(target))
     check_target(workspace.target, overwrite)
     with ExitStack() as stack:
-        classes, splits = find_sources(_absolute(source), None if originals is None else _absolute(originals), stack)
+        with progress_bar("listing", progress, unit=" images", leave=False) as bar:
+            classes, splits = find_sources(_absolute(source), _absolute(originals) if originals else None, stack, bar)
         _refuse_target_in_source(workspace.target, splits)
         total = sum(split.size for split in splits)
-        count = min(workers or len(os.sched_getaffinity(0)), math.ceil(total / _IMAGES_WORTH_A_WORKER))
+        count = min(
+            workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS_BY_DEFAULT),
+            math.ceil(total / _IMAGES_WORTH_A_WORKER),
+        )
         # All before the first image, so that a bad file of ratios does not wait for hours.
         ratios = {split.name: read_ratios(split.ratios_path) for split in splits}
         try:
             stack.enter_context(workspace.locked(overwrite))
             with (
                 closing(Workers(count)) as pool,
-                tqdm(total=total, desc="packing", unit=" images", disable=not progress, smoothing=0.05) as bar,
+                progress_bar("packing", progress, total=total, unit=" images") as bar,
             ):
                 shards = {
                     split.name: _SplitWriter(split, ratios.pop(split.name), max_side, pool, bar).write(
@@ -102,7 +109,7 @@ def _group_into_shards(images: Iterable[SourceImage], total: int) -> Iterator[li
     group: list[SourceImage] = []
     for image in images:
         group.append(image)
-        may_cut = zlib.crc32(encode_stem(image.key)) % (typical // 2 + 1) == 0
+        may_cut = zlib.crc32(encode_name(image.key)) % (typical // 2 + 1) == 0
         if len(group) >= (typical // 2 if may_cut else 4 * typical):
             yield group
             group = []
@@ -149,25 +156,18 @@ class _SplitWriter:
         for part, name in image.files.items():
             tree = self._split.trees[part]
             file = tree.locate(image.class_name, name)
-            keep_size = part == "original" and self._split.name != "train"
+            max_side = MAX_JPEG_SIDE if part == "original" and self._split.name != "train" else self._max_side
             try:
-                data = tree.read(image.class_name, name)
-                converted = self._pool.convert(data, part, MAX_JPEG_SIDE if keep_size else self._max_side)
-                parts[part] = converted.jpeg or data, converted
+                parts[part] = self._pool.convert(tree.read(image.class_name, name), part, max_side)
             except BadImage as error:
                 bad_files.append({"key": image.key, "part": part, "reason": str(error), "file": file})
-            except OSError as error:
-                reason = f"it cannot be read ({error.strerror})"
-                bad_files.append({"key": image.key, "part": part, "reason": reason, "file": file})
-                read_failed = True
+                read_failed |= isinstance(error, ReadFailed)
             except WorkerDied as error:
                 raise PackError(
                     f"a worker stopped ({error}) while converting {file}. If memory ran out, resume with fewer "
                     "--workers. If it stops at this file again, remove the file."
                 ) from error
-        ratio = self._ratios.get(image.key)
-        if ratio is None:
-            ratio = _measure_ratio({part: converted for part, (_, converted) in parts.items()})
+        ratio = self._ratios[image.key] if image.key in self._ratios else _measure_ratio(parts)
         return Packable(image, parts, ratio, bad_files, read_failed)
 
 
@@ -187,7 +187,8 @@ def _finish(
     workspace.discard(keep={shard.tar_path.stem for group in shards.values() for shard in group})
     bad_files = {name: [bad for shard in group for bad in shard.receipt().bad_files] for name, group in shards.items()}
     _report([bad for group in bad_files.values() for bad in group], skip_bad)
-    records, moves = {}, {}
+    records = {}
+    moves: dict[str, str] = {}
     for name, group in shards.items():
         if filled := [shard for shard in group if shard.receipt().stems]:
             # Without the file's path, so that the pack's bytes do not depend on where the source lay.
@@ -206,9 +207,7 @@ def _report(bad_files: list[dict[str, str]], skip_bad: bool) -> None:
     for bad in bad_files:
         log.warning("%s %s: %s", "skipped" if skip_bad else "bad file", bad["file"], bad["reason"])
     if bad_files and not skip_bad:
-        first, others = bad_files[0], len(bad_files) - 1
-        more = f", nor {others} more listed above" if others else ""
         raise UsageError(
-            f"cannot use {first['file']} ({first['reason']}){more}. Replace or remove bad files, or leave them out "
-            "with --skip-bad, and run again: the work so far is kept."
+            f"cannot use {first_few([bad['file'] for bad in bad_files])}. Replace or remove each bad file, or leave "
+            "them out with --skip-bad, and run again: the work so far is kept."
         )

@@ -1,0 +1,38 @@
+"""`dali-foraug pack`."""
+
+import argparse
+
+from .info import print_summary, summarise
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a folder of ForNet's folders or zips, or an ImageFolder")
+    parser.add_argument("pack", metavar="PACK", help="the folder to write; a run that was stopped resumes in it")
+    parser.add_argument("--originals", metavar="DIR", help="the ImageFolder that the pairs were cut from")
+    parser.add_argument(
+        "--max-side",
+        type=int,
+        default=1024,
+        metavar="PIXELS",
+        help="shrink images with a longer side, except validation originals (default: %(default)s)",
+    )
+    parser.add_argument("--skip-bad", action="store_true", help="leave damaged files out, and record which")
+    parser.add_argument("--overwrite", action="store_true", help="replace a pack at PACK once the new one is complete")
+    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: the usable cores, up to 32)")
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..pack import write_pack
+
+    pack = write_pack(
+        args.source,
+        args.pack,
+        originals=args.originals,
+        max_side=args.max_side,
+        skip_bad=args.skip_bad,
+        overwrite=args.overwrite,
+        workers=args.workers,
+        progress=True,
+    )
+    print_summary(summarise(pack), args.json)

@@ -1,0 +1,92 @@
+"""Checks every byte of a pack, and traces damage to the images that it touches."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import PackError
+from .format import PARTS, shard_name
+from .index import check_size
+from .manifest import REMEDY, ShardRecord, unreadable
+from .progress import progress_bar
+from .reader import Pack, Split
+from .tar import tar_record
+
+
+class Problem(NamedTuple):
+    split: str
+    image: str | None  # its key, where the damage lies in one image's bytes
+    message: str
+
+
+def verify_pack(path: str | os.PathLike[str], *, progress: bool = False) -> list[Problem]:
+    """All that is wrong with a pack. Raises PackError where the manifest itself cannot be used."""
+    pack = Pack(path)
+    records = pack.manifest.splits
+    total = sum(shard.size for record in records.values() for shard in record.shards)
+    problems = []
+    with ExitStack() as stack:
+        bar = stack.enter_context(progress_bar("verifying", progress, total=total, unit="B", unit_scale=True))
+        threads = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
+        stack.callback(threads.shutdown, cancel_futures=True)
+        for name, record in records.items():
+            try:
+                split = Split(pack, name)
+            except PackError as error:
+                split = None
+                problems.append(Problem(name, None, _cause(error)))
+            paths = [pack.path / shard_name(name, number) for number in range(len(record.shards))]
+            for number, shard, fault in zip(count(), record.shards, threads.map(_shard_fault, paths, record.shards)):
+                if fault:
+                    problems.append(Problem(name, None, fault))
+                    if split and paths[number].is_file():
+                        problems += _damaged_images(split, number)
+                bar.update(shard.size)
+    return problems
+
+
+def _cause(error: PackError) -> str:
+    return str(error).removesuffix(f". {REMEDY}")
+
+
+def _shard_fault(path: Path, shard: ShardRecord) -> str | None:
+    try:
+        check_size(path, shard.size)
+        with path.open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    except PackError as error:
+        return _cause(error)
+    except OSError as error:
+        return str(unreadable(path, error))
+    return None if checksum == shard.sha256 else f"{path} is damaged: its checksum does not match"
+
+
+def _damaged_images(split: Split, shard: int) -> Iterator[Problem]:
+    here = [(split.index[part]["shard"] == shard) & (split.index[part]["size"] > 0) for part in PARTS]
+    for row in np.flatnonzero(np.any(here, axis=0)).tolist():
+        if fault := _image_fault(split, row, split.shard_paths[shard]):
+            yield Problem(split.name, split.keys[row], fault)
+
+
+def _image_fault(split: Split, row: int, path: Path) -> str | None:
+    entry, key = split.index[row], split.keys[row]
+    parts = [part for part in PARTS if entry[part]["size"]]
+    try:
+        contents = {part: split.read(row, part) for part in parts + ["mask"] * ("foreground" in parts)}
+        # The images are sound. Their headers and padding have no checksum of their own, but can be built again.
+        record, starts = tar_record(key, int(entry["label"]), contents)
+        with path.open("rb") as file:
+            file.seek(int(entry[parts[0]]["offset"]) - starts[parts[0]])
+            is_sound = file.read(len(record)) == record
+    except PackError as error:
+        return _cause(error)
+    except OSError as error:
+        return str(unreadable(path, error))
+    return None if is_sound else f"the tar headers of {key} are damaged in {path}"
