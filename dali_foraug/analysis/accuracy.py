@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from ..errors import UsageError
 from ..spreadsheet import append_table, read_table
+from .ranks import sum_over_ranks
 from .runs import COLUMNS
 
 log = logging.getLogger("dali_foraug")
@@ -74,12 +75,7 @@ class ClassAccuracy:
         append_table(path, COLUMNS, [(run, name, accuracy) for name, accuracy in accuracies.items()])
 
     def _totals(self) -> tuple[list[int], list[int]]:
-        counts = self._counts.clone()
-        if dist.is_initialized():
-            # NCCL cannot sum on the CPU, where the counts of a rank that had no batch still are.
-            counts = counts.cuda() if "nccl" in dist.get_backend() else counts.cpu()
-            dist.all_reduce(counts)
-        (*hits, _), (*images, strays) = counts.tolist()
+        (*hits, _), (*images, strays) = sum_over_ranks(self._counts).tolist()
         if strays:
             raise UsageError(
                 f"{strays} labels were outside 0 to {len(self.classes) - 1}. Give ClassAccuracy the loader's classes."

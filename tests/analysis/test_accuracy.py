@@ -32,7 +32,7 @@ def test_counts_over_batches_and_appends_runs(tmp_path, caplog):
     path = tmp_path / "new" / "runs.csv"
     accuracy.append_to(path, run=0)
     accuracy.append_to(path, run="seed 1")
-    assert read_runs(path).accuracies == {name: [value, value] for name, value in expected().items()}
+    assert read_runs(path)[0].accuracies == {name: [value, value] for name, value in expected().items()}
     accuracy.append_to(path, run=0)
     assert "run '0' twice" in caplog.text
 
@@ -61,4 +61,4 @@ def count_on_rank(rank, folder):
 
 def test_exact_over_ranks_with_uneven_shares(tmp_path):
     torch.multiprocessing.start_processes(count_on_rank, (tmp_path,), nprocs=3, start_method="spawn")
-    assert read_runs(tmp_path / "runs.csv").accuracies == {name: [value] for name, value in expected().items()}
+    assert read_runs(tmp_path / "runs.csv")[0].accuracies == {name: [value] for name, value in expected().items()}

@@ -1,0 +1,215 @@
+"""Measures a model's background gap, foreground focus, centre bias and size bias."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..errors import UsageError
+from ..pack import Pack
+from ..recipe import Recipe
+from . import attribution
+from .bias_report import FOCUS_METHODS, BiasReport, summarise
+from .conditions import Batch, Conditions
+from .head import HEADS, class_outputs
+from .ranks import sum_over_ranks
+
+log = logging.getLogger("dali_foraug")
+
+MEASURES = ("background", "focus", "centre", "size")
+
+
+def measure_bias(
+    model: nn.Module,
+    pack: str | os.PathLike[str],
+    *,
+    split: str = "val",
+    measures: Sequence[str] = MEASURES,
+    head: str | None = None,
+    image_size: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    size_factors: Sequence[float] = (0.1, 0.25, 0.5, 2, 3),
+    focus_methods: Sequence[str] = tuple(FOCUS_METHODS),
+    layer: str | None = None,
+    ig_images: int = 1000,
+    ig_steps: int = 32,
+    draws: int = 1,
+    seed: int = 0,
+    batch_size: int = 32,
+) -> BiasReport:
+    """Runs `model`, on the device where it is, over the pack's images under each condition. See docs/bias.md.
+
+    `image_size`, `mean` and `std` default to those of a timm model's `pretrained_cfg`, and else to `Recipe`'s.
+    Under torch.distributed every rank calls this, does a share of the images, and gets the whole report.
+    """
+    _check_choices("measure", measures, MEASURES)
+    _check_choices("focus method", focus_methods, tuple(FOCUS_METHODS))
+    _check_choices("head", [] if head is None else [head], HEADS)
+    for name, count in {"ig_images": ig_images, "ig_steps": ig_steps, "draws": draws, "batch_size": batch_size}.items():
+        if count < 1:
+            raise UsageError(f"{name} is {count}. Give 1 or more.")
+    model = _unwrapped(model)
+    recipe = _recipe(model, image_size, mean, std)
+    factors = sorted({1.0, *map(float, size_factors)}) if "size" in measures else []
+    for factor in factors:
+        replace(recipe, size_factor=factor)  # a bad one is refused before the long work
+    classes, image_ids = _open(pack, split)
+    weight = next((t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), torch.empty(0))
+    conditions = Conditions(
+        pack=pack,
+        split=split,
+        recipe=recipe,
+        image_ids=image_ids,
+        draws=draws,
+        seed=seed,
+        batch_size=batch_size,
+        device=weight.device,
+        dtype=weight.dtype,
+    )
+
+    with _evaluating(model):
+        probe = torch.randn(1, 3, recipe.image_size, recipe.image_size, generator=torch.Generator().manual_seed(0))
+        probe = probe.to(weight)
+        judge = _Judge(model, class_outputs(classes, _count_outputs(model, probe), head).to(weight.device))
+        methods = [method for method in FOCUS_METHODS if method in focus_methods and "focus" in measures]
+        cam_methods = [method for method in methods if method != "integrated-gradients"]
+        cam_layer = attribution.choose_layer(model, probe, layer) if cam_methods else None
+
+        def accuracy(title: str, **changes: object) -> np.ndarray:
+            return conditions.scores(title, judge.hits, **changes)[0]
+
+        same_class = accuracy("same-class backgrounds")
+        judge.check_above_chance(same_class, is_error=head is None)
+        focus = {}
+        if cam_layer is not None:
+            scores = conditions.scores(
+                "Grad-CAM", lambda b: judge.cam_focus(b, cam_layer, cam_methods), len(cam_methods)
+            )
+            focus.update(zip(cam_methods, scores, strict=True))
+        if "integrated-gradients" in methods:
+            spread = np.linspace(0, len(image_ids) - 1, min(ig_images, len(image_ids))).round().astype(int)
+            focus["integrated-gradients"] = replace(conditions, image_ids=image_ids[spread]).scores(
+                "Integrated Gradients", lambda batch: judge.gradient_focus(batch, ig_steps, batch_size)
+            )[0]
+        return summarise(
+            same_class,
+            accuracy("any background", background="all") if "background" in measures else None,
+            [accuracy(f"cell {cell + 1} of 9", cell=cell) for cell in range(9) if "centre" in measures],
+            {f: accuracy(f"size {f:g}", foreground_size="mean", size_factor=f) for f in factors},
+            focus,
+        )
+
+
+class _Judge:
+    """Scores a batch, given which of the model's outputs count as each class."""
+
+    def __init__(self, model: nn.Module, outputs: torch.Tensor) -> None:
+        self.model, self.outputs = model, outputs
+        self.answers = torch.zeros(outputs.shape[1], dtype=torch.float64, device=outputs.device)
+        self.labels = torch.zeros(len(outputs), dtype=torch.float64, device=outputs.device)
+
+    @torch.no_grad()
+    def hits(self, batch: Batch) -> torch.Tensor:
+        answers = self.model(batch.images).argmax(1)
+        self.answers += answers.bincount(minlength=len(self.answers))
+        self.labels += batch.labels.bincount(minlength=len(self.labels))
+        return self.outputs[batch.labels, answers]
+
+    def cam_focus(self, batch: Batch, layer: nn.Module, methods: Sequence[str]) -> torch.Tensor:
+        maps = attribution.class_activation_maps(self.model, layer, batch.images, self.outputs[batch.labels])
+        return torch.stack([attribution.foreground_focus(maps[method], batch.masks) for method in methods], 1)
+
+    def gradient_focus(self, batch: Batch, steps: int, batch_size: int) -> torch.Tensor:
+        targets = self.outputs[batch.labels]
+        importance = attribution.integrated_gradients(self.model, batch.images, targets, steps, batch_size)
+        return attribution.foreground_focus(importance, batch.masks)
+
+    def check_above_chance(self, hits: np.ndarray, is_error: bool) -> None:
+        """Catches a head of the right size whose outputs mean other classes: its answers, shuffled, do as well."""
+        labels, answers = sum_over_ranks(self.labels), sum_over_ranks(self.answers)
+        rows, columns = self.outputs.cpu().nonzero().T
+        chance = float((labels[rows] * answers[columns]).sum() / labels.sum() ** 2)
+        margin = min(3 * math.sqrt(chance * (1 - chance) / len(hits)), (1 - chance) / 3)
+        if hits.mean() == 1 or hits.mean() > chance + margin:
+            return
+        problem = f"the model is right on {hits.mean():.1%} of the images, and chance gives {chance:.1%}"
+        if is_error:
+            raise UsageError(
+                f"{problem}. Check that its outputs are the pack's classes, and its input size and normalisation. "
+                "To measure it regardless, give --head pack or --head imagenet."
+            )
+        log.warning("%s, so its biases say little.", problem)
+
+
+def _check_choices(kind: str, given: Sequence[str], choices: Sequence[str]) -> None:
+    if isinstance(given, str):
+        raise UsageError(f"the {kind}s are one string. Give a list, such as [{given!r}].")
+    if unknown := [choice for choice in given if choice not in choices]:
+        raise UsageError(f"there is no {kind} {unknown[0]!r}. Choose from {', '.join(choices)}.")
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """DDP would wait for the other ranks at each pass, and a compiled model would skip hooks."""
+    inner = (
+        model.module if isinstance(model, nn.parallel.DistributedDataParallel) else getattr(model, "_orig_mod", None)
+    )
+    return model if inner is None else _unwrapped(inner)
+
+
+def _recipe(model: nn.Module, size: int | None, mean: Sequence[float] | None, std: Sequence[float] | None) -> Recipe:
+    config, defaults = getattr(model, "pretrained_cfg", {}), Recipe.evaluation()
+    if size is None:
+        _, size, width = config.get("input_size", (3, defaults.image_size, defaults.image_size))
+        if size != width:
+            raise UsageError(f"the model takes {size}×{width} images, but the loader's are square. Give an image size.")
+    return Recipe.evaluation(
+        original_prob=0.0,
+        order="crop-paste",
+        background="same-class",
+        image_size=size,
+        mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
+        std=tuple(config.get("std", defaults.std) if std is None else std),
+    )
+
+
+def _open(path: str | os.PathLike[str], split: str) -> tuple[Sequence[str], np.ndarray]:
+    """The classes, and the images that can be recombined."""
+    pack = Pack(path)
+    image_ids = np.flatnonzero(pack.split(split).index["foreground"]["size"])
+    if not len(image_ids):
+        raise UsageError(f"the {split} split of {path} has no foregrounds. Segment its photos, or name another split.")
+    return pack.classes, image_ids
+
+
+def _count_outputs(model: nn.Module, probe: torch.Tensor) -> int:
+    try:
+        with torch.no_grad():
+            logits = model(probe)
+    except (AssertionError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UsageError(
+            f"the model fails on input of shape {tuple(probe.shape)}: {cause}. Give its image size."
+        ) from error
+    if not isinstance(logits, torch.Tensor) or logits.ndim != 2:
+        raise UsageError("the model does not return an N×classes tensor. Wrap it in a module that returns its logits.")
+    return logits.shape[1]
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.inference_mode(False):  # attribution needs gradients, even inside a validation hook
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

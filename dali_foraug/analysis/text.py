@@ -1,0 +1,25 @@
+"""Plain-text tables for the terminal."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def printable(text: str) -> str:
+    """Spells out line breaks and terminal escapes, so that a user's name for something stays text."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """Each file's stem, or its whole path where another has that stem."""
+    stems = Counter(Path(path).stem for path in set(paths))
+    return [Path(path).stem if stems[Path(path).stem] == 1 else path for path in paths]
+
+
+def align(rows: Sequence[Sequence[str]]) -> str:
+    """Lines up the columns: the first on the left, the others on the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, values, widths)]).rstrip() for name, *values in cells
+    )

@@ -1,0 +1,133 @@
+"""`dali-foraug bias`: the four biases of one or more timm models."""
+
+import argparse
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import SetupError, UsageError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class _AddCheckpoint(argparse.Action):
+    """Gives the checkpoint to the model named before it; a second one makes a second model."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, path: Any, option: str | None = None) -> None:
+        if not namespace.models:
+            parser.error("put --checkpoint after the --model that it belongs to")
+        name, earlier = namespace.models[-1]
+        if earlier is None:
+            namespace.models.pop()
+        namespace.models.append((name, path))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("pack", type=Path, metavar="PACK")
+    add(
+        "--model",
+        dest="models",
+        action="append",
+        type=lambda name: (name, None),
+        required=True,
+        metavar="NAME",
+        help="a timm model; repeat it to compare several",
+    )
+    add("--checkpoint", action=_AddCheckpoint, type=Path, metavar="FILE", help="weights for the --model before it")
+    add("--plot", type=Path, default="bias.png", metavar="FILE", help="the figure (default: %(default)s)")
+    add("--json", action="store_true", help="print JSON in place of the table")
+    add("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU")
+
+    # These go to measure_bias, which holds their defaults.
+    add = parser.add_argument_group("measurement", argument_default=argparse.SUPPRESS).add_argument
+    options = [
+        add("--split", help="default: val"),
+        add("--measures", nargs="+", choices=["background", "focus", "centre", "size"], help="default: all"),
+        add("--head", choices=["imagenet", "pack"], help="what the model's outputs are (default: by their number)"),
+        add("--image-size", type=int, metavar="PIXELS", help="default: the model's"),
+        add("--mean", type=float, nargs=3, metavar=("R", "G", "B"), help="default: the model's"),
+        add("--std", type=float, nargs=3, metavar=("R", "G", "B"), help="default: the model's"),
+        add("--size-factors", type=float, nargs="+", metavar="F", help="default: 0.1 0.25 0.5 2 3"),
+        add(
+            "--focus-methods",
+            nargs="+",
+            choices=["grad-cam", "grad-cam++", "integrated-gradients"],
+            help="default: all",
+        ),
+        add("--layer", metavar="NAME", help="the module that Grad-CAM reads (default: the last feature map)"),
+        add("--ig-images", type=int, metavar="N", help="images for Integrated Gradients (default: 1000)"),
+        add("--ig-steps", type=int, metavar="N", help="steps of Integrated Gradients (default: 32)"),
+        add("--draws", type=int, metavar="N", help="recombinations of each image (default: 1)"),
+        add("--seed", type=int, help="default: 0"),
+        add("--batch-size", type=int, metavar="N", help="per rank (default: 32)"),
+    ]
+    parser.set_defaults(option_names=[option.dest for option in options])
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..analysis.bias import measure_bias
+    from ..analysis.bias_report import format_bias
+    from ..analysis.figures import check_figure_path, plot_bias
+    from ..analysis.models import load_model
+    from ..analysis.text import short_names
+    from ..pack import Pack
+
+    options = {name: getattr(args, name) for name in args.option_names if name in args}
+    check_figure_path(args.plot)
+    Pack(args.pack)  # a mistyped path fails before any download
+    entries = list(dict.fromkeys(args.models))
+    stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
+    # All are loaded first, so that a bad last checkpoint does not cost the others' results.
+    models = {
+        f"{name} {next(stems)}" if checkpoint else name: load_model(name, checkpoint, options.get("image_size"))
+        for name, checkpoint in entries
+    }
+    reports = {}
+    with _rank(args.device) as (rank, device):
+        try:
+            for name, model in models.items():
+                reports[name] = measure_bias(_placed(model, device), args.pack, **options)
+                model.cpu()
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from error
+        finally:
+            if reports and not rank:  # what was measured is shown even if a later model fails
+                as_json = {"models": {name: asdict(report) for name, report in reports.items()}}
+                print(json.dumps(as_json, indent=2, allow_nan=False) if args.json else format_bias(reports))
+                plot_bias(reports, args.plot)
+                if not args.json:
+                    print(f"Wrote {args.plot}.")
+
+
+def _placed(model: Any, device: "torch.device") -> "torch.nn.Module":
+    import torch
+
+    return model.to(device, memory_format=torch.channels_last)
+
+
+@contextmanager
+def _rank(kind: str | None) -> Iterator[tuple[int, "torch.device"]]:
+    """This process's rank and device, inside a process group if torchrun started it."""
+    import torch
+    import torch.distributed as dist
+
+    device = torch.device("cpu")
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise SetupError("torch finds no GPU. Run dali-foraug doctor, or give --device cpu.")
+    if kind != "cpu" and torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield 0, device
+        return
+    dist.init_process_group("gloo")  # only a few scores per image travel
+    try:
+        yield dist.get_rank(), device
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,44 @@
+import pytest
+import torch
+
+from dali_foraug import wordnet
+from dali_foraug.analysis.head import class_outputs
+from dali_foraug.errors import SetupError, UsageError
+
+TENCH, TOILET_TISSUE, DOG, BIRD, UNICORN = "n01440764", "n15075141", "n02084071", "n01503061", "n09492877"
+
+
+def test_imagenet_and_its_subsets():
+    assert torch.equal(class_outputs(sorted(wordnet.imagenet_ids()), 1000, None), torch.eye(1000).bool())
+    assert class_outputs([TENCH, TOILET_TISSUE], 1000, None).nonzero().tolist() == [[0, 0], [1, 999]]
+
+
+def test_hypernyms():
+    try:
+        wordnet.open_wordnet()
+    except SetupError as error:
+        pytest.skip(str(error))
+    birds, dogs = class_outputs([BIRD, DOG], 1000, None)
+    assert dogs.nonzero()[:, 0].tolist() == list(range(151, 269))
+    assert birds.sum() == 59
+    with pytest.raises(UsageError, match=f"{UNICORN} is not one of ImageNet's"):
+        class_outputs([DOG, UNICORN], 1000, None)
+
+
+def test_a_head_trained_on_the_pack():
+    assert class_outputs([TENCH, TOILET_TISSUE], 2, None).nonzero().tolist() == [[0, 0], [1, 1]]
+    assert class_outputs([TENCH, TOILET_TISSUE], 1000, "pack").nonzero().tolist() == [[0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "head", "message"),
+    [
+        (1000, None, "such as 'cat' by WordNet id"),
+        (1000, "imagenet", "'cat' is not a WordNet id"),
+        (2, "imagenet", "2 outputs, not ImageNet's"),
+        (1, "pack", "1 outputs, but the pack has 2"),
+    ],
+)
+def test_a_mismatch_is_an_error(outputs, head, message):
+    with pytest.raises(UsageError, match=message):
+        class_outputs(["cat", DOG], outputs, head)
