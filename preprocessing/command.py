@@ -1,0 +1,104 @@
+"""`dali-foraug segment`."""
+
+import argparse
+import json
+import shlex
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dali_foraug.errors import UsageError
+
+from .settings import INFILLERS, Settings
+
+if TYPE_CHECKING:
+    from .runner import Report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("photos", metavar="PHOTOS", type=Path, help="an ImageFolder: CLASS/IMAGE, or train/CLASS/IMAGE and val/...")
+    add("out", metavar="OUT", type=Path, nargs="?", help="where to write ForNet's layout; a rerun goes on from there")
+    add(
+        "--preset",
+        choices=("default", "light"),
+        default="default",
+        help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM, OpenCV and ResNet-18",
+    )
+    add("--dry-run", action="store_true", help="print each class's prompts, and stop")
+    add("--json", action="store_true", help="print the report as JSON")
+
+    add = parser.add_argument_group("stages").add_argument
+    add("--prompts", metavar="FILE", help="a CSV file (class, name, category) whose rows replace WordNet's prompts")
+    add("--wordnet", metavar="DIR", help="a local copy of WordNet 3.0")
+    add("--detector", metavar="MODEL", help="a Grounding DINO or OWL-ViT, by hub name or folder")
+    add("--threshold", type=float, metavar="SCORE", help="the least score of a box (Grounding DINO 0.3, OWL-ViT 0.05)")
+    add("--sam", metavar="MODEL", help="a SAM by hub name or folder, or an official .pth checkpoint")
+    add("--masks", metavar="DIR", help="your own masks, laid out like PHOTOS, in place of prompts, detector and SAM")
+    add("--infill", choices=INFILLERS, help="how to fill the hole that the object leaves")
+    add("--infill-model", metavar="MODEL", help="a local big-lama.pt, or for eraser an SDXL by hub name or folder")
+    add("--grow", type=int, metavar="PIXELS", help=f"how far the hole reaches past the mask ({Settings.grow})")
+    add("--classifiers", nargs="*", metavar="MODEL", help="timm models that choose among cut-outs; none: by size")
+    add("--max-side", type=int, metavar="PIXELS", help=f"photos are first shrunk to this ({Settings.max_side})")
+
+    add = parser.add_argument_group("running").add_argument
+    add("--device", help="cpu, cuda or cuda:N (this rank's GPU, if there is one)")
+    add("--batch-size", type=int, metavar="N", help="photos at once (4 on a GPU, 1 on a CPU)")
+    add("--shard", type=_shard, metavar="I/N", help="take share I of N, from 0; automatic under torchrun and SLURM")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.out is None and not args.dry_run:
+        raise UsageError("no output folder is given. Run: dali-foraug segment PHOTOS OUT")
+    given = {field.name: value for field in fields(Settings) if (value := getattr(args, field.name, None)) is not None}
+    settings = Settings.light(**given) if args.preset == "light" else Settings(**given)
+    if args.dry_run:
+        _print_prompts(args, settings)
+        return 0
+
+    from .runner import segment
+
+    report = segment(args.photos, args.out, settings, device=args.device, batch_size=args.batch_size, shard=args.shard)
+    if args.json:
+        print(json.dumps(asdict(report), indent=2, default=str))
+    else:
+        _print_report(args, report)
+    # Not for a few bad photos, nor while shards still work: torchrun would stop the others.
+    return int(not report.done and not report.remaining)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shard such as 0/4")
+    return int(index), int(count)
+
+
+def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
+    from .photos import find_photos
+    from .prompts import describe_classes
+
+    if settings.masks is not None:
+        raise UsageError("--masks uses no prompts, so --dry-run has nothing to print. Give one of the two.")
+    concepts = describe_classes(find_photos(args.photos), settings)
+    prompts = {name: [str(prompt) for prompt in concept.prompts] for name, concept in concepts.items()}
+    if args.json:
+        print(json.dumps(prompts, indent=2))
+    else:
+        for name, texts in prompts.items():
+            print(name, *texts, sep="\n    ")
+
+
+def _print_report(args: argparse.Namespace, report: "Report") -> None:
+    remaining = f", {report.remaining:,} left to other shards" if report.remaining else ""
+    print(f"{report.done:,} done, {report.nothing_found:,} nothing found, {report.failed:,} failed{remaining}")
+    if report.processed:
+        stages = ", ".join(f"{stage} {seconds / report.processed:.2f}" for stage, seconds in report.seconds.items())
+        print(f"Seconds per photo, over this run's {report.processed:,}: {stages}")
+    if report.failed:
+        print(f"The reasons are in {args.out / 'journal'}. A rerun tries the failed photos again.")
+    if report.contact_sheet:
+        print(f"Look at {report.contact_sheet}")
+    if report.done and not report.remaining:
+        words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
+        print("Then run:", shlex.join(map(str, words)))

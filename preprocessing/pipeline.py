@@ -1,0 +1,159 @@
+"""Takes one batch of photos through the stages."""
+
+import logging
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .detection import load_detector
+from .infill import load_infiller
+from .masks import cut_out, grow, merge_alike
+from .models import first_line
+from .prompts import some
+from .sam import load_sam
+from .selection import TimmEnsemble, Variant, select
+from .settings import Settings
+from .stages import Classifier, Concept, Detector, Masker
+
+log = logging.getLogger("dali_foraug")
+
+
+class Job(NamedTuple):
+    photo: Image.Image
+    concept: Concept
+    mask: np.ndarray | None = None  # the user's own
+
+
+@dataclass(frozen=True)
+class NothingFound:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str
+
+
+Outcome = Variant | NothingFound | Failed
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds[stage] += time.perf_counter() - start
+
+
+class Pipeline:
+    """Loads every model at once, so that a missing one stops the run before it starts."""
+
+    def __init__(self, settings: Settings, concepts: Sequence[Concept], device: torch.device) -> None:
+        self.stopwatch = Stopwatch()
+        self.embedded = 0
+        self._grow = settings.grow
+        self._finders: tuple[Detector, Masker] | None = None
+        self._classifier: Classifier | None = None
+        if settings.masks is None:
+            detector, sam = settings.detector, settings.sam
+            self._finders = (
+                load_detector(detector, settings.threshold, device)
+                if isinstance(detector, str | os.PathLike)
+                else detector,
+                load_sam(sam, device) if isinstance(sam, str | os.PathLike) else sam,
+            )
+            self._classifier = _classifier_for(settings, concepts, device)
+        infill = settings.infill
+        self._infiller = load_infiller(infill, settings.infill_model, device) if isinstance(infill, str) else infill
+
+    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        """A batch that fails is tried photo by photo, which finds the culprit and also needs less memory."""
+        try:
+            return self._run(jobs)
+        except Exception as error:
+            log.debug("a batch of %d failed", len(jobs), exc_info=True)
+            reason = f"{type(error).__name__}: {first_line(error)}"
+        if len(jobs) == 1:
+            return [Failed(reason)]
+        log.warning("a batch failed (%s): trying its photos one at a time", reason)
+        return [outcome for job in jobs for outcome in self.run([job])]
+
+    def _run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        if self._finders:
+            masks = self._find_masks(jobs, *self._finders)
+        else:
+            masks = [[job.mask] if job.mask is not None and job.mask.any() else [] for job in jobs]
+        with self.stopwatch("infill"):
+            choices = self._make_variants(jobs, masks)
+        rows = [row for row, variants in enumerate(choices) if variants]
+        with self.stopwatch("select"):
+            best = select([choices[row] for row in rows], [jobs[row].concept for row in rows], self._classifier)
+        chosen = dict(zip(rows, best, strict=True))
+        empty = "no object was detected" if self._finders else "its mask is empty"
+        return [
+            chosen.get(row) or NothingFound("the object leaves no background" if masks[row] else empty)
+            for row in range(len(jobs))
+        ]
+
+    def _find_masks(self, jobs: Sequence[Job], detector: Detector, masker: Masker) -> list[list[np.ndarray]]:
+        with self.stopwatch("detect"):
+            found = detector.detect([job.photo for job in jobs], [job.concept.prompts for job in jobs])
+        rows = [row for row in range(len(jobs)) if any(map(len, found[row]))]
+        with self.stopwatch("embed"):
+            embeddings = masker.embed([jobs[row].photo for row in rows]) if rows else []
+        self.embedded += len(rows)
+        masks: list[list[np.ndarray]] = [[] for _ in jobs]
+        with self.stopwatch("mask"):
+            for row, embedding in zip(rows, embeddings, strict=True):
+                by_prompt = [boxes for boxes in found[row] if len(boxes)]
+                # Prompts often agree on a box.
+                boxes, places = np.unique(np.concatenate(by_prompt), axis=0, return_inverse=True)
+                by_box = np.asarray(masker.mask(embedding, boxes), dtype=bool)
+                groups = np.split(places.ravel(), np.cumsum([len(boxes) for boxes in by_prompt])[:-1])
+                masks[row] = merge_alike(by_box[group].any(axis=0) for group in groups)
+        return masks
+
+    def _make_variants(self, jobs: Sequence[Job], masks: list[list[np.ndarray]]) -> list[list[Variant]]:
+        cuts = [
+            (row, mask, hole)
+            for row, own in enumerate(masks)
+            for mask in own
+            if not (hole := grow(mask, self._grow)).all()
+        ]
+        blanked = [Image.fromarray(np.asarray(jobs[row].photo) * ~mask[..., None]) for row, mask, _ in cuts]
+        filled = self._infiller.infill(blanked, [hole for _, _, hole in cuts]) if cuts else []
+        choices: list[list[Variant]] = [[] for _ in jobs]
+        for (row, mask, hole), image in zip(cuts, filled, strict=True):
+            photo = jobs[row].photo
+            if image.size != photo.size:
+                raise ValueError(f"the infill has the size {image.size}, and the photo {photo.size}")
+            background = Image.composite(image, photo, Image.fromarray(hole))
+            choices[row].append(Variant(cut_out(photo, mask), background, float(mask.mean())))
+        return choices
+
+
+def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: torch.device) -> Classifier | None:
+    with_choice = [concept for concept in concepts if len(concept.prompts) > 1]
+    classifier: Classifier | None = None
+    if not isinstance(settings.classifiers, Sequence):
+        classifier = settings.classifiers
+    elif not settings.classifiers:
+        return None
+    elif any(concept.imagenet_outputs for concept in with_choice):
+        classifier = TimmEnsemble(settings.classifiers, device)
+    if unknown := [concept.name for concept in with_choice if classifier is None or not classifier.knows(concept)]:
+        log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", some(unknown))
+    return classifier

@@ -1,0 +1,98 @@
+"""The models and options that decide what is written."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from dali_foraug.errors import UsageError
+
+from .stages import Classifier, Detector, Infiller, Masker, Prompter
+
+PathLike = str | os.PathLike[str]
+
+INFILLERS = ("lama", "eraser", "opencv")
+_MAX_SIDE_LIMIT = 4096
+_PAPER_ENSEMBLE = (
+    "resnet50.a1_in1k",
+    "resnet101.a1_in1k",
+    "vit_base_patch16_224.augreg2_in21k_ft_in1k",
+    "vit_large_patch16_224.augreg_in21k_ft_in1k",
+    "swin_tiny_patch4_window7_224.ms_in1k",
+    "swin_small_patch4_window7_224.ms_in1k",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The paper's models, with LaMa. A stage is a built-in one's name or path, or an object of your own."""
+
+    prompts: PathLike | Prompter | None = None
+    wordnet: PathLike | None = None
+    require_wordnet: bool = True
+    detector: PathLike | Detector = "IDEA-Research/grounding-dino-tiny"
+    threshold: float | None = None
+    sam: PathLike | Masker = "facebook/sam-vit-base"
+    masks: PathLike | None = None
+    infill: str | Infiller = "lama"
+    infill_model: PathLike | None = None
+    grow: int = 18
+    classifiers: Sequence[PathLike] | Classifier = _PAPER_ENSEMBLE
+    max_side: int = 512
+
+    @classmethod
+    def light(cls, **changes: Any) -> Self:
+        """Small models that a CPU can run."""
+        light: dict[str, Any] = {
+            "detector": "google/owlvit-base-patch32",
+            "infill": "opencv",
+            "classifiers": ("resnet18.a1_in1k",),
+            "require_wordnet": False,
+        }
+        return cls(**light | changes)
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise UsageError(f"threshold is {self.threshold}. Give a score between 0 and 1.")
+        for name, least in (("max_side", 32), ("grow", 0)):
+            value = getattr(self, name)
+            if not isinstance(value, int) or not least <= value <= _MAX_SIDE_LIMIT:
+                raise UsageError(f"{name} is {value!r}. Give a whole number of pixels, {least} to {_MAX_SIDE_LIMIT}.")
+        if isinstance(self.infill, str) and self.infill not in INFILLERS:
+            raise UsageError(f"infill is {self.infill!r}. Choose one of {', '.join(INFILLERS)}.")
+        if self.infill_model is not None and self.infill not in ("lama", "eraser"):
+            raise UsageError("an infill model is given, but only lama and eraser take one. Choose one with --infill.")
+        if isinstance(self.classifiers, str | os.PathLike):
+            raise UsageError(f"classifiers is one name. Give a list: [{os.fspath(self.classifiers)!r}].")
+        if self.masks is not None and self.prompts is not None:
+            raise UsageError("masks are given, so the prompts would not be used. Give one of the two.")
+
+
+def describe(settings: Settings) -> dict[str, Any]:
+    """What must stay the same throughout one output, as JSON. The prompts are compared class by class instead."""
+    names = ["infill", "infill_model", "grow", "max_side"]
+    if settings.masks is None:
+        names += ["detector", "threshold", "sam", "classifiers"]
+    return {"masks": "detected" if settings.masks is None else "given"} | {
+        name: _identify(getattr(settings, name)) for name in names
+    }
+
+
+def sha256_of(path: PathLike) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _identify(value: Any) -> Any:
+    if value is None or isinstance(value, int | float) or value in INFILLERS:
+        return value
+    if isinstance(value, str | os.PathLike):
+        path = Path(value)
+        if path.is_file():
+            return f"sha256:{sha256_of(path)}"
+        return str(path.resolve()) if path.is_dir() else os.fspath(value)
+    if isinstance(value, Sequence):
+        return [_identify(item) for item in value]
+    return str(getattr(value, "description", type(value).__qualname__))
