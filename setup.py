@@ -1,20 +1,33 @@
 """Builds the CPU library, and installs the checkout's other source folders inside `dali_foraug`."""
 
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
 
-# At the top level these names would shadow other packages: transformers imports one called `kernels`.
-NESTED = {f"dali_foraug.{folder}": folder for folder in ("kernels", "preprocessing", "benchmarks")}
+# At the top level these names would shadow other packages.
+NESTED = {f"dali_foraug.{folder}": folder for folder in ("preprocessing", "benchmarks")}
+CUDA_SOURCES = ("kernels/foraug.cu", "kernels/maths.h", "kernels/table.h")
+
+
+class BuildWithCudaSource(build_ext):
+    """Copies the CUDA source, which is compiled at run time, next to the library that shares its headers."""
+
+    def run(self) -> None:
+        super().run()
+        folder = Path(self.get_ext_fullpath(self.extensions[0].name)).with_name("_cuda")
+        folder.mkdir(exist_ok=True)
+        for source in CUDA_SOURCES:
+            self.copy_file(source, str(folder))
+
 
 setup(
+    cmdclass={"build_ext": BuildWithCudaSource},
     packages=[*find_packages(include=["dali_foraug*"]), *NESTED],
     package_dir={"dali_foraug": "dali_foraug", **NESTED},
     include_package_data=False,
-    package_data={
-        "dali_foraug": ["py.typed", "demo_data/**/*"],
-        "dali_foraug.kernels": ["*.cu", "*.h"],
-    },
+    package_data={"dali_foraug": ["py.typed", "demo_data/**/*"]},
     ext_modules=[
         # A plain C library, loaded through ctypes.
         Extension(

@@ -1,0 +1,1 @@
+"""Launchers for the kernels. They know nothing of DALI."""

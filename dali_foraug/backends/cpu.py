@@ -1,0 +1,57 @@
+"""Runs the C++ kernels."""
+
+import ctypes
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .native import Target, Work, library
+
+
+class _Output(ctypes.Structure):
+    _fields_ = (
+        ("images", ctypes.c_void_p),
+        ("masks", ctypes.c_void_p),
+        ("levels", ctypes.c_void_p),
+        ("element_size", ctypes.c_int),
+        ("channels_last", ctypes.c_int),
+    )
+
+
+class CpuBackend:
+    """Takes one call at a time."""
+
+    def __init__(self, threads: int, *, portable: bool = False) -> None:
+        self._threads, self._portable = threads, portable
+        self._scratch = np.empty(0, np.uint8)
+
+    def on_stream(self, stream: int) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def render(self, work: Work, target: Target) -> None:
+        jobs, scratch_bytes = work.bind(one_at_a_time=True)
+        threads = min(self._threads, len(jobs))
+        if len(self._scratch) < threads * scratch_bytes:
+            self._scratch = np.empty(threads * scratch_bytes, np.uint8)
+        levels = target.levels
+        output = _Output(target.images, target.masks, levels.ctypes.data, levels.itemsize, target.channels_last)
+        library().render(
+            jobs.ctypes.data,
+            len(jobs),
+            work.masks.ctypes.data,
+            self._scratch.ctypes.data,
+            scratch_bytes,
+            ctypes.byref(output),
+            threads,
+            self._portable,
+        )
+
+    def allocate(self, size: int) -> tuple[NDArray[np.uint8], int]:
+        """Some bytes, and their address."""
+        array = np.empty(size, np.uint8)
+        return array, array.ctypes.data
+
+    def export(self, array: NDArray[np.uint8]) -> Any:
+        return array.__dlpack__()

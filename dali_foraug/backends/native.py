@@ -1,0 +1,123 @@
+"""The C++ library, and the structures that it shares with the CUDA source (kernels/table.h)."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_int, c_int64, c_void_p
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import SetupError, UsageError
+from ..plan.table import SAMPLE
+
+IMAGE = np.dtype([("data", "u8"), ("strides", "i8", 3), ("size", "i4", 2), ("channels", "i4"), ("device_id", "i4")])
+
+# Result and arguments, and whether a call is long enough to give up the GIL: getting it back can take milliseconds.
+_FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
+    "describe": (c_int, [c_void_p, c_int, c_void_p], False),
+    "bind": (c_int, [c_void_p, c_void_p, c_void_p, c_int, c_int64, c_int, c_void_p, c_void_p], False),
+    "job_size": (c_int, [], False),
+    "has_avx2": (c_int, [], False),
+    "render": (None, [c_void_p, c_int, c_void_p, c_void_p, c_int64, c_void_p, c_int, c_int], True),
+    "open_shards": (c_void_p, [c_void_p, c_int, c_int], False),
+    "close_shards": (None, [c_void_p], True),
+    "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
+}
+
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def library_path() -> Path:
+    spec = find_spec("dali_foraug._libforaug")
+    if not spec or not spec.origin:
+        raise SetupError(
+            f"the kernels are not built in {Path(__file__).parents[1]}. Run pip install -e . in the checkout, "
+            "or start Python in another folder to use an installed copy."
+        )
+    return Path(spec.origin)
+
+
+@cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(library_path()))
+    for name, (result, arguments, releases_gil) in _FUNCTIONS.items():
+        prototype = (ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE)(result, *arguments)
+        setattr(loaded, name, prototype((f"foraug_{name}", loaded)))
+    return loaded
+
+
+def describe(capsules: Sequence[Any]) -> NDArray[np.void]:
+    """The IMAGE records of DLPack capsules, which the caller keeps alive."""
+    tensors = np.array([_capsule_pointer(capsule, b"dltensor") for capsule in capsules], np.uintp)
+    images = np.empty(len(capsules), IMAGE)
+    if (bad := library().describe(tensors.ctypes.data, len(tensors), images.ctypes.data)) >= 0:
+        raise UsageError(
+            f"ForAug takes uint8 HWC images, and sample {bad} is not one. Convert or normalise afterwards."
+        )
+    return images
+
+
+def windows_of(images: NDArray[np.void], windows: NDArray[np.int32]) -> NDArray[np.void]:
+    """Narrows whole images to the plan's windows, without copying."""
+    start, size = windows
+    if np.any(start < 0) or np.any(start + size > images["size"]):
+        raise UsageError("an image is smaller than its plan says.")
+    narrowed = images.copy()
+    narrowed["data"] += (start * images["strides"][:, :2]).sum(axis=1).astype(np.uint64)
+    narrowed["size"] = size
+    return narrowed
+
+
+@dataclass(frozen=True)
+class Work:
+    """One batch for a back end."""
+
+    table: NDArray[np.void]
+    backgrounds: NDArray[np.void]
+    foregrounds: NDArray[np.void]
+    masks: NDArray[np.uint32]
+
+    def output_sizes(self) -> NDArray[np.int32]:
+        return self.table["background"]["count"]
+
+    def bind(self, *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], int]:
+        """The kernels' Job records, and the scratch bytes that they need."""
+        count = len(self.table)
+        inputs = [np.ascontiguousarray(self.table, SAMPLE), self.backgrounds, self.foregrounds]
+        if any(len(each) != count or not each.flags.c_contiguous for each in inputs):
+            raise ValueError("the table and the images must be contiguous and of one length")
+        jobs, scratch_bytes = np.empty((count, library().job_size()), np.uint8), c_int64()
+        pointers = [each.ctypes.data for each in inputs]
+        bad = library().bind(
+            *pointers, count, len(self.masks), one_at_a_time, jobs.ctypes.data, ctypes.byref(scratch_bytes)
+        )
+        if bad >= 0:
+            raise UnsoundSample(bad)
+        return jobs, scratch_bytes.value
+
+
+class UnsoundSample(UsageError):
+    def __init__(self, sample: int) -> None:
+        super().__init__(f"sample {sample} is not of the size that its plan says, or is over 268 million pixels.")
+        self.sample = sample
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the samples go, one after another, as addresses on the back end's device. `masks` may be 0."""
+
+    images: int
+    masks: int
+    levels: NDArray[Any]  # 3×256: what each channel's 8-bit levels become. Its item size is the output's
+    channels_last: bool
+
+
+UINT8_LEVELS = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+NO_MASKS = np.zeros(1, np.uint32)

@@ -1,0 +1,147 @@
+// Joins a table to its decoded images and lays out the scratch, for both back ends.
+// Every bound that the kernels rely on is checked here.
+#include <cmath>
+
+#include "maths.h"
+
+namespace foraug {
+namespace {
+
+constexpr int MAX_SIZE = 1 << 24;     // of an axis in memory
+constexpr int MAX_RESIZED = 1 << 30;  // of an axis of which only a part is made
+constexpr i64 MAX_AREA = 1 << 28;     // of any plane, so that the kernels can index with int
+constexpr float MAX_SIGMA = 64.f, MAX_FACTOR = 1000.f;
+
+// DLPack's DLTensor.
+struct Tensor {
+  const u8* data;
+  int device_type, device_id, ndim;
+  u8 type_code, type_bits;
+  u16 type_lanes;
+  const i64 *shape, *strides;
+  u64 byte_offset;
+};
+
+bool within(i64 value, i64 low, i64 high) { return low <= value && value <= high; }
+
+bool fits(const Axis& axis, int decoded_size) {
+  return within(axis.source_size, 1, MAX_SIZE) && within(axis.resized_size, 1, MAX_RESIZED) &&
+         within(axis.first, -MAX_SIZE, MAX_RESIZED) && within(axis.count, 1, MAX_SIZE) &&
+         within(axis.window_size, 1, axis.source_size) && axis.window_size == decoded_size &&
+         within(axis.window_start, 0, axis.source_size - axis.window_size);
+}
+
+int taps_of(const Axis& axis) {
+  const i64 reach = (4LL * greater(axis.source_size, axis.resized_size) + axis.resized_size - 1) / axis.resized_size;
+  return int((lesser<i64>(reach, axis.window_size) + 3) / 4 * 4);
+}
+
+bool fits(const Axis* axes, const Image& image) {
+  return fits(axes[Y], image.height) && fits(axes[X], image.width) && within(image.channels, 3, 4) &&
+         i64(greater(axes[Y].window_size, axes[Y].count)) * greater(axes[X].window_size, axes[X].count) <= MAX_AREA &&
+         i64(axes[Y].count) * taps_of(axes[Y]) <= MAX_AREA && i64(axes[X].count) * taps_of(axes[X]) <= MAX_AREA;
+}
+
+bool is_sound(const Job& job, i64 mask_words) {
+  const Sample& sample = job.sample;
+  int steps_seen = 0;
+  for (int i = 0; i < 3; ++i) {
+    if (!within(sample.jitter_step[i], BRIGHTNESS, SATURATION)) return false;
+    if (!(sample.jitter_factor[i] >= 0.f && sample.jitter_factor[i] <= MAX_FACTOR)) return false;
+    steps_seen |= 1 << sample.jitter_step[i];
+  }
+  const float sigmas[] = {sample.feather_sigma, sample.blur_sigma};
+  for (float sigma : sigmas)
+    if (!(sigma >= 0.f && sigma <= MAX_SIGMA)) return false;
+  if (steps_seen != 7 || !fits(sample.background, job.background)) return false;
+  if (!has_object(sample)) return true;
+  return fits(sample.object, job.foreground) && within(sample.patch_at[Y], -MAX_SIZE, MAX_SIZE) &&
+         within(sample.patch_at[X], -MAX_SIZE, MAX_SIZE) &&
+         (sample.mask_words == 0 || (sample.mask_words > sample.object[Y].source_size + 1 &&
+                                     within(sample.mask_start, 0, mask_words - sample.mask_words)));
+}
+
+// The extended box whose three passes have this sigma (Gwosdek et al., 2011), as in Pillow's GaussianBlur.
+Box box_of(double sigma) {
+  const double variance = sigma * sigma / BOX_PASSES;
+  const int radius = int((std::sqrt(12 * variance + 1) - 1) / 2), width = 2 * radius + 1;
+  const double fraction = width * (radius * (radius + 1) - 3 * variance) / (6 * (variance - (radius + 1) * (radius + 1)));
+  const int weight = int(WEIGHT_HALF / (width + 2 * fraction)) * 2;  // even, so that the ends share the rest exactly
+  return {radius, weight, (WEIGHT_ONE - width * weight) / 2};
+}
+
+void lay_out(Job& job, i64& end) {
+  auto take = [&end](i64 bytes) {
+    const i64 start = end;
+    end += (bytes + 127) / 128 * 128;
+    return start;
+  };
+  i64 source = 0, narrowed = 0;
+  auto add_resize = [&](const Axis* axes, Filter* filters) {
+    for (int a = Y; a <= X; ++a) {
+      filters[a].taps = taps_of(axes[a]);
+      filters[a].spans = take(axes[a].count * sizeof(Span));
+      filters[a].weights = take(i64(axes[a].count) * filters[a].taps * sizeof(short));
+    }
+    // SIMD takes rows in pairs and reads all taps, also those of no weight past a row's end.
+    source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
+    narrowed = greater(narrowed, i64(axes[Y].window_size + 1) * axes[X].count);
+    return i64(axes[Y].count) * axes[X].count;
+  };
+  const Sample& sample = job.sample;
+  const i64 pixels = add_resize(sample.background, job.background_filter);
+  if (has_object(sample)) {
+    const i64 patch_pixels = add_resize(sample.object, job.object_filter);
+    job.patch = take(patch_pixels * sizeof(Pixel));
+    for (i64& plane : job.alpha) plane = take(patch_pixels);
+  }
+  job.grey_sum = take(sizeof(u64));
+  job.image[0] = take(pixels * sizeof(Pixel));
+  if (sample.effect == BLUR) job.image[1] = take(pixels * sizeof(Pixel));
+  job.narrowed = take(narrowed * sizeof(Pixel));
+  job.source = take(source * sizeof(Pixel));
+}
+
+}  // namespace
+
+// Returns the first tensor that is not a uint8 HWC image, or -1.
+extern "C" int foraug_describe(const void* const* tensors, int count, Image* images) {
+  for (int i = 0; i < count; ++i) {
+    const Tensor& tensor = *static_cast<const Tensor*>(tensors[i]);
+    if (tensor.ndim != 3 || tensor.type_code != 1 || tensor.type_bits != 8) return i;
+    const i64* shape = tensor.shape;
+    const i64 packed[] = {shape[1] * shape[2], shape[2], 1};
+    const i64* strides = tensor.strides ? tensor.strides : packed;
+    images[i] = {tensor.data + tensor.byte_offset, strides[0], strides[1], strides[2],
+                 int(shape[0]), int(shape[1]), int(shape[2]), tensor.device_id};
+  }
+  return -1;
+}
+
+// Returns the first sample that is unsound or does not fit its images, or -1.
+// With `one_at_a_time` all jobs start at offset 0, for a thread that reuses its scratch.
+extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const Image* foregrounds, int count,
+                           i64 mask_words, int one_at_a_time, Job* jobs, i64* scratch_bytes) {
+  i64 pixels = *scratch_bytes = 0;
+  for (int i = 0; i < count; ++i) {
+    Job& job = jobs[i] = {};
+    job.sample = table[i];
+    job.background = backgrounds[i];
+    job.foreground = foregrounds[i];
+    if (!is_sound(job, mask_words)) return i;
+    if (!has_object(job.sample))
+      for (int a = Y; a <= X; ++a) job.sample.object[a].count = job.sample.patch_at[a] = 0;
+    job.feather = box_of(job.sample.feather_sigma);
+    job.blur = box_of(job.sample.blur_sigma);
+    i64 end = one_at_a_time ? 0 : *scratch_bytes;
+    lay_out(job, end);
+    *scratch_bytes = greater(*scratch_bytes, end);
+    job.first_pixel = pixels;
+    pixels += i64(job.sample.background[Y].count) * job.sample.background[X].count;
+  }
+  return -1;
+}
+
+extern "C" int foraug_job_size() { return sizeof(Job); }
+
+}  // namespace foraug

@@ -1,0 +1,141 @@
+// The per-pixel maths that both back ends share. It rounds where Pillow does, and alike on CPU and GPU.
+#pragma once
+#include "table.h"
+
+#ifdef __CUDACC__
+#define FORAUG_FN static __device__ __forceinline__
+#else
+#define FORAUG_FN static inline
+#endif
+
+namespace foraug {
+
+// Weights are 16-bit so that SIMD can multiply them in pairs.
+enum { WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, WEIGHT_HALF = WEIGHT_ONE / 2, BOX_PASSES = 3 };
+
+template <class T> FORAUG_FN T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> FORAUG_FN T greater(T a, T b) { return a > b ? a : b; }
+template <class T> FORAUG_FN T clamp(T value, T low, T high) { return lesser(greater(value, low), high); }
+template <class T> FORAUG_FN T* at(u8* scratch, i64 offset) { return reinterpret_cast<T*>(scratch + offset); }
+
+FORAUG_FN int channel(Pixel pixel, int index) { return pixel >> 8 * index & 255; }
+FORAUG_FN Pixel pixel_of(u32 red, u32 green, u32 blue, u32 alpha) { return red | green << 8 | blue << 16 | alpha << 24; }
+FORAUG_FN int level_of(int weighted_sum) { return clamp((weighted_sum + WEIGHT_HALF) >> WEIGHT_BITS, 0, 255); }
+FORAUG_FN bool has_object(const Sample& sample) { return sample.object[Y].count > 0; }
+
+// ---- Resizing
+
+FORAUG_FN float bicubic(float x) {
+  x = greater(x, -x);
+  float inner = (1.5f * x - 2.5f) * x * x + 1.f;
+  float outer = ((-0.5f * x + 2.5f) * x - 4.f) * x + 2.f;
+  return x < 1.f ? inner : x < 2.f ? outer : 0.f;
+}
+
+// Fills the span and the weights of one output. Whatever the axis says, the span stays inside the window.
+FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scratch, int index) {
+  const i64 source = axis.source_size, resized = axis.resized_size, longer = greater(source, resized);
+  i64 position = axis.first + index;
+  position = greater(position, -position);
+  position = greater(lesser(position, 2 * (resized - 1) - position), 0LL);
+
+  // In units of 1 / (2 × resized), so that the plan finds the very same taps.
+  const i64 centre = (2 * position + 1) * source, support = source == resized ? resized : 4 * longer;
+  const i64 window_end = axis.window_start + axis.window_size;
+  const i64 begin = clamp<i64>((centre - support + resized) / (2 * resized), axis.window_start, window_end - 1);
+  const i64 end = clamp((centre + support + resized) / (2 * resized), begin + 1, lesser(window_end, begin + filter.taps));
+  const int length = int(end - begin);
+  Span span = {int(begin - axis.window_start), length};
+  at<Span>(scratch, filter.spans)[index] = span;
+
+  const float first = float((2 * begin + 1) * resized - centre) / float(2 * longer), step = float(resized) / float(longer);
+  float total = 0.f;
+  for (int tap = 0; tap < length; ++tap) total += bicubic(first + tap * step);
+  const float scale = float(WEIGHT_ONE) / greater(total, 0.25f);
+
+  // Rounding the running sum makes the weights add up to one, however many there are.
+  short* weights = at<short>(scratch, filter.weights) + i64(index) * filter.taps;
+  float running = 0.f;
+  int given = 0;
+  for (int tap = 0; tap < length; ++tap) {
+    running += bicubic(first + tap * step);
+    const int due = int(running * scale + (WEIGHT_ONE + 0.5f)) - WEIGHT_ONE;
+    weights[tap] = short(due - given);
+    given = due;
+  }
+  for (int tap = length; tap < filter.taps; ++tap) weights[tap] = 0;
+}
+
+// ---- Masks (dali_foraug/pack/masks.py has the encoding)
+
+struct Runs {
+  const u32* words;
+  int count;
+};
+
+// A row's runs, inside the mask and never empty even where the mask is corrupt.
+FORAUG_FN Runs runs_of_row(const Sample& sample, const u32* masks, int window_row) {
+  const u32* positions = masks + sample.mask_start;
+  const int header = sample.object[Y].source_size + 1, row = sample.object[Y].window_start + window_row;
+  const u32 total = sample.mask_words - header;
+  const u32 begin = lesser(positions[row], total - 1), end = clamp(positions[row + 1], begin + 1, total);
+  Runs runs = {positions + header + begin, int(end - begin)};
+  return runs;
+}
+
+// ---- Compositing
+
+// Divides two 16-bit lanes by 255, rounding to nearest.
+FORAUG_FN u32 lanes_over_255(u32 lanes) {
+  lanes += 0x00800080;
+  return (lanes + (lanes >> 8 & 0x00ff00ff)) >> 8 & 0x00ff00ff;
+}
+
+FORAUG_FN Pixel blend(Pixel under, Pixel over, u32 weight) {
+  const u32 red_blue = (under & 0x00ff00ff) * (255 - weight) + (over & 0x00ff00ff) * weight;
+  const u32 green = channel(under, 1) * (255 - weight) + channel(over, 1) * weight;
+  return lanes_over_255(red_blue) | lanes_over_255(green) << 8 | weight << 24;  // the alpha byte becomes the mask output
+}
+
+FORAUG_FN Pixel premultiply(Pixel pixel) { return blend(0, pixel, pixel >> 24); }
+
+FORAUG_FN Pixel unpremultiply(Pixel pixel) {
+  const int alpha = pixel >> 24;
+  // The slight excess makes truncation equal to integer division for every level and alpha.
+  const float scale = 255.001f / float(alpha ? alpha : 255);
+  return pixel_of(lesser(int(channel(pixel, 0) * scale), 255), lesser(int(channel(pixel, 1) * scale), 255),
+                  lesser(int(channel(pixel, 2) * scale), 255), alpha);
+}
+
+// Pillow premultiplies only where the size changes.
+FORAUG_FN bool is_resized(const Axis* axes) {
+  return axes[Y].source_size != axes[Y].resized_size || axes[X].source_size != axes[X].resized_size;
+}
+
+// Moves the blurred edge inside the object.
+FORAUG_FN u32 paste_weight(int alpha, bool feathered) { return feathered ? greater(2 * alpha - 255, 0) : alpha; }
+
+// ---- Colour
+
+FORAUG_FN int grey_of(Pixel pixel) {
+  return (channel(pixel, 0) * 19595 + channel(pixel, 1) * 38470 + channel(pixel, 2) * 7471 + 32768) >> 16;
+}
+
+FORAUG_FN Pixel apply_effect(Pixel pixel, int effect) {
+  if (effect == GREYSCALE) return grey_of(pixel) * 0x010101;
+  return effect == SOLARISE ? pixel ^ (pixel >> 7 & 0x010101) * 255 : pixel;
+}
+
+FORAUG_FN int mean_grey(u64 sum, u64 pixels) { return int((2 * sum + pixels) / (2 * pixels)); }
+
+FORAUG_FN int stretch(int level, int pivot, float factor) {
+  return clamp(int(float(pivot) + factor * float(level - pivot)), 0, 255);
+}
+
+FORAUG_FN Pixel jitter(Pixel pixel, int step, float factor, int mean) {
+  const int pivot = step == BRIGHTNESS ? 0 : step == CONTRAST ? mean : grey_of(pixel);
+  return pixel_of(stretch(channel(pixel, 0), pivot, factor), stretch(channel(pixel, 1), pivot, factor),
+                  stretch(channel(pixel, 2), pivot, factor), 0);
+}
+
+}  // namespace foraug

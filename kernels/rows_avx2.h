@@ -1,0 +1,118 @@
+// rows_portable.h in AVX2. Each loop ends by redoing an overlapping last vector, so none writes past its row.
+#pragma once
+#include <immintrin.h>
+
+#include <cstring>
+
+#include "rows_portable.h"
+
+#define FORAUG_AVX2 __attribute__((target("avx2")))
+
+namespace foraug {
+
+struct Avx2Rows {
+  FORAUG_AVX2 static void widen(const u8* rgb, Pixel* out, int count) {
+    if (count < 8) return PortableRows::widen(rgb, out, count);
+    const __m256i spread = _mm256_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1,  //
+                                            4, 5, 6, -1, 7, 8, 9, -1, 10, 11, 12, -1, 13, 14, 15, -1);
+    for (int next = 0; next < count; next += 8) {
+      const int x = lesser(next, count - 8);
+      store(out + x, _mm256_shuffle_epi8(load_halves(rgb + 3 * x, rgb + 3 * x + 8), spread));
+    }
+  }
+
+  template <class Row>
+  FORAUG_AVX2 static void weigh_rows(Row row, const short* weights, int taps, u8* out, int bytes) {
+    if (bytes < 32) return PortableRows::weigh_rows(row, weights, taps, out, bytes);
+    switch ((taps + 1) / 2) {
+      case 2: return weigh_row_pairs<2>(row, weights, taps, out, bytes);
+      case 3: return weigh_row_pairs<3>(row, weights, taps, out, bytes);
+      case 4: return weigh_row_pairs<4>(row, weights, taps, out, bytes);
+      default: return weigh_row_pairs<0>(row, weights, taps, out, bytes);
+    }
+  }
+
+  FORAUG_AVX2 static void resize_two_rows(const Pixel* in, int width, const Span* spans, const short* weights,
+                                          int taps, Pixel* out, int count) {
+    if (count < 4) return PortableRows::resize_two_rows(in, width, spans, weights, taps, out, count);
+    switch (taps) {
+      case 4: return resize_by<4>(in, width, spans, weights, taps, out, count);
+      case 8: return resize_by<8>(in, width, spans, weights, taps, out, count);
+      default: return resize_by<0>(in, width, spans, weights, taps, out, count);
+    }
+  }
+
+ private:
+  FORAUG_AVX2 static __m256i load(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
+  FORAUG_AVX2 static void store(void* to, __m256i value) { _mm256_storeu_si256(static_cast<__m256i*>(to), value); }
+
+  FORAUG_AVX2 static __m256i load_halves(const void* low, const void* high) {
+    return _mm256_loadu2_m128i(static_cast<const __m128i*>(high), static_cast<const __m128i*>(low));
+  }
+
+  FORAUG_AVX2 static __m256i weight_pair(const short* weights) {
+    int pair;
+    std::memcpy(&pair, weights, sizeof pair);
+    return _mm256_set1_epi32(pair);
+  }
+
+  FORAUG_AVX2 static __m256i add_products(__m256i sums, __m256i level_pairs, __m256i weights) {
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(level_pairs, weights));
+  }
+
+  FORAUG_AVX2 static __m256i levels_of(__m256i a, __m256i b, __m256i c, __m256i d) {
+    return _mm256_packus_epi16(_mm256_packs_epi32(_mm256_srai_epi32(a, WEIGHT_BITS), _mm256_srai_epi32(b, WEIGHT_BITS)),
+                               _mm256_packs_epi32(_mm256_srai_epi32(c, WEIGHT_BITS), _mm256_srai_epi32(d, WEIGHT_BITS)));
+  }
+
+  // A known count of PAIRS keeps the weights and the row addresses in registers; 0 is any count.
+  template <int PAIRS, class Row>
+  FORAUG_AVX2 static void weigh_row_pairs(Row row, const short* __restrict weights, int taps, u8* __restrict out,
+                                          int bytes) {
+    const int pairs = PAIRS ? PAIRS : (taps + 1) / 2;
+    const __m256i zero = _mm256_setzero_si256();
+    for (int next = 0; next < bytes; next += 32) {
+      const int i = lesser(next, bytes - 32);
+      __m256i a = _mm256_set1_epi32(WEIGHT_HALF), b = a, c = a, d = a;
+      for (int pair = 0; pair < pairs; ++pair) {
+        const __m256i upper = load(row(2 * pair) + i), lower = load(row(lesser(2 * pair + 1, taps - 1)) + i);
+        const __m256i left = _mm256_unpacklo_epi8(upper, lower), right = _mm256_unpackhi_epi8(upper, lower);
+        const __m256i weight = weight_pair(weights + 2 * pair);
+        a = add_products(a, _mm256_unpacklo_epi8(left, zero), weight);
+        b = add_products(b, _mm256_unpackhi_epi8(left, zero), weight);
+        c = add_products(c, _mm256_unpacklo_epi8(right, zero), weight);
+        d = add_products(d, _mm256_unpackhi_epi8(right, zero), weight);
+      }
+      store(out + i, levels_of(a, b, c, d));
+    }
+  }
+
+  // One output of both rows, a row in each half of the vector.
+  FORAUG_AVX2 static __m256i weigh_columns(const Pixel* in, int width, const short* weights, int taps) {
+    const __m256i first_pair =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 4, -1, 1, -1, 5, -1, 2, -1, 6, -1, 3, -1, 7, -1));
+    const __m256i second_pair = _mm256_or_si256(first_pair, _mm256_set1_epi8(8));
+    __m256i sums = _mm256_set1_epi32(WEIGHT_HALF);
+    for (int tap = 0; tap < taps; tap += 4) {
+      const __m256i pixels = load_halves(in + tap, in + width + tap);
+      sums = add_products(sums, _mm256_shuffle_epi8(pixels, first_pair), weight_pair(weights + tap));
+      sums = add_products(sums, _mm256_shuffle_epi8(pixels, second_pair), weight_pair(weights + tap + 2));
+    }
+    return sums;
+  }
+
+  template <int TAPS>
+  FORAUG_AVX2 static void resize_by(const Pixel* in, int width, const Span* spans, const short* weights, int any_taps,
+                                    Pixel* out, int count) {
+    const int taps = TAPS ? TAPS : any_taps;
+    for (int next = 0; next < count; next += 4) {
+      const i64 x = lesser(next, count - 4);
+      __m256i sums[4];
+      for (int i = 0; i < 4; ++i) sums[i] = weigh_columns(in + spans[x + i].start, width, weights + (x + i) * taps, taps);
+      _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(out + count + x), reinterpret_cast<__m128i*>(out + x),
+                           levels_of(sums[0], sums[1], sums[2], sums[3]));
+    }
+  }
+};
+
+}  // namespace foraug

@@ -1,0 +1,88 @@
+// What the host tells the kernels. dali_foraug/plan/table.py and dali_foraug/backends/native.py mirror these layouts.
+// NVRTC compiles this file too, so it includes nothing.
+#pragma once
+
+namespace foraug {
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef u32 Pixel;  // red in the lowest byte, then green, blue and alpha
+
+enum { Y, X };
+enum { NO_EFFECT, GREYSCALE, SOLARISE, BLUR };
+enum { BRIGHTNESS, CONTRAST, SATURATION };
+
+// One axis of a resize from `source_size` to `resized_size`, of which only `count` outputs from `first` on are made.
+// Outputs beyond either end are reflected. The decoded image holds just a window of the source.
+struct Axis {
+  int source_size, resized_size;
+  int first, count;
+  int window_start, window_size;
+};
+
+// One row of the plan's table.
+struct Sample {
+  Axis background[2];
+  Axis object[2];   // makes the patch: the box's visible part and its feather margin. A count of 0 means no object
+  int patch_at[2];  // in the background's window or, with `paste_last`, in the output
+  int paste_last;
+  float feather_sigma;
+  int mask_start, mask_words;  // in the batch's mask array. With no words, the foreground's own alpha counts
+  int flip;
+  int effect;
+  float blur_sigma;
+  int jitter_step[3];
+  float jitter_factor[3];
+};
+
+// A decoded image in host or device memory, with strides in bytes.
+struct Image {
+  const u8* data;
+  i64 row_stride, pixel_stride, channel_stride;
+  int height, width, channels, device_id;
+};
+
+// One of the three passes of a Gaussian blur: a box of 2 × radius + 1 taps and a lighter tap at each end.
+struct Box {
+  int radius, weight, end_weight;
+};
+
+// The taps of one output, as a range of the decoded window.
+struct Span {
+  int start, length;
+};
+
+// Where one axis keeps its spans and its rows of `taps` weights.
+struct Filter {
+  i64 spans, weights;
+  int taps, unused;
+};
+
+// A checked sample with its images and its working memory. All i64 but `first_pixel` are offsets into the scratch.
+struct Job {
+  Image background, foreground;
+  Filter background_filter[2], object_filter[2];
+  i64 source;     // Pixels before a horizontal resize
+  i64 narrowed;   // and after it
+  i64 patch;      // the resized object
+  i64 alpha[2];   // its alpha, and a spare plane for the blur
+  i64 image[2];   // the output's Pixels, and a spare
+  i64 grey_sum;
+  i64 first_pixel;  // in the output
+  Box feather, blur;
+  Sample sample;
+  int unused;
+};
+
+// Where a batch goes. `levels` holds the finished value, of `element_size` bytes, for each channel and 8-bit level.
+struct Output {
+  void* images;
+  u8* masks;  // or null
+  const void* levels;
+  int element_size, channels_last;
+};
+
+}  // namespace foraug
