@@ -1,0 +1,1 @@
+"""Decides everything about a sample from sizes alone, before any pixel is decoded."""

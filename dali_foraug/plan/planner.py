@@ -1,0 +1,127 @@
+"""Plans samples of a pack, each as a pure function of (seed, epoch, image, repeat)."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from ..pack import Pack
+from ..recipe import SCHEDULES, Recipe, number
+from .backgrounds import BackgroundPool
+from .draws import Draws, Slot, Stream, key_of
+from .order import shuffled
+from .scene import Floats, Ints, Scene, draw_crop, draw_look, draw_placement
+
+log = logging.getLogger("dali_foraug")
+
+
+@dataclass(frozen=True)
+class Plan:
+    image_ids: Ints
+    images: NDArray[np.void]  # their index rows
+    is_original: NDArray[np.bool_]
+    background_ids: Ints  # the image's own for an original
+    canvases: NDArray[np.void]  # the stored part to decode: the background or the original
+    scene: Scene
+
+
+class Planner:
+    def __init__(
+        self, pack: Pack, split: str, recipe: Recipe, *, seed: int, epochs: int | None, training: bool
+    ) -> None:
+        self.split = pack.split(split)
+        self.recipe, self._training = recipe, training
+        self.seed = number(-math.inf, math.inf, whole=True)("seed", seed)
+        self._epochs = None if epochs is None else number(1, math.inf, whole=True)("epochs", epochs)
+        self._index = np.asarray(self.split.index)
+        where = f"split {split!r} of {pack.path}"
+        if recipe.repeats > 1 and not training:
+            raise UsageError("repeats above 1 leave images out of an epoch, so they need training=True.")
+
+        if unknown := sorted(set(recipe.per_class) - set(pack.classes)):
+            raise UsageError(
+                f"per_class names {unknown[0]!r}, which is no class of {pack.path}. "
+                f"Use its class names, such as {pack.classes[0]!r}."
+            )
+        overrides = [recipe.per_class.get(name, {}) for name in pack.classes]
+        chances = [each.get("original_prob", recipe.original_prob) for each in overrides]
+        self._schedule = np.array([SCHEDULES.index(each) + 1 if each in SCHEDULES else 0 for each in chances])
+        self._constant = np.array([0.0 if each in SCHEDULES else each for each in chances])
+        self._crop_scale = np.array([each.get("crop_scale", recipe.crop_scale) for each in overrides]).T.copy()
+
+        images = self._index[: self.split.num_images]
+        without_original = len(images) - np.count_nonzero(images["original"]["size"])
+        if without_original == len(images) and any(chances):
+            raise UsageError(
+                f"original_prob={next(filter(None, chances))!r} needs originals, and {where} has none. "
+                "Pack again with --originals, or use a recipe with original_prob=0."
+            )
+        if self._schedule.any() and epochs is None:
+            raise UsageError(
+                f"original_prob={next(each for each in chances if each in SCHEDULES)!r} is a schedule over the whole "
+                "training. Pass epochs=..., or use a recipe with a constant original_prob."
+            )
+        if without_original and any(chances):
+            log.warning("%d image(s) in %s have no original and are always recombined.", without_original, where)
+
+        self._pool = None
+        if (without_original or self._constant.min() < 1) and images["foreground"]["size"].any():
+            self._pool = BackgroundPool(self._index, pack.classes, recipe)
+            if not len(self._pool):
+                raise UsageError(f"{where} has foregrounds but no backgrounds. Pack again from a source with both.")
+
+    @property
+    def recombines(self) -> bool:
+        return self._pool is not None
+
+    def plan_positions(self, epochs: Ints, positions: Ints) -> Plan:
+        """The samples at these places of their epochs' global order."""
+        places, repeats = np.divmod(positions, self.recipe.repeats)
+        image_ids = shuffled(places, self.split.num_images, self.seed, epochs) if self._training else places
+        return self.plan(epochs, image_ids, repeats)
+
+    def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
+        recipe = self.recipe
+        draws = Draws(key_of(self.seed, Stream.SAMPLE, epochs, image_ids, repeats))
+        images = self._index.take(image_ids)
+        labels = images["label"].astype(np.intp)
+        is_original, background_ids, canvases = np.ones(len(images), bool), image_ids, images["original"]
+        if self._pool is not None:
+            drawn_ids, suits = self._pool.draw(image_ids, images, draws.uniform(Slot.BACKGROUND))
+            wants_original = (draws.uniform(Slot.ORIGINAL) < self._original_prob(epochs, labels)) | ~suits
+            is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
+            background_ids = np.where(is_original, image_ids, drawn_ids)
+            backgrounds = self._index.take(background_ids)
+            canvases = np.where(is_original, images["original"], backgrounds["background"])
+
+        canvas_size = _size_of(canvases)
+        crop = draw_crop(recipe, draws, canvas_size, self._crop_scale.take(labels, axis=1))
+        placement = None
+        if self._pool is not None:
+            after_crop = recipe.order == "crop-paste"
+            placement = draw_placement(
+                recipe,
+                draws,
+                canvas_size=crop.size if after_crop else canvas_size,
+                foreground_size=_size_of(images["foreground"]),
+                mean_alpha=np.where(is_original, 0, images["mean_alpha"]).astype(np.float64),
+                ratios=np.array([images["ratio"], backgrounds["ratio"]], np.float64),
+                random_cut=self._training,
+                after_crop=after_crop,
+            )
+        scene = Scene(crop, placement, draw_look(recipe, draws))
+        return Plan(image_ids, images, is_original, background_ids, canvases, scene)
+
+    def _original_prob(self, epochs: Ints, labels: Ints) -> Floats:
+        if not self._schedule.any():
+            return self._constant[labels]
+        done = np.minimum(epochs / (self._epochs or 1), 1)
+        curves = {"cosine": 1 - np.cos(np.pi / 2 * done), "linear": done, "reverse-linear": 1 - done}
+        return np.choose(self._schedule[labels], [self._constant[labels], *(curves[name] for name in SCHEDULES)])
+
+
+def _size_of(parts: NDArray[np.void]) -> Ints:
+    return np.array([parts["height"], parts["width"]], np.int64)

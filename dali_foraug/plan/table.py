@@ -1,0 +1,101 @@
+"""Turns a scene into the kernels' table, and finds the only windows of each JPEG that need decoding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .scene import Ints, Placement, Scene
+
+# These mirror kernels/table.h, which explains the fields.
+AXIS = np.dtype(
+    [(name, "i4") for name in ("source_size", "resized_size", "first", "count", "window_start", "window_size")]
+)
+SAMPLE = np.dtype(
+    [
+        ("background", AXIS, 2),
+        ("object", AXIS, 2),
+        ("patch_at", "i4", 2),
+        ("paste_last", "i4"),
+        ("feather_sigma", "f4"),
+        ("mask_start", "i4"),
+        ("mask_words", "i4"),
+        ("flip", "i4"),
+        ("effect", "i4"),
+        ("blur_sigma", "f4"),
+        ("jitter_step", "i4", 3),
+        ("jitter_factor", "f4", 3),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """The windows are 2×N×2: starts and then sizes, each as (y, x). Without an object in view, it is one pixel."""
+
+    table: NDArray[np.void]
+    background_windows: NDArray[np.int32]
+    foreground_windows: NDArray[np.int32]
+
+
+def instructions_for(scene: Scene) -> Instructions:
+    crop, placement, look = scene.crop, scene.placement, scene.look
+    table = np.zeros(crop.size.shape[1], SAMPLE)
+    window_start, window_size = _window(crop.region_size, crop.resized, crop.start, crop.size)
+    _set_axes(table["background"], crop.region_size, crop.resized, crop.start, crop.size, window_start, window_size)
+    window_start += crop.region_start
+
+    foreground_window = np.zeros_like(window_start), np.ones_like(window_size)
+    if placement:
+        view = (np.zeros_like(crop.size), crop.size) if placement.after_crop else (window_start, window_size)
+        foreground_window = _set_object(table, placement, *view)
+
+    table["jitter_step"] = look.jitter_steps if look else range(3)
+    table["jitter_factor"] = look.jitter_factors if look else 1
+    if look:
+        table["flip"], table["effect"], table["blur_sigma"] = look.flip, look.effect, look.blur_sigma
+    return Instructions(table, _for_decoder(window_start, window_size), _for_decoder(*foreground_window))
+
+
+def _for_decoder(start: Ints, size: Ints) -> NDArray[np.int32]:
+    windows = np.empty((2, start.shape[1], 2), np.int32)
+    for axis in range(2):
+        windows[0, :, axis], windows[1, :, axis] = start[axis], size[axis]
+    return windows
+
+
+def _set_axes(axes: NDArray[np.void], *values: Ints) -> None:
+    for name, value in zip(AXIS.names or (), values, strict=True):
+        axes[name][:, 0], axes[name][:, 1] = value
+
+
+def _window(source: Ints, resized: Ints, first: Ints, count: Ints) -> tuple[Ints, Ints]:
+    """The source pixels under the bicubic taps of these outputs, as `fill_filter_row` in kernels/maths.h finds them."""
+    last = first + count - 1
+    lowest = np.minimum(np.maximum(first, 0), 2 * (resized - 1) - last)
+    highest = np.maximum(np.minimum(last, resized - 1), -first)
+    support = 4 * np.maximum(source, resized)
+    # Exact in float64, and several times quicker than integer division.
+    start = np.maximum(((2 * lowest + 1) * source - support + resized) / (2 * resized), 0).astype(np.int64)
+    end = np.minimum(((2 * highest + 1) * source + support + resized) / (2 * resized), source).astype(np.int64)
+    return start, end - start
+
+
+def _set_object(table: NDArray[np.void], placement: Placement, view_start: Ints, view_size: Ints) -> tuple[Ints, Ints]:
+    box_at = placement.position - view_start
+    seen_start, seen_end = np.maximum(-box_at, 0), np.minimum(view_size - box_at, placement.box_size)
+    in_view = placement.present & (seen_end > seen_start).all(axis=0)
+
+    # Three boxes reach this far, which is never less than the kernels' rounding of the same sigma gives.
+    sigma = placement.feather_sigma
+    margin = 3 * ((np.sqrt(4.001 * sigma**2 + 1) + 1) / 2).astype(np.int64) * (sigma > 0)
+    patch_start = np.maximum(seen_start - margin, 0) * in_view
+    patch_size = (np.minimum(seen_end + margin, placement.box_size) - patch_start) * in_view
+
+    first = placement.box_start + patch_start
+    start, size = _window(placement.foreground_size, placement.resized, first, patch_size)
+    start, size = start * in_view, np.where(in_view, size, 1)
+    _set_axes(table["object"], placement.foreground_size, placement.resized, first, patch_size, start, size)
+    table["patch_at"][:, 0], table["patch_at"][:, 1] = box_at + patch_start
+    table["paste_last"], table["feather_sigma"] = placement.after_crop, sigma
+    return start, size

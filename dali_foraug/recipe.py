@@ -1,0 +1,162 @@
+"""What to do to each image. docs/recipe.md gives each field's meaning."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from .errors import UsageError
+
+SCHEDULES = ("cosine", "linear", "reverse-linear")
+
+# Takes a field's name and value, and returns the value in its one canonical form.
+Check = Callable[[str, Any], Any]
+
+
+def _refuse(name: str, value: Any, wanted: str) -> UsageError:
+    return UsageError(f"{name}={value!r} is not valid: give {wanted}.")
+
+
+def number(low: float, high: float, *, whole: bool = False, above_low: bool = False) -> Check:
+    bounds = [f"above {low}" if above_low else f"at least {low}"] if low > -math.inf else []
+    bounds += [f"at most {high}"] if high < math.inf else []
+    wanted = f"{'an integer' if whole else 'a number'} {' and '.join(bounds)}".strip().replace("r at", "r of at", 1)
+
+    def check(name: str, value: Any) -> float:
+        is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+        if not is_number or not low <= value <= high or abs(value) == math.inf or (above_low and value == low):
+            raise _refuse(name, value, wanted)
+        return int(value) if whole else float(value)
+
+    return check
+
+
+def _one_of(*choices: Any) -> Check:
+    def check(name: str, value: Any) -> Any:
+        if value not in choices:
+            raise _refuse(name, value, f"one of {', '.join(map(repr, choices))}")
+        return choices[choices.index(value)]
+
+    return check
+
+
+def _numbers(count: int, each: Check) -> Check:
+    def check(name: str, value: Any) -> tuple[float, ...]:
+        values = value.tolist() if hasattr(value, "tolist") else value
+        if not isinstance(values, Sequence) or len(values) != count:
+            raise _refuse(name, value, f"{count} numbers")
+        return tuple(each(f"{name}[{i}]", item) for i, item in enumerate(values))
+
+    return check
+
+
+_fraction = number(0, 1)
+_positive_fraction = number(0, 1, above_low=True)
+
+
+def _original_prob(name: str, value: Any) -> float | str:
+    if isinstance(value, Real):
+        return _fraction(name, value)
+    if value not in SCHEDULES:
+        raise _refuse(name, value, f"a probability or one of {', '.join(map(repr, SCHEDULES))}")
+    return value
+
+
+def _crop_scale(name: str, value: Any) -> tuple[float, float]:
+    low, high = _numbers(2, _positive_fraction)(name, value)
+    if low > high:
+        raise _refuse(name, value, "the smaller share first")
+    return low, high
+
+
+def _per_class(name: str, value: Any) -> dict[str, dict[str, Any]]:
+    checks = {"original_prob": _original_prob, "crop_scale": _crop_scale}
+    example = "{'original_prob': 1.0, 'crop_scale': (0.5, 1.0)}"
+    if not isinstance(value, Mapping | None):
+        raise _refuse(name, value, f"a mapping such as {{'class name': {example}}}")
+    checked = {}
+    for class_name, changes in (value or {}).items():
+        entry = f"{name}[{class_name!r}]"
+        if not isinstance(class_name, str) or not isinstance(changes, Mapping) or not set(changes) <= set(checks):
+            raise _refuse(entry, changes, f"a class's name with one or both of {example}")
+        checked[class_name] = {key: checks[key](f"{entry}[{key!r}]", changes[key]) for key in changes}
+    return checked
+
+
+_CHECKS: dict[str, Check] = {
+    "original_prob": _original_prob,
+    "background": _one_of("all", "same-class", "own"),
+    "max_infill": number(0, math.inf, above_low=True),
+    "foreground_size": _one_of("range", "mean", "min", "max"),
+    "size_jitter": _fraction,
+    "size_factor": number(0, math.inf, above_low=True),
+    "bates": number(-math.inf, math.inf, whole=True),
+    "jut_out": _fraction,
+    "cell": _one_of(None, *range(9)),
+    "feather": number(0, 64),
+    "order": _one_of("paste-crop", "crop-paste"),
+    "image_size": number(8, 4096, whole=True),
+    "crop": _one_of("random-resized", "simple", "center"),
+    "crop_scale": _crop_scale,
+    "crop_pct": number(0.25, 1),
+    "flip": _fraction,
+    "three_augment": _one_of(True, False),
+    "color_jitter": _fraction,
+    "mean": _numbers(3, number(-math.inf, math.inf)),
+    "std": _numbers(3, number(0, math.inf, above_low=True)),
+    "mixup": number(0, math.inf),
+    "cutmix": number(0, math.inf),
+    "label_smoothing": _fraction,
+    "repeats": number(1, 1024, whole=True),
+    "per_class": _per_class,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults are ForAug's best settings, followed by 3-augment."""
+
+    original_prob: float | str = "cosine"
+    background: str = "all"
+    max_infill: float = 0.8
+    foreground_size: str = "range"
+    size_jitter: float = 0.3
+    size_factor: float = 1.0
+    bates: int = 1
+    jut_out: float = 0.0
+    cell: int | None = None
+    feather: float = 4.0
+    order: str = "paste-crop"
+    image_size: int = 224
+    crop: str = "random-resized"
+    crop_scale: tuple[float, float] = (0.08, 1.0)
+    crop_pct: float = 1.0
+    flip: float = 0.5
+    three_augment: bool = True
+    color_jitter: float = 0.3
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    mixup: float = 0.0
+    cutmix: float = 0.0
+    label_smoothing: float = 0.0
+    repeats: int = 1
+    per_class: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        for name in (each.name for each in fields(self)):
+            object.__setattr__(self, name, _CHECKS[name](name, getattr(self, name)))
+
+    @classmethod
+    def evaluation(cls, **changes: Any) -> "Recipe":
+        """Originals only, with a centre crop, no flip and no change of colour."""
+        plain = {"original_prob": 1.0, "crop": "center", "flip": 0.0, "three_augment": False, "color_jitter": 0.0}
+        return cls(**{**plain, **changes})
+
+
+def recipe_or_default(recipe: Recipe | None, training: bool = True) -> Recipe:
+    if recipe is None:
+        return Recipe() if training else Recipe.evaluation()
+    if not isinstance(recipe, Recipe):
+        raise _refuse("recipe", recipe, "a dali_foraug.Recipe(...)")
+    return recipe
