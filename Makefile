@@ -1,0 +1,33 @@
+# Each target sets up what it needs in .venv. CUDA=12 picks the CUDA 12 builds of DALI and CuPy.
+CUDA ?= 13
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/*)
+
+.PHONY: demo test lint gpu-check
+
+demo: .venv/.runtime
+	$(BIN)/dali-foraug demo
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# For a GPU machine whose Python has CuPy, torch, torchvision, SciPy, pytest and Hypothesis. It installs nothing.
+gpu-check:
+	PYTHON=$(PYTHON) bash .ci/gpu
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -e ".[cuda$(CUDA)]"
+	touch $@
+
+.venv/.dev: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install -e ".[cuda$(CUDA),dev]"
+	touch $@ .venv/.runtime

@@ -1,0 +1,37 @@
+"""dali-foraug demo"""
+
+import argparse
+import json
+import time
+
+_SECONDS = 2.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE.png", default="demo.png", help="default: %(default)s")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from .. import ForAugLoader, Recipe
+    from ..demo import demo_pack
+    from ..pack import Pack
+    from ..preview import preview
+
+    recipe = Recipe(original_prob=0.0)
+    with demo_pack() as pack:
+        pairs = Pack(pack).split("train").num_images
+        with ForAugLoader(pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1) as loader:
+            next(iter(loader))  # starts the pipeline
+            served, start = 0, time.perf_counter()
+            while (seconds := time.perf_counter() - start) < _SECONDS:
+                served += sum(len(images) for images, _ in loader)
+        # Pasting after the crop keeps every object in view, which shows the method best.
+        shown = Recipe(original_prob=0.0, order="crop-paste")
+        preview(pack, shown, split="train", count=18, seed=0, epoch=0, epochs=1).save(args.output, "PNG")
+    rate, device, threads = served / seconds, str(loader.device), loader.num_threads
+    if args.json:
+        print(json.dumps({"images_per_second": rate, "device": device, "threads": threads, "picture": args.output}))
+    else:
+        print(f"{rate:,.0f} images/s on {device} with {threads} threads, in batches of the {pairs} bundled pairs")
+        print(f"Wrote {args.output}")

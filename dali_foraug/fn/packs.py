@@ -1,0 +1,80 @@
+"""Reads a pack inside a DALI graph."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backends.native import Work
+from ..errors import UsageError
+from ..feed import Feed, Fetched
+from ..graph.decode import decoded_windows
+from ..graph.operator import Backend, kernel_operator
+from ..pack import Pack
+from ..plan.order import Cursor, Sharding
+from ..plan.planner import Planner
+from ..recipe import Recipe, number, recipe_or_default
+from .hosting import hosting_pipeline, render_images
+
+
+def _sharding(images: int, split: str, batch_size: int, shard_id: int, num_shards: int) -> Sharding:
+    positive, training = number(1, math.inf, whole=True), split == "train"
+    num_shards = positive("num_shards", num_shards)
+    shard_id = number(0, num_shards - 1, whole=True)("shard_id", shard_id)
+    return Sharding(images, positive("batch_size", batch_size), shard_id, num_shards, training, training)
+
+
+def steps_per_epoch(pack: str | os.PathLike[str], *, batch_size: int, split: str = "train", num_shards: int = 1) -> int:
+    """How many of `reader`'s batches make an epoch. It is the same for every shard."""
+    return _sharding(Pack(pack).split(split).num_images, split, batch_size, 0, num_shards).steps_from(0)
+
+
+def reader(
+    pack: str | os.PathLike[str],
+    *,
+    split: str = "train",
+    recipe: Recipe | None = None,
+    epochs: int | None = None,
+    start_epoch: int = 0,
+    seed: int = 0,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    device: str = "cpu",
+    decoder_options: Mapping[str, Any] | None = None,
+) -> tuple[Any, Any]:
+    """ForAugLoader's samples before their colour steps, without end.
+
+    Returns uint8 HWC images on `device`, recombined, cropped and flipped, and int64 labels of shape [1] on the CPU.
+    """
+    pipeline = hosting_pipeline("reader")
+    if device not in ("cpu", "gpu"):
+        raise UsageError(f"device={device!r} is not valid: give 'cpu' or 'gpu'.")
+    training = split == "train"
+    recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
+    if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
+        raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
+    planner = Planner(Pack(pack), split, recipe, seed=seed, epochs=epochs, training=training)
+    feed = Feed(planner, _sharding(planner.split.num_images, split, pipeline.max_batch_size, shard_id, num_shards))
+    upcoming = feed.fetched(Cursor(number(0, math.inf, whole=True)("start_epoch", start_epoch), 0))
+    unrendered: deque[Fetched] = deque()
+
+    def source() -> Fetched:
+        fetched = next(upcoming)
+        if fetched.error:
+            raise fetched.error
+        unrendered.append(fetched)
+        return fetched
+
+    def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
+        fetched = unrendered.popleft()
+        return render_images(backend, Work(fetched.step.table, images[0], images[-1], fetched.masks))
+
+    images, labels = decoded_windows(
+        source, device=device, recombines=planner.recombines, decoder_options=decoder_options
+    )
+    return kernel_operator(render, images, layouts=["HWC"], threads=pipeline.num_threads), labels

@@ -1,0 +1,45 @@
+"""Feeds fetched JPEGs to DALI and decodes their windows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from nvidia.dali import fn, types
+
+from ..errors import UsageError
+from ..feed import Fetched, blank_jpeg
+
+_FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
+_BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
+
+
+def decoded_windows(
+    source: Callable[[], Fetched], *, device: str, recombines: bool, decoder_options: Mapping[str, Any] | None
+) -> tuple[list[Any], Any]:
+    """The backgrounds' windows and, if the recipe recombines, the foregrounds'; and the labels.
+
+    A step that could not be read gives one blank sample.
+    """
+    options = dict(decoder_options or {})
+    if taken := sorted(options.keys() & {*_FIXED_OPTIONS, "device", "start", "shape"}):
+        raise UsageError(f"decoder_options cannot set {taken[0]!r}, which the kernels depend on. Leave it out.")
+    if device == "gpu":
+        options.setdefault("jpeg_fancy_upsampling", True)  # the CPU's chroma, and Pillow's
+    decoders = 1 + recombines
+
+    def inputs() -> list[Any]:
+        fetched = source()
+        step = fetched.step
+        if fetched.error:
+            return [step.labels[:1, None], *[[blank_jpeg()], *_BLANK_WINDOW] * decoders]
+        both = [fetched.backgrounds, *step.background_windows, fetched.foregrounds, *step.foreground_windows]
+        return [step.labels[:, None], *both[: 3 * decoders]]
+
+    dtypes = [types.INT64, *[types.UINT8, types.INT32, types.INT32] * decoders]
+    labels, *fed = fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True)
+    decoder = {"device": "mixed" if device == "gpu" else "cpu", **_FIXED_OPTIONS, **options}
+    images = [
+        fn.decoders.image_slice(jpegs, start=start, shape=size, **decoder)
+        for jpegs, start, size in zip(fed[::3], fed[1::3], fed[2::3], strict=True)
+    ]
+    return images, labels

@@ -1,0 +1,46 @@
+"""The one operator: it hands a batch of decoded images to the kernels of their device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from nvidia.dali import fn, ops
+
+from ..backends.cpu import CpuBackend
+from ..backends.cuda import CudaBackend
+from ..backends.native import describe
+
+Backend = CpuBackend | CudaBackend
+# Takes the back end and each input's IMAGE records. Returns each output's samples as the back end's arrays.
+Render = Callable[[Backend, list[NDArray[np.void]]], Sequence[Sequence[Any]]]
+
+
+def kernel_operator(render: Render, inputs: Sequence[Any], *, layouts: Sequence[str], threads: int) -> Any:
+    """`render` must not refer to the pipeline or its owner, which would then never be freed."""
+    device = inputs[0].device
+    backends: dict[int, Backend] = {}
+
+    def run(*batches: list[Any]) -> tuple[list[Any], ...]:
+        if not batches[0]:  # a conditional's branch that no sample took
+            return tuple([] for _ in layouts)
+        images = [describe(batch) for batch in batches]
+        device_id = int(images[0]["device_id"][0])
+        if device_id not in backends:
+            backends[device_id] = CudaBackend(device_id) if device == "gpu" else CpuBackend(threads)
+        backend = backends[device_id]
+        with backend.on_stream(ops.PythonFunction.current_stream().ptr if device == "gpu" else 0):
+            return tuple([backend.export(sample) for sample in output] for output in render(backend, images))
+
+    def run_single(*batches: list[Any]) -> list[Any]:
+        return run(*batches)[0]
+
+    return fn.dl_tensor_python_function(
+        *inputs,
+        function=run if len(layouts) > 1 else run_single,
+        num_outputs=len(layouts),
+        output_layouts=list(layouts),
+        device=device,
+        batch_processing=True,
+        synchronize_stream=False,
+    )

@@ -1,0 +1,3 @@
+from .loader import ForAugLoader
+
+__all__ = ["ForAugLoader"]

@@ -1,0 +1,103 @@
+"""Renders steps straight into new torch tensors, which the trainer then owns."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..backends.cpu import CpuBackend
+from ..backends.cuda import CudaBackend
+from ..backends.native import UINT8_LEVELS, Target, Work
+from ..errors import UsageError
+from ..feed import Step
+from ..recipe import Recipe
+from .mixing import Mix, draw_mix, mix_images, soft_labels
+
+OUTPUTS = ("images", "labels", "masks", "image_ids")
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tensors: tuple[torch.Tensor, ...]
+    ready: torch.cuda.Event | None
+
+    def claim(self) -> tuple[torch.Tensor, ...]:
+        """Makes the tensors safe to use on the caller's stream, without blocking the host."""
+        if self.ready:
+            stream = torch.cuda.current_stream(self.tensors[0].device)
+            stream.wait_event(self.ready)
+            for tensor in self.tensors:
+                tensor.record_stream(stream)
+        return self.tensors
+
+
+def normalised_levels(recipe: Recipe, dtype: torch.dtype) -> NDArray[Any]:
+    """The bits of each channel's 256 results, computed as torchvision's ToTensor and Normalize do."""
+    if dtype == torch.uint8:
+        return UINT8_LEVELS
+    mean, std = (np.array(values, np.float32)[:, None] for values in (recipe.mean, recipe.std))
+    levels = torch.from_numpy((UINT8_LEVELS / np.float32(255) - mean) / std).to(dtype)
+    return levels.view(torch.int32 if dtype == torch.float32 else torch.int16).numpy()
+
+
+class BatchMaker:
+    def __init__(
+        self,
+        recipe: Recipe,
+        *,
+        classes: int,
+        seed: int,
+        rank: int,
+        device: torch.device,
+        dtype: torch.dtype,
+        channels_last: bool,
+        outputs: Sequence[str],
+    ) -> None:
+        if dtype not in DTYPES:
+            raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
+        if isinstance(outputs, str) or not outputs or not set(outputs) <= set(OUTPUTS):
+            raise UsageError(f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}.")
+        if "masks" in outputs and (recipe.mixup or recipe.cutmix):
+            raise UsageError("a mixed image has no one mask. Drop 'masks' from outputs, or set mixup and cutmix to 0.")
+        self.device = device
+        self._recipe, self._classes, self._seed, self._rank = recipe, classes, seed, rank
+        self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(outputs)
+        self._levels = normalised_levels(recipe, dtype)
+
+    def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work, *, mixing: bool) -> Batch:
+        """On a GPU, call this inside the back end's `on_stream`."""
+        recipe, count, size = self._recipe, len(step.table), self._recipe.image_size
+        stream = torch.cuda.ExternalStream(backend.stream, self.device) if isinstance(backend, CudaBackend) else None
+        with torch.cuda.stream(stream) if stream else nullcontext():
+            if self._channels_last:
+                images = self._empty((count, size, size, 3), self._dtype).permute(0, 3, 1, 2)
+            else:
+                images = self._empty((count, 3, size, size), self._dtype)
+            made = {"images": images}
+            if "masks" in self._outputs:
+                made["masks"] = self._empty((count, size, size), torch.uint8)
+            masks_at = made["masks"].data_ptr() if "masks" in made else 0
+            backend.render(work, Target(images.data_ptr(), masks_at, self._levels, self._channels_last))
+
+            for name in {"labels", "image_ids"}.intersection(self._outputs):
+                made[name] = self._on_device(getattr(step, name))
+            mix = draw_mix(recipe, self._seed, step.cursor, self._rank) if mixing else Mix()
+            mix_images(images, mix)
+            if "labels" in made and (recipe.mixup or recipe.cutmix or recipe.label_smoothing):
+                made["labels"] = soft_labels(made["labels"], self._classes, recipe.label_smoothing, mix)
+            return Batch(tuple(made[name] for name in self._outputs), stream.record_event() if stream else None)
+
+    def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        if self.device.type == "cuda":
+            return torch.empty(shape, dtype=dtype, device=self.device)
+        # NumPy asks the kernel for huge pages, which saves tens of thousands of page faults a batch.
+        return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
+
+    def _on_device(self, values: NDArray[np.int64]) -> torch.Tensor:
+        tensor = torch.from_numpy(values.copy())
+        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor

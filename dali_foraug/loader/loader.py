@@ -1,0 +1,176 @@
+"""The loader that takes a DataLoader's place in a training loop."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+
+from ..environment import choose_device, default_threads, launched_ranks
+from ..errors import UsageError, require
+from ..feed import Feed
+from ..pack import Pack
+from ..plan.order import Cursor, Sharding
+from ..plan.planner import Planner
+from ..recipe import Recipe, number, recipe_or_default
+from .batches import BatchMaker
+from .progress import Progress, cursor_from, state_of
+from .views import DatasetView, SamplerView
+
+if TYPE_CHECKING:
+    from .producer import Producer
+
+_positive = number(1, math.inf, whole=True)
+
+
+class ForAugLoader:
+    """Serves ForAug batches from a pack, on this rank's device. docs/loader.md describes each argument."""
+
+    batch_sampler = None
+
+    def __init__(
+        self,
+        pack: str | os.PathLike[str],
+        *,
+        batch_size: int,
+        split: str = "train",
+        training: bool | None = None,
+        recipe: Recipe | None = None,
+        epochs: int | None = None,
+        seed: int = 0,
+        device: torch.device | str | int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool | None = None,
+        dtype: torch.dtype = torch.float32,
+        channels_last: bool = False,
+        outputs: Sequence[str] = ("images", "labels"),
+        num_threads: int | None = None,
+        prefetch: int = 2,
+        decoder_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        training = split == "train" if training is None else bool(training)
+        self.recipe = recipe = recipe_or_default(recipe, training)
+        self.batch_size = _positive("batch_size", batch_size)
+        self.drop_last = training if drop_last is None else bool(drop_last)
+        self.num_threads = default_threads() if num_threads is None else _positive("num_threads", num_threads)
+        self.mixup_enabled = bool(recipe.mixup or recipe.cutmix)
+        self._prefetch = _positive("prefetch", prefetch)
+        self._ranks_were_found = rank is None and world_size is None
+        self.rank, self.world_size = _ranks(rank, world_size)
+
+        opened = Pack(pack)
+        planner = Planner(opened, split, recipe, seed=seed, epochs=epochs, training=training)
+        images = planner.split.num_images
+        self._sharding = Sharding(images, self.batch_size, self.rank, self.world_size, self.drop_last, training)
+        self.device = choose_device(device)
+        maker = BatchMaker(
+            recipe,
+            classes=len(opened.classes),
+            seed=planner.seed,
+            rank=self.rank,
+            device=self.device,
+            dtype=dtype,
+            channels_last=channels_last,
+            outputs=outputs,
+        )
+        self._identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
+        self._progress = Progress()
+        self.dataset = DatasetView(planner.split, opened.classes, self._progress)
+        self.sampler = SamplerView(self._sharding.samples_per_epoch(), self._progress)
+
+        from .pipeline import BatchPipeline
+
+        if self.device.type == "cuda":
+            require("cupy", "cuda13")
+        self._build: partial[BatchPipeline] | None = partial(
+            BatchPipeline,
+            Feed(planner, self._sharding),
+            maker,
+            threads=self.num_threads,
+            decoder_options=decoder_options,
+        )
+        self._producer: Producer | None = None
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, which is the same on every rank."""
+        return self._sharding.steps_from(0)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is being served or, between epochs, the next."""
+        return self._progress.cursor.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
+        self._progress.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
+        # A generator, so that nothing happens before the first next(): trainers call iter() and then set_epoch.
+        if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_ranks()[1] > 1:
+            raise UsageError(
+                f"this loader was built for {self.world_size} rank(s), before the process group of "
+                f"{launched_ranks()[1]} started. Build it afterwards, or pass rank and world_size."
+            )
+        iteration = object()
+        cursor = self._progress.begin(iteration)
+        steps = self._sharding.steps_from(cursor.position)
+        if not steps:  # restored with less than one step of this size left
+            self._progress.advance(iteration, self._sharding.next_epoch(cursor.epoch))
+        for _ in range(steps):
+            yield self._hand_out(iteration, cursor)
+            cursor = self._sharding.after(cursor)
+
+    def _hand_out(self, iteration: object, cursor: Cursor) -> tuple[torch.Tensor, ...]:
+        from .producer import Producer, Request
+
+        if not self._build:
+            raise UsageError("this loader is closed. Build a new one.")
+        if not self._producer:
+            self._producer = Producer(self._build, self._prefetch)
+        mixing, following = bool(self.mixup_enabled), self._sharding.after(cursor)
+        try:
+            tensors = self._producer.take(Request(cursor, mixing)).claim()
+        except Exception:
+            self._producer.stop()
+            self._producer = None
+            raise
+        self._progress.advance(iteration, following)
+        self._producer.expect(Request(following, mixing))  # last, since it wakes a thread that wants the GIL
+        return tensors
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain JSON, the same on every rank. It counts the batches handed out, not those prefetched."""
+        return state_of(self._progress.cursor, self._identity, self.recipe)
+
+    def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
+        """Makes the next iteration go on from there, on any number of ranks and at any batch size.
+
+        With `strict=False` the recipe may differ, as when the image size grows during training.
+        """
+        cursor = cursor_from(state, self._identity, self.recipe if strict else None, self._sharding.images)
+        self._sharding.steps_from(cursor.position)  # refuses a rest that these ranks cannot share
+        self._progress.restore(cursor)
+
+    def close(self) -> None:
+        """Stops the threads, and frees the pipeline and the files. Batches already handed out stay valid."""
+        producer, self._producer, self._build = self._producer, None, None
+        if producer:
+            producer.stop()
+            producer.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    launched_rank, launched_size = launched_ranks()
+    size = launched_size if world_size is None else _positive("world_size", world_size)
+    if rank is None and size not in (1, launched_size):
+        raise UsageError(f"world_size={size} is not this launch's {launched_size}. Pass rank too.")
+    return launched_rank % size if rank is None else number(0, size - 1, whole=True)("rank", rank), size

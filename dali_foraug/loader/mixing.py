@@ -1,0 +1,53 @@
+"""Mixup, CutMix and label smoothing, as timm's `Mixup` defines them in its batch mode."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..plan.draws import Stream, key_of
+from ..plan.order import Cursor
+from ..recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Each sample keeps `share` of itself and takes the rest from its mirror in the batch: all over, or in `box`."""
+
+    share: float = 1.0
+    box: tuple[slice, slice] | None = None
+
+
+def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int) -> Mix:
+    if not (recipe.mixup or recipe.cutmix):
+        return Mix()
+    # RandomState, because NumPy keeps its streams the same in every release.
+    random = np.random.RandomState(key_of(seed, Stream.MIX, *cursor, rank).view(np.uint32))
+    cut = random.rand() < 0.5 if recipe.mixup and recipe.cutmix else bool(recipe.cutmix)
+    alpha = recipe.cutmix if cut else recipe.mixup
+    share = float(random.beta(alpha, alpha))
+    if not cut:
+        return Mix(share)
+    size = recipe.image_size
+    half = int(size * (1 - share) ** 0.5) // 2
+    rows, columns = (slice(max(at - half, 0), min(at + half, size)) for at in random.randint(0, size, 2).tolist())
+    return Mix(1 - (rows.stop - rows.start) * (columns.stop - columns.start) / size**2, (rows, columns))
+
+
+def mix_images(images: torch.Tensor, mix: Mix) -> None:
+    if mix.share == 1:
+        return
+    if mix.box:
+        box = images[:, :, mix.box[0], mix.box[1]]
+        box.copy_(box.flip(0))
+    elif images.is_floating_point():
+        images.lerp_(images.flip(0), 1 - mix.share)
+    else:
+        levels = images.float()
+        images.copy_(levels.lerp_(levels.flip(0), 1 - mix.share).round_())
+
+
+def soft_labels(labels: torch.Tensor, classes: int, smoothing: float, mix: Mix) -> torch.Tensor:
+    targets = torch.full((len(labels), classes), smoothing / classes, dtype=torch.float32, device=labels.device)
+    targets.scatter_(1, labels[:, None], 1 - smoothing + smoothing / classes)
+    return targets.lerp_(targets.flip(0), 1 - mix.share)

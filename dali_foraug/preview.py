@@ -1,0 +1,76 @@
+"""Draws a labelled grid of what the loader serves."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from .loader import ForAugLoader
+from .pack import Pack
+from .plan.planner import Planner
+from .recipe import Recipe
+
+_COLUMNS, _GAP, _LINE = 6, 6, 15
+_MIN_CELL_WIDTH = 150  # so that captions fit under small images
+_EFFECTS = ("", "greyscale", "solarised", "blurred")
+
+
+def preview(
+    path: str | os.PathLike[str], recipe: Recipe, *, split: str, count: int, seed: int, epoch: int, epochs: int
+) -> Image.Image:
+    """The first `count` samples from `epoch` on, shuffled, and unmixed so that each shows one class."""
+    recipe = replace(recipe, mixup=0.0, cutmix=0.0)
+    pack = Pack(path)
+    planner = Planner(pack, split, recipe, seed=seed, epochs=epochs, training=True)
+    tiles: list[tuple[Image.Image, str, str]] = []
+    with ForAugLoader(
+        path,
+        batch_size=count,
+        split=split,
+        training=True,
+        recipe=recipe,
+        epochs=epochs,
+        seed=seed,
+        rank=0,
+        world_size=1,
+        drop_last=False,
+        dtype=torch.uint8,
+        outputs=("images",),
+    ) as loader:
+        loader.set_epoch(epoch)
+        while len(tiles) < count:
+            epoch = loader.epoch
+            (images,) = next(iter(loader))
+            pictures = [Image.fromarray(image) for image in images.permute(0, 2, 3, 1).cpu().numpy()]
+            captions = _captions(planner, pack.classes, epoch, len(pictures))
+            tiles += [(picture, *caption) for picture, caption in zip(pictures, captions, strict=True)]
+    return _grid(tiles[:count], recipe.image_size)
+
+
+def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> list[tuple[str, str]]:
+    plan = planner.plan_positions(np.full(count, epoch), np.arange(count))
+    assert plan.scene.look
+    captions = []
+    for label, original, background, effect in zip(
+        plan.images["label"], plan.is_original, plan.background_ids, plan.scene.look.effect, strict=True
+    ):
+        source = "original" if original else f"on {classes[planner.split.index['label'][background]]}"
+        captions.append((classes[label], ", ".join(filter(None, [source, _EFFECTS[effect]]))))
+    return captions
+
+
+def _grid(tiles: list[tuple[Image.Image, str, str]], size: int) -> Image.Image:
+    columns, width, height = min(len(tiles), _COLUMNS), max(size, _MIN_CELL_WIDTH), size + 2 * _LINE + 4
+    rows = -(-len(tiles) // columns)
+    sheet = Image.new("RGB", (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP), "white")
+    font = ImageFont.load_default(12)
+    for i, (picture, title, detail) in enumerate(tiles):
+        cell = Image.new("RGB", (width, height), "white")  # of its own, to clip long captions
+        cell.paste(picture)
+        pen = ImageDraw.Draw(cell)
+        pen.text((0, size + 2), title, "black", font)
+        pen.text((0, size + 2 + _LINE), detail, "dimgray", font)
+        sheet.paste(cell, (_GAP + i % columns * (width + _GAP), _GAP + i // columns * (height + _GAP)))
+    return sheet
