@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged files out, and record which")
     parser.add_argument("--overwrite", action="store_true", help="replace a pack at PACK once the new one is complete")
-    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: the usable cores, up to 32)")
+    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: the usable cores, up to 16)")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
 
 

@@ -3,21 +3,23 @@
 import io
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageChops
 
 _MIN_PSNR = 40.0
 # Subsampling and the quantiser steps of luma and chroma, cheapest first. Flat tables reach a given PSNR in about a
 # fifth fewer bytes than JPEG's usual ones, and 4:2:0 decodes in two thirds of the time of 4:4:4.
 _SETTINGS = (("4:2:0", 6, 4), ("4:4:4", 6, 6), ("4:4:4", 3, 3))
-# Colour spreads over cells of 2, 8 and 16 pixels: one chroma sample, one block, and one block of chroma.
-_FILL_STEPS = (2, 4, 2)
-_IS_VISIBLE = [0] + [255] * 255
+# Colour spreads over cells of 4 pixels a side, and then of 16, which is one block of 4:2:0 chroma.
+_FILL_STEPS = (4, 4)
+_OPAQUE = np.uint32(0xFF000000)
 
 
-def encode_foreground(rgba: Image.Image) -> bytes:
-    visible = rgba.getchannel("A").point(_IS_VISIBLE)
-    filled = _fill_hidden(rgba.convert("RGB"), visible, _FILL_STEPS)
-    filled.info.clear()
+def encode_foreground(rgba: NDArray[np.uint8]) -> bytes:
+    height, width, _ = rgba.shape
+    pixels = rgba.view("<u4")[..., 0]
+    filled = Image.frombytes("RGB", (width, height), _fill_hidden(pixels, _FILL_STEPS).data, "raw", "RGBX")
+    visible = Image.fromarray((pixels >= 1 << 24).view(np.uint8))
     for subsampling, luma_step, chroma_step in _SETTINGS:
         buffer = io.BytesIO()
         filled.save(buffer, "JPEG", subsampling=subsampling, qtables=[[luma_step] * 64, [chroma_step] * 64])
@@ -26,19 +28,23 @@ def encode_foreground(rgba: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def _fill_hidden(rgb: Image.Image, visible: Image.Image, steps: tuple[int, ...]) -> Image.Image:
+def _fill_hidden(pixels: NDArray[np.uint32], steps: tuple[int, ...]) -> NDArray[np.uint32]:
     """Gives each hidden pixel the mean visible colour of the smallest cell around it that has any, or else black.
 
     So no edge rings into the object, and blocks away from it are flat, which costs a decoder next to nothing.
     """
+    visible = pixels >= 1 << 24
+    shown = pixels | _OPAQUE
+    shown *= visible
     if not steps:
-        return rgb
-    step = steps[0]
-    cells = Image.merge("RGBA", (*rgb.split(), visible)).reduce(step)  # weighs colours by alpha
-    coarse = _fill_hidden(cells.convert("RGB"), cells.getchannel("A").point(_IS_VISIBLE), steps[1:])
-    filled = coarse.resize(rgb.size, Image.Resampling.NEAREST, box=(0, 0, rgb.width / step, rgb.height / step))
-    filled.paste(rgb, mask=visible)
-    return filled
+        return shown
+    (height, width), step = pixels.shape, steps[0]
+    # RGBX wraps the array without a copy. With hidden pixels zeroed, its means are premultiplied colours.
+    means = Image.frombuffer("RGBX", (width, height), shown, "raw", "RGBX", 0, 1).reduce(step)
+    cells = Image.frombytes("RGBA", means.size, means.tobytes(), "raw", "RGBa")
+    coarse = _fill_hidden(np.asarray(cells).view("<u4")[..., 0], steps[1:])
+    np.copyto(shown, coarse.repeat(step, axis=1).repeat(step, axis=0)[:height, :width], where=~visible)
+    return shown
 
 
 def _is_close(decoded: Image.Image, source: Image.Image, visible: Image.Image) -> bool:

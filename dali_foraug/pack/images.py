@@ -60,10 +60,11 @@ def _photo(image: Image.Image, data: bytes, max_side: int) -> Converted:
 
 
 def _foreground(image: Image.Image, max_side: int) -> Converted:
-    rgba = _shrink(_to_8_bits(image).convert("RGBA"), max_side)
-    alpha = np.asarray(rgba.getchannel("A"))
+    rgba = _shrink(image if image.mode == "RGBA" else _to_8_bits(image).convert("RGBA"), max_side)
+    pixels = np.asarray(rgba)
+    alpha = pixels[..., 3].copy()
     mean_alpha = int(alpha.sum(dtype=np.uint64)) / (255 * alpha.size)
-    return Converted(encode_foreground(rgba), True, rgba.size, image.size, encode_mask(alpha), mean_alpha)
+    return Converted(encode_foreground(pixels), True, rgba.size, image.size, encode_mask(alpha), mean_alpha)
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

@@ -1,11 +1,10 @@
 """An image's members in a tar shard, named as WebDataset expects."""
 
 import hashlib
-import tarfile
 
 from .keys import encode_name
 
-_BLOCK = tarfile.BLOCKSIZE
+_BLOCK = 512
 END_OF_TAR = bytes(2 * _BLOCK)
 # In the order of the members. The mask follows the foreground, so that one read gets both.
 _SUFFIXES = {
@@ -27,8 +26,14 @@ def tar_record(key: str, label: int, parts: dict[str, bytes]) -> tuple[bytes, di
     starts = {}
     for what, suffix in _SUFFIXES.items():
         if data := contents.get(what):
-            header = tarfile.TarInfo(f"{name}.{suffix}")  # its defaults hold no time and no owner
-            header.size = len(data)
             starts[what] = sum(map(len, pieces)) + _BLOCK
-            pieces += [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % _BLOCK)]
+            pieces += [_header(f"{name}.{suffix}", len(data)), data, bytes(-len(data) % _BLOCK)]
     return b"".join(pieces), starts
+
+
+def _header(name: str, size: int) -> bytes:
+    """A ustar header with no time and no owner. tarfile's takes ten times as long, in the one thread that writes."""
+    before = b"0000644\0" + b"0000000\0" * 2 + b"%011o\0" % size + b"00000000000\0"
+    after = b"0" + bytes(100) + b"ustar\x0000"
+    checksum = sum(name.encode() + before + b" " * 8 + after)
+    return (name.encode().ljust(100, b"\0") + before + b"%06o\0 " % checksum + after).ljust(_BLOCK, b"\0")

@@ -1,4 +1,4 @@
-"""Converts images in child processes, each driven by one thread.
+"""Converts images in child processes, which threads keep supplied.
 
 Threads alone do not scale, as Pillow holds the GIL for WebP and for encoding. multiprocessing would either fork a
 process that has torch's threads or import the user's script again. Fresh interpreters also keep out the caller's
@@ -8,18 +8,26 @@ Pillow settings, such as LOAD_TRUNCATED_IMAGES.
 import os
 import subprocess
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
+from queue import SimpleQueue
 from typing import TypeVar
 
 from .images import BadImage, Converted, convert
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Request = tuple[bytes, str, int]  # the arguments of `convert`
+
+_CHILD_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Or else glibc hands each image's buffers back to the kernel, and faults them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 class WorkerDied(Exception):
@@ -27,14 +35,17 @@ class WorkerDied(Exception):
 
 
 class Workers:
-    def __init__(self, count: int) -> None:
-        self._lookahead = 8 * count
-        self._threads = ThreadPoolExecutor(count, "dali-foraug-pack")
-        self._own = threading.local()
-        self._children: list[_Child] = []
+    """Made by `start_workers`."""
+
+    def __init__(self, children: "list[_Child]", threads: ThreadPoolExecutor) -> None:
+        self._threads = threads
+        self._lookahead = 16 * len(children)
+        self._idle: SimpleQueue[_Child] = SimpleQueue()
+        for child in children:
+            self._idle.put(child)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """In order, with a bounded number of results in memory."""
+        """On the threads. In order, and with a bounded number of results in memory."""
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(self._threads.submit(function, item))
@@ -43,49 +54,46 @@ class Workers:
         while pending:
             yield pending.popleft().result()
 
-    def convert(self, data: bytes, part: str, max_side: int) -> Converted:
-        """`images.convert` in the calling thread's child. For the functions that `map` runs."""
-        if not hasattr(self._own, "child"):
-            self._own.child = _Child()
-            self._children.append(self._own.child)
-        result = self._own.child.ask((data, part, max_side))
-        if isinstance(result, BadImage):
-            raise result
-        return result
+    def convert(self, requests: list[Request]) -> list[Converted | BadImage]:
+        """In the next child that is free. For the functions that `map` runs."""
+        child = self._idle.get()
+        try:
+            child.connection.send(requests)
+            return child.connection.recv()
+        except (OSError, EOFError) as error:
+            raise WorkerDied(f"exit status {child.process.wait()}") from error
+        finally:
+            self._idle.put(child)
 
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for child in self._children:
-            child.process.kill()  # frees a thread that waits on a huge image
-        self._threads.shutdown()
-        for child in self._children:
-            child.close()
+
+@contextmanager
+def start_workers(count: int) -> Iterator[Workers]:
+    children: list[_Child] = []
+    threads = ThreadPoolExecutor(2 * count, "dali-foraug-pack")  # one reads files while the other waits on a child
+    try:
+        children.extend(_Child() for _ in range(count))
+        yield Workers(children, threads)
+    finally:
+        for child in children:
+            child.process.kill()  # first, to free a thread that waits on a huge image
+        threads.shutdown(cancel_futures=True)
+        for child in children:
+            child.process.wait()
+            child.connection.close()
 
 
 class _Child:
     def __init__(self) -> None:
-        self._connection, far_end = Pipe()
+        self.connection, far_end = Pipe()
         with far_end:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-W", "ignore", "-c", f"import {__name__} as m; m.serve({far_end.fileno()})"],
                 pass_fds=[far_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+                env={**os.environ, **_CHILD_SETTINGS, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
                 process_group=0,  # Ctrl-C is for the parent alone
             )
-
-    def ask(self, request: tuple[bytes, str, int]) -> Converted | BadImage:
-        try:
-            self._connection.send(request)
-            return self._connection.recv()
-        except (OSError, EOFError) as error:
-            raise WorkerDied(f"exit status {self.process.wait()}") from error
-
-    def close(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self._connection.close()
 
 
 def serve(descriptor: int) -> None:
@@ -93,7 +101,11 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     with suppress(EOFError, OSError):
         while True:
-            try:
-                connection.send(convert(*connection.recv()))
-            except BadImage as error:
-                connection.send(error)
+            connection.send([_try_to_convert(request) for request in connection.recv()])
+
+
+def _try_to_convert(request: Request) -> Converted | BadImage:
+    try:
+        return convert(*request)
+    except BadImage as error:
+        return error

@@ -7,7 +7,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import PIL
@@ -26,13 +26,13 @@ from .reader import Pack
 from .shards import Packable, Shard
 from .sources import SourceImage, SourceSplit, find_sources, first_few
 from .trees import ReadFailed
-from .workers import WorkerDied, Workers
+from .workers import WorkerDied, Workers, start_workers
 from .workspace import Workspace, check_target
 
 log = logging.getLogger("dali_foraug")
 
 _IMAGES_WORTH_A_WORKER = 32  # a worker takes about as long to start
-_MOST_WORKERS_BY_DEFAULT = 32  # they all feed one writing thread
+_MOST_WORKERS_BY_DEFAULT = 16  # they all feed one writing thread
 
 
 def write_pack(
@@ -71,7 +71,7 @@ def write_pack(
         try:
             stack.enter_context(workspace.locked(overwrite))
             with (
-                closing(Workers(count)) as pool,
+                start_workers(count) as pool,
                 progress_bar("packing", progress, total=total, unit=" images") as bar,
             ):
                 shards = {
@@ -141,32 +141,43 @@ class _SplitWriter:
         """Of all that a shard's bytes depend on."""
         trees = self._split.trees
 
-        def describe(image: SourceImage) -> bytes:
-            stamps = [trees[part].stamp(image.class_name, name) for part, name in image.files.items()]
-            return ascii((image, stamps, self._ratios.get(image.key))).encode()
+        def describe(images: list[SourceImage]) -> bytes:
+            stamps = [trees[part].stamp(each.class_name, name) for each in images for part, name in each.files.items()]
+            facts = images, stamps, [self._ratios.get(image.key) for image in images]
+            return ascii(facts).encode()
 
         paths = sorted(str(tree.path) for tree in trees.values())
         digest = hashlib.sha256(ascii((__version__, PIL.__version__, self._split.name, self._max_side, paths)).encode())
-        for description in self._pool.map(describe, group):
+        # On the threads, since each stamp is a round trip on network storage.
+        for description in self._pool.map(describe, (group[start : start + 64] for start in range(0, len(group), 64))):
             digest.update(description)
         return digest.hexdigest()[:32]
 
     def _prepare(self, image: SourceImage) -> Packable:
-        parts, bad_files, read_failed = {}, [], False
+        trees = self._split.trees
+        files = {part: trees[part].locate(image.class_name, name) for part, name in image.files.items()}
+        outcomes: dict[str, Converted | BadImage] = {}
+        requests = {}
         for part, name in image.files.items():
-            tree = self._split.trees[part]
-            file = tree.locate(image.class_name, name)
             max_side = MAX_JPEG_SIDE if part == "original" and self._split.name != "train" else self._max_side
             try:
-                parts[part] = self._pool.convert(tree.read(image.class_name, name), part, max_side)
+                requests[part] = trees[part].read(image.class_name, name), part, max_side
             except BadImage as error:
-                bad_files.append({"key": image.key, "part": part, "reason": str(error), "file": file})
-                read_failed |= isinstance(error, ReadFailed)
-            except WorkerDied as error:
-                raise PackError(
-                    f"a worker stopped ({error}) while converting {file}. If memory ran out, resume with fewer "
-                    "--workers. If it stops at this file again, remove the file."
-                ) from error
+                outcomes[part] = error
+        try:
+            outcomes.update(zip(requests, self._pool.convert(list(requests.values())), strict=True))
+        except WorkerDied as error:
+            raise PackError(
+                f"a worker stopped ({error}) while converting {', '.join(files.values())}. If memory ran out, resume "
+                "with fewer --workers. If it stops at this image again, remove the image."
+            ) from error
+        parts = {part: outcome for part, outcome in outcomes.items() if isinstance(outcome, Converted)}
+        bad_files = [
+            {"key": image.key, "part": part, "reason": str(outcomes[part]), "file": file}
+            for part, file in files.items()
+            if part not in parts
+        ]
+        read_failed = any(isinstance(outcome, ReadFailed) for outcome in outcomes.values())
         ratio = self._ratios[image.key] if image.key in self._ratios else _measure_ratio(parts)
         return Packable(image, parts, ratio, bad_files, read_failed)
 

@@ -1,0 +1,156 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.synthetic import inflate_pack
+from dali_foraug.errors import PackError
+from dali_foraug.pack import Pack, verify_pack
+from dali_foraug.pack.format import ROW
+from dali_foraug.pack.index import index_header, write_file
+from dali_foraug.pack.manifest import encode_manifest
+from tests.pack.pictures import zip_fornet
+
+
+def flip(path, offset):
+    with path.open("r+b") as file:
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1 << offset % 8]), offset)
+
+
+def test_what_is_not_a_pack_is_told_apart(drawn, clean_pack, tmp_path):
+    fornet, originals = drawn
+    zips = zip_fornet(fornet, tmp_path / "zips")
+    (originals / "manifest.json").write_text("[]")
+    for path, message in [
+        (tmp_path / "absent", "does not exist"),
+        (fornet, "ForNet's files.*dali-foraug pack"),
+        (fornet / "train", "ForNet's files"),
+        (zips, "ForNet's files"),
+        (zips / "foregrounds_train.zip", "is a file.*dali-foraug pack"),
+        (originals, "ImageFolder.*dali-foraug pack"),
+        (clean_pack.path / "manifest.json", "Give the whole folder"),
+    ]:
+        with pytest.raises(PackError, match=message):
+            Pack(path)
+
+
+def test_an_unknown_split_lists_the_known_ones(clean_pack):
+    with pytest.raises(PackError, match=r"no split 'test'.*train, val"):
+        clean_pack.split("test")
+
+
+def test_a_newer_format_asks_for_an_upgrade(pack_copy):
+    path = pack_copy / "manifest.json"
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(PackError, match=r"format 2.*Upgrade"):
+        Pack(pack_copy)
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "train-index.npy", "train-keys.bin", "train-000000.tar"])
+def test_a_short_or_missing_file_is_named_at_open(pack_copy, name):
+    path = pack_copy / name
+    for size in (path.stat().st_size - 1, 0):
+        os.truncate(path, size)
+        with pytest.raises(PackError, match=f"{name} is damaged.*Copy the pack again"):
+            Pack(pack_copy).split("train")
+    path.unlink()
+    with pytest.raises(PackError, match=f"{name} is missing"):
+        Pack(pack_copy).split("train")
+    if name != "manifest.json":
+        assert [name in problem.message for problem in verify_pack(pack_copy)] == [True]
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "val-index.npy", "val-keys.bin"])
+def test_every_flipped_byte_outside_the_shards_is_found_at_open(pack_copy, name):
+    for offset in range((pack_copy / name).stat().st_size):
+        flip(pack_copy / name, offset)
+        with pytest.raises(PackError):
+            Pack(pack_copy).split("val")
+        flip(pack_copy / name, offset)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        ("original.shard", 1, "original shard"),
+        ("background.offset", 2**64 - 1, "background byte range"),
+        ("foreground.size", 2**32 - 4, "foreground byte range"),
+        ("background.width", 0, "background height or width"),
+        ("original.height", 65_535, "original height or width"),
+        ("foreground_jpeg_size", 2**32 - 1, "mask size"),
+        ("mask_size", 4, "mask size"),
+        ("label", 3, "label"),
+        ("label", 0, "label"),
+        ("ratio", np.nan, "ratio"),
+        ("ratio", np.inf, "ratio"),
+        ("mean_alpha", -1, "mean_alpha"),
+    ],
+)
+def test_impossible_values_under_a_right_checksum_are_refused(pack_copy, field, value, message):
+    manifest = Pack(pack_copy).manifest
+    rows = column = np.load(pack_copy / "train-index.npy")
+    for name in field.split("."):
+        column = column[name]
+    column[4] = value
+    index = write_file(pack_copy / "train-index.npy", [index_header(len(rows)), rows.tobytes()])
+    manifest.splits["train"] = replace(manifest.splits["train"], index=index)
+    (pack_copy / "manifest.json").write_bytes(encode_manifest(manifest))
+    with pytest.raises(PackError, match=f"row 4 has an impossible {message}"):
+        Pack(pack_copy).split("train")
+
+
+def test_a_read_checks_its_bytes_and_names_the_image(pack_copy):
+    split = Pack(pack_copy).split("train")
+    flip(split.shard_paths[0], int(split.index["background"]["offset"][3]) + 100)
+    with pytest.raises(PackError, match="background of square/train1 is damaged"):
+        split.read(3, "background")
+    split.shard_paths[0].unlink()
+    with pytest.raises(PackError, match="mask of disc/train0"):
+        split.read(0, "mask")
+
+
+def test_verify_traces_a_flipped_byte_in_any_block_to_its_image(pack_copy):
+    split = Pack(pack_copy).split("val")
+    (path,) = split.shard_paths
+    foregrounds = split.index["foreground"]
+    ends = (foregrounds["offset"] + foregrounds["size"] + 511) // 512 * 512
+    owners = [[key] for key in split.keys] + [[]]  # the tar's end belongs to no image
+    for offset in range(0, path.stat().st_size, 173):
+        flip(path, offset)
+        problems = verify_pack(pack_copy)
+        assert path.name in problems[0].message
+        assert [problem.image for problem in problems[1:]] == owners[np.searchsorted(ends, offset, "right")]
+        flip(path, offset)
+    assert verify_pack(pack_copy) == []
+
+
+def test_the_index_is_a_read_only_map_that_numpy_also_opens(clean_pack):
+    index = clean_pack.split("train").index
+    assert isinstance(index, np.memmap) and index.dtype == ROW and not index.flags.writeable
+    np.testing.assert_array_equal(np.load(clean_pack.path / "train-index.npy"), index)
+
+
+def test_keys_act_as_a_list(clean_pack):
+    keys = clean_pack.split("val").keys
+    assert list(keys) == keys[:] == ["disc/val0", "square/val0", "wedge/val0"]
+    assert (keys[-1], keys[np.uint32(1)], keys.index("square/val0")) == ("wedge/val0", "square/val0", 1)
+    with pytest.raises(IndexError):
+        keys[3]
+
+
+def test_a_dropped_split_leaves_no_file_open(clean_pack):
+    before = len(os.listdir("/proc/self/fd"))
+    for _ in range(20):
+        clean_pack.split("train").read(0, "original")
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_an_inflated_pack_is_valid(clean_pack, tmp_path):
+    pack = inflate_pack(clean_pack.path, tmp_path / "inflated", 70_001)
+    split = pack.split("train")
+    assert split.num_images == len(set(split.keys)) == split.counts["original"]["stored"] == 70_001
+    assert len(np.unique(split.index["label"])) == len(pack.classes) == 1000
+    assert split.read(70_000, "mask") == clean_pack.split("train").read(70_000 % 6, "mask")
+    assert verify_pack(pack.path) == []
