@@ -1,0 +1,71 @@
+"""`dali-foraug bench`."""
+
+import argparse
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from dali_foraug.errors import UsageError
+
+from .contenders import CONTENDERS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("pack", metavar="PACK", type=Path, nargs="?", help="default: the bundled photos, repeated")
+    add("--originals", metavar="DIR", type=Path, help="the ImageFolder that was packed, for the stock loaders")
+    add("--fornet", metavar="DIR", type=Path, help="ForNet's folder, for the Pillow loader; default: the pack's parts")
+    add("--only", metavar="NAME,...", type=_names, action="extend", help=f"default: all of {', '.join(CONTENDERS)}")
+    add("--turns", metavar="N", type=_number(int, 1), default=5, help="with a warm page cache; default: %(default)s")
+    add("--cold-turns", metavar="N", type=_number(int, 0), default=1, help="0 keeps the cache; default: %(default)s")
+    add("--seconds", metavar="S", type=_number(float, 0), default=1.5, help="of each turn; default: %(default)s")
+    add("--model", metavar="NAME", help="also train this timm model on each loader, and time the wait for data")
+    add("--device", help="cpu, cuda or cuda:N; default: this rank's GPU if there is one")
+    add("--batch-size", metavar="N", type=_number(int, 1), help="default: 256 on a GPU, 64 on the CPU, or what fits")
+    add("--cores", metavar="N", type=_number(int, 1), help="for each rank; default: its share of the usable cores")
+    add("--prefetch", metavar="N", type=_number(int, 1), default=2, help="queue depth; default: %(default)s")
+    add("--hw-decoder-load", metavar="SHARE", type=_number(float, 0, 1), help="for every DALI decoder on a GPU")
+    add("--chart", metavar="FILE.png", type=Path, help="also draw the figures (.png, .svg or .pdf)")
+    add("--json", action="store_true", help="print JSON, with every turn")
+
+
+def run(args: argparse.Namespace) -> int:
+    from .chart import check_chart_path, save_chart
+    from .report import format_report
+
+    if not args.pack and (args.originals or args.fornet):
+        raise UsageError("--originals and --fornet go with a pack. Name the pack that was made from them too.")
+    if args.chart:
+        check_chart_path(args.chart)
+
+    from dali_foraug.environment import launched_ranks
+
+    from .bench import bench
+
+    report = bench(args)
+    if launched_ranks()[0] > 0:
+        return 0  # torchrun would stop rank 0 before it had printed
+    print(json.dumps(report, indent=2) if args.json else format_report(report), flush=True)
+    statuses = {result["status"] for result in report["contenders"].values()}
+    if args.chart and "ok" in statuses:
+        save_chart(report, args.chart)
+    return int("failed" in statuses or "ok" not in statuses)
+
+
+def _names(text: str) -> list[str]:
+    names = text.lower().replace(",", " ").split()
+    if not names or not set(names) <= CONTENDERS.keys():
+        raise argparse.ArgumentTypeError(f"{text!r} is not valid: choose from {', '.join(CONTENDERS)}")
+    return names
+
+
+def _number(kind: type[float], low: float, high: float = math.inf) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= (value := kind(text)) <= high or value == math.inf:
+            bounds = f"at least {low}" if high == math.inf else f"{low} to {high}"
+            raise argparse.ArgumentTypeError(f"{text} is not valid: give {bounds}")
+        return value
+
+    number.__name__ = kind.__name__  # for argparse's "invalid int value"
+    return number

@@ -1,0 +1,44 @@
+"""Who takes part in `dali-foraug bench`, and what each needs. Naming them imports none of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+COSINE_MEAN = 0.36  # of 1 − cos(πx/2) from 0 to 1
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    title: str
+    module: str
+    opener: str  # that module's function from a Workload and `options` to a Stream
+    needs: Sequence[str] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    is_loader: bool = True  # the floor reads no files and gives nothing to train on
+
+    @property
+    def is_ours(self) -> bool:
+        return self.opener == "open_loader"
+
+
+def _ours(name: str, original_prob: float) -> Contender:
+    title = f"dali-foraug, original_prob={original_prob:g}"
+    needs = ["originals"] if original_prob else []
+    return Contender(name, title, "ours", "open_loader", needs, {"original_prob": original_prob})
+
+
+CONTENDERS = {
+    each.name: each
+    for each in (
+        _ours("ours", 0.0),
+        _ours(f"ours-{COSINE_MEAN}", COSINE_MEAN),
+        _ours("ours-1", 1.0),
+        Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow_peer", "open_pillow", ["pairs"]),
+        Contender("torchvision", "ImageFolder, 3-augment", "torchvision_peer", "open_torchvision", ["image folder"]),
+        Contender("timm", "create_loader, 3-augment", "timm_peer", "open_timm", ["image folder"]),
+        Contender("dali-3aug", "stock DALI, 3-augment", "dali_peer", "open_dali", ["image folder"], {"augment": True}),
+        Contender("dali", "stock DALI, crop and flip", "dali_peer", "open_dali", ["image folder"], {"augment": False}),
+        Contender("decode", "decoding alone, the floor", "ours", "open_decoder", is_loader=False),
+    )
+}

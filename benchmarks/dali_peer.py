@@ -1,0 +1,86 @@
+"""Stock DALI on an ImageFolder, built from DALI's own operators alone."""
+
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import torch
+from nvidia.dali import fn, pipeline_def, types
+
+from .workload import RECIPE, Stream, Workload
+
+
+def open_dali(work: Workload, *, augment: bool) -> Stream:
+    pipeline = stock_pipeline(work, augment=augment, device_id=work.gpu_index)
+
+    def batches() -> Generator[Any, None, None]:
+        while True:
+            images, labels = (torch.from_dlpack(output.as_tensor()) for output in pipeline.run())
+            yield images, labels[:, 0]
+
+    # The reader is a batch ahead of the pipeline's queue.
+    return Stream(batches(), lambda: Path(str(work.image_folder)).glob("*/*.*"), backlog=work.prefetch + 2)
+
+
+def stock_pipeline(work: Workload, *, augment: bool, device_id: int | None) -> Any:
+    return pipeline_def(enable_conditionals=augment)(_graph)(
+        work,
+        augment,
+        batch_size=work.batch_size,
+        num_threads=work.threads,
+        device_id=device_id,
+        prefetch_queue_depth=work.prefetch,
+        seed=work.seed + work.shard,
+    )
+
+
+def _graph(work: Workload, augment: bool) -> tuple[Any, Any]:
+    on_gpu = work.device != "cpu"
+    jpegs, labels = fn.readers.file(
+        file_root=str(work.image_folder),
+        random_shuffle=True,
+        shard_id=work.shard,
+        num_shards=work.shards,
+        dont_use_mmap=True,  # mapped files cannot be dropped from the page cache
+    )
+    images = fn.decoders.image_random_crop(
+        jpegs,
+        device="mixed" if on_gpu else "cpu",
+        random_area=RECIPE.crop_scale,
+        random_aspect_ratio=(3 / 4, 4 / 3),
+        num_attempts=10,
+        adjust_orientation=False,
+        **work.decoder_options,
+    )
+    images = fn.resize(images, size=[RECIPE.image_size] * 2, interp_type=types.INTERP_CUBIC, antialias=True)
+    if augment:
+        images = _colour_steps(images)
+    images = fn.crop_mirror_normalize(
+        images,
+        mirror=fn.random.coin_flip(probability=RECIPE.flip),
+        mean=[255 * each for each in RECIPE.mean],
+        std=[255 * each for each in RECIPE.std],
+        dtype=types.FLOAT,
+        output_layout="CHW",
+    )
+    return images, fn.cast(labels.gpu() if on_gpu else labels, dtype=types.INT64)
+
+
+def _colour_steps(images: Any) -> Any:
+    choice = fn.random.choice(3)
+    if choice == 0:
+        grey = fn.color_space_conversion(images, image_type=types.RGB, output_type=types.GRAY)
+        images = fn.color_space_conversion(grey, image_type=types.GRAY, output_type=types.RGB)
+    elif choice == 1:
+        solarised = [float(min(level, 255 - level)) for level in range(256)]
+        images = fn.lookup_table(images, keys=list(range(256)), values=solarised, dtype=types.UINT8)
+    else:
+        images = fn.gaussian_blur(images, sigma=fn.random.uniform(range=(0.1, 2.0)))
+    # One fused pass. It does less than the method asks: the order is fixed, and contrast pivots on 128.
+    factors = (1 - RECIPE.color_jitter, 1 + RECIPE.color_jitter)
+    return fn.color_twist(
+        images,
+        brightness=fn.random.uniform(range=factors),
+        contrast=fn.random.uniform(range=factors),
+        saturation=fn.random.uniform(range=factors),
+    )

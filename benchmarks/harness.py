@@ -1,0 +1,145 @@
+"""Lets the contenders take turns, in step on all ranks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from tqdm import tqdm
+
+from dali_foraug.environment import launched_ranks
+
+from .contenders import Contender
+from .process import ContenderProcess, Dropout
+from .turns import Timing
+from .usage import Usage, usage_of
+from .workload import Workload
+
+T = TypeVar("T")
+
+_MOST_WARM_UP_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seconds: float
+    turns: int
+    cold_turns: int
+    model: str | None
+    preload: bool  # whether the data is small enough to be read into the page cache first
+
+
+@dataclass
+class Record:
+    """One contender's measurements. Each innermost list has an entry for every rank."""
+
+    dropout: Dropout | None = None
+    first_batch_seconds: list[float] = field(default_factory=list)
+    host_bytes: list[int] = field(default_factory=list)
+    gpu_bytes: list[int | None] = field(default_factory=list)
+    turns: dict[str, list[list[tuple[Timing, Usage]]]] = field(default_factory=dict)  # by kind
+
+
+@contextmanager
+def joined_ranks() -> Iterator[None]:
+    if launched_ranks()[1] == 1:
+        yield
+        return
+    dist.init_process_group("gloo")  # the contenders' processes have the GPUs
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def from_all_ranks(value: T) -> list[T]:
+    """No rank gets past this before the others reach it."""
+    if not dist.is_initialized():
+        return [value]
+    values: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule) -> dict[str, Record]:
+    entries: list[_Entry] = []
+    try:
+        for contender in contenders:
+            entries.append(_Entry(contender, work))
+        loaders = [entry for entry in entries if entry.process.contender.is_loader]
+        warm = _interleaved(entries, "warm", schedule.turns)
+        training = _interleaved(loaders, "training", schedule.turns if schedule.model else 0)
+        cold = _interleaved(loaders, "cold", schedule.cold_turns)  # last, since they empty the cache
+        steps = [(entry, "start") for entry in entries] + warm + training + cold
+        quiet = launched_ranks()[0] > 0 or None
+        with tqdm(desc="importing", total=len(steps), unit="turn", leave=False, disable=quiet) as bar:
+            for entry in entries:
+                entry.accept(entry.process.reply())
+            for entry, kind in steps:
+                bar.set_description(f"{kind}: {entry.process.contender.name}")
+                if kind == "start":
+                    entry.start(schedule)
+                else:
+                    entry.take_turn(kind, schedule)
+                bar.update()
+    finally:
+        for entry in entries:
+            entry.process.dismiss()
+        for entry in entries:
+            entry.process.join()
+    return {entry.process.contender.name: entry.record for entry in entries}
+
+
+def _interleaved(entries: list["_Entry"], kind: str, rounds: int) -> list[tuple["_Entry", str]]:
+    """Back and forth, so that a drift in the machine's speed favours nobody."""
+    return [(entry, kind) for number in range(rounds) for entry in entries[:: -1 if number % 2 else 1]]
+
+
+class _Entry:
+    """A contender that drops out on one rank does so on all, and its further calls do nothing."""
+
+    def __init__(self, contender: Contender, work: Workload) -> None:
+        self.process, self.record = ContenderProcess(contender, work), Record()
+        self.process.send("prepare")
+
+    def accept(self, reply: Any) -> Any:
+        if dropouts := list(filter(None, from_all_ranks(reply if isinstance(reply, Dropout) else None))):
+            self.record = Record(dropouts[0])
+            self.process.dismiss()
+            self.process.join()
+            self.process.pids = []
+            from_all_ranks(None)
+        return reply
+
+    def start(self, schedule: Schedule) -> None:
+        seconds = self._call("open")
+        pids = self._call("process_ids")
+        if schedule.preload:
+            self._call("load_files")
+        if not self.record.dropout:
+            self.process.pids = pids
+            self.record.first_batch_seconds = from_all_ranks(seconds)
+        self._call("warm_turn", min(schedule.seconds, _MOST_WARM_UP_SECONDS), watch_memory=True)
+        from_all_ranks(self.process.rest())
+
+    def take_turn(self, kind: str, schedule: Schedule) -> None:
+        if kind == "cold":
+            self._call("drop_files")
+        before = usage_of(self.process.pids)
+        timing = self._call(f"{kind}_turn", schedule.seconds, *[schedule.model] * (kind == "training"))
+        if self.record.dropout:
+            return
+        # The queues are as full as before the turn, so this is the cost of exactly the batches taken.
+        used = self.process.rest().since(before)
+        if kind == "warm":
+            self.process.sample_memory()
+            self.record.host_bytes = from_all_ranks(self.process.peak_memory)
+            self.record.gpu_bytes = from_all_ranks(self._call("peak_gpu_bytes"))
+        self.record.turns.setdefault(kind, []).append(from_all_ranks((timing, used)))
+
+    def _call(self, method: str, *arguments: Any, watch_memory: bool = False) -> Any:
+        if self.record.dropout:
+            return None
+        self.process.send(method, *arguments)
+        return self.accept(self.process.reply(watch_memory=watch_memory))

@@ -1,0 +1,92 @@
+"""Turns the user's folders, or the bundled photos, into a Workload."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+from tqdm import tqdm
+
+from dali_foraug import demo
+from dali_foraug.environment import default_threads
+from dali_foraug.errors import UsageError
+from dali_foraug.pack import Split, write_pack
+from dali_foraug.pack.sources import SourceSplit, find_sources
+
+from .contenders import Contender
+
+_STEPS_IN_AN_EPOCH = 3  # at the least, where the batch size is ours to choose
+
+
+def usual_batch_size(device: str) -> int:
+    return 64 if device == "cpu" else 256
+
+
+def fitting_batch_size(wanted: int | None, device: str, images: int, shards: int) -> int:
+    share = images // shards
+    if (wanted or 1) > share:
+        raise UsageError(
+            f"{images} training images do not fill a batch of {wanted or 1} on each of {shards} rank(s). "
+            "Use a smaller --batch-size, fewer ranks or a larger pack."
+        )
+    return wanted or max(min(usual_batch_size(device), share // _STEPS_IN_AN_EPOCH), 1)
+
+
+def own_cores(wanted: int | None) -> tuple[int, ...]:
+    """This rank's cores, which no other rank has unless there are more ranks than cores."""
+    usable, share = sorted(os.sched_getaffinity(0)), default_threads()
+    if wanted and wanted > share:
+        raise UsageError(f"--cores {wanted} is more than the {share} that each rank can have here. Give fewer.")
+    first = int(os.environ.get("LOCAL_RANK", 0)) * share
+    return tuple(usable[(first + place) % len(usable)] for place in range(wanted or share))
+
+
+def find_image_folder(root: Path) -> tuple[Path, int, int]:
+    """The train split's folder, and how many images and classes it has."""
+    split = _train_split(root)
+    if "original" not in split.trees:
+        raise UsageError(f"{root} holds ForNet's files. Give it as --fornet, and the uncut photos as --originals.")
+    tree = split.trees["original"]
+    return tree.path, split.size, len(tree.classes)
+
+
+def find_fornet_folders(root: Path) -> dict[str, Path]:
+    folders = {part: tree.path for part, tree in _train_split(root).trees.items()}
+    if folders.keys() != {"foreground", "background"} or not all(path.is_dir() for path in folders.values()):
+        raise UsageError(
+            f"{root} lacks the folders train/foregrounds and train/backgrounds. Give ForNet's folder with its zips "
+            "extracted, or leave --fornet out."
+        )
+    return folders
+
+
+def _train_split(root: Path) -> SourceSplit:
+    with ExitStack() as stack:
+        first = find_sources(root.expanduser().absolute(), None, stack, tqdm(disable=True))[1][0]
+    if first.name != "train":
+        raise UsageError(f"{root} has no train split. Give the folder that the pack's training images came from.")
+    return first
+
+
+def unmet_need(contender: Contender, split: Split, image_folder: Path | None) -> str | None:
+    stored = {part: counts["stored"] for part, counts in split.counts.items()}
+    reasons = {
+        "originals": None if stored["original"] else "the pack has no originals",
+        "pairs": None if stored["foreground"] and stored["background"] else "the pack has no pairs",
+        "image folder": None if image_folder else "it reads an ImageFolder: give one with --originals",
+    }
+    return next(filter(None, map(reasons.get, contender.needs)), None)
+
+
+def write_demo(folder: Path, batch_size: int) -> tuple[Path, Path, Path]:
+    """The pack, the ImageFolder and ForNet's folder, of the bundled photos repeated to fill a few batches."""
+    originals, fornet = folder / "originals", folder / "fornet"
+    copies = -(-_STEPS_IN_AN_EPOCH * batch_size // len(list(demo.ORIGINALS.glob("train/*/*"))))
+    # Not links, which would share their pages in the cache.
+    for source, target, pattern in (demo.ORIGINALS, originals, "train/*/*"), (demo.FORNET, fornet, "train/*/*/*"):
+        for path in source.glob(pattern):
+            place = target / path.relative_to(source)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            for copy in range(copies):
+                shutil.copyfile(path, place.with_stem(f"{path.stem}-{copy}"))
+    return write_pack(fornet, folder / "pack", originals=originals).path, originals, fornet

@@ -1,0 +1,69 @@
+"""The contenders that read the pack: the loader, and its decoding alone."""
+
+from collections.abc import Generator
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any
+
+from dali_foraug import ForAugLoader
+from dali_foraug.feed import Feed
+from dali_foraug.graph import dali
+from dali_foraug.graph.decode import decoded_windows
+from dali_foraug.pack import Pack
+from dali_foraug.plan.order import Cursor, Sharding
+from dali_foraug.plan.planner import Planner
+
+from .workload import RECIPE, Stream, Workload
+
+_STEPS_BEHIND_THE_QUEUE = 6  # in DALI and being read, with one to spare
+_CYCLED_SAMPLES = 1024
+
+
+def open_loader(work: Workload, *, original_prob: float) -> Stream:
+    loader = ForAugLoader(
+        work.pack,
+        batch_size=work.batch_size,
+        recipe=replace(RECIPE, original_prob=original_prob),
+        seed=work.seed,
+        device=work.device,
+        rank=work.shard,
+        world_size=work.shards,
+        num_threads=work.threads,
+        prefetch=work.prefetch,
+        decoder_options=work.decoder_options,
+    )
+
+    def batches() -> Generator[Any, None, None]:
+        with loader:
+            while True:
+                yield from loader
+
+    backlog = work.prefetch + _STEPS_BEHIND_THE_QUEUE
+    return Stream(batches(), lambda: Pack(work.pack).split("train").shard_paths, backlog)
+
+
+def open_decoder(work: Workload) -> Stream:
+    """Decodes the windows of the loader's first steps at original_prob=0, again and again, from memory."""
+    planner = Planner(Pack(work.pack), "train", RECIPE, seed=work.seed, epochs=None, training=True)
+    feed = Feed(planner, Sharding(work.images, work.batch_size, work.shard, work.shards, True, True))
+    steps = [feed.fetch(step) for step in islice(feed.steps(Cursor(0, 0)), -(-_CYCLED_SAMPLES // work.batch_size))]
+    for step in steps:
+        if step.error:
+            raise step.error
+    upcoming = cycle(steps)
+    pipeline = dali.Pipeline(work.batch_size, work.threads, work.gpu_index, prefetch_queue_depth=work.prefetch)
+    with pipeline:
+        windows, labels = decoded_windows(
+            lambda: next(upcoming),
+            device="cpu" if work.device == "cpu" else "gpu",
+            recombines=planner.recombines,
+            decoder_options=work.decoder_options,
+        )
+        pipeline.set_outputs(*windows, labels)
+
+    def batches() -> Generator[Any, None, None]:
+        while True:
+            *decoded, decoded_labels = pipeline.run()
+            yield decoded, decoded_labels
+
+    return Stream(batches(), list, work.prefetch + 1)

@@ -1,0 +1,64 @@
+"""torchvision's ImageFolder with 3-augment, and the DataLoader that the Pillow peer shares."""
+
+import random
+from collections.abc import Callable, Generator, Iterable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image, ImageFilter, ImageOps
+from torch.utils.data import DataLoader, DistributedSampler
+from torchvision import datasets, transforms
+
+from .workload import RECIPE, Stream, Workload
+
+
+def open_torchvision(work: Workload) -> Stream:
+    dataset = datasets.ImageFolder(work.image_folder, three_augment(), allow_empty=True)
+    return worker_stream(work, dataset, lambda: (path for path, _ in dataset.samples))
+
+
+def three_augment() -> Callable[[Image.Image], torch.Tensor]:
+    bicubic = transforms.InterpolationMode.BICUBIC
+    return transforms.Compose(
+        [
+            transforms.RandomResizedCrop(RECIPE.image_size, RECIPE.crop_scale, interpolation=bicubic),
+            transforms.RandomHorizontalFlip(RECIPE.flip),
+            transforms.RandomChoice([_greyscale, ImageOps.solarize, _blur]),
+            transforms.ColorJitter(*[RECIPE.color_jitter] * 3),
+            transforms.ToTensor(),
+            transforms.Normalize(RECIPE.mean, RECIPE.std, inplace=True),
+        ]
+    )
+
+
+def _greyscale(image: Image.Image) -> Image.Image:
+    return image.convert("L").convert("RGB")
+
+
+def _blur(image: Image.Image) -> Image.Image:
+    return image.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 2.0)))
+
+
+def worker_stream(work: Workload, dataset: Any, files: Callable[[], Iterable[str | Path]]) -> Stream:
+    """One endless epoch, so that the workers never stop. DataLoader gives each of them one torch thread."""
+    sampler: DistributedSampler[int] = DistributedSampler(dataset, work.shards, work.shard, seed=work.seed)
+
+    def indices() -> Iterator[int]:
+        for epoch in count():
+            sampler.set_epoch(epoch)
+            yield from sampler
+
+    def batches() -> Generator[Any, None, None]:
+        for images, labels in DataLoader(
+            dataset,
+            work.batch_size,
+            sampler=indices(),
+            num_workers=work.threads,
+            prefetch_factor=work.prefetch,
+            pin_memory=work.device != "cpu",
+        ):
+            yield images.to(work.device, non_blocking=True), labels.to(work.device, non_blocking=True)
+
+    return Stream(batches(), files, backlog=work.prefetch * work.threads, burst=work.threads)

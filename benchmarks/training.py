@@ -1,0 +1,32 @@
+"""The training step that `--model` puts behind each loader."""
+
+from collections.abc import Callable
+
+import torch
+
+from dali_foraug.errors import UsageError, require
+
+from .workload import RECIPE, Workload
+
+
+def check_model(name: str) -> None:
+    if not require("timm", "bench").is_model(name):
+        raise UsageError(f"--model {name!r} is not one of timm's. See timm.list_models() for the names.")
+
+
+def training_step(name: str, work: Workload) -> Callable[[torch.Tensor, torch.Tensor], None]:
+    """Forward, backward and AdamW, from random weights. A GPU runs it in bfloat16."""
+    timm, device = require("timm", "bench"), torch.device(work.device)
+    config = timm.models.get_pretrained_cfg(name)
+    size = {"img_size": RECIPE.image_size} if config and config.fixed_input_size else {}
+    model = timm.create_model(name, num_classes=work.classes, **size).to(device)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+
+    def step(images: torch.Tensor, labels: torch.Tensor) -> None:
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    return step

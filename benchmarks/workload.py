@@ -1,0 +1,47 @@
+"""The job that every contender is given, and the form in which it answers."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dali_foraug.recipe import Recipe
+
+RECIPE = Recipe(original_prob=0.0)  # the peers take their settings from it too
+
+
+@dataclass(frozen=True)
+class Workload:
+    pack: Path
+    image_folder: Path | None  # of the train split
+    fornet_folders: Mapping[str, Path] | None  # by part
+    images: int
+    classes: int
+    batch_size: int
+    device: str
+    cores: tuple[int, ...]
+    prefetch: int
+    hw_decoder_load: float | None
+    seed: int = 0
+    shard: int = 0
+    shards: int = 1
+
+    @property
+    def threads(self) -> int:
+        return len(self.cores)
+
+    @property
+    def gpu_index(self) -> int | None:
+        return None if self.device == "cpu" else int(self.device.partition(":")[2])
+
+    @property
+    def decoder_options(self) -> dict[str, float]:
+        return {} if self.hw_decoder_load is None else {"hw_decoder_load": self.hw_decoder_load}
+
+
+@dataclass(frozen=True)
+class Stream:
+    batches: Generator[tuple[Any, Any], None, None]  # images and labels, without end
+    files: Callable[[], Iterable[str | Path]]  # what it reads
+    backlog: int  # the most batches that it prepares while nobody takes any
+    burst: int = 1  # how many it works on side by side, which then arrive together
