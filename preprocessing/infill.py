@@ -1,6 +1,7 @@
 """Three ways to fill the hole that an object leaves."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -58,12 +59,17 @@ class Lama:
 
     def __init__(self, path: PathLike, device: torch.device) -> None:
         self._device = device
-        with loading("LaMa model", Path(path), "Give --infill-model the TorchScript file big-lama.pt."):
+        remedy = "Give --infill-model the TorchScript file big-lama.pt."
+        # torch deprecates TorchScript, about which the user can do nothing.
+        with (
+            loading("LaMa model", Path(path), remedy),
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             self._model = torch.jit.load(os.fspath(path), map_location=device).eval()
 
     @torch.inference_mode()
     def infill(self, photos: Sequence[Image.Image], holes: Sequence[np.ndarray]) -> list[Image.Image]:
-        filled = {}
+        filled: dict[int, Image.Image] = {}
         # Only equal sizes share a batch. LaMa sees the whole input at once, so more padding would change its result.
         for width, height in {photo.size for photo in photos}:
             rows = [row for row, photo in enumerate(photos) if photo.size == (width, height)]
@@ -102,7 +108,7 @@ class AttentiveEraser:
                     set_alpha_to_one=False,
                 ),
                 variant="fp16" if model == SDXL else None,
-                torch_dtype=self._dtype,
+                dtype=self._dtype,
             ).to(device)
         self._pipeline.set_progress_bar_config(disable=True)
 

@@ -90,6 +90,11 @@ class Output:
         self.write(background_path, encoded[1])
         self.note(key, DONE, ratio=ratio)
 
+    def remove_pair(self, key: str) -> None:
+        """Half of a pair may be left from other prompts."""
+        for path in self.pair_paths(key):
+            path.unlink(missing_ok=True)
+
     def note(self, key: str, status: str, **details: Any) -> None:
         entry = {"photo": key, "status": status, "prompts": self._prompt_sums[key.split("/")[1]], **details}
         with self._journal.open("a") as file:

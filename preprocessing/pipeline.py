@@ -123,7 +123,7 @@ class Pipeline:
                 boxes, places = np.unique(np.concatenate(by_prompt), axis=0, return_inverse=True)
                 by_box = np.asarray(masker.mask(embedding, boxes), dtype=bool)
                 groups = np.split(places.ravel(), np.cumsum([len(boxes) for boxes in by_prompt])[:-1])
-                masks[row] = merge_alike(by_box[group].any(axis=0) for group in groups)
+                masks[row] = merge_alike(np.logical_or.reduce(by_box[group]) for group in groups)
         return masks
 
     def _make_variants(self, jobs: Sequence[Job], masks: list[list[np.ndarray]]) -> list[list[Variant]]:

@@ -56,7 +56,7 @@ class WordNetPrompter:
         return [
             Concept(
                 name,
-                given.get(name) or _hypernym_prompts(synset, None if is_wordnet_id(name) else _words(name)),
+                given.get(name) or _hypernym_prompts(synset, None if is_wordnet_id(name) else _singular(wordnet, name)),
                 tuple(imagenet_positions(wordnet, wordnet_id(synset))),
             )
             if synset
@@ -71,6 +71,12 @@ def some(names: Sequence[str]) -> str:
 
 def _words(name: str) -> str:
     return " ".join(name.replace("_", " ").split())
+
+
+def _singular(wordnet: Any, name: str) -> str:
+    lemma_name = _words(name).replace(" ", "_").lower()
+    base = wordnet.morphy(lemma_name, "n")
+    return _words(name if base in (None, lemma_name) else base)
 
 
 def _without_wordnet(name: str, given: tuple[Prompt, ...] | None) -> Concept:

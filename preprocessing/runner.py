@@ -78,7 +78,6 @@ def segment(
     batches = [everything[start : start + batch_size] for start in starts]
     batches = [batch for batch in batches if any(photo.key not in finished for photo in batch)]
     if not batches:
-        output.claim()
         return _conclude(output, everything)
 
     pipeline = Pipeline(settings, list(concepts.values()), device)
@@ -140,6 +139,8 @@ class _Shift:
             if isinstance(outcome, Failed | NothingFound):
                 status = FAILED if isinstance(outcome, Failed) else NOTHING_FOUND
                 log.warning("%s: %s: %s", photo.path, status, outcome.reason)
+                if status == NOTHING_FOUND:
+                    self.output.remove_pair(photo.key)
                 self.output.note(photo.key, status, reason=outcome.reason)
             else:
                 self.output.save_pair(photo.key, *outcome)
