@@ -1,6 +1,7 @@
 """`dali-foraug pack`."""
 
 import argparse
+import logging
 
 from .info import print_summary, summarise
 
@@ -35,4 +36,10 @@ def run(args: argparse.Namespace) -> None:
         workers=args.workers,
         progress=True,
     )
-    print_summary(summarise(pack), args.json)
+    summary = summarise(pack)
+    print_summary(summary, args.json)
+    if not any(split["originals"] for split in summary["splits"].values()):
+        logging.getLogger("dali_foraug").warning(
+            "This pack has no originals, which validation and the default recipe need. Pack with --originals, or "
+            "train with Recipe(original_prob=0)."
+        )

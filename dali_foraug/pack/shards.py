@@ -71,7 +71,7 @@ class Shard:
             return False
         return not receipt.read_failed and sizes == (receipt.size, len(receipt.stems) * ROW.itemsize)
 
-    def write(self, images: Iterable[Packable]) -> None:
+    def write(self, images: Iterable[Packable]) -> Receipt:
         self._receipt_path.unlink(missing_ok=True)
         receipt, rows, checksum = Receipt(), bytearray(), hashlib.sha256()
         with self.tar_path.open("wb") as file:
@@ -88,6 +88,9 @@ class Shard:
             checksum.update(END_OF_TAR)
             receipt.size, receipt.sha256 = file.tell(), checksum.hexdigest()
         self._rows_path.write_bytes(rows)
+        return receipt
+
+    def seal(self, receipt: Receipt) -> None:
         sync(self.tar_path)
         sync(self._rows_path)
         self._receipt_path.write_text(json.dumps(asdict(receipt)))

@@ -1,0 +1,117 @@
+"""Turns one split of the source into shards, and keeps those that an earlier run finished."""
+
+import hashlib
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import PIL
+from tqdm import tqdm
+
+from .. import __version__
+from ..errors import PackError
+from .format import MAX_JPEG_SIDE
+from .images import BadImage, Converted
+from .keys import encode_name
+from .shards import Packable, Shard
+from .sources import SourceImage, SourceSplit
+from .trees import ReadFailed
+from .workers import WorkerDied, Workers
+
+
+def _group_into_shards(images: Iterable[SourceImage], total: int) -> Iterator[list[SourceImage]]:
+    """Cuts where a key's hash says so. Removing a bad file then moves few cuts, and the other shards are kept."""
+    typical = 2 ** round(math.log2(min(max(total / 16, 64), max(total / 512, 4096))))
+    group: list[SourceImage] = []
+    for image in images:
+        group.append(image)
+        may_cut = zlib.crc32(encode_name(image.key)) % (typical // 2 + 1) == 0
+        if len(group) >= (typical // 2 if may_cut else 4 * typical):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+class SplitWriter:
+    def __init__(self, split: SourceSplit, ratios: dict[str, float], max_side: int, pool: Workers, bar: tqdm) -> None:
+        self._split, self._ratios, self._max_side, self._pool, self._bar = split, ratios, max_side, pool, bar
+
+    def write(self, classes: list[str], folder: Path) -> list[Shard]:
+        shards = []
+        sealing: Future[None] | None = None
+        with ThreadPoolExecutor(1) as sealer:  # waits for the disk while the workers get on with the next shard
+            for group in _group_into_shards(self._split.images(classes), self._split.size):
+                shard = Shard(folder, self._digest(group))
+                shards.append(shard)
+                if shard.can_be_kept():
+                    self._bar.update(len(group))
+                    continue
+                receipt = shard.write(self._counted(self._pool.map(self._prepare, group)))
+                if sealing:
+                    sealing.result()
+                sealing = sealer.submit(shard.seal, receipt)
+        if sealing:
+            sealing.result()
+        return shards
+
+    def _counted(self, images: Iterable[Packable]) -> Iterator[Packable]:
+        for image in images:
+            yield image
+            self._bar.update()
+
+    def _digest(self, group: list[SourceImage]) -> str:
+        """Of all that a shard's bytes depend on."""
+        trees = self._split.trees
+
+        def describe(images: list[SourceImage]) -> bytes:
+            stamps = [trees[part].stamp(each.class_name, name) for each in images for part, name in each.files.items()]
+            facts = images, stamps, [self._ratios.get(image.key) for image in images]
+            return ascii(facts).encode()
+
+        paths = sorted(str(tree.path) for tree in trees.values())
+        digest = hashlib.sha256(ascii((__version__, PIL.__version__, self._split.name, self._max_side, paths)).encode())
+        # On the threads, since each stamp is a round trip on network storage.
+        for description in self._pool.map(describe, (group[start : start + 64] for start in range(0, len(group), 64))):
+            digest.update(description)
+        return digest.hexdigest()[:32]
+
+    def _prepare(self, image: SourceImage) -> Packable:
+        trees = self._split.trees
+        files = {part: trees[part].locate(image.class_name, name) for part, name in image.files.items()}
+        outcomes: dict[str, Converted | BadImage] = {}
+        requests = {}
+        for part, name in image.files.items():
+            max_side = MAX_JPEG_SIDE if part == "original" and self._split.name != "train" else self._max_side
+            try:
+                requests[part] = trees[part].read(image.class_name, name), part, max_side
+            except BadImage as error:
+                outcomes[part] = error
+        try:
+            outcomes.update(zip(requests, self._pool.convert(list(requests.values())), strict=True))
+        except WorkerDied as error:
+            raise PackError(
+                f"a worker stopped ({error}) while converting {', '.join(files.values())}. If memory ran out, resume "
+                "with fewer --workers. If it stops at this image again, remove the image."
+            ) from error
+        parts = {part: outcome for part, outcome in outcomes.items() if isinstance(outcome, Converted)}
+        bad_files = [
+            {"key": image.key, "part": part, "reason": str(outcomes[part]), "file": file}
+            for part, file in files.items()
+            if part not in parts
+        ]
+        read_failed = any(isinstance(outcome, ReadFailed) for outcome in outcomes.values())
+        ratio = self._ratios[image.key] if image.key in self._ratios else _measure_ratio(parts)
+        return Packable(image, parts, ratio, bad_files, read_failed)
+
+
+def _measure_ratio(parts: dict[str, Converted]) -> float:
+    """NaN for a foreground that came alone."""
+    foreground, whole = parts.get("foreground"), parts.get("background") or parts.get("original")
+    if not foreground:
+        return 0.0
+    if not whole:
+        return math.nan
+    return min(1.0, foreground.mean_alpha * math.prod(foreground.source_size) / math.prod(whole.source_size))
