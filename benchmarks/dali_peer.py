@@ -11,7 +11,15 @@ from .workload import RECIPE, Stream, Workload
 
 
 def open_dali(work: Workload, *, augment: bool) -> Stream:
-    pipeline = stock_pipeline(work, augment=augment, device_id=work.gpu_index)
+    pipeline = pipeline_def(enable_conditionals=augment)(_graph)(
+        work,
+        augment,
+        batch_size=work.batch_size,
+        num_threads=work.threads,
+        device_id=work.gpu_index,
+        prefetch_queue_depth=work.prefetch,
+        seed=work.seed + work.shard,
+    )
 
     def batches() -> Generator[Any, None, None]:
         while True:
@@ -20,18 +28,6 @@ def open_dali(work: Workload, *, augment: bool) -> Stream:
 
     # The reader is a batch ahead of the pipeline's queue.
     return Stream(batches(), lambda: Path(str(work.image_folder)).glob("*/*.*"), backlog=work.prefetch + 2)
-
-
-def stock_pipeline(work: Workload, *, augment: bool, device_id: int | None) -> Any:
-    return pipeline_def(enable_conditionals=augment)(_graph)(
-        work,
-        augment,
-        batch_size=work.batch_size,
-        num_threads=work.threads,
-        device_id=device_id,
-        prefetch_queue_depth=work.prefetch,
-        seed=work.seed + work.shard,
-    )
 
 
 def _graph(work: Workload, augment: bool) -> tuple[Any, Any]:

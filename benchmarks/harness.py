@@ -83,6 +83,10 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
                 else:
                     entry.take_turn(kind, schedule)
                 bar.update()
+    except BaseException:
+        for entry in entries:
+            entry.process.interrupt()
+        raise
     finally:
         for entry in entries:
             entry.process.dismiss()

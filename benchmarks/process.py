@@ -4,9 +4,10 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import time
 import traceback
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
@@ -74,6 +75,9 @@ class ContenderProcess:
     def dismiss(self) -> None:
         self._connection.close()
 
+    def interrupt(self) -> None:
+        self._process.terminate()
+
     def join(self) -> None:
         self._process.join(_MOST_SECONDS_TO_EXIT)
         self._process.kill()  # DataLoader's workers notice, and follow
@@ -81,14 +85,15 @@ class ContenderProcess:
 
 
 def _serve(connection: Connection, contender: Contender, work: Workload) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the harness hears it too, and hangs up
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the harness hears it too, and answers with SIGTERM
     os.dup2(2, 1)  # standard output is for the report
     os.sched_setaffinity(0, work.cores)  # before torch and DALI start their threads
     multiprocessing.set_start_method("fork", force=True)  # the workers' quickest and smallest start
     from .entrant import Entrant
 
     entrant = Entrant(contender, work)
-    with suppress(EOFError, ConnectionError):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # so that the workers are stopped too
+    with closing(entrant), suppress(EOFError, ConnectionError):
         while True:
             method, arguments = connection.recv()
             try:
@@ -96,7 +101,6 @@ def _serve(connection: Connection, contender: Contender, work: Workload) -> None
             except Exception as error:
                 outcome = _dropout(error)
             connection.send(outcome)
-    entrant.close()
 
 
 def _dropout(error: Exception) -> Dropout:

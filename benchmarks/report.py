@@ -93,8 +93,8 @@ def _notes(report: Figures) -> Iterator[str]:
     packed = {part: counts for part, counts in data["packed"].items() if counts["stored"]}
     resized = ", ".join(f"{counts['resized']:,} of {counts['stored']:,} {part}s" for part, counts in packed.items())
     yield (
-        f"Resized when packed, to at most {data['max_side']} px: {resized}. Contenders that read the pack decode "
-        "the smaller images; those that read your folders decode them at full size."
+        f"Resized when packed, to at most {data['max_side']} px: {resized}. ours and decode read the pack; "
+        "torchvision, timm and stock DALI read the ImageFolder at full size."
     )
     if "foreground" not in packed:
         yield "The pack has no foregrounds, so ours serves originals at every original_prob."

@@ -1,0 +1,111 @@
+import json
+import multiprocessing
+import socket
+import subprocess
+import sys
+
+import pytest
+from dali_foraug.benchmarks.chart import save_chart
+from dali_foraug.benchmarks.report import format_report
+from PIL import Image
+
+from dali_foraug import demo
+from dali_foraug.cli import main
+from dali_foraug.pack import write_pack
+
+QUICK = ["--device", "cpu", "--seconds", "0", "--batch-size", "2"]
+
+
+@pytest.fixture(scope="module")
+def pack(tmp_path_factory):
+    """It has no originals, and its backgrounds were shrunk."""
+    return str(write_pack(demo.FORNET, tmp_path_factory.mktemp("bench") / "pack", max_side=128).path)
+
+
+def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
+    (tmp_path / "timm.py").write_text("raise ModuleNotFoundError(name='timm')")
+    monkeypatch.syspath_prepend(tmp_path)
+    chart = tmp_path / "chart.PNG"
+    options = ["--only", "ours,torchvision", "--only", "timm,decode", "--turns", "2", "--chart", str(chart), "--json"]
+    assert main(["bench", *QUICK, *options]) == 0
+    assert not multiprocessing.active_children()
+
+    report = json.loads(capfd.readouterr().out)
+    results = report["contenders"]
+    assert [result["status"] for result in results.values()] == ["ok", "ok", "skipped", "ok"]
+    assert {"torch", "dali-foraug", "pillow"} <= report["versions"].keys()
+    for name in "ours", "torchvision", "decode":
+        result, warm = results[name], results[name]["warm"]
+        assert len(warm["turns"]) == 2 and result["training"] is None and result["peak_gpu_bytes"] is None
+        assert min(result["first_batch_seconds"], result["peak_host_bytes"], warm["cpu_seconds_per_image"]) > 0
+        ratio = results["ours"]["warm"]["images_per_second"] / warm["images_per_second"]
+        assert warm["speedup_of"] == {"ours": pytest.approx(ratio)}
+        assert (result["cold"] is None) == (name == "decode")
+    if report["data"]["file_system"] in ("ext4", "xfs"):
+        assert all(results[name]["cold"]["storage_bytes_per_image"] > 0 for name in ("ours", "torchvision"))
+
+    with Image.open(chart) as image:
+        assert (0x00, 0x72, 0xB2) in {colour for _, colour in image.convert("RGB").getcolors(1 << 20)}
+    table = format_report(report)
+    assert "timm skipped: timm is not installed" in table and "Cold page cache" in table
+    assert f"{results['torchvision']['warm']['speedup_of']['ours']:.2f}x" in table
+
+
+def test_two_ranks_train_a_model_and_print_one_report(pack, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    torchrun = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    options = ["--only", "ours,ours-1,dali", "--model", "test_resnet", "--turns", "1", "--cold-turns", "0", "--json"]
+    command = [sys.executable, "-m", *torchrun, "-m", "dali_foraug", "bench", pack, *QUICK, *options]
+    finished = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert finished.returncode == 0, finished.stderr
+
+    report = json.loads(finished.stdout)
+    results = report["contenders"]
+    assert report["settings"]["ranks"] == 2
+    assert 0 < results["ours"]["training"]["wait_share"] < 1 and results["ours"]["cold"] is None
+    assert results["ours-1"]["reason"] == "the pack has no originals"
+    assert "--originals" in results["dali"]["reason"]
+    table = " ".join(format_report(report).split())
+    assert "Training test_resnet" in table and "at most 128 px: 6 of 6 backgrounds" in table
+    save_chart(report, tmp_path / "chart.svg")
+    assert "waiting for data" in (tmp_path / "chart.svg").read_text()
+
+
+def test_a_contender_that_crashes_is_reported(pack, tmp_path, monkeypatch, capfd):
+    (tmp_path / "torchvision.py").write_text("import os; os._exit(7)")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert main(["bench", pack, *QUICK, "--only", "pillow"]) == 1
+    assert "pillow failed: its process ended with status 7" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--batch-size", "7"], "6 training images do not fill a batch of 7"),
+        (["--cores", "100000"], "--cores 100000 is more than"),
+        (["--model", "resnet0"], "'resnet0' is not one of timm's"),
+        (["--chart", "chart.txt"], "cannot save the chart as chart.txt"),
+        (["--hw-decoder-load", "0.5"], "this run is on the CPU"),
+        (["--originals", "nowhere"], "nowhere does not exist"),
+        (["--originals", str(demo.FORNET)], "holds ForNet's files"),
+        (["--originals", str(demo.ORIGINALS / "val")], "has no train split"),
+        (["--fornet", str(demo.ORIGINALS)], "lacks the folders train/foregrounds"),
+    ],
+)
+def test_bad_input_is_refused_in_one_line(options, message, pack, capsys):
+    assert main(["bench", pack, "--device", "cpu", *options]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_folders_without_a_pack_are_refused(capsys):
+    assert main(["bench", "--originals", str(demo.ORIGINALS)]) == 1
+    assert "go with a pack" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", ["--only=ffcv", "--turns=0", "--seconds=nan", "--seconds=inf", "--cores=1.5"])
+def test_bad_values_name_their_option(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", option])
+    assert f"argument {option.partition('=')[0]}" in capsys.readouterr().err
