@@ -1,7 +1,6 @@
 """The real model classes, a few channels wide and randomly initialised, saved as users' models are."""
 
 import string
-from functools import partial
 
 import torch
 
@@ -114,9 +113,7 @@ def official_sam():
 
     torch.manual_seed(0)
     sam = modeling.Sam(
-        modeling.ImageEncoderViT(
-            img_size=128, embed_dim=768, depth=0, out_chans=32, norm_layer=partial(torch.nn.LayerNorm, eps=1e-6)
-        ),
+        modeling.ImageEncoderViT(img_size=128, embed_dim=768, depth=1, mlp_ratio=0.1, out_chans=32),
         modeling.PromptEncoder(32, (8, 8), (128, 128), 16),
         modeling.MaskDecoder(transformer_dim=32, transformer=modeling.TwoWayTransformer(1, 32, 2, 32)),
     )
