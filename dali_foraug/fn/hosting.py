@@ -3,7 +3,9 @@
 import gc
 import threading
 import weakref
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,35 +14,50 @@ from ..errors import UsageError
 from ..graph import dali
 from ..graph.operator import Backend
 
-# If the collector frees a pipeline inside a Python operator, DALI aborts or hangs. So pipelines that use
-# these operators are held here, and let go only on a thread that is defining a graph.
-_held: list[Any] = []
-_holding = threading.Lock()
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def unconverted(function: _Function) -> _Function:
+    """Keeps `enable_conditionals` from rewriting the function, and with it the callbacks that it defines."""
+    return dali.pipeline.do_not_convert(function)
+
+
+class _CollectorGuard:
+    """DALI aborts or hangs if the garbage collector frees a pipeline inside a Python operator.
+
+    So a collection on any thread but the user's own first takes hold of the pipelines, and one on theirs lets go.
+    """
+
+    def __init__(self) -> None:
+        self._pipelines: dict[int, weakref.ref[Any]] = {}
+        self._held: set[Any] = set()
+        self._thread = threading.local()
+        gc.callbacks.append(self._on_collection)
+
+    def watch(self, pipeline: Any) -> None:
+        self._thread.is_users = True
+        key = id(pipeline)
+        self._pipelines.setdefault(key, weakref.ref(pipeline, lambda _: self._pipelines.pop(key, None)))
+
+    def _on_collection(self, phase: str, _: object) -> None:
+        if phase != "start":
+            return
+        # With exec_async=False the operators run on the user's thread, and have a current pipeline.
+        if getattr(self._thread, "is_users", False) and dali.Pipeline.current() is None:
+            self._held = set()
+        else:
+            self._held.update(reference() for reference in self._pipelines.copy().values())
+
+
+_guard = cache(_CollectorGuard)
 
 
 def hosting_pipeline(operator: str) -> Any:
     pipeline = dali.Pipeline.current()
     if pipeline is None:
         raise UsageError(f"dali_foraug.fn.{operator} defines part of a graph: call it inside a @pipeline_def function.")
-    with _holding:
-        if not any(each is pipeline for each in _held):
-            if _held:
-                _let_go_of_dropped()
-            _held.append(pipeline)
+    _guard().watch(pipeline)
     return pipeline
-
-
-def _let_go_of_dropped() -> None:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        references = [weakref.ref(pipeline) for pipeline in _held]
-        _held.clear()
-        gc.collect()
-        _held.extend(filter(None, (reference() for reference in references)))
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def render_images(backend: Backend, work: Work, *, with_masks: bool = False) -> list[list[Any]]:

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from ..backends.native import Work
 from ..errors import UsageError
 from ..feed import Feed, Fetched
+from ..graph import dali
 from ..graph.decode import decoded_windows
 from ..graph.operator import Backend, kernel_operator
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..recipe import Recipe, number, recipe_or_default
-from .hosting import hosting_pipeline, render_images
+from .hosting import hosting_pipeline, render_images, unconverted
 
 
 def _sharding(images: int, split: str, batch_size: int, shard_id: int, num_shards: int) -> Sharding:
@@ -34,6 +35,7 @@ def steps_per_epoch(pack: str | os.PathLike[str], *, batch_size: int, split: str
     return _sharding(Pack(pack).split(split).num_images, split, batch_size, 0, num_shards).steps_from(0)
 
 
+@unconverted
 def reader(
     pack: str | os.PathLike[str],
     *,
@@ -74,7 +76,13 @@ def reader(
         fetched = unrendered.popleft()
         return render_images(backend, Work(fetched.step.table, images[0], images[-1], fetched.masks))
 
-    images, labels = decoded_windows(
+    images, fed_labels = decoded_windows(
         source, device=device, recombines=planner.recombines, decoder_options=decoder_options
     )
+    # A copy, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when the labels go unused.
+    labels = dali.fn.copy(fed_labels, preserve=True)
+    if labels.source.inputs[0].name != fed_labels.name:  # DALI put a split between, so the plan would not fit the batch
+        raise UsageError(
+            "fn.reader cannot be called inside a branch. Call it before the if, and use its outputs inside."
+        )
     return kernel_operator(render, images, layouts=["HWC"], threads=pipeline.num_threads), labels

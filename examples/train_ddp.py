@@ -1,0 +1,100 @@
+"""torchrun --nproc-per-node 8 examples/train_ddp.py imagenet.pack --output runs/resnet50
+
+Trains a timm model with ForAug, in mixed precision. Stop it at any time: the same command goes on from the last
+checkpoint, in mid-epoch too. At the end it adds each class's accuracy to a CSV file for `dali-foraug class-effects`.
+"""
+
+import argparse
+import math
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.analysis import ClassAccuracy
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pack", type=Path)
+    parser.add_argument("--output", type=Path, required=True, help="this run's folder, which every node can read")
+    parser.add_argument("--accuracy", type=Path, help="a CSV file that runs may share (default: OUTPUT/accuracy.csv)")
+    parser.add_argument("--model", default="resnet50")
+    parser.add_argument("--epochs", type=int, default=300)
+    parser.add_argument("--batch-size", type=int, default=256, help="on each rank")
+    parser.add_argument("--image-size", type=int, default=224)
+    parser.add_argument("--lr", type=float, default=2e-3)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--save-every", type=int, default=200, metavar="STEPS")
+    return parser.parse_args()
+
+
+def learning_rate(peak: float, epoch: int, epochs: int) -> float:
+    warm_up = min((epoch + 1) / math.ceil(epochs / 60), 1)
+    return peak * warm_up * (1 + math.cos(math.pi * epoch / epochs)) / 2
+
+
+def save(parts: dict[str, Any], path: Path) -> None:
+    if dist.get_rank() == 0:  # the loader's state is the same on every rank
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.save({name: part.state_dict() for name, part in parts.items()}, path.with_suffix(".tmp"))
+        path.with_suffix(".tmp").replace(path)
+
+
+def main() -> None:
+    args = parse_arguments()
+    # The loaders find their rank, device and threads in torchrun's variables.
+    recipe = Recipe(image_size=args.image_size, cutmix=1.0, label_smoothing=0.1)
+    common: dict[str, Any] = {"batch_size": args.batch_size, "channels_last": True}
+    train = ForAugLoader(args.pack, recipe=recipe, epochs=args.epochs, seed=args.seed, **common)
+    val = ForAugLoader(args.pack, split="val", recipe=Recipe.evaluation(image_size=args.image_size), **common)
+    device = train.device
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+    torch.manual_seed(args.seed)
+    network = timm.create_model(args.model, num_classes=len(train.dataset.classes))
+    model = DistributedDataParallel(network.to(device, memory_format=torch.channels_last))
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
+    mixed_precision = torch.autocast(device.type, torch.bfloat16)
+
+    parts, checkpoint = {"model": network, "optimizer": optimizer, "loader": train}, args.output / "checkpoint.pt"
+    if checkpoint.exists():
+        for name, state in torch.load(checkpoint, map_location="cpu").items():
+            parts[name].load_state_dict(state)
+
+    for epoch in range(train.epoch, args.epochs):
+        optimizer.param_groups[0]["lr"] = learning_rate(args.lr, epoch, args.epochs)
+        model.train()
+        losses = []
+        for step, (images, labels) in enumerate(train, 1):
+            with mixed_precision:
+                loss = torch.nn.functional.cross_entropy(model(images), labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+            if step % args.save_every == 0 and train.epoch == epoch:  # the last step is saved after validation
+                save(parts, checkpoint)
+
+        model.eval()
+        accuracy = ClassAccuracy(val.dataset.classes)
+        with torch.no_grad(), mixed_precision:
+            for images, labels in val:
+                accuracy.update(model(images), labels)
+        overall = accuracy.overall()
+        if train.rank == 0:
+            print(f"epoch {epoch}: loss {torch.tensor(losses).mean():.4f}, accuracy {overall:.4f}", flush=True)
+        if epoch == args.epochs - 1:
+            accuracy.append_to(args.accuracy or args.output / "accuracy.csv", run=args.output.resolve().name)
+        save(parts, checkpoint)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

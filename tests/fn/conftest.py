@@ -1,0 +1,8 @@
+import pytest
+
+from tests.fn.drawn import draw_pack
+
+
+@pytest.fixture(scope="session")
+def pack(tmp_path_factory):
+    return draw_pack(tmp_path_factory.mktemp("drawn"))

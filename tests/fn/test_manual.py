@@ -1,0 +1,26 @@
+import pytest
+
+from dali_foraug.demo import FORNET
+from tests.fn.drawn import IMAGES
+from tests.fn.graphs import samples
+from tests.fn.manual import run_blocks
+
+
+@pytest.fixture
+def imports():
+    return run_blocks("dali.md", "ForAug in your own", {})
+
+
+@pytest.mark.filterwarnings("ignore:Please set `reader_name`")
+def test_the_reader_blocks(imports, pack):
+    given = {"pack": pack, "rank": 0, "world_size": 1, "device": "cpu", "device_id": None, "batch_size": 16}
+    names = run_blocks("dali.md", "reader", imports | given)
+    assert [batch["images"].shape for (batch,) in names["train"]] == [(16, 3, 224, 224)] * (IMAGES["train"] // 16)
+    assert names["labels"].tolist() == [2] * (IMAGES["val"] - 16)
+
+
+def test_the_recombine_block(imports):
+    graph = run_blocks("dali.md", "recombine", imports | {"fornet": FORNET})["from_fornet"]
+    images, labels = samples(graph(batch_size=6, num_threads=2, device_id=None, seed=0), 4)
+    assert {image.shape for image in images} == {(224, 224, 3)}
+    assert {label.item() for label in labels} == {0, 1, 2, 3}

@@ -1,0 +1,136 @@
+import shutil
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from nvidia.dali import fn, types
+from nvidia.dali.auto_aug.rand_augment import rand_augment
+from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+from dali_foraug import ForAugLoader, PackError, Recipe
+from dali_foraug import fn as foraug
+from dali_foraug.errors import UsageError
+from tests.fn.drawn import IMAGES
+from tests.fn.graphs import pipeline_of, run, same, samples
+
+RECIPE = Recipe(image_size=32)
+
+
+def from_loader(pack, recipe, served_epochs, **options):
+    plain = replace(recipe, three_augment=False, color_jitter=0)
+    images, labels = [], []
+    with ForAugLoader(pack, batch_size=8, recipe=plain, dtype=torch.uint8, device="cpu", **options) as loader:
+        for epoch in served_epochs:
+            loader.set_epoch(epoch)
+            for batch, targets in loader:
+                images += list(batch.permute(0, 2, 3, 1).numpy())
+                labels += list(targets[:, None].numpy())
+    return images, labels
+
+
+@pytest.mark.parametrize(
+    "recipe", [RECIPE, replace(RECIPE, order="crop-paste", crop="simple", repeats=3), replace(RECIPE, original_prob=1)]
+)
+def test_samples_are_the_loaders_before_colour_across_epochs(pack, recipe):
+    steps = foraug.steps_per_epoch(pack, batch_size=8, num_shards=2)
+    options = {"recipe": recipe, "epochs": 4, "start_epoch": 1, "seed": 5, "shard_id": 1, "num_shards": 2}
+    images, labels = run(lambda: foraug.reader(pack, **options), 2 * steps)
+    wanted_images, wanted_labels = from_loader(pack, recipe, [1, 2], epochs=4, seed=5, rank=1, world_size=2)
+    assert steps == IMAGES["train"] // 16
+    assert same(images, wanted_images) and same(labels, wanted_labels)
+    assert (images[0].dtype, labels[0].dtype) == (np.uint8, np.int64)
+
+
+def test_twice_in_one_graph_and_twice_in_one_process(pack):
+    def images(seed):
+        return foraug.reader(pack, recipe=RECIPE, epochs=2, seed=seed)[0]
+
+    both, alone = pipeline_of(lambda: (images(0), images(1))), pipeline_of(lambda: images(1), seed=99)
+    for _ in range(4):
+        (first, second), (wanted,) = samples(both), samples(alone)
+        assert same(second, wanted) and not same(first, wanted)
+
+
+def test_training_iterator_keeps_step_with_the_epochs(pack):
+    steps = foraug.steps_per_epoch(pack, batch_size=8)
+    pipeline = pipeline_of(lambda: foraug.reader(pack, recipe=RECIPE, epochs=3))
+    iterator = DALIGenericIterator(pipeline, ["images", "labels"], size=steps * 8, auto_reset=True)
+    kept = [batch for _ in range(3) for (batch,) in iterator]
+    assert len(iterator) == steps
+    for name, wanted in zip(["images", "labels"], from_loader(pack, RECIPE, range(3), epochs=3), strict=True):
+        assert same(torch.cat([batch[name] for batch in kept]).numpy(), wanted)
+
+
+def test_validation_iterator_serves_each_image_once_a_pass(pack):
+    recipe, total = Recipe.evaluation(image_size=32), 0
+    steps = foraug.steps_per_epoch(pack, split="val", batch_size=8, num_shards=2)
+    for shard in range(2):
+
+        def graph(shard=shard):
+            return foraug.reader(pack, split="val", recipe=recipe, shard_id=shard, num_shards=2)
+
+        iterator = DALIGenericIterator(pipeline_of(graph), ["images", "labels"])
+        wanted, _ = from_loader(pack, recipe, [0], split="val", rank=shard, world_size=2)
+        for _ in range(3):
+            assert same(torch.cat([batch["images"] for (batch,) in islice(iterator, steps)]).numpy(), wanted)
+        total += len(wanted)
+    assert total == IMAGES["val"]
+
+
+def test_rand_augment_and_stock_operators_follow_it(pack):
+    def graph():
+        images, _ = foraug.reader(pack, recipe=RECIPE, epochs=2)
+        augmented = rand_augment(foraug.three_augment(images), n=2, m=9, shape=[32, 32])
+        return images, augmented, fn.crop_mirror_normalize(augmented, dtype=types.FLOAT, mean=128.0, std=64.0)
+
+    images, augmented, normalised = run(graph, 3, enable_conditionals=True)
+    assert same(images, from_loader(pack, RECIPE, [0], epochs=2)[0][:24])
+    assert not any(map(np.array_equal, images, augmented))
+    assert np.allclose(normalised, (np.transpose(augmented, (0, 3, 1, 2)) - 128.0) / 64)
+
+
+def test_inside_a_branch_it_says_to_call_it_before(pack):
+    def graph():
+        images, _ = foraug.reader(pack, recipe=RECIPE, epochs=2)
+        if fn.random.coin_flip():
+            images, _ = foraug.reader(pack, recipe=RECIPE, epochs=2)
+        return images
+
+    with pytest.raises(Exception, match=r"UsageError: .*before the if"):  # conditionals wrap it in their own type
+        pipeline_of(graph, enable_conditionals=True)
+
+
+def test_unused_labels_give_no_warning(pack, recwarn):
+    run(lambda: foraug.reader(pack, recipe=RECIPE, epochs=2)[0])
+    assert not [each for each in recwarn if "external source" in str(each.message)]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": "mixed"}, "'cpu' or 'gpu'"),
+        ({"shard_id": 2, "num_shards": 2}, "shard_id=2"),
+        ({"start_epoch": -1}, "start_epoch=-1"),
+        ({"epochs": None}, "Pass epochs"),
+        ({"recipe": Recipe(cutmix=1)}, "does not mix"),
+        ({"decoder_options": {"output_type": types.GRAY}}, "output_type"),
+    ],
+)
+def test_bad_arguments_are_named(pack, options, message):
+    with pytest.raises(UsageError, match=message):
+        pipeline_of(lambda: foraug.reader(pack, **{"epochs": 2, **options}))
+
+
+def test_outside_a_graph_it_says_where_it_belongs(pack):
+    with pytest.raises(UsageError, match="inside a @pipeline_def"):
+        foraug.reader(pack, epochs=2)
+
+
+def test_a_damaged_shard_names_the_image(pack, tmp_path):
+    copy = shutil.copytree(pack, tmp_path / "copy")
+    for shard in copy.rglob("*.tar"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+    with pytest.raises(PackError, match=r"of (blue|red|yellow)/\d+ in .*checksum"):
+        run(lambda: foraug.reader(copy, recipe=RECIPE, epochs=2))

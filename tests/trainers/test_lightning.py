@@ -1,0 +1,107 @@
+import lightning
+import pytest
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from dali_foraug import ForAugLoader, Recipe
+from tests.fn.drawn import IMAGES
+from tests.trainers.launch import python, run_together
+
+BATCH, STEPS = 24, IMAGES["train"] // 24
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+def loaders(pack):
+    options = {"batch_size": BATCH, "device": "cpu"}
+    return (
+        ForAugLoader(pack, recipe=Recipe(image_size=8, mixup=0.8), epochs=3, **options),
+        ForAugLoader(pack, split="val", recipe=Recipe.evaluation(image_size=8), **options),
+    )
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(3 * 8 * 8, 3)
+        self.trained_on, self.validated = [], 0
+
+    def training_step(self, batch):
+        self.trained_on.append((self.current_epoch, *batch))
+        return torch.nn.functional.cross_entropy(self.layer(batch[0].flatten(1)), batch[1])
+
+    def validation_step(self, batch):
+        self.validated += 0 if self.trainer.sanity_checking else len(batch[1])
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01, momentum=0.9)
+
+
+def fit(pack, callbacks=(), checkpoint=None, **options):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        max_epochs=3,
+        callbacks=list(callbacks),
+        enable_checkpointing=bool(callbacks),
+        **quiet,
+        **options,
+    )
+    model, (train, val) = Recorder(), loaders(pack)
+    with train, val:
+        trainer.fit(model, train, val, ckpt_path=checkpoint)
+    return model
+
+
+@pytest.fixture(scope="module")
+def wanted(pack):
+    with loaders(pack)[0] as train:
+        return [(epoch, *batch) for epoch in range(3) for batch in train]
+
+
+@pytest.fixture(scope="module")
+def unbroken(pack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    savers = [
+        ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1),
+        ModelCheckpoint(folder, "{epoch}", save_top_k=-1),
+        ModelCheckpoint(folder, "validated-{epoch}", every_n_epochs=2, save_on_train_epoch_end=False, save_top_k=-1),
+    ]
+    return fit(pack, savers), folder
+
+
+def test_three_epochs_get_the_samples_of_a_plain_loop(unbroken, wanted):
+    model, _ = unbroken
+    torch.testing.assert_close(model.trained_on, wanted, rtol=0, atol=0)
+    assert model.validated == 3 * IMAGES["val"]
+
+
+@pytest.mark.parametrize(
+    ("name", "steps_done"),
+    [
+        *((f"step={step}", step) for step in (1, STEPS - 1, STEPS, STEPS + 2, 2 * STEPS + 1)),
+        ("epoch=0", STEPS),
+        ("epoch=1", 2 * STEPS),
+        ("validated-epoch=1", 2 * STEPS),
+    ],
+)
+def test_resuming_serves_exactly_the_rest(pack, unbroken, wanted, name, steps_done):
+    model, folder = unbroken
+    resumed = fit(pack, checkpoint=folder / f"{name}.ckpt")
+    torch.testing.assert_close(resumed.trained_on, wanted[steps_done:], rtol=0, atol=0)
+    torch.testing.assert_close(resumed.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_shortened_epochs_still_move_on(pack, wanted):
+    model = fit(pack, limit_train_batches=2)
+    starts = [batch for step, batch in enumerate(wanted) if step % STEPS < 2]
+    torch.testing.assert_close(model.trained_on, starts, rtol=0, atol=0)
+
+
+def test_the_example_shards_over_lightnings_own_ranks(pack, tmp_path):
+    options = ["--model=test_resnet", "--image-size=32", "--batch-size=8", "--epochs=3", "--devices=2"]
+    run_together([python("examples/train_lightning.py", pack, "--output", tmp_path, *options)])
+    (path,) = tmp_path.rglob("*.ckpt")
+    checkpoint = torch.load(path)
+    assert checkpoint["global_step"] == 3 * (IMAGES["train"] // 16)
+    assert checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["epoch"] == 3

@@ -1,0 +1,54 @@
+import csv
+import re
+
+import pytest
+import torch
+
+from tests.fn.drawn import COLOURS, IMAGES
+from tests.trainers.launch import run_together, torchrun
+
+EPOCHS, STEPS_PER_EPOCH = 6, IMAGES["train"] // 16
+
+
+def example(pack, output):
+    options = f"--model=test_resnet --image-size=32 --batch-size=8 --epochs={EPOCHS} --lr=0.01 --save-every=2"
+    return ["examples/train_ddp.py", pack, "--output", output, *options.split()]
+
+
+def checkpoint_of(output):
+    return torch.load(output / "checkpoint.pt")
+
+
+@pytest.fixture(scope="module")
+def unbroken(pack, tmp_path_factory):
+    output = tmp_path_factory.mktemp("runs") / "unbroken"
+    printed = run_together(torchrun(*example(pack, output)))
+    epochs = re.findall(r"epoch \d+: loss (\S+), accuracy (\S+)", printed)
+    return output, [float(loss) for loss, _ in epochs], float(epochs[-1][1])
+
+
+def test_two_ranks_learn(unbroken):
+    _, losses, accuracy = unbroken
+    assert len(losses) == EPOCHS and losses[-1] < losses[0] - 0.1
+    assert accuracy > 0.6
+
+
+def test_class_accuracies_count_both_ranks_images(unbroken):
+    output, _, accuracy = unbroken
+    with open(output / "accuracy.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["run"], row["class"]) for row in rows] == [("unbroken", name) for name in COLOURS]
+    hits = [float(row["accuracy"]) * IMAGES["val"] / len(COLOURS) for row in rows]
+    assert hits == pytest.approx([round(each) for each in hits], abs=1e-3)
+    assert sum(hits) / IMAGES["val"] == pytest.approx(accuracy, abs=1e-3)
+
+
+def test_killed_in_mid_epoch_and_resumed_on_two_nodes_it_ends_with_the_same_weights(pack, unbroken, tmp_path):
+    killed = torchrun("tests/trainers/killed.py", 2 * STEPS_PER_EPOCH + 3, *example(pack, tmp_path))
+    assert "SIGKILL" in run_together(killed, succeeds=False)
+    state = checkpoint_of(tmp_path)["loader"]
+    assert (state["epoch"], state["position"]) == (2, 2 * 16)
+
+    printed = run_together(torchrun(*example(pack, tmp_path), nodes=2, ranks_per_node=1))
+    assert re.findall(r"epoch (\d+): loss", printed) == ["2", "3", "4", "5"]
+    torch.testing.assert_close(checkpoint_of(tmp_path)["model"], checkpoint_of(unbroken[0])["model"], rtol=0, atol=0)
