@@ -57,14 +57,18 @@ def test_sam(tiny, package):
     needs(package, "cv2")
     from dali_foraug.preprocessing.sam import OfficialSam, load_sam
 
-    def masks(device):
+    def load(device):
         official = package == "segment_anything"
-        sam = OfficialSam(tiny_models.official_sam().to(device)) if official else load_sam(tiny("sam"), device)
-        return sam.mask(sam.embed(PHOTOS)[1], np.array([[10.0, 10, 60, 80], [30, 40, 85, 110]]))
+        return OfficialSam(tiny_models.official_sam().to(device)) if official else load_sam(tiny("sam"), device)
 
+    sam = load(CUDA)
     with in_half_precision():
-        found = masks(CUDA)
-    assert found.any() and (found != masks(CPU)).mean() < 0.05
+        embedding = sam.embed(PHOTOS)[1]
+    # The embeddings are compared, since one pixel can change which of a random mask's outlines is the largest.
+    expected = load(CPU).embed(PHOTOS)[1].features
+    assert (embedding.features.cpu() - expected).norm() < 0.05 * expected.norm()
+    masks = sam.mask(embedding, np.array([[10.0, 10, 60, 80], [30, 40, 85, 110]]))
+    assert masks.shape == (2, 120, 90) and 0 < masks.mean() < 1
 
 
 def test_classifiers(tiny):
