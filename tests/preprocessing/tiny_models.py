@@ -117,7 +117,9 @@ def official_sam():
         modeling.PromptEncoder(32, (8, 8), (128, 128), 16),
         modeling.MaskDecoder(transformer_dim=32, transformer=modeling.TwoWayTransformer(1, 32, 2, 32)),
     )
-    return _with_partial_masks(sam, -0.8).eval()
+    _with_partial_masks(sam, -0.8)
+    _shake(sam.image_encoder, 0.02)  # it is 768 wide, and would overflow in half precision
+    return sam.eval()
 
 
 def save_classifier(folder, classes=1000, seed=0):
