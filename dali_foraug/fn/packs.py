@@ -1,5 +1,6 @@
 """Reads a pack inside a DALI graph."""
 
+import logging
 import math
 import os
 from collections import deque
@@ -57,6 +58,12 @@ def reader(
     if device not in ("cpu", "gpu"):
         raise UsageError(f"device={device!r} is not valid: give 'cpu' or 'gpu'.")
     training = split == "train"
+    if training and getattr(pipeline, "_checkpoint", None):  # DALI has no public way to ask before the build
+        logging.getLogger("dali_foraug").warning(
+            "DALI's checkpoint does not restore fn.reader, which begins at start_epoch=%s. "
+            "Use ForAugLoader to resume in mid-epoch.",
+            start_epoch,
+        )
     recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
     if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
         raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")

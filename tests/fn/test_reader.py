@@ -102,6 +102,17 @@ def test_inside_a_branch_it_says_to_call_it_before(pack):
         pipeline_of(graph, enable_conditionals=True)
 
 
+def test_restoring_a_dali_checkpoint_warns_that_the_reader_starts_again(pack, caplog):
+    def graph():
+        return foraug.reader(pack, recipe=RECIPE, epochs=2)
+
+    first = pipeline_of(graph, enable_checkpointing=True)
+    (wanted, _), checkpoint = samples(first), first.checkpoint()
+    assert "does not restore" not in caplog.text
+    assert same(run(graph, enable_checkpointing=True, checkpoint=checkpoint)[0], wanted)
+    assert "does not restore fn.reader" in caplog.text
+
+
 def test_unused_labels_give_no_warning(pack, recwarn):
     run(lambda: foraug.reader(pack, recipe=RECIPE, epochs=2)[0])
     assert not [each for each in recwarn if "external source" in str(each.message)]

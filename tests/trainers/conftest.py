@@ -1,8 +1,3 @@
-import pytest
+from tests.fn.conftest import pack
 
-from tests.fn.drawn import draw_pack
-
-
-@pytest.fixture(scope="session")
-def pack(tmp_path_factory):
-    return draw_pack(tmp_path_factory.mktemp("drawn"))
+__all__ = ["pack"]
