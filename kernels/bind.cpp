@@ -83,9 +83,9 @@ void lay_out(Job& job, i64& end) {
       filters[a].spans = take(axes[a].count * sizeof(Span));
       filters[a].weights = take(i64(axes[a].count) * filters[a].taps * sizeof(short));
     }
-    // SIMD takes rows in pairs and reads all taps, also those of no weight past a row's end.
+    // The back ends take rows in pairs and taps in fours, and so read some of no weight past the ends.
     source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
-    narrowed = greater(narrowed, i64(axes[Y].window_size + 1) * axes[X].count);
+    narrowed = greater(narrowed, i64(axes[Y].window_size + 3) * axes[X].count);
     return i64(axes[Y].count) * axes[X].count;
   };
   const Sample& sample = job.sample;
@@ -104,10 +104,14 @@ void lay_out(Job& job, i64& end) {
 
 }  // namespace
 
-// Returns the first tensor that is not a uint8 HWC image, or -1.
-extern "C" int foraug_describe(const void* const* tensors, int count, Image* images) {
+// Walks a Python list of DLPack capsules with the two functions of Python's C API that the caller passes.
+// Returns the first that is not a uint8 HWC image, or -1.
+extern "C" int foraug_describe(void* list, int count, void* (*item_of)(void*, long),
+                               void* (*pointer_of)(void*, const char*), Image* images) {
   for (int i = 0; i < count; ++i) {
-    const Tensor& tensor = *static_cast<const Tensor*>(tensors[i]);
+    const void* pointer = pointer_of(item_of(list, i), "dltensor");
+    if (!pointer) return i;
+    const Tensor& tensor = *static_cast<const Tensor*>(pointer);
     if (tensor.ndim != 3 || tensor.type_code != 1 || tensor.type_bits != 8) return i;
     const i64* shape = tensor.shape;
     const i64 packed[] = {shape[1] * shape[2], shape[2], 1};

@@ -11,7 +11,8 @@
 namespace foraug {
 
 // Weights are 16-bit so that SIMD can multiply them in pairs.
-enum { WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, WEIGHT_HALF = WEIGHT_ONE / 2, BOX_PASSES = 3 };
+constexpr int WEIGHT_BITS = 14, WEIGHT_ONE = 1 << WEIGHT_BITS, WEIGHT_HALF = WEIGHT_ONE / 2;
+constexpr int BOX_PASSES = 3;
 
 template <class T> FORAUG_FN T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> FORAUG_FN T greater(T a, T b) { return a > b ? a : b; }

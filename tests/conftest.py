@@ -27,3 +27,30 @@ def real_data():
     if not folder or not Path(folder, "fornet-sample").is_dir():
         pytest.skip("FORAUG_TEST_DATA names no folder of real photos")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def demo_pack():
+    from dali_foraug.demo import demo_pack
+
+    with demo_pack() as path:
+        yield path
+
+
+@pytest.fixture(scope="session")
+def real_pack(real_data, tmp_path_factory):
+    from dali_foraug.pack import write_pack
+
+    target = tmp_path_factory.mktemp("real") / "sample.pack"
+    return write_pack(real_data / "fornet-sample", target, originals=real_data / "imagenet-sample").path
+
+
+@pytest.fixture(scope="session", params=["demo_pack", "real_pack"])
+def photo_pack(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def drawn_pack():
+    """12 tiny training images in 3 classes, with every kind of missing part, and 3 for validation."""
+    return Path(__file__).parent / "data" / "format1.pack"

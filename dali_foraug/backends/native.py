@@ -19,7 +19,7 @@ IMAGE = np.dtype([("data", "u8"), ("strides", "i8", 3), ("size", "i4", 2), ("cha
 
 # Result and arguments, and whether a call is long enough to give up the GIL: getting it back can take milliseconds.
 _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
-    "describe": (c_int, [c_void_p, c_int, c_void_p], False),
+    "describe": (c_int, [ctypes.py_object, c_int, c_void_p, c_void_p, c_void_p], False),
     "bind": (c_int, [c_void_p, c_void_p, c_void_p, c_int, c_int64, c_int, c_void_p, c_void_p], False),
     "job_size": (c_int, [], False),
     "has_avx2": (c_int, [], False),
@@ -28,10 +28,6 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "close_shards": (None, [c_void_p], True),
     "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
 }
-
-_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 def library_path() -> Path:
@@ -55,9 +51,9 @@ def library() -> ctypes.CDLL:
 
 def describe(capsules: Sequence[Any]) -> NDArray[np.void]:
     """The IMAGE records of DLPack capsules, which the caller keeps alive."""
-    tensors = np.array([_capsule_pointer(capsule, b"dltensor") for capsule in capsules], np.uintp)
+    walk = ctypes.pythonapi.PyList_GetItem, ctypes.pythonapi.PyCapsule_GetPointer
     images = np.empty(len(capsules), IMAGE)
-    if (bad := library().describe(tensors.ctypes.data, len(tensors), images.ctypes.data)) >= 0:
+    if (bad := library().describe(list(capsules), len(images), *walk, images.ctypes.data)) >= 0:
         raise UsageError(
             f"ForAug takes uint8 HWC images, and sample {bad} is not one. Convert or normalise afterwards."
         )
@@ -105,8 +101,11 @@ class Work:
 
 class UnsoundSample(UsageError):
     def __init__(self, sample: int) -> None:
-        super().__init__(f"sample {sample} is not of the size that its plan says, or is over 268 million pixels.")
+        super().__init__(sample)
         self.sample = sample
+
+    def __str__(self) -> str:
+        return f"sample {self.sample} is not of the size that its plan says, or is over 268 million pixels."
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,83 @@
+// Runs kernels/foraug.cu on the host, so that AddressSanitizer can watch it without a GPU.
+// A kernel that has a barrier becomes a coroutine. Each warp runs as far ahead of the others as its barriers allow.
+#include <coroutine>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <vector>
+
+struct Index {
+  int x, y, z;
+};
+static Index threadIdx, blockIdx, gridDim;
+
+struct Thread {
+  std::coroutine_handle<> waiting;
+  bool for_block;
+};
+static Thread* running;
+
+struct Barrier : std::suspend_always {
+  bool for_block;
+  void await_suspend(std::coroutine_handle<> handle) const { *running = {handle, for_block}; }
+};
+
+template <class... Arguments>
+struct std::coroutine_traits<void, Arguments...> {
+  struct promise_type {
+    void get_return_object() {}
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { std::abort(); }
+  };
+};
+
+#define KERNEL_LINKAGE static  // GCC cannot give a coroutine C linkage
+#define __shared__ static
+#define __syncthreads() co_await Barrier{{}, true}
+#define __syncwarp() co_await Barrier{{}, false}
+
+template <class T>
+static void atomicAdd(T* sum, T value) { *sum += value; }
+
+#include "foraug.cu"
+
+#define NAMED(kernel) {#kernel, kernel}
+static const std::map<std::string, decltype(&finish)> kernels = {
+    NAMED(fill_filters),      NAMED(narrow_object), NAMED(make_patch),           NAMED(feather_columns),
+    NAMED(narrow_background), NAMED(make_image),    NAMED(blur_columns_and_sum), NAMED(finish)};
+
+extern "C" void launch(const char* name, const Index* grid, const Index* block, const Job* jobs, const u32* masks,
+                       u8* scratch, void* images, u8* masks_out, const void* levels, int element_size, int channels_last) {
+  if (block->x != LANES || block->y != BAND || block->z != 1 || grid->z != 1) std::abort();
+  const auto kernel = kernels.at(name);
+  gridDim = *grid;
+  for (blockIdx.y = 0; blockIdx.y < grid->y; ++blockIdx.y)
+    for (blockIdx.x = grid->x - 1; blockIdx.x >= 0; --blockIdx.x) {
+      std::vector<Thread> threads(THREADS);
+      for (bool first = true, any_waiting = true; any_waiting; first = false) {
+        int waiting_warps = 0;
+        for (int warp = 0; warp < BAND; ++warp) {
+          Thread* lanes = &threads[warp * LANES];
+          bool start = first;
+          do {
+            for (int lane = 0; lane < LANES; ++lane) {
+              threadIdx = {lane, warp, 0};
+              running = lanes + lane;
+              const std::coroutine_handle<> waiting = running->waiting;
+              *running = {};
+              if (start) kernel(jobs, masks, scratch, images, masks_out, levels, element_size, channels_last);
+              else if (waiting) waiting.resume();
+              // A barrier that only some threads reach would hang a GPU.
+              if (bool(running->waiting) != bool(lanes->waiting) || running->for_block != lanes->for_block) std::abort();
+            }
+            start = false;
+          } while (lanes->waiting && !lanes->for_block);
+          waiting_warps += bool(lanes->waiting);
+        }
+        if (waiting_warps % BAND) std::abort();
+        any_waiting = waiting_warps;
+      }
+    }
+}

@@ -1,0 +1,41 @@
+import re
+
+import numpy as np
+import pytest
+
+from dali_foraug import Recipe
+from dali_foraug.backends import cuda
+from tests.backends.running import Case, run
+from tests.backends.test_shapes import drawn
+
+SPEC = ((40, 50), (30, 30), 0.4, "blocks")
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_nvrtc_compiles_every_kernel_without_spills_or_local_arrays(architecture):
+    nvrtc = pytest.importorskip("cupy.cuda").nvrtc
+    program = nvrtc.createProgram(cuda.cuda_source(), "foraug.cu", (), ())
+    try:
+        nvrtc.compileProgram(
+            program, [*cuda.NVRTC_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
+        )
+    finally:
+        report = nvrtc.getProgramLog(program)
+        print(report)
+    launched = [name for name, _ in cuda.launches_for(Case.of(*drawn(Recipe(), [SPEC] * 8, 0)).table)]
+    assert sorted(re.findall(r"entry function '(\w+)'", report)) == sorted(launched)
+    assert report.count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") == len(launched)
+    assert "warning" not in report
+
+
+def test_the_launches_do_not_grow_with_the_batch():
+    assert [len(cuda.launches_for(Case.of(*drawn(Recipe(), [SPEC] * n, 0)).table)) for n in (4, 200)] == [8, 8]
+
+
+def test_the_sanitizer_is_watching(sanitized, capfd):
+    case = Case.of(*drawn(Recipe(image_size=16), [SPEC], 0))
+    case.levels = np.zeros((1, 300), np.float32)  # too few
+    sanitized.close()  # so that the next process writes to this test's stderr
+    with pytest.raises(AssertionError, match="died"):
+        sanitized.call(run, "cuda-on-host", case)
+    assert re.search(r"AddressSanitizer: .*foraug\.cu", capfd.readouterr().err, re.DOTALL)
