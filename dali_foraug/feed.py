@@ -114,9 +114,18 @@ class Feed:
         start = 0
         for cursor, size in zip(cursors, sizes, strict=True):
             part = slice(start, start := start + size)
-            windows = instructions.background_windows[:, part].copy(), instructions.foreground_windows[:, part].copy()
-            sources = ranges[part], jpeg_sizes[part], source_ids[part], plan.is_original[part]
-            yield Step(cursor, plan.image_ids[part], labels[part], table[part], *windows, *sources)
+            yield Step(
+                cursor,
+                plan.image_ids[part],
+                labels[part],
+                table[part],
+                instructions.background_windows[:, part].copy(),
+                instructions.foreground_windows[:, part].copy(),
+                ranges[part],
+                jpeg_sizes[part],
+                source_ids[part],
+                plan.is_original[part],
+            )
 
     def fetch(self, step: Step) -> Fetched:
         """A failed read is returned, not raised, so that it can reach the trainer in its turn."""
@@ -124,10 +133,10 @@ class Feed:
         slots = -(-ranges["head_size"].astype(np.int64) // _JPEG_ALIGNMENT) * _JPEG_ALIGNMENT
         starts = slots.cumsum().reshape(-1, 2) - slots
         mask_ends = table["mask_words"].cumsum()
-        table["mask_start"] = mask_ends - table["mask_words"]
+        table["mask_start"] = mask_starts = mask_ends - table["mask_words"]
         data, masks = np.empty(slots.sum(), np.uint8), np.empty(mask_ends[-1] + 1, np.uint32)
         ranges["head"] = data.ctypes.data + starts
-        ranges["tail"][:, 1] = masks.ctypes.data + 4 * table["mask_start"].astype(np.int64)
+        ranges["tail"][:, 1] = masks.ctypes.data + 4 * mask_starts
         threads = min(ranges.size // _READS_PER_THREAD + 1, _MAX_READ_THREADS)
         library().read(self._shards, ranges.ctypes.data, ranges.size, threads)
 

@@ -8,6 +8,7 @@ from nvidia.dali import fn, types
 
 from ..errors import UsageError
 from ..feed import Fetched, blank_jpeg
+from . import dali
 
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
@@ -23,6 +24,9 @@ def decoded_windows(
     options = dict(decoder_options or {})
     if taken := sorted(options.keys() & {*_FIXED_OPTIONS, "device", "start", "shape"}):
         raise UsageError(f"decoder_options cannot set {taken[0]!r}, which the kernels depend on. Leave it out.")
+    schema = dali.backend.GetSchema("decoders__ImageSlice")
+    if unknown := [name for name in options if not schema.HasArgument(name)]:
+        raise UsageError(f"decoder_options has {unknown[0]!r}. Use arguments of DALI's fn.decoders.image_slice.")
     if device == "gpu":
         options.setdefault("jpeg_fancy_upsampling", True)  # the CPU's chroma, and Pillow's
     decoders = 1 + recombines

@@ -16,10 +16,20 @@ Backend = CpuBackend | CudaBackend
 Render = Callable[[Backend, list[NDArray[np.void]]], Sequence[Sequence[Any]]]
 
 
-def kernel_operator(render: Render, inputs: Sequence[Any], *, layouts: Sequence[str], threads: int) -> Any:
-    """`render` must not refer to the pipeline or its owner, which would then never be freed."""
+def kernel_operator(
+    render: Render,
+    inputs: Sequence[Any],
+    *,
+    layouts: Sequence[str],
+    threads: int,
+    cache: dict[int, Backend] | None = None,
+) -> Any:
+    """`render` must not refer to the pipeline or its owner, which would then never be freed.
+
+    The back ends, with their working memory, go into `cache`, for an owner that wants to free them at once.
+    """
     device = inputs[0].device
-    backends: dict[int, Backend] = {}
+    backends = {} if cache is None else cache
 
     def run(*batches: list[Any]) -> tuple[list[Any], ...]:
         if not batches[0]:  # a conditional's branch that no sample took

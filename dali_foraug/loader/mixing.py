@@ -23,14 +23,16 @@ def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int) -> Mix:
         return Mix()
     # RandomState, because NumPy keeps its streams the same in every release.
     random = np.random.RandomState(key_of(seed, Stream.MIX, *cursor, rank).view(np.uint32))
+    random.rand()  # timm's draw of whether to mix at all: with it, one seed gives both the same batches
     cut = random.rand() < 0.5 if recipe.mixup and recipe.cutmix else bool(recipe.cutmix)
     alpha = recipe.cutmix if cut else recipe.mixup
     share = float(random.beta(alpha, alpha))
     if not cut:
         return Mix(share)
     size = recipe.image_size
-    half = int(size * (1 - share) ** 0.5) // 2
-    rows, columns = (slice(max(at - half, 0), min(at + half, size)) for at in random.randint(0, size, 2).tolist())
+    side = int(size * (1 - share) ** 0.5)
+    starts = (random.randint(0, size, 2) - side // 2).tolist()
+    rows, columns = (slice(max(start, 0), min(start + side, size)) for start in starts)
     return Mix(1 - (rows.stop - rows.start) * (columns.stop - columns.start) / size**2, (rows, columns))
 
 

@@ -1,5 +1,6 @@
 """The loader's DALI pipeline: one graph for the CPU and the GPU."""
 
+import traceback
 from collections import deque
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline
 
 from ..backends.native import UnsoundSample, Work
 from ..errors import ForAugError
 from ..feed import Feed, Fetched
+from ..graph import dali
 from ..graph.decode import decoded_windows
 from ..graph.operator import Backend, kernel_operator
 from ..plan.order import Cursor
@@ -41,6 +42,7 @@ class _Callbacks:
         self.feed, self.maker = feed, maker
         self.request: Request
         self.upcoming: Generator[Fetched, None, None]
+        self.backends: dict[int, Backend] = {}
         # DALI runs each operator on its steps in order, so queues can carry what is not a tensor.
         self.unfinished: deque[_Job] = deque()
         self.unrendered: deque[_Job] = deque()
@@ -68,14 +70,14 @@ class _Callbacks:
 
 
 class BatchPipeline:
-    """Belongs to one thread, which must also be the one to drop it."""
+    """Belongs to one thread, which must also be the one to close it."""
 
     def __init__(
         self, feed: Feed, maker: BatchMaker, *, threads: int, decoder_options: Mapping[str, Any] | None
     ) -> None:
         self._callbacks = callbacks = _Callbacks(feed, maker)
         device = "gpu" if maker.device.type == "cuda" else "cpu"
-        self._pipeline = Pipeline(
+        self._pipeline = dali.Pipeline(
             batch_size=feed.sharding.batch_size,
             num_threads=threads,
             device_id=maker.device.index,
@@ -85,12 +87,18 @@ class BatchPipeline:
             images, labels = decoded_windows(
                 callbacks.source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
             )
-            done = kernel_operator(callbacks.render, images, layouts=[""], threads=threads)
+            done = kernel_operator(callbacks.render, images, layouts=[""], threads=threads, cache=callbacks.backends)
             self._pipeline.set_outputs(done, labels)
 
     def seek(self, request: Request) -> None:
         self._callbacks.request = request
         self._callbacks.upcoming = self._callbacks.feed.fetched(request.cursor)
+
+    def close(self) -> None:
+        del self._pipeline  # waits for the steps in flight
+        # DALI's graph is cyclic: left to the collector, it would keep these threads, files and batches for long.
+        self._callbacks.backends.clear()
+        vars(self._callbacks).clear()
 
     def next_batch(self) -> Batch | Exception:
         """Raises where the pipeline itself has failed, and cannot go on."""
@@ -98,7 +106,11 @@ class BatchPipeline:
         while True:
             try:
                 self._pipeline.run()
-            except RuntimeError as error:
+            except Exception as error:
+                # These frames hold the pipeline. If the collector freed it later, inside an operator, DALI would hang.
+                traceback.clear_frames(error.__traceback__)
+                if not isinstance(error, RuntimeError):
+                    raise
                 raise self._explained(error) from error
             job = callbacks.unfinished.popleft()
             if job.request is callbacks.request and job.outcome:

@@ -2,9 +2,9 @@
 
 import atexit
 import threading
-import traceback
 import weakref
 from collections.abc import Callable
+from contextlib import closing
 from enum import Enum
 from queue import SimpleQueue
 
@@ -74,11 +74,9 @@ def _produce(
     results: SimpleQueue[tuple[Request | None, Batch | Exception]],
 ) -> None:
     try:
-        _serve(build(), prefetch, commands, results)
+        with closing(build()) as pipeline:
+            _serve(pipeline, prefetch, commands, results)
     except Exception as error:
-        # The frames hold the pipeline. If the collector freed it later, inside an operator, DALI would hang.
-        for each in (error, error.__cause__):
-            traceback.clear_frames(each and each.__traceback__)
         results.put((None, error))
 
 

@@ -43,7 +43,7 @@ class BackgroundPool:
 
     def draw(self, image_ids: Ints, images: NDArray[np.void], uniform: Floats) -> tuple[Ints, NDArray[np.bool_]]:
         """Index rows, and whether each is what the strategy asks for. Where it is not, it is any background."""
-        start, count, suits = 0, len(self), np.ones(len(images), bool)
+        start, count, suits = np.array(0), np.array(len(self)), np.ones(len(images), bool)
         if self._strategy == "same-class":
             class_count = self._class_counts[images["label"]]
             suits = class_count > 0

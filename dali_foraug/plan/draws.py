@@ -64,7 +64,7 @@ class Draws:
 
     def uniform(self, slot: int) -> NDArray[np.float64]:
         """One number in [0, 1) for each sample, fine enough to choose among billions."""
-        return (self._bits(slot) >> np.uint64(11)).view(np.int64) * 2.0**-53
+        return (self._bits(slot) >> np.uint64(11)).view(np.int64).astype(np.float64) * 2.0**-53
 
     def pair(self, slot: int) -> NDArray[np.float64]:
         """Two independent numbers in [0, 1) for each sample, as 2×N."""

@@ -26,7 +26,7 @@ def shuffled(places: NDArray[np.int64], count: int, seed: int, epochs: NDArray[n
         left, right = np.divmod(items[pending], side)
         key = keys[pending]
         for round_number in range(_ROUNDS):
-            noise = scramble(key + (right + np.uint64(round_number << 32))) >> np.uint64(32)
+            noise = scramble(np.add(key, right + np.uint64(round_number << 32))) >> np.uint64(32)
             moved = left + (noise * side >> np.uint64(32))
             left, right = right, np.minimum(moved, moved - side)  # unsigned, so this is modulo `side`
         items[pending] = left * side + right

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..recipe import Recipe
 from .draws import Draws, Slot
@@ -73,7 +73,7 @@ class Scene:
     look: Look | None = None
 
 
-def _rounded(values: Floats) -> Ints:
+def _rounded(values: ArrayLike) -> Ints:
     return np.rint(values).astype(np.int64)
 
 

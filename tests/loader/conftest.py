@@ -1,0 +1,21 @@
+from contextlib import ExitStack
+
+import pytest
+import torch
+
+from dali_foraug import ForAugLoader, Recipe
+
+
+@pytest.fixture
+def small(drawn_pack):
+    """Builds loaders of uint8 images and their ids on the drawn pack, and closes them afterwards."""
+    defaults = {
+        "batch_size": 4,
+        "recipe": Recipe(image_size=16),
+        "epochs": 4,
+        "device": "cpu",
+        "dtype": torch.uint8,
+        "outputs": ("images", "image_ids"),
+    }
+    with ExitStack() as stack:
+        yield lambda pack=drawn_pack, **options: stack.enter_context(ForAugLoader(pack, **{**defaults, **options}))

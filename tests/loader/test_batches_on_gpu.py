@@ -1,0 +1,89 @@
+"""All of the loader's GPU side but DALI itself: Pillow decodes, and a stream of torch's stands for DALI's."""
+
+import io
+import threading
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.dlpack import to_dlpack
+
+from dali_foraug import Recipe
+from dali_foraug.backends.cpu import CpuBackend
+from dali_foraug.backends.cuda import CudaBackend
+from dali_foraug.backends.native import Work, describe, windows_of
+from dali_foraug.environment import choose_device
+from dali_foraug.feed import Feed
+from dali_foraug.loader.batches import OUTPUTS, BatchMaker
+from dali_foraug.pack import Pack
+from dali_foraug.plan.order import Cursor, Sharding
+from dali_foraug.plan.planner import Planner
+
+pytestmark = pytest.mark.gpu
+
+
+def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=False, outputs=OUTPUTS):
+    """A function that makes one batch on the stream that it is given."""
+    device = choose_device(device)
+    planner = Planner(Pack(pack), "train", recipe, seed=0, epochs=1, training=True)
+    fetched = next(Feed(planner, Sharding(planner.split.num_images, 6, 0, 1, True, True)).fetched(Cursor(epoch, 0)))
+    capsules = [
+        [
+            to_dlpack(torch.tensor(np.array(Image.open(io.BytesIO(jpeg)).convert("RGB")), device=device))
+            for jpeg in jpegs
+        ]
+        for jpegs in (fetched.backgrounds, fetched.foregrounds)
+    ]
+    torch.cuda.synchronize()
+    step, backend = fetched.step, CudaBackend(device.index) if device.type == "cuda" else CpuBackend(2)
+    options = {"dtype": dtype, "channels_last": channels_last, "outputs": outputs}
+    maker = BatchMaker(recipe, classes=len(Pack(pack).classes), seed=0, rank=0, device=device, **options)
+
+    def make(stream=0):
+        images = map(windows_of, map(describe, capsules), (step.background_windows, step.foreground_windows))
+        with backend.on_stream(stream):
+            return maker.make(backend, step, Work(step.table, *images, fetched.masks), mixing=True)
+
+    return make
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
+def test_batches_equal_the_cpus(demo_pack, dtype, channels_last):
+    stream, options = torch.cuda.Stream(), {"dtype": dtype, "channels_last": channels_last}
+    ours = prepared(demo_pack, Recipe(original_prob=0.3), "cuda", **options)(stream.cuda_stream).claim()
+    theirs = prepared(demo_pack, Recipe(original_prob=0.3), "cpu", **options)().claim()
+    assert all(tensor.is_cuda for tensor in ours)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_device=False, check_stride=True)
+
+
+@pytest.mark.parametrize("epoch", range(4))
+def test_mixed_batches_equal_the_cpus(demo_pack, epoch):
+    recipe, stream = Recipe(original_prob=0, mixup=0.8, cutmix=1, label_smoothing=0.1), torch.cuda.Stream()
+    ours = prepared(demo_pack, recipe, "cuda", epoch, outputs=OUTPUTS[:2])(stream.cuda_stream).claim()
+    torch.testing.assert_close(
+        ours, prepared(demo_pack, recipe, "cpu", epoch, outputs=OUTPUTS[:2])().claim(), check_device=False
+    )
+
+
+def test_work_queues_on_the_given_stream_and_the_host_never_waits(demo_pack):
+    recipe, stream = Recipe(original_prob=0, mixup=1), torch.cuda.Stream()
+    make = prepared(demo_pack, recipe, "cuda", outputs=OUTPUTS[:2])
+    warm = [make(stream.cuda_stream).claim() for _ in range(4)]  # compiles, and fills the allocators
+    expected = [tensor.clone() for tensor in warm[0]]
+    for tensors in warm:
+        tensors[0].zero_()
+    del warm, tensors
+    torch.cuda.synchronize()
+
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(2 * 10**9)
+        blocker = stream.record_event()
+    batches = []
+    worker = threading.Thread(target=lambda: batches.extend(make(stream.cuda_stream) for _ in range(2)))
+    worker.start()
+    worker.join()
+    copies = [[tensor.clone() for tensor in batch.claim()] for batch in batches]
+    assert not blocker.query()
+    torch.testing.assert_close(copies, [expected, expected], rtol=0, atol=0)

@@ -1,0 +1,134 @@
+"""The draws against the method's distributions."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+from torchvision.transforms import RandomResizedCrop
+
+from dali_foraug import Recipe
+from dali_foraug.plan.draws import Draws, key_of
+from dali_foraug.plan.scene import BLUR, GREYSCALE, SOLARISE, draw_crop, draw_look, draw_placement
+
+N = 6000
+DRAWS = Draws(key_of(7, np.arange(N)))
+LEVEL = 1e-3
+CANVAS = np.array([[30_000], [40_000]])  # so large that rounding to pixels does not show
+
+
+def each(*values):
+    return np.tile(np.array(values)[:, None], N)
+
+
+def placed(ratios=(0.02, 0.05), random_cut=True, **options):
+    return draw_placement(
+        Recipe(**options),
+        DRAWS,
+        canvas_size=each(*CANVAS[:, 0]),
+        foreground_size=each(200, 300),
+        mean_alpha=np.full(N, 0.6),
+        ratios=each(*ratios),
+        random_cut=random_cut,
+        after_crop=False,
+    )
+
+
+def is_uniform(values, low, high):
+    return stats.kstest(values, "uniform", (low, high - low)).pvalue > LEVEL
+
+
+def is_even(choices, count):
+    counts = np.unique(choices, return_counts=True, axis=0)[1]
+    return len(counts) == count and stats.chisquare(counts).pvalue > LEVEL
+
+
+@pytest.mark.parametrize(
+    ("options", "low", "high"),
+    [
+        ({}, 0.02 * 0.7, 0.05 * 1.3),
+        ({"foreground_size": "mean"}, 0.035 * 0.7, 0.035 * 1.3),
+        ({"foreground_size": "min", "size_jitter": 0.1}, 0.018, 0.022),
+        ({"foreground_size": "max", "size_factor": 2}, 0.07, 0.13),
+        ({"size_jitter": 0, "cell": 4}, 0.02 / 9, 0.05 / 9),
+    ],
+)
+@pytest.mark.parametrize("ratios", [(0.02, 0.05), (0.05, 0.02)])
+def test_the_share_counts_alpha_and_keeps_the_aspect(options, low, high, ratios):
+    box = placed(ratios, **options).resized
+    assert is_uniform(box.prod(axis=0) * 0.6 / CANVAS.prod(), low, high)
+    np.testing.assert_allclose(box[1] / box[0], 1.5, rtol=2e-3)
+
+
+@pytest.mark.parametrize("order", [1, 2, 5, 200, -1, -2, -5])
+@pytest.mark.parametrize("jut", [0, 0.4])
+def test_positions_follow_bates(order, jut):
+    placement = placed(bates=order, jut_out=jut)
+    box = placement.box_size
+    along = (placement.position + jut * box) / (CANVAS - box * (1 - 2 * jut))
+    means = np.random.default_rng(0).random((4 * N, abs(order))).mean(axis=1)
+    for axis in along:
+        assert stats.ks_2samp(axis, means if order > 0 else (means + 0.5) % 1).pvalue > LEVEL
+    assert stats.pearsonr(*along).pvalue > LEVEL
+    assert stats.pearsonr(along[0], box[0]).pvalue > LEVEL
+
+
+def test_order_zero_centres():
+    placement = placed(bates=0, jut_out=0.3)
+    assert np.abs(placement.position + placement.box_size / 2 - CANVAS / 2).max() <= 0.5
+
+
+@pytest.mark.parametrize("cell", range(9))
+def test_cells_go_by_rows_without_jut(cell):
+    corner = np.array([[cell // 3], [cell % 3]]) * CANVAS / 3
+    small = placed(cell=cell, jut_out=1)
+    assert all(is_uniform(axis, 0, 1) for axis in (small.position - corner) / (CANVAS / 3 - small.box_size))
+    large = placed((1, 1), cell=cell, size_jitter=0)
+    assert np.all(large.box_size > CANVAS / 3)
+    assert np.abs(large.position + large.box_size / 2 - corner - CANVAS / 6).max() <= 0.51
+
+
+def test_an_oversized_box_is_cut_at_random_or_in_the_middle():
+    cut = placed((2, 2))
+    assert np.all(cut.box_size == CANVAS) and not cut.position.any()
+    assert all(is_uniform(axis, 0, 1) for axis in cut.box_start / (cut.resized - CANVAS))
+    np.testing.assert_array_equal(placed((2, 2), random_cut=False).box_start, (cut.resized - CANVAS) // 2)
+
+
+def test_feather():
+    assert is_uniform(placed(feather=6).feather_sigma, 0.6, 6)
+    assert not placed(feather=0).feather_sigma.any()
+
+
+@pytest.mark.parametrize(("size", "scale"), [((375, 500), (0.08, 1)), ((500, 120), (0.08, 1)), ((90, 700), (0.5, 1))])
+def test_random_resized_crops_follow_torchvision(size, scale):
+    torch.manual_seed(0)
+    image = torch.empty(3, *size)
+    theirs = np.array([RandomResizedCrop.get_params(image, scale, (3 / 4, 4 / 3)) for _ in range(1500)]).T
+    crop = draw_crop(Recipe(), DRAWS, each(*size), each(*scale))
+    ours = np.vstack([crop.region_start, crop.region_size])
+    for mine, other in zip([*ours, ours[2] / ours[3]], [*theirs, theirs[2] / theirs[3]], strict=True):
+        assert stats.ks_2samp(mine, other, method="asymp").pvalue > LEVEL
+
+
+def test_the_simple_crop_roams_over_the_padded_image():
+    crop = draw_crop(Recipe(crop="simple", image_size=32), DRAWS, each(300, 400), each(0.08, 1))
+    assert np.all(crop.resized == each(32, 42))
+    assert crop.start.min(axis=1).tolist() == [-4, -4]
+    assert is_even(crop.start[0], 9) and is_even(crop.start[1], 19)
+
+
+def test_looks():
+    look = draw_look(Recipe(flip=0.3), DRAWS)
+    assert stats.binomtest(int(look.flip.sum()), N, 0.3).pvalue > LEVEL
+    assert set(look.effect) == {GREYSCALE, SOLARISE, BLUR}
+    assert is_even(np.column_stack([look.effect, look.jitter_steps]), 3 * 6)
+    assert is_uniform(look.blur_sigma, 0.1, 2)
+    assert all(is_uniform(factors, 0.7, 1.3) for factors in look.jitter_factors.T)
+    correlations = np.corrcoef([look.flip, look.effect, look.blur_sigma, *look.jitter_factors.T])
+    assert np.abs(correlations - np.eye(6)).max() < 0.05
+
+
+def test_without_three_augment_flip_and_jitter_stay():
+    look, full = draw_look(Recipe(three_augment=False), DRAWS), draw_look(Recipe(), DRAWS)
+    assert not look.effect.any()
+    np.testing.assert_equal([look.flip, look.jitter_factors], [full.flip, full.jitter_factors])

@@ -1,0 +1,55 @@
+import dataclasses
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from dali_foraug import Recipe
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "remedy"),
+    [
+        ("original_prob", 1.5, "at most 1"),
+        ("original_prob", "cos", "'cosine'"),
+        ("background", "same", "'same-class'"),
+        ("size_factor", 0, "above 0"),
+        ("feather", float("nan"), "a number"),
+        ("feather", 65, "at most 64"),
+        ("mixup", float("inf"), "a number"),
+        ("bates", 1.5, "an integer"),
+        ("cell", 9, "8"),
+        ("image_size", (224, 224), "an integer"),
+        ("crop_scale", (1, 0.08), "smaller share first"),
+        ("crop_scale", 0.08, "2 numbers"),
+        ("std", (1, 0, 1), "above 0"),
+        ("flip", "0.5", "a number"),
+        ("three_augment", "no", "True, False"),
+        ("repeats", 0, "at least 1"),
+        ("per_class", ["cat"], "a mapping"),
+        ("per_class", {"cat": {"flip": 0}}, "original_prob"),
+        ("per_class", {"cat": {"original_prob": 2}}, "at most 1"),
+    ],
+)
+def test_a_bad_field_is_named_with_its_remedy(field, value, remedy):
+    with pytest.raises(ValueError, match=f"^{field}.* is not valid: give .*{remedy}"):
+        Recipe(**{field: value})
+
+
+def test_it_is_a_frozen_value():
+    recipe = Recipe(
+        crop_scale=[0.5, 1], mean=np.zeros(3), image_size=np.int64(64), per_class={"a": {"crop_scale": [1, 1]}}
+    )
+    assert Recipe(**json.loads(json.dumps(dataclasses.asdict(recipe)))) == recipe
+    assert {pickle.loads(pickle.dumps(recipe))} == {recipe}
+    assert Recipe(per_class=None) == Recipe()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        recipe.flip = 0
+    with pytest.raises(TypeError):
+        Recipe(0.5)
+
+
+def test_evaluation_takes_changes():
+    recipe = Recipe.evaluation(crop_pct=0.875, original_prob=0)
+    assert (recipe.crop, recipe.crop_pct, recipe.original_prob, recipe.flip) == ("center", 0.875, 0, 0)
