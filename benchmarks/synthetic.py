@@ -3,12 +3,15 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dali_foraug.demo import demo_pack
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import MANIFEST_NAME, PARTS, index_name, keys_name
 from dali_foraug.pack.index import index_header, write_file
@@ -18,6 +21,14 @@ from dali_foraug.pack.manifest import Manifest, encode_manifest
 _CLASSES = 1000
 _STEM_DIGITS = 15  # as long as a typical ImageNet stem
 _CHUNK_ROWS = 1 << 16
+
+
+@contextmanager
+def pack_of_at_least(path: str | None, images: int) -> Iterator[Path]:
+    """The pack itself if it is large enough, or else a temporary one that repeats it. None is the bundled photos."""
+    with nullcontext(Path(path)) if path else demo_pack() as small, TemporaryDirectory() as folder:
+        large_enough = Pack(small).split("train").num_images >= images
+        yield small if large_enough else inflate_pack(small, folder, images).path
 
 
 def inflate_pack(small_pack: Pack | str | os.PathLike[str], target: str | os.PathLike[str], rows: int) -> Pack:

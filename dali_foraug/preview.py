@@ -17,14 +17,24 @@ _MIN_CELL_WIDTH = 150  # so that captions fit under small images
 _EFFECTS = ("", "greyscale", "solarised", "blurred")
 
 
-def preview(
-    path: str | os.PathLike[str], recipe: Recipe, *, split: str, count: int, seed: int, epoch: int, epochs: int
-) -> Image.Image:
+Tile = tuple[Image.Image, str, str]  # a picture and two lines of caption
+
+
+def captioned(
+    path: str | os.PathLike[str],
+    recipe: Recipe,
+    *,
+    count: int,
+    split: str = "train",
+    seed: int = 0,
+    epoch: int = 0,
+    epochs: int | None = None,
+) -> list[Tile]:
     """The first `count` samples from `epoch` on, shuffled, and unmixed so that each shows one class."""
     recipe = replace(recipe, mixup=0.0, cutmix=0.0)
     pack = Pack(path)
     planner = Planner(pack, split, recipe, seed=seed, epochs=epochs, training=True)
-    tiles: list[tuple[Image.Image, str, str]] = []
+    tiles: list[Tile] = []
     with ForAugLoader(
         path,
         batch_size=count,
@@ -46,7 +56,7 @@ def preview(
             pictures = [Image.fromarray(image) for image in images.permute(0, 2, 3, 1).cpu().numpy()]
             captions = _captions(planner, pack.classes, epoch, len(pictures))
             tiles += [(picture, *caption) for picture, caption in zip(pictures, captions, strict=True)]
-    return _grid(tiles[:count], recipe.image_size)
+    return tiles[:count]
 
 
 def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> list[tuple[str, str]]:
@@ -61,7 +71,8 @@ def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> l
     return captions
 
 
-def _grid(tiles: list[tuple[Image.Image, str, str]], size: int) -> Image.Image:
+def grid(tiles: list[Tile]) -> Image.Image:
+    size = tiles[0][0].height
     columns, width, height = min(len(tiles), _COLUMNS), max(size, _MIN_CELL_WIDTH), size + 2 * _LINE + 4
     rows = -(-len(tiles) // columns)
     sheet = Image.new("RGB", (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP), "white")

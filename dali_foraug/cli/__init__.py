@@ -5,7 +5,9 @@ Only the chosen one is imported, and it keeps its slow imports inside `run`, so 
 """
 
 import argparse
+import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -46,8 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             subparser.set_defaults(run_command=module.run)
     args = parser.parse_args(words)
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names come in any script
     try:
         return args.run_command(args) or 0
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ForAugError, OSError) as error:
         print(f"dali-foraug: error: {error}", file=sys.stderr)
         return 1

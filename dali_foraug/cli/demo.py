@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from dataclasses import replace
 
 _SECONDS = 2.0
 
@@ -16,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
     from .. import ForAugLoader, Recipe
     from ..demo import demo_pack
     from ..pack import Pack
-    from ..preview import preview
+    from ..preview import captioned, grid
 
     recipe = Recipe(original_prob=0.0)
     with demo_pack() as pack:
@@ -26,9 +27,9 @@ def run(args: argparse.Namespace) -> None:
             served, start = 0, time.perf_counter()
             while (seconds := time.perf_counter() - start) < _SECONDS:
                 served += sum(len(images) for images, _ in loader)
-        # Pasting after the crop keeps every object in view, which shows the method best.
-        shown = Recipe(original_prob=0.0, order="crop-paste")
-        preview(pack, shown, split="train", count=18, seed=0, epoch=0, epochs=1).save(args.output, "PNG")
+        # Two rows with the object in view and its colours kept, which shows the method, and one of the default recipe.
+        plain = replace(recipe, order="crop-paste", three_augment=False, color_jitter=0.0)
+        grid(captioned(pack, plain, count=12) + captioned(pack, recipe, count=6)).save(args.output, "PNG")
     rate, device, threads = served / seconds, str(loader.device), loader.num_threads
     if args.json:
         print(json.dumps({"images_per_second": rate, "device": device, "threads": threads, "picture": args.output}))

@@ -41,10 +41,10 @@ def run(args: argparse.Namespace) -> None:
     if "original_prob" not in changes and not Pack(args.pack).split(args.split).index["original"]["size"].any():
         recipe = replace(recipe, original_prob=0.0)
 
-    from ..preview import preview
+    from ..preview import captioned, grid
 
-    sheet = preview(args.pack, recipe, split=args.split, count=count, seed=args.seed, epoch=epoch, epochs=args.epochs)
-    sheet.save(args.output, "PNG")
+    tiles = captioned(args.pack, recipe, split=args.split, count=count, seed=args.seed, epoch=epoch, epochs=args.epochs)
+    grid(tiles).save(args.output, "PNG")
     print(f"Wrote {args.output}")
 
 

@@ -5,11 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from dali_foraug.benchmarks.chart import save_chart
-from dali_foraug.benchmarks.report import format_report
 from PIL import Image
 
 from dali_foraug import demo
+from dali_foraug.benchmarks.chart import save_chart
+from dali_foraug.benchmarks.report import format_report
 from dali_foraug.cli import main
 from dali_foraug.pack import write_pack
 

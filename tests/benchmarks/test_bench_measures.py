@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 import pytest
+
 from dali_foraug.benchmarks import inputs, machine, page_cache
 from dali_foraug.benchmarks.harness import Record
 from dali_foraug.benchmarks.process import Dropout

@@ -6,12 +6,12 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+
 from dali_foraug.benchmarks import inputs
 from dali_foraug.benchmarks.contenders import CONTENDERS, COSINE_MEAN
 from dali_foraug.benchmarks.pillow_peer import recombine
 from dali_foraug.benchmarks.workload import RECIPE, Workload
-from PIL import Image
-
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
 

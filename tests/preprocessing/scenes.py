@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-from dali_foraug.preprocessing import Concept, Prompt, Settings
 from PIL import Image
 
 import dali_foraug
+from dali_foraug.preprocessing import Concept, Prompt, Settings
 
 DEMO_PHOTOS = Path(dali_foraug.__file__).parent / "demo_data" / "originals"
 BOX = (30, 20, 60, 44)

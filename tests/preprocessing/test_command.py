@@ -31,6 +31,7 @@ def test_the_light_preset_with_real_weights_and_no_wordnet(tmp_path, no_wordnet,
 
 def test_the_light_presets_classifier_with_real_weights(wordnet):
     import torch
+
     from dali_foraug.preprocessing import Settings
     from dali_foraug.preprocessing.prompts import WordNetPrompter
     from dali_foraug.preprocessing.selection import TimmEnsemble

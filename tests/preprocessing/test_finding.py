@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from dali_foraug.preprocessing import Prompt
-from dali_foraug.preprocessing.detection import load_detector
-from dali_foraug.preprocessing.masks import grow, largest_outline, merge_alike
-from dali_foraug.preprocessing.sam import load_sam
 from PIL import Image
 from scipy import ndimage
 
 from dali_foraug.errors import SetupError, UsageError
+from dali_foraug.preprocessing import Prompt
+from dali_foraug.preprocessing.detection import load_detector
+from dali_foraug.preprocessing.masks import grow, largest_outline, merge_alike
+from dali_foraug.preprocessing.sam import load_sam
 from tests.preprocessing import tiny_models
 from tests.preprocessing.scenes import DEMO_PHOTOS, box_mask
 

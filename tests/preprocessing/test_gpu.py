@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from dali_foraug.preprocessing import Concept, Prompt
 
+from dali_foraug.preprocessing import Concept, Prompt
 from tests.preprocessing import tiny_models
 from tests.preprocessing.scenes import Names, box_mask, files_of, scene, write_scenes
 

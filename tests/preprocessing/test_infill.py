@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 import torch
-from dali_foraug.preprocessing.infill import download_lama, load_infiller
 
 from dali_foraug.errors import SetupError
+from dali_foraug.preprocessing.infill import download_lama, load_infiller
 from tests.preprocessing.scenes import box_mask, scene
 
 CPU = torch.device("cpu")

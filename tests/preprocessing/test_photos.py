@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from dali_foraug.preprocessing.photos import GivenMasks, find_photos, read_photo
 from PIL import Image
 
+from dali_foraug.preprocessing.photos import GivenMasks, find_photos, read_photo
 from tests.preprocessing.scenes import SIZE, box_mask, save, scene, write_scenes
 
 

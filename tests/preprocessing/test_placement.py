@@ -1,7 +1,7 @@
 import pytest
-from dali_foraug.preprocessing.placement import find_device, find_shard
 
 from dali_foraug.errors import SetupError, UsageError
+from dali_foraug.preprocessing.placement import find_device, find_shard
 
 
 def array(own, first, last, count, step=1):

@@ -3,9 +3,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from dali_foraug.preprocessing.prompts import WordNetPrompter
 
 from dali_foraug.errors import SetupError, UsageError
+from dali_foraug.preprocessing.prompts import WordNetPrompter
 from dali_foraug.wordnet import imagenet_ids, imagenet_positions, open_wordnet
 
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from dali_foraug.preprocessing import Settings, segment
-from dali_foraug.preprocessing.masks import grow
 from PIL import Image
 
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.pack import write_pack
+from dali_foraug.preprocessing import Settings, segment
+from dali_foraug.preprocessing.masks import grow
 from tests.preprocessing.scenes import Names, box_mask, files_of, own_stages, save, scene, write_scenes
 
 KEYS = ["train/box/a", "train/box/b.1", "train/crate/deep/a", "val/box/a"]

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import timm
 import torch
-from dali_foraug.preprocessing import Concept
-from dali_foraug.preprocessing.masks import cut_out
-from dali_foraug.preprocessing.selection import TimmEnsemble, Variant, score, select
 from torchvision.transforms import functional
 
 from dali_foraug.errors import UsageError
+from dali_foraug.preprocessing import Concept
+from dali_foraug.preprocessing.masks import cut_out
+from dali_foraug.preprocessing.selection import TimmEnsemble, Variant, score, select
 from tests.preprocessing import tiny_models
 from tests.preprocessing.scenes import box_mask, scene
 

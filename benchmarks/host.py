@@ -1,0 +1,135 @@
+"""Measures the host's share of the work, which decides whether a GPU starves. It needs no GPU.
+
+python -m dali_foraug.benchmarks.host [PACK] [--json]
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.feed import Feed
+from dali_foraug.pack import Pack
+from dali_foraug.plan.order import Cursor, Sharding
+from dali_foraug.plan.planner import Planner
+
+from .synthetic import pack_of_at_least
+
+BATCH = 256
+_STEPS_PER_EPOCH = 4  # few, so that a short run crosses many boundaries
+_RECIPE = Recipe(original_prob=0.0)
+_NAP = 100e-6
+
+
+@contextmanager
+def _batches(pack: Path, threads: int | None = None) -> Iterator[tuple[Iterator[Any], int]]:
+    """A warm, endless stream, and the length of its epochs."""
+    with ForAugLoader(pack, batch_size=BATCH, recipe=_RECIPE, num_threads=threads) as loader:
+        batches = chain.from_iterable(repeat(loader))
+        _take(batches, min(len(loader), 16))
+        yield batches, len(loader)
+
+
+def _take(batches: Iterator[Any], count: int) -> None:
+    for _ in islice(batches, count):
+        pass
+
+
+def planning(pack: Path) -> dict[str, float]:
+    planner = Planner(Pack(pack), "train", _RECIPE, seed=0, epochs=None, training=True)
+    steps = Feed(planner, Sharding(planner.split.num_images, BATCH, 0, 1, True, True)).steps(Cursor(0, 0))
+    turns = []
+    for _ in range(9):
+        start = time.perf_counter()
+        _take(steps, 64)
+        turns.append((time.perf_counter() - start) / (64 * BATCH))
+    return {"planning, µs a sample": 1e6 * statistics.median(turns)}
+
+
+def _beside(work: Callable[[], object], turn: Callable[[], object]) -> list[float]:
+    """Repeats `turn` on this thread while `work` runs on another, and returns how long each took."""
+    worker = threading.Thread(target=work)
+    worker.start()
+    times = [time.perf_counter()]
+    while worker.is_alive():
+        turn()
+        times.append(time.perf_counter())
+    return np.diff(times).tolist()
+
+
+def gil(pack: Path, steps: int) -> dict[str, float]:
+    """With one loader thread, so that the thread that measures has a core to itself."""
+
+    def nap() -> None:
+        time.sleep(_NAP)
+
+    def spin() -> int:
+        return sum(i * i for i in range(10_000))
+
+    with _batches(pack, threads=1) as (batches, _):
+        # A thread that naps wakes late while another holds the GIL, if it may not ask for it back.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1)
+        naps = _beside(lambda: _take(batches, steps), nap)
+        sys.setswitchinterval(interval)
+        held = sum(each for each in naps if each > 1.5 * statistics.median(naps))
+        busy = _beside(lambda: _take(batches, steps), spin)
+    alone = _beside(lambda: time.sleep(steps / 16), spin)
+    return {
+        "under the GIL, µs a sample": 1e6 * held / (steps * BATCH),
+        "a busy Python thread is slowed by, %": 100 * (1 - statistics.mean(alone) / statistics.mean(busy)),
+        "the loader beside that thread keeps, % of its rate": 100 * sum(naps) / sum(busy),
+    }
+
+
+def waits(pack: Path, steps: int) -> dict[str, float]:
+    def timed(batches: Iterator[Any], rest: float) -> list[float]:
+        seconds = []
+        for _ in range(steps):
+            time.sleep(rest)
+            start = time.perf_counter()
+            batch = next(batches)
+            seconds.append(time.perf_counter() - start)
+            del batch
+        return seconds
+
+    with _batches(pack) as (batches, length):
+        eager = np.array(timed(batches, 0))
+        slow = timed(batches, 1.5 * eager.mean())
+    opens_epoch = (np.arange(steps) + min(length, 16)) % length == 0
+    figures = {
+        "next() for a slow consumer, median ms": 1e3 * statistics.median(slow),
+        "next() for a slow consumer, longest ms": 1e3 * max(slow),
+        "a batch within an epoch, mean ms": 1e3 * eager[~opens_epoch].mean(),
+    }
+    if opens_epoch.any():
+        figures["an epoch's first batch, mean ms"] = 1e3 * eager[opens_epoch].mean()
+    return figures
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=f"Measures the host's share of a batch of {BATCH}.")
+    parser.add_argument("pack", metavar="PACK", nargs="?", help="default: the bundled photos")
+    parser.add_argument("--steps", type=int, default=32, help="batches for each figure (default: 32)")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    args = parser.parse_args(argv)
+    with pack_of_at_least(args.pack, 1_281_167) as pack:
+        figures = planning(pack)
+    with pack_of_at_least(args.pack, _STEPS_PER_EPOCH * BATCH) as pack:
+        figures |= gil(pack, args.steps) | waits(pack, args.steps)
+    lines = (f"{name:52}{value:8.2f}" for name, value in figures.items())
+    print(json.dumps(figures, indent=2) if args.json else "\n".join(lines))
+
+
+if __name__ == "__main__":
+    main()
