@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,12 +84,12 @@ def measure_bias(
         cam_methods = [method for method in methods if method != "integrated-gradients"]
         cam_layer = attribution.choose_layer(model, probe, layer) if cam_methods else None
 
-        def accuracy(title: str, **changes: object) -> np.ndarray:
+        def accuracy(title: str, **changes: Any) -> np.ndarray:
             return conditions.scores(title, judge.hits, **changes)[0]
 
         same_class = accuracy("same-class backgrounds")
         judge.check_above_chance(same_class, is_error=head is None)
-        focus = {}
+        focus: dict[str, np.ndarray] = {}
         if cam_layer is not None:
             scores = conditions.scores(
                 "Grad-CAM", lambda b: judge.cam_focus(b, cam_layer, cam_methods), len(cam_methods)
@@ -175,6 +176,8 @@ def _recipe(model: nn.Module, size: int | None, mean: Sequence[float] | None, st
         order="crop-paste",
         background="same-class",
         image_size=size,
+        # Here sigma counts output pixels, and would wipe out the objects of a small image unless it shrank too.
+        feather=defaults.feather * size / defaults.image_size,
         mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
         std=tuple(config.get("std", defaults.std) if std is None else std),
     )

@@ -18,6 +18,7 @@ _STYLE = {
     "text.parse_math": False,  # a class may be called "$5"
     "text.usetex": False,
     "font.size": 9,
+    "xtick.labelsize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -39,7 +40,7 @@ def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -
     """Draws the named models' biases side by side, with their intervals."""
     reports = {printable(name): report for name, report in reports.items()}
     grids = {name: report.grid for name, report in reports.items() if report.grid}
-    scores = {
+    scores: dict[str, dict[str, dict[str, Estimate | None]]] = {
         "Accuracy": {n: {"same-class\nbackground": r.same_class, "any\nbackground": r.any} for n, r in reports.items()},
         "Bias": {n: {"background\ngap": r.background_gap, "centre\nbias": r.centre_bias} for n, r in reports.items()},
         "Foreground focus (uniform is 1)": {

@@ -23,10 +23,8 @@ def class_outputs(classes: Sequence[str], outputs: int, head: str | None) -> tor
     if outputs == len(classes) or (head == "pack" and outputs > len(classes)):
         return torch.eye(len(classes), outputs, dtype=torch.bool)
     remedy = "Use a model trained on this pack's classes"
-    if outputs == _IMAGENET_OUTPUTS:
-        remedy = (
-            f"For an ImageNet model, name class folders such as {unnamed[0]!r} by WordNet id" if unnamed else remedy
-        )
+    if outputs == _IMAGENET_OUTPUTS and unnamed:
+        remedy = f"For an ImageNet model, name class folders such as {unnamed[0]!r} by WordNet id"
     if outputs > len(classes):
         remedy += ". If its first outputs are the pack's classes, give --head pack"
     raise UsageError(f"the model has {outputs} outputs, but the pack has {len(classes)} classes. {remedy}.")

@@ -1,0 +1,136 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from PIL import Image
+from scipy import stats
+
+from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
+from dali_foraug.analysis.bias_report import summarise
+from dali_foraug.errors import UsageError
+from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel
+
+
+def test_a_model_that_looks_only_at_the_centre(colour_pack):
+    report = measure_bias(ObjectModel(slice(32, 64)), colour_pack, measures=["centre"], head="pack", **INPUT)
+    assert [cell.value for cell in report.grid] == [0, 0, 0, 0, 1, 0, 0, 0, 0]
+    assert report.centre_bias == Estimate(1, 1, 1)
+
+
+def test_a_model_that_looks_only_at_the_background(colour_pack):
+    report = measure_bias(
+        BackgroundModel(), colour_pack, measures=["background", "focus"], ig_steps=4, draws=3, **INPUT
+    )
+    assert report.images == 36
+    assert report.same_class == Estimate(1, 1, 1)
+    assert report.background_gap.low < 2 / 3 < report.background_gap.high < 0.85
+    assert report.focus["grad-cam"].value < 0.01 and report.focus["grad-cam++"].value < 0.01
+    assert report.focus["integrated-gradients"].value < 0.01
+
+
+def test_a_model_that_looks_only_at_the_object(colour_pack, tmp_path):
+    model = ObjectModel(least=0.002).train()
+    with torch.inference_mode():
+        report = measure_bias(model, colour_pack, head="pack", size_factors=[0.01, 2], ig_images=5, ig_steps=4, **INPUT)
+    assert model.training
+    assert report.background_gap == report.centre_bias == Estimate(0, 0, 0)
+    assert {factor: estimate.value for factor, estimate in report.sizes.items()} == {0.01: 0, 1: 1, 2: 1}
+    assert report.focus_images == {"grad-cam": 36, "grad-cam++": 36, "integrated-gradients": 5}
+    for focus in report.focus.values():
+        assert 8 < focus.value < 12  # the object covers about a ninth
+    plot_bias({"$\\odd$": report, "_other": report}, tmp_path / "bias.png")
+    assert Image.open(tmp_path / "bias.png").height > 500
+
+
+def test_uniform_importance_has_a_focus_of_one(colour_pack):
+    methods = ["grad-cam", "grad-cam++"]
+    report = measure_bias(UniformModel(), colour_pack, measures=["focus"], focus_methods=methods, **INPUT)
+    assert [vars(report.focus[method]) for method in methods] == [pytest.approx(vars(Estimate(1, 1, 1)), abs=1e-5)] * 2
+
+
+def test_conditions_share_their_draws(colour_pack):
+    model, seen = ObjectModel(), []
+    model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
+    measure_bias(model, colour_pack, measures=["background"], head="pack", batch_size=64, **INPUT)
+    same_class, any_class = (images.amax(1) - images.amin(1) > 0.5 for images in seen[-2:])
+    assert not torch.equal(*seen[-2:])
+    assert (same_class & any_class).sum() / (same_class | any_class).sum() > 0.97
+
+
+def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
+    model = BackgroundModel()
+    model.register_forward_hook(lambda _, __, logits: logits.roll(1, 1))
+    with pytest.raises(UsageError, match=r"right on 0\.0% of the images, and chance gives 33\.3%"):
+        measure_bias(model, colour_pack, **INPUT)
+    assert measure_bias(model, colour_pack, measures=[], head="pack", **INPUT).same_class.value == 0
+    assert "its biases say little" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "4 outputs, but the pack has 3 classes"),
+        ({"measures": ["center"]}, "Choose from background, focus, centre, size"),
+        ({"draws": 0}, "draws is 0"),
+        ({"size_factors": [-1]}, "size_factor"),
+    ],
+)
+def test_refuses_before_the_work(colour_pack, options, message):
+    with pytest.raises(UsageError, match=message):
+        measure_bias(ObjectModel(), colour_pack, **INPUT, **options)
+
+
+def test_intervals_match_scipys_paired_bootstrap():
+    generator = np.random.default_rng(1)
+    difficulty = generator.random(400)
+    cells = [(difficulty < skill).astype(float) for skill in (0.5, 0.7, 0.4, 0.6, 0.8, 0.75, 0.55, 0.7, 0.5)]
+    report = summarise(cells[4], cells[5], cells, {}, {})
+    for estimate, data, statistic in [
+        (report.background_gap, cells[4:6], lambda same, other, axis: same.mean(axis) - other.mean(axis)),
+        (report.centre_bias, cells[2:5], lambda a, b, c, axis: 1 - (a.mean(axis) + b.mean(axis)) / (2 * c.mean(axis))),
+    ]:
+        interval = stats.bootstrap(data, statistic, paired=True, method="percentile", rng=0).confidence_interval
+        assert estimate.value == pytest.approx(statistic(*data, axis=0))
+        assert (estimate.low, estimate.high) == pytest.approx(tuple(interval), abs=0.006)
+
+
+def test_a_division_by_zero_is_said_plainly(tmp_path):
+    wrong = np.zeros(5)
+    report = summarise(wrong, wrong, [wrong] * 9, {1: wrong, 2: wrong}, {"grad-cam": np.full(5, np.nan)})
+    assert report.centre_bias == report.sizes[2] == report.focus["grad-cam"] == Estimate(None, None, None)
+    assert format_bias({"model": report}).count("undefined") == 3
+    plot_bias({"model": report}, tmp_path / "bias.svg")
+
+
+def sharded_report(pack):
+    measures = ["background", "focus"]
+    model = torch.nn.Sequential(torch.nn.Dropout(), BackgroundModel())
+    return asdict(measure_bias(model, pack, measures=measures, ig_images=1, ig_steps=2, batch_size=8, **INPUT))
+
+
+def test_ranks_give_the_report_of_one_process(colour_pack, tmp_path, request):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    subprocess.run(
+        [*launch, "--nproc-per-node=2", "-m", "tests.analysis.test_bias", colour_pack, tmp_path],
+        cwd=request.config.rootpath,
+        check=True,
+    )
+    expected = rounded(json.dumps(sharded_report(colour_pack)))
+    assert [rounded((tmp_path / f"{rank}.json").read_text()) for rank in "01"] == [expected] * 2
+
+
+def rounded(text):
+    return json.loads(text, parse_float=lambda number: round(float(number), 5))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    with open(f"{sys.argv[2]}/{os.environ['RANK']}.json", "w") as file:
+        json.dump(sharded_report(sys.argv[1]), file)
+    dist.destroy_process_group()

@@ -1,0 +1,81 @@
+import argparse
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from dali_foraug.analysis.models import load_model
+from dali_foraug.cli import main
+from dali_foraug.errors import UsageError
+from dali_foraug.pack import write_pack
+
+
+@pytest.fixture(autouse=True)
+def weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    weights = timm.create_model("test_resnet", num_classes=3).state_dict()
+    torch.save(weights, "a.pt")
+    return weights
+
+
+def prefixed(prefix, weights):
+    return {prefix + key: value for key, value in weights.items()}
+
+
+def test_loads_what_trainers_save(weights):
+    torch.save({"state_dict": prefixed("module.", weights), "args": argparse.Namespace(lr=1)}, "timm.pth.tar")
+    torch.save({"model": prefixed("_orig_mod.", weights), "epoch": 3}, "deit.pth")
+    torch.save({"state_dict": prefixed("net.", weights) | {"loss.weight": torch.ones(3)}}, "lightning.ckpt")
+    save_file(weights, "hub.safetensors")
+    for name in "a.pt", "timm.pth.tar", "deit.pth", "lightning.ckpt", "hub.safetensors":
+        torch.testing.assert_close(load_model("test_resnet", Path(name)).state_dict(), weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "message"),
+    [
+        ("test_resnet", {"model": Fraction(1, 2)}, "not a checkpoint of plain weights"),
+        ("test_resnet", [1, 2], "holds no weights"),
+        ("test_vit", {"fc.weight": torch.ones(2, 2)}, "does not fit test_vit"),
+        ("resnet5000", {}, "no model named 'resnet5000'"),
+    ],
+)
+def test_refuses_what_it_cannot_load(name, saved, message):
+    torch.save(saved, "bad.pt")
+    with pytest.raises(UsageError, match=message):
+        load_model(name, Path("bad.pt"))
+
+
+def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys, weights):
+    torch.save(weights, "b.pt")
+    torch.save(timm.create_model("test_vit", num_classes=3).state_dict(), "vit.pt")
+    models = "--model test_resnet --checkpoint a.pt --checkpoint b.pt --model test_vit --checkpoint vit.pt"
+    options = "--head pack --measures focus --focus-methods grad-cam --json"
+    inputs = []
+
+    def record(module, arguments):
+        if hasattr(module, "pretrained_cfg"):
+            inputs.append(arguments[0].detach())
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(record):
+        assert main(["bias", str(colour_pack), *models.split(), *options.split()]) == 0
+    reports = json.loads(capsys.readouterr().out)["models"]
+    assert list(reports) == ["test_resnet a", "test_resnet b", "test_vit vit"]
+    assert reports["test_resnet a"] == reports["test_resnet b"] != reports["test_vit vit"]
+    assert Path("bias.png").stat().st_size > 5000
+    # Both models take 160 pixels, with a mean and deviation of a half. The first image's background is 64.
+    served = next(images for images in inputs if len(images) > 1)
+    assert served.shape[1:] == (3, 160, 160)
+    assert served[0].median().item() == pytest.approx((64 / 255 - 0.5) / 0.5, abs=0.02)
+
+
+def test_pretrained_resnet_on_real_photos(real_data, capsys):
+    write_pack(real_data / "fornet-sample", "sample.pack")
+    assert main(["bias", "sample.pack", "--model", "resnet18.a1_in1k", "--measures", "background", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)["models"]["resnet18.a1_in1k"]
+    assert report["same_class"]["value"] > 0.6
