@@ -35,8 +35,15 @@ setup(
             sources=sorted(glob("kernels/*.cpp")),
             depends=sorted(glob("kernels/*.h")),
             language="c++",
-            # No fused multiply-add, so that every back end rounds alike.
-            extra_compile_args=["-std=c++17", "-O3", "-ffp-contract=off", "-fno-trapping-math", "-pthread"],
+            # No fused multiply-add, so that every back end rounds alike. Python's own -fwrapv stops loops vectorising.
+            extra_compile_args=[
+                "-std=c++17",
+                "-O3",
+                "-ffp-contract=off",
+                "-fno-trapping-math",
+                "-fno-wrapv",
+                "-pthread",
+            ],
             extra_link_args=["-pthread"],
         )
     ],

@@ -154,9 +154,8 @@ def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
     output = bench.kernels(0)
     needed = output.nbytes + statistics.mean(each.window_bytes + each.fetched.masks.nbytes for each in bench.decoded)
     first = bench.decoded[0]
-    scratch = Work(first.fetched.step.table, *map(describe, first.capsules), first.fetched.masks).bind(
-        one_at_a_time=False
-    )[1]
+    backgrounds, foregrounds = map(describe, first.capsules)
+    _, scratch = Work(first.fetched.step.table, backgrounds, foregrounds, first.fetched.masks).bind(one_at_a_time=False)
     std = torch.tensor(RECIPE.std, device=bench.device)[:, None, None]
     return {
         "gpu": torch.cuda.get_device_name(),

@@ -64,7 +64,8 @@ def clashes(found: Installation) -> list[Finding]:
     if found.torch_cuda:
         builds["torch"] = int(float(found.torch_cuda))
     install = f'pip install ".[cuda{builds.get("torch", 13)}]" in the dali-foraug checkout'
-    problems, warnings = [], []
+    problems: list[str] = []
+    warnings: list[str] = []
     for name, packages in (("DALI", found.dali), ("CuPy", found.cupy)):
         if len(packages) > 1:
             names = " ".join(packages)

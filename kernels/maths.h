@@ -114,7 +114,7 @@ FORAUG_FN bool is_resized(const Axis* axes) {
 }
 
 // Moves the blurred edge inside the object.
-FORAUG_FN u32 paste_weight(int alpha, bool feathered) { return feathered ? greater(2 * alpha - 255, 0) : alpha; }
+FORAUG_FN u32 paste_weight(int alpha, bool feathered) { return greater(alpha - (255 - alpha) * int(feathered), 0); }
 
 // ---- Colour
 

@@ -1,0 +1,36 @@
+"""The measuring scripts run and report. No test judges a speed."""
+
+import json
+
+import numpy as np
+import torch
+
+from dali_foraug import Recipe
+from dali_foraug.benchmarks import host, scale
+from dali_foraug.benchmarks.torch_steps import render_in_torch
+from tests import pillow_statement as pillow
+from tests.backends.test_fidelity import planned
+
+
+def test_host(drawn_pack, capsys):
+    host.main([str(drawn_pack), "--steps", "2", "--json"])
+    figures = json.loads(capsys.readouterr().out)
+    assert len(figures) == 8
+    assert np.isfinite(list(figures.values())).all()
+
+
+def test_scale(capsys):
+    scale.main(["--images", "5000", "--repeats", "4", "--json"])
+    figures = json.loads(capsys.readouterr().out)
+    assert figures["5,000 images"]["open, s"] > 0
+    assert figures["after 4 loaders"]["files"] <= figures["after 1 loaders"]["files"]
+
+
+def test_the_torch_peer_does_the_same_work(demo_pack):
+    scene, sources = planned(demo_pack, 12)
+    canvases, foregrounds = (
+        [torch.tensor(image).permute(2, 0, 1) for image in part] for part in zip(*sources, strict=True)
+    )
+    images = render_in_torch(scene, canvases, foregrounds, Recipe(mean=(0, 0, 0), std=(1, 1, 1)))
+    for i, image in enumerate(images):
+        assert pillow.psnr(255 * image.permute(1, 2, 0).numpy(), pillow.render(scene, i, *sources[i])[0]) > 35
