@@ -5,19 +5,21 @@ python -m dali_foraug.benchmarks.host [PACK] [--json]
 
 import argparse
 import json
+import resource
 import statistics
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice, repeat
+from itertools import chain, compress, islice, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.backends.native import library
 from dali_foraug.feed import Feed
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor, Sharding
@@ -67,26 +69,72 @@ def _beside(work: Callable[[], object], turn: Callable[[], object]) -> list[floa
     return np.diff(times).tolist()
 
 
+@contextmanager
+def _cpu_time_in(owner: Any, name: str) -> Iterator[list[float]]:
+    """Collects the calling thread's CPU time for each call of a function."""
+    original, seconds = getattr(owner, name), []
+
+    def timed(*arguments: Any) -> Any:
+        start = time.thread_time()
+        result = original(*arguments)
+        seconds.append(time.thread_time() - start)
+        return result
+
+    setattr(owner, name, timed)
+    try:
+        yield seconds
+    finally:
+        setattr(owner, name, original)
+
+
+def python_time(pack: Path, steps: int) -> dict[str, float]:
+    """All CPU time of the Python threads and of DALI's Python operator, less the two calls that release the GIL."""
+    from dali_foraug.graph import dali
+
+    def of_python_threads() -> float:
+        threads = [each for each in threading.enumerate() if each.name.startswith(("Main", "foraug"))]
+        return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident or 0)) for each in threads)
+
+    with (
+        _cpu_time_in(dali.ops.PythonFunction, "function_wrapper_batch") as operator,
+        _cpu_time_in(library(), "render") as render,
+        _cpu_time_in(library(), "read") as read,
+        _batches(pack) as (batches, _),
+    ):
+
+        def total() -> float:
+            time.sleep(2)  # for the prefetch to fill, so that no call is half counted
+            return of_python_threads() + sum(operator) - sum(render) - sum(read)
+
+        start = total()
+        _take(batches, steps)
+        return {"under the GIL, CPU µs a sample": 1e6 * (total() - start) / (steps * BATCH)}
+
+
 def gil(pack: Path, steps: int) -> dict[str, float]:
     """With one loader thread, so that the thread that measures has a core to itself."""
 
+    blocked = []
+
     def nap() -> None:
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
         time.sleep(_NAP)
+        blocked.append(resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before > 1)
 
     def spin() -> int:
         return sum(i * i for i in range(10_000))
 
     with _batches(pack, threads=1) as (batches, _):
-        # A thread that naps wakes late while another holds the GIL, if it may not ask for it back.
+        # A napping thread that may not ask for the GIL back blocks a second time for as long as another holds it.
         interval = sys.getswitchinterval()
         sys.setswitchinterval(1)
         naps = _beside(lambda: _take(batches, steps), nap)
         sys.setswitchinterval(interval)
-        held = sum(each for each in naps if each > 1.5 * statistics.median(naps))
+        held = sum(compress(naps, blocked))
         busy = _beside(lambda: _take(batches, steps), spin)
     alone = _beside(lambda: time.sleep(steps / 16), spin)
     return {
-        "under the GIL, µs a sample": 1e6 * held / (steps * BATCH),
+        "under the GIL, wall µs a sample, with preemption": 1e6 * held / (steps * BATCH),
         "a busy Python thread is slowed by, %": 100 * (1 - statistics.mean(alone) / statistics.mean(busy)),
         "the loader beside that thread keeps, % of its rate": 100 * sum(naps) / sum(busy),
     }
@@ -126,7 +174,7 @@ def main(argv: list[str] | None = None) -> None:
     with pack_of_at_least(args.pack, 1_281_167) as pack:
         figures = planning(pack)
     with pack_of_at_least(args.pack, _STEPS_PER_EPOCH * BATCH) as pack:
-        figures |= gil(pack, args.steps) | waits(pack, args.steps)
+        figures |= python_time(pack, args.steps) | gil(pack, args.steps) | waits(pack, args.steps)
     lines = (f"{name:52}{value:8.2f}" for name, value in figures.items())
     print(json.dumps(figures, indent=2) if args.json else "\n".join(lines))
 

@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -60,6 +60,7 @@ class Fetched:
     foregrounds: list[NDArray[np.uint8]]
     masks: NDArray[np.uint32]
     error: PackError | None
+    lent: list[object] = field(default_factory=list)  # views of these bytes that should live as long as this does
 
 
 @cache

@@ -36,8 +36,13 @@ def decoded_windows(
         step = fetched.step
         if fetched.error:
             return [step.labels[:1, None], *[[blank_jpeg()], *_BLANK_WINDOW] * decoders]
-        both = [fetched.backgrounds, *step.background_windows, fetched.foregrounds, *step.foreground_windows]
-        return [step.labels[:, None], *both[: 3 * decoders]]
+        fed: list[Any] = [step.labels[:, None]]
+        parts = (fetched.backgrounds, step.background_windows), (fetched.foregrounds, step.foreground_windows)
+        for jpegs, windows in parts[:decoders]:
+            fed += [dali.tensors.TensorListCPU(jpegs, contiguous=False), *windows]
+        # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
+        fetched.lent.append(fed)
+        return fed
 
     dtypes = [types.INT64, *[types.UINT8, types.INT32, types.INT32] * decoders]
     labels, *fed = fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True)

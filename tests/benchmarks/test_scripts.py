@@ -15,7 +15,7 @@ from tests.backends.test_fidelity import planned
 def test_host(drawn_pack, capsys):
     host.main([str(drawn_pack), "--steps", "2", "--json"])
     figures = json.loads(capsys.readouterr().out)
-    assert len(figures) == 8
+    assert len(figures) == 9
     assert np.isfinite(list(figures.values())).all()
 
 

@@ -1,7 +1,8 @@
 """All of the loader's GPU side but DALI itself: Pillow decodes, and a stream of torch's stands for DALI's."""
 
+import gc
 import io
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -67,23 +68,26 @@ def test_mixed_batches_equal_the_cpus(demo_pack, epoch):
     )
 
 
-def test_work_queues_on_the_given_stream_and_the_host_never_waits(demo_pack):
+def test_work_queues_on_the_given_stream_and_a_warm_host_does_not_wait(demo_pack):
     recipe, stream = Recipe(original_prob=0, mixup=1), torch.cuda.Stream()
     make = prepared(demo_pack, recipe, "cuda", outputs=OUTPUTS[:2])
-    warm = [make(stream.cuda_stream).claim() for _ in range(4)]  # compiles, and fills the allocators
-    expected = [tensor.clone() for tensor in warm[0]]
-    for tensors in warm:
-        tensors[0].zero_()
-    del warm, tensors
-    torch.cuda.synchronize()
+    expected = [tensor.clone() for tensor in make(stream.cuda_stream).claim()]
 
-    with torch.cuda.stream(stream):
-        torch.cuda._sleep(2 * 10**9)
-        blocker = stream.record_event()
-    batches = []
-    worker = threading.Thread(target=lambda: batches.extend(make(stream.cuda_stream) for _ in range(2)))
-    worker.start()
-    worker.join()
-    copies = [[tensor.clone() for tensor in batch.claim()] for batch in batches]
-    assert not blocker.query()
-    torch.testing.assert_close(copies, [expected, expected], rtol=0, atol=0)
+    def two_batches_behind_a_busy_stream():
+        gc.collect()  # freeing an earlier test's GPU memory would wait for the device
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(2 * 10**9)
+            blocker = stream.record_event()
+        with ThreadPoolExecutor(1) as worker:
+            batches = list(worker.map(make, [stream.cuda_stream] * 2))
+        copies = [[tensor.clone() for tensor in batch.claim()] for batch in batches]
+        waited = blocker.query()
+        torch.testing.assert_close(copies, [expected, expected], rtol=0, atol=0)
+        for batch in batches:
+            batch.tensors[0].zero_()  # so that memory used again does not hold the answer
+        return waited
+
+    for _ in range(2):  # the driver may wait while the memory pools grow to two batches in flight
+        two_batches_behind_a_busy_stream()
+    assert not two_batches_behind_a_busy_stream()
