@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .errors import UsageError
 
-__all__ = ["Row", "append_table", "read_table", "write_table"]
+__all__ = ["Row", "append_table", "has_columns", "read_table", "write_table"]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
@@ -71,6 +71,15 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], optional: S
             raise UsageError(f"{row.where}: no {' or '.join(empty)} is given. Fill that in, or delete the row.")
         rows.append(row)
     return rows
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    """Whether the file is a table with this header, whatever its rows hold."""
+    try:
+        _find_header(path, _read_text(path), columns, ())
+    except UsageError:
+        return False
+    return True
 
 
 def write_table(path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from ..errors import UsageError
 from ..spreadsheet import append_table, read_table
 from .ranks import sum_over_ranks
-from .runs import COLUMNS
+from .runs import COLUMNS, holds_runs
 
 log = logging.getLogger("dali_foraug")
 
@@ -68,9 +68,12 @@ class ClassAccuracy:
             raise UsageError("the run's name is empty. Name it, by its seed for instance.")
         if dist.is_initialized() and dist.get_rank():
             return
-        if path.exists() and path.stat().st_size and any(row["run"] == run for row in read_table(path, COLUMNS)):
-            # Not an error, which would throw away the result of a whole training run.
-            log.warning("%s now has run %r twice. Rename or delete one before class-effects reads it.", path, run)
+        # Faults in earlier rows are not errors here, which would throw away the result of a whole training run.
+        try:
+            if holds_runs(path) and any(row["run"] == run for row in read_table(path, COLUMNS)):
+                log.warning("%s now has run %r twice. Rename or delete one before class-effects reads it.", path, run)
+        except UsageError as error:
+            log.warning("%s", error)
         path.parent.mkdir(parents=True, exist_ok=True)
         append_table(path, COLUMNS, [(run, name, accuracy) for name, accuracy in accuracies.items()])
 

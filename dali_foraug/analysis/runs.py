@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
-from ..spreadsheet import Row, read_table
+from ..spreadsheet import Row, has_columns, read_table
 
 COLUMNS = ("run", "class", "accuracy")
 _NUMBER = re.compile(r"\+?(?P<number>(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?)\s*(?P<percent>%)?", re.IGNORECASE)
@@ -38,6 +38,11 @@ def read_runs(*paths: str | os.PathLike[str]) -> list[Runs]:
     for name in dict.fromkeys(row["class"] for rows in tables for row in rows):
         names[name] = name if _fold(name) in case_matters else first_spellings.setdefault(_fold(name), name)
     return [_collect(rows, names) for rows in tables]
+
+
+def holds_runs(path: Path) -> bool:
+    """Whether this is a file of results, which may have taken days of training."""
+    return path.is_file() and has_columns(path, COLUMNS)
 
 
 def _fold(name: str) -> str:

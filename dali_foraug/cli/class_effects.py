@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from ..analysis.effects import class_effects
     from ..analysis.effects_report import format_effects, write_effects
     from ..analysis.figures import check_figure_path, plot_effects
+    from ..analysis.runs import holds_runs
 
     overrides = _overrides(args)
     if args.top < 1:
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     outputs = [path for path in (args.csv, args.plot, args.policy) if path]
     taken = {path.resolve() for path in (args.without, *args.augmented)}
     for path in outputs:
-        if path.resolve() in taken:
+        if path.resolve() in taken or holds_runs(path):
             raise UsageError(f"{path} would be overwritten. Give --csv, --plot and --policy files of their own.")
         taken.add(path.resolve())
     comparisons = class_effects(args.without, *args.augmented, alpha=args.alpha)

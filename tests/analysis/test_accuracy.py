@@ -62,3 +62,13 @@ def count_on_rank(rank, folder):
 def test_exact_over_ranks_with_uneven_shares(tmp_path):
     torch.multiprocessing.start_processes(count_on_rank, (tmp_path,), nprocs=3, start_method="spawn")
     assert read_runs(tmp_path / "runs.csv")[0].accuracies == {name: [value] for name, value in expected().items()}
+
+
+def test_a_faulty_earlier_row_does_not_cost_this_run(tmp_path, caplog):
+    path = tmp_path / "runs.csv"
+    path.write_text("run,class,accuracy\n0,cat,\n")
+    accuracy = ClassAccuracy(["cat"])
+    accuracy.update(torch.tensor([0]), torch.tensor([0]))
+    accuracy.append_to(path, run=1)
+    assert path.read_text().splitlines()[-1] == '"1","cat",1.0'
+    assert "line 2: no accuracy" in caplog.text

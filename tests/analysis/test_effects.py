@@ -171,3 +171,13 @@ def test_command_refuses_before_writing(tmp_path, capsys, options, message):
     assert main(["class-effects", save("a.csv", WITHOUT), save("b.csv", {"gown": [0.5]}), *options]) == 1
     assert message in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "b.csv"]
+
+
+@pytest.mark.parametrize("option", ["--csv", "--policy"])
+def test_outputs_replace_earlier_outputs_but_never_other_runs(tmp_path, capsys, option):
+    command = ["class-effects", save("a.csv", WITHOUT), save("b.csv", WITH), option]
+    before = (tmp_path / save("c.csv", WITH)).read_bytes()
+    assert main([*command, "c.csv"]) == 1
+    assert "c.csv would be overwritten" in capsys.readouterr().err
+    assert (tmp_path / "c.csv").read_bytes() == before
+    assert main([*command, "new"]) == main([*command, "new"]) == 0
