@@ -81,8 +81,8 @@ def _resample(conditions: Sequence[np.ndarray]) -> np.ndarray:
     """Per condition, the mean and then the resampled means. All share the resamples, so comparisons are paired."""
     scores = np.array(conditions)
     count = scores.shape[1]
-    if not count:
-        return np.full((len(scores), 1), np.nan)
+    if count < 2:  # resamples of one image would pass for certainty
+        return scores if count else np.full((len(scores), 1), np.nan)
     generator = np.random.default_rng(0)
     totals = [scores @ np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)]
     return np.column_stack([scores.sum(1), *totals]) / count

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from .. import wordnet
-from ..errors import UsageError
+from ..errors import UsageError, require
 
 HEADS = ("imagenet", "pack")
 _IMAGENET_OUTPUTS = 1000
@@ -31,9 +31,12 @@ def class_outputs(classes: Sequence[str], outputs: int, head: str | None) -> tor
 
 
 def _imagenet_outputs(classes: Sequence[str]) -> torch.Tensor:
+    require("timm", "analysis")  # before wordnet.py, which would name the segment extra
     own = {name: [position] for position, name in enumerate(wordnet.imagenet_ids())}
-    # Only hypernyms need the corpus.
-    corpus = None if own.keys() >= set(classes) else wordnet.open_wordnet()
+    corpus = None
+    if not own.keys() >= set(classes):  # only hypernyms need it
+        require("nltk", "analysis")
+        corpus = wordnet.open_wordnet()
     table = torch.zeros(len(classes), _IMAGENET_OUTPUTS, dtype=torch.bool)
     for label, name in enumerate(classes):
         positions = own.get(name) or wordnet.imagenet_positions(corpus, name)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -42,3 +44,10 @@ def test_a_head_trained_on_the_pack():
 def test_a_mismatch_is_an_error(outputs, head, message):
     with pytest.raises(UsageError, match=message):
         class_outputs(["cat", DOG], outputs, head)
+
+
+@pytest.mark.parametrize("module", ["timm", "nltk"])
+def test_a_missing_package_names_the_analysis_extra(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(SetupError, match=f"import {module}.*the analysis extra"):
+        class_outputs([DOG], 1000, None)
