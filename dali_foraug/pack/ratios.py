@@ -1,17 +1,15 @@
 """ForNet's fg_bg_ratios files."""
 
 import json
-import logging
+from collections.abc import Set
 from pathlib import Path
 
 from ..errors import UsageError
 
-log = logging.getLogger("dali_foraug")
-
 _REMEDY = "Mend it, or remove it to have the ratios computed."
 
 
-def read_ratios(path: Path | None) -> dict[str, float]:
+def read_ratios(path: Path | None, classes: Set[str]) -> dict[str, float]:
     """Ratios by "class/stem"."""
     if path is None:
         return {}
@@ -26,6 +24,13 @@ def read_ratios(path: Path | None) -> dict[str, float]:
         name, ratio = entries.popitem()
         if type(ratio) not in (int, float) or not 0 <= ratio < float("inf"):
             raise UsageError(f"{path} gives {name} the ratio {ratio!r}, which is no share of an area. {_REMEDY}")
-        parts = name.replace("\\", "/").split("/")
-        ratios["/".join(parts[-2:]).rpartition(".")[0]] = float(min(ratio, 1))
+        ratios[_key(name, classes)] = float(min(ratio, 1))
     return ratios
+
+
+def _key(name: str, classes: Set[str]) -> str:
+    """Any prefix may come before the class, and subfolders after it."""
+    parts = name.replace("\\", "/").split("/")
+    starts = [place for place, part in enumerate(parts[:-1]) if part in classes] or [0]
+    start = next((place for place in starts if parts[place - 1] == "backgrounds"), starts[-1])
+    return "/".join(parts[start:]).rpartition(".")[0]

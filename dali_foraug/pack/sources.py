@@ -90,6 +90,11 @@ def _check_folder(folder: Path) -> None:
         raise UsageError(f"{folder} is a file and not a folder. {remedy}")
     if (folder / MANIFEST_NAME).exists() and any(folder.glob("*-index.npy")):
         raise UsageError(f"{folder} is a pack already. Give the source first and the pack second.")
+    if folder.name.lower() in _KINDS and _KINDS.keys() <= {name.lower() for name in list_folder(folder.parent)[0]}:
+        raise UsageError(
+            f"{folder} is one half of ForNet's pairs, and would pass for whole photos. Give {folder.parent} for the "
+            "pairs, or an ImageFolder for the photos."
+        )
 
 
 def _own_split(folder: Path) -> str:

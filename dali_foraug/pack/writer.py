@@ -55,7 +55,7 @@ def write_pack(
         total = sum(split.size for split in splits)
         workers = workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS_BY_DEFAULT)
         # All before the first image, so that a bad file of ratios does not wait for hours.
-        ratios = {split.name: read_ratios(split.ratios_path) for split in splits}
+        ratios = {split.name: read_ratios(split.ratios_path, set(classes)) for split in splits}
         try:
             stack.enter_context(workspace.locked(overwrite))
             with (

@@ -145,3 +145,19 @@ def test_the_wrong_folder_is_explained(drawn, clean_pack, tmp_path):
             write_pack(source, tmp_path / "pack")
     with pytest.raises(UsageError, match="would pass for a class"):
         write_pack(originals, originals / "train/pack")
+
+
+def test_ratios_of_images_in_subfolders(tmp_path):
+    ratios = {"train/backgrounds/a/b/x.JPEG": 0.25, "a/prefix/b/deep/x.JPEG": 0.5, "train/backgrounds/b/x.JPEG": 0.75}
+    for key in "a/b/x", "b/deep/x", "b/x":
+        for kind in "foregrounds", "backgrounds":
+            save(photo(), tmp_path / f"pairs/{kind}/{key}.jpg")
+    (tmp_path / "pairs/fg_bg_ratios_train.json").write_text(json.dumps(ratios))
+    assert write_pack(tmp_path / "pairs", tmp_path / "pack").split("train").index["ratio"].tolist() == [0.25, 0.5, 0.75]
+
+
+def test_half_of_the_pairs_does_not_pass_for_photos(drawn, tmp_path):
+    split = drawn[0] / "train"
+    for source, originals in (split / "foregrounds", None), (split, split / "backgrounds"):
+        with pytest.raises(UsageError, match="one half of ForNet's pairs"):
+            write_pack(source, tmp_path / "pack", originals=originals)
