@@ -46,6 +46,8 @@ class Output:
 
     def check(self) -> dict[str, list[str]]:
         """Refuses a folder that holds anything but work done with these settings. Returns its prompts."""
+        if self.path.is_file():
+            raise UsageError(f"{self.path} is a file. Give a new or empty folder.")
         names = os.listdir(self.path) if self.path.exists() else []
         if RECORD_NAME not in names:
             if any(name != JOURNAL_NAME and not is_hidden(name) for name in names):

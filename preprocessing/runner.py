@@ -71,7 +71,8 @@ def segment(
     output = Output(Path(out), describe(settings), concepts)
     output.check()
 
-    finished = {key for key, entry in output.entries().items() if entry.status != FAILED}
+    final = (DONE,) if masks else (DONE, NOTHING_FOUND)  # a given mask may have been mended since
+    finished = {key for key, entry in output.entries().items() if entry.status in final}
     # A result depends, in its last bits, on the rest of its batch. So batches are cut from the whole list, whatever
     # is finished and however many shards there are.
     starts = range(index * batch_size, len(everything), shards * batch_size)

@@ -205,3 +205,16 @@ def test_two_processes_killed_and_resumed_as_three_give_the_same_files(tmp_path,
     whole = segment(photos, tmp_path / "whole", settings, batch_size=2, device="cpu")
     assert counts(reports[-1]) == counts(whole) and whole.done > 12
     assert files_of(out) == files_of(tmp_path / "whole")
+
+
+def test_a_mended_mask_is_used(tmp_path, out):
+    photos, settings = write_scenes(tmp_path / "photos", ["box/a"]), Settings(masks=tmp_path / "masks", infill="opencv")
+    for mask, expected in (box_mask() & False, (0, 1, 0, 0)), (box_mask(), (1, 0, 0, 0)):
+        save(Image.fromarray(mask), tmp_path / "masks/box/a.png")
+        assert counts(segment(photos, out, replace(settings, grow=2))) == expected
+
+
+def test_the_output_is_not_a_file(photos, out):
+    out.touch()
+    with pytest.raises(UsageError, match="out is a file"):
+        segment(photos, out, Settings(masks=photos, infill="opencv"))
