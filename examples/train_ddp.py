@@ -6,6 +6,7 @@ checkpoint, in mid-epoch too. At the end it adds each class's accuracy to a CSV 
 
 import argparse
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,11 @@ def main() -> None:
     device = train.device
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    if "RANK" in os.environ:
+        dist.init_process_group(backend)
+    else:  # started with plain python
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
     torch.manual_seed(args.seed)
     network = timm.create_model(args.model, num_classes=len(train.dataset.classes))
