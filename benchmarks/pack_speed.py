@@ -1,6 +1,6 @@
 """How fast `pack` is, and how its time and memory grow with the source.
 
-    python -m benchmarks.pack_speed FORNET_FOLDER IMAGEFOLDER --copies 4 16
+    python -m dali_foraug.benchmarks.pack_speed FORNET_FOLDER IMAGEFOLDER --copies 4 16
 
 The train split is repeated through links. The peer is a Pillow loop that only decodes the same files.
 """

@@ -4,6 +4,7 @@ python -m dali_foraug.benchmarks.scale [PACK] [--json]
 """
 
 import argparse
+import ctypes
 import json
 import os
 import time
@@ -26,11 +27,22 @@ def _loader(pack: Path, batch_size: int = 6) -> ForAugLoader:
     return ForAugLoader(pack, batch_size=batch_size, epochs=300, dtype=torch.uint8)
 
 
+class _MallocInfo(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_uint * 10),)
+
+
+def _allocated_bytes() -> int:
+    """Unlike resident memory, this leaves out what has been freed but stays in glibc's arenas."""
+    counts = ctypes.CFUNCTYPE(_MallocInfo)(("mallinfo", ctypes.CDLL(None)))().counts
+    return counts[4] + counts[7]  # hblkhd and uordblks
+
+
 def _footprint() -> dict[str, float]:
     """Anonymous memory is a rank's own. The mapped index is not: a node's ranks share it."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return {
         "private MB": int(status["RssAnon"].split()[0]) * 1024 / 1e6,
+        "allocated MB": _allocated_bytes() / 1e6,
         "threads": int(status["Threads"]),
         "files": len(os.listdir("/proc/self/fd")),
     }

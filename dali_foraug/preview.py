@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from .errors import UsageError
 from .loader import ForAugLoader
 from .pack import Pack
 from .plan.planner import Planner
@@ -71,7 +73,9 @@ def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> l
     return captions
 
 
-def grid(tiles: list[Tile]) -> Image.Image:
+def write_grid(tiles: list[Tile], path: str) -> None:
+    if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
+        raise UsageError(f"cannot write a picture to {path}. Give a name that ends in .png, .jpg or .webp.")
     size = tiles[0][0].height
     columns, width, height = min(len(tiles), _COLUMNS), max(size, _MIN_CELL_WIDTH), size + 2 * _LINE + 4
     rows = -(-len(tiles) // columns)
@@ -84,4 +88,4 @@ def grid(tiles: list[Tile]) -> Image.Image:
         pen.text((0, size + 2), title, "black", font)
         pen.text((0, size + 2 + _LINE), detail, "dimgray", font)
         sheet.paste(cell, (_GAP + i % columns * (width + _GAP), _GAP + i // columns * (height + _GAP)))
-    return sheet
+    sheet.save(path, quality=90)

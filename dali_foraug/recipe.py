@@ -70,6 +70,13 @@ def _crop_scale(name: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
+def _mean(name: str, value: Any) -> tuple[float, ...]:
+    means = _numbers(3, number(-math.inf, math.inf))(name, value)
+    if max(means) > 1:
+        raise _refuse(name, value, "it for levels from 0 to 1: divide mean and std by 255")
+    return means
+
+
 def _per_class(name: str, value: Any) -> dict[str, dict[str, Any]]:
     checks = {"original_prob": _original_prob, "crop_scale": _crop_scale}
     example = "{'original_prob': 1.0, 'crop_scale': (0.5, 1.0)}"
@@ -103,7 +110,7 @@ _CHECKS: dict[str, Check] = {
     "flip": _fraction,
     "three_augment": _one_of(True, False),
     "color_jitter": _fraction,
-    "mean": _numbers(3, number(-math.inf, math.inf)),
+    "mean": _mean,
     "std": _numbers(3, number(0, math.inf, above_low=True)),
     "mixup": number(0, math.inf),
     "cutmix": number(0, math.inf),

@@ -71,6 +71,7 @@ def test_preview_shows_the_recipe(tmp_path):
         (["PACK", "--set", "colour=1"], "color_jitter"),
         (["PACK", "--split", "test"], "train, val"),
         (["PACK", "--count", "100000"], "at most 600"),
+        (["PACK", "-o", "sheet.txt"], "ends in .png"),
         (["PACK", "-o", "no/such/folder.png"], "no/such/folder.png"),
     ],
 )

@@ -24,6 +24,7 @@ from dali_foraug import Recipe
         ("crop_scale", (1, 0.08), "smaller share first"),
         ("crop_scale", 0.08, "2 numbers"),
         ("std", (1, 0, 1), "above 0"),
+        ("mean", (123.7, 116.3, 103.5), "by 255"),
         ("flip", "0.5", "a number"),
         ("three_augment", "no", "True, False"),
         ("repeats", 0, "at least 1"),

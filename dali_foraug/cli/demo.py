@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> None:
     from .. import ForAugLoader, Recipe
     from ..demo import demo_pack
     from ..pack import Pack
-    from ..preview import captioned, grid
+    from ..preview import captioned, write_grid
 
     recipe = Recipe(original_prob=0.0)
     with demo_pack() as pack:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
                 served += sum(len(images) for images, _ in loader)
         # Two rows with the object in view and its colours kept, which shows the method, and one of the default recipe.
         plain = replace(recipe, order="crop-paste", three_augment=False, color_jitter=0.0)
-        grid(captioned(pack, plain, count=12) + captioned(pack, recipe, count=6)).save(args.output, "PNG")
+        write_grid(captioned(pack, plain, count=12) + captioned(pack, recipe, count=6), args.output)
     rate, device, threads = served / seconds, str(loader.device), loader.num_threads
     if args.json:
         print(json.dumps({"images_per_second": rate, "device": device, "threads": threads, "picture": args.output}))

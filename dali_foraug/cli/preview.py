@@ -41,10 +41,10 @@ def run(args: argparse.Namespace) -> None:
     if "original_prob" not in changes and not Pack(args.pack).split(args.split).index["original"]["size"].any():
         recipe = replace(recipe, original_prob=0.0)
 
-    from ..preview import captioned, grid
+    from ..preview import captioned, write_grid
 
     tiles = captioned(args.pack, recipe, split=args.split, count=count, seed=args.seed, epoch=epoch, epochs=args.epochs)
-    grid(tiles).save(args.output, "PNG")
+    write_grid(tiles, args.output)
     print(f"Wrote {args.output}")
 
 

@@ -1,6 +1,7 @@
 """Feeds fetched JPEGs to DALI and decodes their windows."""
 
 from collections.abc import Callable, Mapping
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,12 @@ from . import dali
 
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
+
+
+def _gpu_can_match_cpu_chroma() -> bool:
+    """Before nvJPEG 13.2, asking for Pillow's chroma upsampling of a window sends the image to the CPU's decoder."""
+    versions = [each.version for each in metadata.distributions(name="nvidia-nvjpeg")]  # CUDA 12's has another name
+    return bool(versions) and [int(part) for part in versions[0].split(".")[:2]] >= [13, 2]
 
 
 def decoded_windows(
@@ -28,7 +35,7 @@ def decoded_windows(
     if unknown := [name for name in options if not schema.HasArgument(name)]:
         raise UsageError(f"decoder_options has {unknown[0]!r}. Use arguments of DALI's fn.decoders.image_slice.")
     if device == "gpu":
-        options.setdefault("jpeg_fancy_upsampling", True)  # the CPU's chroma, and Pillow's
+        options.setdefault("jpeg_fancy_upsampling", _gpu_can_match_cpu_chroma())
     decoders = 1 + recombines
 
     def inputs() -> list[Any]:

@@ -60,7 +60,7 @@ class BatchMaker:
     ) -> None:
         if dtype not in DTYPES:
             raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
-        if isinstance(outputs, str) or not outputs or not set(outputs) <= set(OUTPUTS):
+        if not isinstance(outputs, tuple | list) or not outputs or not set(outputs) <= set(OUTPUTS):
             raise UsageError(f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}.")
         if "masks" in outputs and (recipe.mixup or recipe.cutmix):
             raise UsageError("a mixed image has no one mask. Drop 'masks' from outputs, or set mixup and cutmix to 0.")

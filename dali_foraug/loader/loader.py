@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import torch
 
@@ -160,6 +160,9 @@ class ForAugLoader:
         if producer:
             producer.stop()
             producer.join()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a ForAugLoader cannot be pickled. Build it in each process, or save its state_dict().")
 
     def __enter__(self) -> Self:
         return self

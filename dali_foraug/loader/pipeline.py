@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ..backends.native import UnsoundSample, Work
@@ -77,6 +78,8 @@ class BatchPipeline:
     ) -> None:
         self._callbacks = callbacks = _Callbacks(feed, maker)
         device = "gpu" if maker.device.type == "cuda" else "cpu"
+        if maker.device.index is not None:
+            torch.cuda.set_device(maker.device)  # or freeing memory on this thread would open a context on GPU 0
         self._pipeline = dali.Pipeline(
             batch_size=feed.sharding.batch_size,
             num_threads=threads,

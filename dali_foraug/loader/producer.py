@@ -1,6 +1,7 @@
 """The thread that runs the pipeline, so that the trainer's thread only takes finished batches."""
 
 import atexit
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from contextlib import closing
 from enum import Enum
 from queue import SimpleQueue
 
+from ..errors import UsageError
 from .batches import Batch
 from .pipeline import BatchPipeline, Request
 
@@ -35,6 +37,7 @@ class Producer:
         self._results: SimpleQueue[tuple[Request | None, Batch | Exception]] = SimpleQueue()
         self._run_start: Request | None = None
         self._expected: Request | None = None
+        self._process = os.getpid()
         self._thread = threading.Thread(
             target=_produce, args=(build, prefetch, self._commands, self._results), name="foraug-producer", daemon=True
         )
@@ -44,6 +47,8 @@ class Producer:
 
     def take(self, request: Request) -> Batch:
         """After an error the producer is of no further use."""
+        if os.getpid() != self._process:
+            raise UsageError("this loader was started before a fork. Build it in the process that uses it.")
         expected, self._expected = self._expected, None
         if request != expected:
             self._run_start = request

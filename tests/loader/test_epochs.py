@@ -167,6 +167,7 @@ def test_ranks_and_threads_come_from_torchruns_variables(small, monkeypatch):
         ({"world_size": 2}, "Pass rank"),
         ({"recipe": {"flip": 0}}, r"Recipe\(\.\.\.\)"),
         ({"dtype": torch.float64}, "torch.bfloat16"),
+        ({"outputs": {"images", "labels"}}, "tuple of names"),
         ({"outputs": "images"}, "tuple of names"),
         ({"outputs": ("masks",), "recipe": Recipe(cutmix=1)}, "Drop 'masks'"),
         ({"device": "gpu"}, "'cuda'"),

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -136,10 +137,8 @@ def test_dropped_loaders_leave_no_threads_or_files(drawn_pack):
     assert threads_after <= threads + 2  # a joined thread takes a moment to leave the process
 
 
-def script(pack, body):
-    head = (
-        f"import dali_foraug\nloader = dali_foraug.ForAugLoader({str(pack)!r}, batch_size=3, epochs=9, prefetch=50)\n"
-    )
+def script(pack, body, prefetch=50):
+    head = f"import dali_foraug\nloader = dali_foraug.ForAugLoader({str(pack)!r}, batch_size=3, epochs=9, prefetch={prefetch})\n"
     return [sys.executable, "-c", head + body]
 
 
@@ -149,6 +148,14 @@ def test_the_interpreter_exits_in_mid_epoch(demo_pack, ending, status):
     ended = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert ended.returncode == status
     assert set(ended.stderr.splitlines()) <= {"dali-foraug found no GPU and runs on the CPU."}
+
+
+def test_a_loader_does_not_cross_processes(small, demo_pack):
+    with pytest.raises(TypeError, match="Build it in each process"):
+        pickle.dumps(small())
+    in_child = "child = multiprocessing.get_context('fork').Process(target=list, args=[loader])\nchild.start()"
+    command = script(demo_pack, f"import multiprocessing\nlist(loader)\n{in_child}\nchild.join()", prefetch=1)
+    assert "started before a fork" in subprocess.run(command, capture_output=True, text=True, timeout=240).stderr
 
 
 def test_ctrl_c(demo_pack):
