@@ -138,7 +138,8 @@ def test_dropped_loaders_leave_no_threads_or_files(drawn_pack):
 
 
 def script(pack, body, prefetch=50):
-    head = f"import dali_foraug\nloader = dali_foraug.ForAugLoader({str(pack)!r}, batch_size=3, epochs=9, prefetch={prefetch})\n"
+    arguments = f"{str(pack)!r}, batch_size=3, epochs=9, prefetch={prefetch}"
+    head = f"import dali_foraug\nloader = dali_foraug.ForAugLoader({arguments})\n"
     return [sys.executable, "-c", head + body]
 
 
