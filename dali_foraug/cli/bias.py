@@ -121,7 +121,7 @@ def _rank(kind: str | None) -> Iterator[tuple[int, "torch.device"]]:
     if kind == "cuda" and not torch.cuda.is_available():
         raise SetupError("torch finds no GPU. Run dali-foraug doctor, or give --device cpu.")
     if kind != "cpu" and torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield 0, device
