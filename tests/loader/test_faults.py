@@ -160,11 +160,16 @@ def test_a_loader_does_not_cross_processes(small, demo_pack):
 
 
 def test_ctrl_c(demo_pack):
-    command = script(demo_pack, "list(loader)\nprint(flush=True)\nwhile True: list(loader)")
+    # A shell's background jobs start with the signal ignored.
+    listen = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command = script(demo_pack, listen + "list(loader)\nprint(flush=True)\nwhile True: list(loader)")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=240)[1].endswith("KeyboardInterrupt\n")
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=240)[1].endswith("KeyboardInterrupt\n")
+        finally:
+            process.kill()
     assert process.returncode == -signal.SIGINT
 
 
