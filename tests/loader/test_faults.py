@@ -160,9 +160,7 @@ def test_a_loader_does_not_cross_processes(small, demo_pack):
 
 
 def test_ctrl_c(demo_pack):
-    # A shell's background jobs start with the signal ignored.
-    listen = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    command = script(demo_pack, listen + "list(loader)\nprint(flush=True)\nwhile True: list(loader)")
+    command = script(demo_pack, "list(loader)\nprint(flush=True)\nwhile True: list(loader)")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             process.stdout.readline()
