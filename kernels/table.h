@@ -51,7 +51,7 @@ struct Box {
 };
 
 // The taps of one output, as a range of the decoded window.
-struct alignas(8) Span {
+struct Span {
   int start, length;
 };
 
