@@ -83,9 +83,9 @@ void lay_out(Job& job, i64& end) {
       filters[a].spans = take(axes[a].count * sizeof(Span));
       filters[a].weights = take(i64(axes[a].count) * filters[a].taps * sizeof(short));
     }
-    // SIMD takes rows in pairs and reads all taps, also those of no weight past a row's end.
+    // The back ends take rows in pairs and taps in fours, and so read some of no weight past the ends.
     source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
-    narrowed = greater(narrowed, i64(axes[Y].window_size + 1) * axes[X].count);
+    narrowed = greater(narrowed, i64(axes[Y].window_size + 3) * axes[X].count);
     return i64(axes[Y].count) * axes[X].count;
   };
   const Sample& sample = job.sample;

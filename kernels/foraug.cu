@@ -3,15 +3,17 @@
 // blockIdx.y is the sample. A block owns bands of whole rows or strips of whole columns, so passes along that
 // direction need only a barrier between them, and a new launch comes only where the direction changes.
 // The tests run this file on the host, where a kernel with a barrier is a coroutine: such kernels must not `return`.
-#include "maths.h"
+#include "gpu_lines.h"
 
 using namespace foraug;
 
 // dali_foraug/backends/cuda.py launches with these.
-enum { LANES = 32, BAND = 8, THREADS = LANES * BAND };
+constexpr int LANES = 32, BAND = 8, THREADS = LANES * BAND;
+// A warp works on its row in shared memory if it fits in this many Pixels, and else in the scratch.
+constexpr int SHARED_ROW = 768;
 
 #ifndef KERNEL_LINKAGE
-#define KERNEL_LINKAGE extern "C" __global__ __launch_bounds__(THREADS)
+#define KERNEL_LINKAGE extern "C" __global__ __launch_bounds__(THREADS, 4)
 #endif
 #define KERNEL(name)                                                                                             \
   KERNEL_LINKAGE void name(const Job* __restrict__ jobs, const u32* __restrict__ masks, u8* scratch, void* images, \
@@ -21,97 +23,91 @@ enum { LANES = 32, BAND = 8, THREADS = LANES * BAND };
 #define FOR_BANDS(top, height) for (int top = blockIdx.x * BAND; top < (height); top += gridDim.x * BAND)
 #define FOR_STRIPS(left, width) for (int left = blockIdx.x * LANES; left < (width); left += gridDim.x * LANES)
 #define FOR_ROW(x, width) for (int x = threadIdx.x; x < (width); x += LANES)
-#define FOR_COLUMN(y, height) for (int y = threadIdx.y; y < (height); y += BAND)
 
 namespace {
 
-struct Sums {
-  int red, green, blue, alpha;
+struct ImageRow {
+  const u8* data;
+  int pixel_stride;
+  i64 channel_stride;
 };
 
-FORAUG_FN void add(Sums& sums, Pixel pixel, int weight) {
-  sums.red += channel(pixel, 0) * weight;
-  sums.green += channel(pixel, 1) * weight;
-  sums.blue += channel(pixel, 2) * weight;
-  sums.alpha += channel(pixel, 3) * weight;
+FORAUG_FN ImageRow row_of(const Image& image, int y) {
+  ImageRow row = {image.data + y * image.row_stride, int(image.pixel_stride), image.channel_stride};
+  return row;
 }
 
-FORAUG_FN Pixel rounded(const Sums& sums) {
-  return pixel_of(level_of(sums.red), level_of(sums.green), level_of(sums.blue), level_of(sums.alpha));
-}
-
-// Output `index` of a line whose pixels lie `step` apart.
-FORAUG_FN Pixel resample(const Pixel* line, int step, const Filter& filter, u8* scratch, int index) {
-  const Span span = at<Span>(scratch, filter.spans)[index];
-  const short* weights = at<short>(scratch, filter.weights) + index * filter.taps;
-  Sums sums = {};
-  for (int tap = 0; tap < span.length; ++tap) add(sums, line[(span.start + tap) * step], weights[tap]);
-  return rounded(sums);
-}
-
-FORAUG_FN u8 box_at(const u8* line, int step, int size, const Box& box, int index) {
-  int sum = 0;
-  for (int i = index - box.radius; i <= index + box.radius; ++i) sum += line[clamp(i, 0, size - 1) * step];
-  const int ends = line[greater(index - box.radius - 1, 0) * step] + line[lesser(index + box.radius + 1, size - 1) * step];
-  return level_of(sum * box.weight + ends * box.end_weight);
-}
-
-FORAUG_FN Pixel box_at(const Pixel* line, int step, int size, const Box& box, int index) {
-  Sums sums = {};
-  for (int i = index - box.radius; i <= index + box.radius; ++i) add(sums, line[clamp(i, 0, size - 1) * step], box.weight);
-  add(sums, line[greater(index - box.radius - 1, 0) * step], box.end_weight);
-  add(sums, line[lesser(index + box.radius + 1, size - 1) * step], box.end_weight);
-  sums.alpha = 0;
-  return rounded(sums);
-}
-
-template <class T>
-FORAUG_FN void box_row(u8* scratch, const i64* planes, int pass, const Box box, int y, int width) {
-  const T* in = at<T>(scratch, planes[pass % 2]) + y * width;
-  T* out = at<T>(scratch, planes[1 - pass % 2]) + y * width;
-  FOR_ROW(x, width) out[x] = box_at(in, 1, width, box, x);
-}
-
-template <class T>
-FORAUG_FN void box_column(u8* scratch, const i64* planes, int pass, const Box box, int x, int height, int width) {
-  const T* in = at<T>(scratch, planes[1 - pass % 2]) + x;
-  T* out = at<T>(scratch, planes[pass % 2]) + x;
-  FOR_COLUMN(y, height) out[y * width] = box_at(in, width, height, box, y);
-}
-
-FORAUG_FN const u8* address(const Image& image, int y, int x) {
-  return image.data + y * image.row_stride + x * image.pixel_stride;
-}
-
-FORAUG_FN Pixel load(const Image& image, int y, int x) {
-  const u8* in = address(image, y, x);
-  return pixel_of(in[0], in[image.channel_stride], in[2 * image.channel_stride], 0);
-}
-
-FORAUG_FN u32 alpha_in(const Runs& runs, u32 x) {
-  int low = 0;
-  for (int high = runs.count - 1; low < high;) {
-    const int middle = (low + high) / 2;
-    if (runs.words[middle] >> 8 > x) high = middle;
-    else low = middle + 1;
+// Calls use(x, pixel) along a decoded row, with several loads under way at a time.
+template <class Use>
+FORAUG_FN void read_row(const ImageRow row, int width, Use use) {
+  constexpr int AHEAD = 4;
+  for (int x = threadIdx.x; x < width; x += AHEAD * LANES) {
+    Pixel pixels[AHEAD] = {};
+    for (int k = 0; k < AHEAD; ++k)
+      if (x + k * LANES < width) {
+        const u8* in = row.data + i64(x + k * LANES) * row.pixel_stride;
+        pixels[k] = pixel_of(in[0], in[row.channel_stride], in[2 * row.channel_stride], 0);
+      }
+    for (int k = 0; k < AHEAD; ++k)
+      if (x + k * LANES < width) use(x + k * LANES, pixels[k]);
   }
-  return runs.words[low] & 255;
 }
 
-FORAUG_FN Pixel paste(const Job& job, u8* scratch, int y, int x, Pixel under) {
+// The part of the patch that lies on one row of the background or the output.
+struct PatchRow {
+  const Pixel* pixels;
+  const u8* alpha;
+  int left, width;
+  bool feathered;
+};
+
+FORAUG_FN PatchRow patch_row(const Job& job, u8* scratch, int y, bool wanted) {
   const Sample& sample = job.sample;
   y -= sample.patch_at[Y];
-  x -= sample.patch_at[X];
-  if (y < 0 || y >= sample.object[Y].count || x < 0 || x >= sample.object[X].count) return under;
-  const int index = y * sample.object[X].count + x;
-  return blend(under, at<Pixel>(scratch, job.patch)[index],
-               paste_weight(scratch[job.alpha[0] + index], sample.feather_sigma > 0.f));
+  const int width = wanted && y >= 0 && y < sample.object[Y].count ? sample.object[X].count : 0;
+  PatchRow row = {at<Pixel>(scratch, job.patch) + y * width, scratch + job.alpha[0] + y * width, sample.patch_at[X], width,
+                  sample.feather_sigma > 0.f};
+  return row;
 }
 
-FORAUG_FN void narrow_row(const Job& job, u8* scratch, const Axis& axis, const Filter& filter, int y) {
-  const Pixel* in = at<Pixel>(scratch, job.source) + y * axis.window_size;
-  Pixel* out = at<Pixel>(scratch, job.narrowed) + y * axis.count;
-  FOR_ROW(x, axis.count) out[x] = resample(in, 1, filter, scratch, x);
+FORAUG_FN Pixel paste(const PatchRow& row, int x, Pixel under) {
+  x -= row.left;
+  return u32(x) < u32(row.width) ? blend(under, row.pixels[x], paste_weight(row.alpha[x], row.feathered)) : under;
+}
+
+FORAUG_FN Pixel* source_row(const Job& job, u8* scratch, Pixel* shared, int y, int width) {
+  return width + 3 <= SHARED_ROW ? shared : at<Pixel>(scratch, job.source) + y * width;
+}
+
+FORAUG_FN void narrow_row(const Job& job, u8* scratch, const Pixel* source, int width, const Filter filter, int y) {
+  Pixel* out = at<Pixel>(scratch, job.narrowed) + y * width;
+  FOR_ROW(x, width) out[x] = resample(source, 1, taps_at(filter, scratch, x));
+}
+
+// The three passes along a row go from `first` to `second`, back, and forth again, and the result belongs in `last`.
+template <class T>
+struct BlurRows {
+  T *first, *second, *last;
+};
+
+template <class T>
+FORAUG_FN BlurRows<T> blur_rows(u8* scratch, const i64* planes, Pixel* shared, int y, int width, bool blurs) {
+  T *first = at<T>(scratch, planes[0]) + y * width, *last = at<T>(scratch, planes[1]) + y * width;
+  const bool fits = blurs && 2 * width * sizeof(T) <= SHARED_ROW * sizeof(Pixel);
+  BlurRows<T> rows = {fits ? reinterpret_cast<T*>(shared) : first, fits ? reinterpret_cast<T*>(shared) + width : last, last};
+  return rows;
+}
+
+template <class T>
+FORAUG_FN void box_row(const BlurRows<T>& rows, int pass, const Box& box, int width) {
+  if (pass == BOX_PASSES) FOR_ROW(x, width) rows.last[x] = rows.second[x];
+  else box_pass(pass % 2 ? rows.second : rows.first, pass % 2 ? rows.first : rows.second, 1, width, box, threadIdx.x, LANES);
+}
+
+// The three passes along a column start in the second plane, and so end in the first.
+template <class T>
+FORAUG_FN void box_column(u8* scratch, const i64* planes, int pass, const Box& box, int x, int height, int width) {
+  box_pass(at<T>(scratch, planes[1 - pass % 2]) + x, at<T>(scratch, planes[pass % 2]) + x, width, height, box, threadIdx.y, BAND);
 }
 
 template <class Element>
@@ -136,42 +132,55 @@ KERNEL(fill_filters) {
 
 // Expands the mask, premultiplies, and resizes the foreground's rows.
 KERNEL(narrow_object) {
+  __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
   const Sample& sample = job.sample;
-  const Image& image = job.foreground;
-  const int height = has_object(sample) ? image.height : 0;
+  const int height = has_object(sample) ? job.foreground.height : 0, width = job.foreground.width;
   FOR_BANDS(top, height) {
     const int y = top + threadIdx.y;
+    Pixel* source = source_row(job, scratch, shared[threadIdx.y], y, width);
     if (y < height) {
-      const Runs runs = sample.mask_words ? runs_of_row(sample, masks, y) : Runs{};
-      FOR_ROW(x, image.width) {
-        const u32 alpha = runs.count            ? alpha_in(runs, sample.object[X].window_start + x)
-                          : image.channels == 4 ? address(image, y, x)[3 * image.channel_stride]
-                                                : 255;
-        const Pixel pixel = load(image, y, x) | alpha << 24;
-        at<Pixel>(scratch, job.source)[y * image.width + x] = is_resized(sample.object) ? premultiply(pixel) : pixel;
-      }
+      const ImageRow row = row_of(job.foreground, y);
+      const bool resized = is_resized(sample.object), own_alpha = !sample.mask_words && job.foreground.channels == 4;
+      const u32 window_start = sample.object[X].window_start;
+      Runs runs = sample.mask_words ? runs_of_row(sample, masks, y) : Runs{};
+      u32 run = runs.count ? *runs.words : 255;
+      read_row(row, width, [&](int x, Pixel pixel) {
+        for (; runs.count > 1 && run >> 8 <= window_start + x; --runs.count) run = *++runs.words;
+        pixel |= (own_alpha ? row.data[i64(x) * row.pixel_stride + 3 * row.channel_stride] : run) << 24;
+        source[x] = resized ? premultiply(pixel) : pixel;
+      });
     }
     __syncwarp();
-    if (y < height) narrow_row(job, scratch, sample.object[X], job.object_filter[X], y);
+    if (y < height) narrow_row(job, scratch, source, sample.object[X].count, job.object_filter[X], y);
+    __syncwarp();
   }
 }
 
 // Resizes the foreground's columns into the patch, and feathers its rows.
 KERNEL(make_patch) {
+  __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
   const Sample& sample = job.sample;
   const int height = sample.object[Y].count, width = sample.object[X].count;
+  const bool feathers = sample.feather_sigma > 0.f, resized = is_resized(sample.object);
   FOR_BANDS(top, height) {
     const int y = top + threadIdx.y;
-    if (y < height) FOR_ROW(x, width) {
-      const Pixel pixel = resample(at<Pixel>(scratch, job.narrowed) + x, width, job.object_filter[Y], scratch, y);
-      at<Pixel>(scratch, job.patch)[y * width + x] = is_resized(sample.object) ? unpremultiply(pixel) : pixel;
-      scratch[job.alpha[0] + y * width + x] = pixel >> 24;
+    const BlurRows<u8> alpha = blur_rows<u8>(scratch, job.alpha, shared[threadIdx.y], y, width, feathers);
+    if (y < height) {
+      const Taps taps = taps_at(job.object_filter[Y], scratch, y);
+      const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
+      Pixel* patch = at<Pixel>(scratch, job.patch) + y * width;
+      FOR_ROW(x, width) {
+        const Pixel pixel = resample(narrowed + x, width, taps);
+        patch[x] = resized ? unpremultiply(pixel) : pixel;
+        alpha.first[x] = pixel >> 24;
+      }
     }
-    for (int pass = 0; pass < BOX_PASSES && sample.feather_sigma > 0.f; ++pass) {
+    __syncwarp();
+    for (int pass = 0; pass <= BOX_PASSES && feathers; ++pass) {
+      if (y < height) box_row(alpha, pass, job.feather, width);
       __syncwarp();
-      if (y < height) box_row<u8>(scratch, job.alpha, pass, job.feather, y, width);
     }
   }
 }
@@ -191,36 +200,47 @@ KERNEL(feather_columns) {
 
 // Pastes on the background's window, and resizes its rows.
 KERNEL(narrow_background) {
+  __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
-  const Image& image = job.background;
-  FOR_BANDS(top, image.height) {
+  const int height = job.background.height, width = job.background.width;
+  FOR_BANDS(top, height) {
     const int y = top + threadIdx.y;
-    if (y < image.height) FOR_ROW(x, image.width) {
-      const Pixel pixel = load(image, y, x);
-      at<Pixel>(scratch, job.source)[y * image.width + x] = job.sample.paste_last ? pixel : paste(job, scratch, y, x, pixel);
+    Pixel* source = source_row(job, scratch, shared[threadIdx.y], y, width);
+    if (y < height) {
+      const PatchRow patch = patch_row(job, scratch, y, !job.sample.paste_last);
+      read_row(row_of(job.background, y), width, [&](int x, Pixel pixel) { source[x] = paste(patch, x, pixel); });
     }
     __syncwarp();
-    if (y < image.height) narrow_row(job, scratch, job.sample.background[X], job.background_filter[X], y);
+    if (y < height) narrow_row(job, scratch, source, job.sample.background[X].count, job.background_filter[X], y);
+    __syncwarp();
   }
 }
 
 // Resizes the columns, pastes if the crop came first, flips, writes the mask, and starts the colour effect.
 KERNEL(make_image) {
+  __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
   const Sample& sample = job.sample;
   const int height = sample.background[Y].count, width = sample.background[X].count;
+  const int effect = sample.effect, flip = sample.flip;
   FOR_BANDS(top, height) {
     const int y = top + threadIdx.y;
-    if (y < height) FOR_ROW(x, width) {
-      Pixel pixel = resample(at<Pixel>(scratch, job.narrowed) + x, width, job.background_filter[Y], scratch, y);
-      if (sample.paste_last) pixel = paste(job, scratch, y, x, pixel);
-      const int index = y * width + (sample.flip ? width - 1 - x : x);
-      if (masks_out) masks_out[job.first_pixel + index] = pixel >> 24;
-      at<Pixel>(scratch, job.image[0])[index] = apply_effect(pixel, sample.effect);
+    const BlurRows<Pixel> rows = blur_rows<Pixel>(scratch, job.image, shared[threadIdx.y], y, width, effect == BLUR);
+    if (y < height) {
+      const Taps taps = taps_at(job.background_filter[Y], scratch, y);
+      const PatchRow patch = patch_row(job, scratch, y, sample.paste_last);
+      const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
+      FOR_ROW(x, width) {
+        const int from = flip ? width - 1 - x : x;
+        const Pixel pixel = paste(patch, from, resample(narrowed + from, width, taps));
+        if (masks_out) masks_out[job.first_pixel + y * width + x] = pixel >> 24;
+        rows.first[x] = apply_effect(pixel, effect);
+      }
     }
-    for (int pass = 0; pass < BOX_PASSES && sample.effect == BLUR; ++pass) {
+    __syncwarp();
+    for (int pass = 0; pass <= BOX_PASSES && effect == BLUR; ++pass) {
+      if (y < height) box_row(rows, pass, job.blur, width);
       __syncwarp();
-      if (y < height) box_row<Pixel>(scratch, job.image, pass, job.blur, y, width);
     }
   }
 }
@@ -230,6 +250,7 @@ KERNEL(blur_columns_and_sum) {
   const Job& job = jobs[blockIdx.y];
   const Sample& sample = job.sample;
   const int height = sample.background[Y].count, width = sample.background[X].count;
+  const int before_contrast = sample.jitter_step[0] == CONTRAST ? 0 : sample.jitter_step[1] == CONTRAST ? 1 : 2;
   __shared__ u32 column_sums[BAND][LANES];
   FOR_STRIPS(left, width) {
     const int x = left + threadIdx.x;
@@ -238,10 +259,15 @@ KERNEL(blur_columns_and_sum) {
       __syncthreads();
     }
     u32 sum = 0;
-    if (x < width) FOR_COLUMN(y, height) {
-      Pixel pixel = at<Pixel>(scratch, job.image[0])[y * width + x];
-      for (int i = 0; sample.jitter_step[i] != CONTRAST; ++i) pixel = jitter(pixel, sample.jitter_step[i], sample.jitter_factor[i], 0);
-      sum += grey_of(pixel);
+    if (x < width) {
+      const Pixel* column = at<Pixel>(scratch, job.image[0]) + x;
+#pragma unroll 4
+      for (int y = threadIdx.y; y < height; y += BAND) {
+        Pixel pixel = column[y * width];
+        if (before_contrast > 0) pixel = jitter(pixel, sample.jitter_step[0], sample.jitter_factor[0], 0);
+        if (before_contrast > 1) pixel = jitter(pixel, sample.jitter_step[1], sample.jitter_factor[1], 0);
+        sum += grey_of(pixel);
+      }
     }
     column_sums[threadIdx.y][threadIdx.x] = sum;
     __syncthreads();

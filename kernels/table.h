@@ -51,7 +51,7 @@ struct Box {
 };
 
 // The taps of one output, as a range of the decoded window.
-struct Span {
+struct alignas(8) Span {
   int start, length;
 };
 

@@ -1,5 +1,6 @@
 """Compiles the CUDA kernels with NVRTC and launches them through CuPy. Nothing here waits for the GPU."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -26,7 +27,7 @@ _PIXELS_PER_FINISH_BLOCK = 8 * LANES * BAND
 def cuda_source() -> str:
     """As one text, so that CuPy's cache sees a change in any of the files."""
     folder = library_path().with_name("_cuda")
-    names = ("table.h", "maths.h", "foraug.cu")
+    names = ("table.h", "maths.h", "gpu_lines.h", "foraug.cu")
     lines = [line for name in names for line in (folder / name).read_text().splitlines()]
     return "\n".join(line for line in lines if not line.startswith(("#include", "#pragma once")))
 
@@ -78,6 +79,7 @@ class CudaBackend:
         # A pool of its own, so that the memory goes back to the driver with the back end.
         self._pool = self._cupy.cuda.MemoryPool()
         self._scratch: dict[int, Any] = {}  # by stream: only one stream's order makes reuse safe
+        self._uploading: deque[tuple[Any, Any]] = deque()
 
     @contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
@@ -93,13 +95,23 @@ class CudaBackend:
     def render(self, work: Work, target: Target) -> None:
         jobs, scratch_bytes = work.bind(one_at_a_time=False)
         scratch = self._scratch_of(scratch_bytes)
-        # One upload. CuPy stages it in pinned memory, so the copy is asynchronous.
-        parts = [jobs.ravel(), target.levels.view(np.uint8).ravel(), work.masks.view(np.uint8)]
-        staged = self._cupy.asarray(np.concatenate(parts))
-        levels_at = staged.data.ptr + jobs.nbytes
-        arguments = kernel_arguments(staged.data.ptr, levels_at + target.levels.nbytes, scratch, levels_at, target)
+        staged = self._upload([jobs, target.levels, work.masks])
+        levels_at = staged.ptr + jobs.nbytes
+        arguments = kernel_arguments(staged.ptr, levels_at + target.levels.nbytes, scratch, levels_at, target)
         for name, grid in launches_for(work.table):
             _kernel(name, self.device_id)(grid, BLOCK, arguments)
+
+    def _upload(self, parts: list[NDArray[Any]]) -> Any:
+        """One asynchronous copy, through pinned memory that is kept until the stream has read it."""
+        cuda, size = self._cupy.cuda, sum(part.nbytes for part in parts)
+        while self._uploading and self._uploading[0][0].done:
+            self._uploading.popleft()
+        pinned, stream = cuda.alloc_pinned_memory(size), cuda.get_current_stream()
+        np.concatenate([part.view(np.uint8).ravel() for part in parts], out=np.frombuffer(pinned, np.uint8, size))
+        staged = self._pool.malloc(1 << size.bit_length())  # few distinct sizes, so the pool stops growing
+        staged.copy_from_host_async(pinned.ptr, size, stream)
+        self._uploading.append((stream.record(), pinned))
+        return staged
 
     def _scratch_of(self, size: int) -> int:
         stream = self.stream
