@@ -20,14 +20,13 @@ from torch.utils.dlpack import to_dlpack
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from dali_foraug.backends.cuda import CudaBackend
-from dali_foraug.backends.native import Work, describe, windows_of
+from dali_foraug.backends.native import UINT8_LEVELS, Target, Work, describe, windows_of
 from dali_foraug.environment import choose_device
 from dali_foraug.feed import Feed, Fetched
 from dali_foraug.loader.batches import BatchMaker
 from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.plan.order import Cursor, Sharding
-from dali_foraug.plan.planner import Planner
+from dali_foraug.plan.order import Cursor
 from dali_foraug.recipe import Recipe
 
 from .synthetic import pack_of_at_least
@@ -49,8 +48,7 @@ class Bench:
     def __init__(self, pack: Pack, batch_size: int) -> None:
         self.device = choose_device("cuda")
         self.batch_size = batch_size
-        self.planner = Planner(pack, "train", RECIPE, seed=0, epochs=None, training=True)
-        self.feed = Feed(self.planner, Sharding(self.planner.split.num_images, batch_size, 0, 1, True, True))
+        self.feed = Feed(pack, "train", RECIPE, batch_size=batch_size)
         self.backend = CudaBackend(self.device.index)
         self.maker = BatchMaker(
             RECIPE,
@@ -70,16 +68,14 @@ class Bench:
         return decode_jpeg(tensors, ImageReadMode.RGB, self.device)
 
     def _decode_windows(self, fetched: Fetched) -> Decoded:
-        parts = (
-            (fetched.backgrounds, fetched.step.background_windows),
-            (fetched.foregrounds, fetched.step.foreground_windows),
-        )
         windows = [
             [
                 image[:, y : y + height, x : x + width].permute(1, 2, 0).contiguous()
-                for image, (y, x), (height, width) in zip(self.decode(jpegs), *places, strict=True)
+                for image, (y, x), (height, width) in zip(
+                    self.decode(fetched.files(part)), *fetched.windows(part), strict=True
+                )
             ]
-            for jpegs, places in parts
+            for part in range(2)
         ]
         size = sum(window.numel() for part in windows for window in part)
         return Decoded(fetched, [[to_dlpack(window) for window in part] for part in windows], size)
@@ -94,7 +90,7 @@ class Bench:
         return self.render(decoded.fetched, *map(describe, decoded.capsules))
 
     def decoding(self, batch: int) -> list[torch.Tensor]:
-        return self.decode(self.fetched[batch].backgrounds + self.fetched[batch].foregrounds)
+        return self.decode(self.fetched[batch].files(0) + self.fetched[batch].files(1))
 
     def decoding_and_kernels(self, batch: int) -> torch.Tensor:
         fetched = self.fetched[batch]
@@ -102,20 +98,20 @@ class Bench:
         images = describe(capsules)
         return self.render(
             fetched,
-            windows_of(images[: self.batch_size], fetched.step.background_windows),
-            windows_of(images[self.batch_size :], fetched.step.foreground_windows),
+            windows_of(images[: self.batch_size], fetched.windows(0)),
+            windows_of(images[self.batch_size :], fetched.windows(1)),
         )
 
     def torch_steps(self) -> Callable[[int], torch.Tensor]:
         """The first batch again, from whole decoded images with their masks already expanded."""
-        split, count = self.planner.split, self.batch_size
-        plan = self.planner.plan_positions(np.zeros(count, np.int64), np.arange(count))
+        split, count = self.feed.split, self.batch_size
+        plan = self.feed.planner.plan_positions(np.zeros(count, np.int64), np.arange(count))
         foregrounds = []
         for row in plan.image_ids:
             (colours,) = self.decode([np.frombuffer(split.read(row, "foreground"), np.uint8)])
             alpha = torch.from_numpy(decode_mask(split.read(row, "mask"), *colours.shape[1:]))
             foregrounds.append(torch.cat([colours, alpha[None].to(self.device)]))
-        canvases = self.decode(self.fetched[0].backgrounds)
+        canvases = self.decode(self.fetched[0].files(0))
         return lambda _: render_in_torch(plan.scene, canvases, foregrounds, RECIPE)
 
 
@@ -155,7 +151,8 @@ def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
     needed = output.nbytes + statistics.mean(each.window_bytes + each.fetched.masks.nbytes for each in bench.decoded)
     first = bench.decoded[0]
     backgrounds, foregrounds = map(describe, first.capsules)
-    _, scratch = Work(first.fetched.step.table, backgrounds, foregrounds, first.fetched.masks).bind(one_at_a_time=False)
+    work = Work(first.fetched.step.table, backgrounds, foregrounds, first.fetched.masks)
+    _, scratch = work.bind(Target(0, 0, output[:, 0].numel(), UINT8_LEVELS, False), one_at_a_time=False)
     std = torch.tensor(RECIPE.std, device=bench.device)[:, None, None]
     return {
         "gpu": torch.cuda.get_device_name(),

@@ -19,11 +19,10 @@ from typing import Any
 import numpy as np
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.backends.native import library
 from dali_foraug.feed import Feed
+from dali_foraug.library import library
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor, Sharding
-from dali_foraug.plan.planner import Planner
+from dali_foraug.plan.order import Cursor
 
 from .synthetic import pack_of_at_least
 
@@ -48,8 +47,7 @@ def _take(batches: Iterator[Any], count: int) -> None:
 
 
 def planning(pack: Path) -> dict[str, float]:
-    planner = Planner(Pack(pack), "train", _RECIPE, seed=0, epochs=None, training=True)
-    steps = Feed(planner, Sharding(planner.split.num_images, BATCH, 0, 1, True, True)).steps(Cursor(0, 0))
+    steps = Feed(Pack(pack), "train", _RECIPE, batch_size=BATCH).steps(Cursor(0, 0))
     turns = []
     for _ in range(9):
         start = time.perf_counter()

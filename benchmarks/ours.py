@@ -10,8 +10,7 @@ from dali_foraug.feed import Feed
 from dali_foraug.graph import dali
 from dali_foraug.graph.decode import decoded_windows
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor, Sharding
-from dali_foraug.plan.planner import Planner
+from dali_foraug.plan.order import Cursor
 
 from .workload import RECIPE, Stream, Workload
 
@@ -44,9 +43,9 @@ def open_loader(work: Workload, *, original_prob: float) -> Stream:
 
 def open_decoder(work: Workload) -> Stream:
     """Decodes the windows of the loader's first steps at original_prob=0, again and again, from memory."""
-    planner = Planner(Pack(work.pack), "train", RECIPE, seed=work.seed, epochs=None, training=True)
-    feed = Feed(planner, Sharding(work.images, work.batch_size, work.shard, work.shards, True, True))
-    steps = [feed.fetch(step) for step in islice(feed.steps(Cursor(0, 0)), -(-_CYCLED_SAMPLES // work.batch_size))]
+    dealing: dict[str, Any] = {"batch_size": work.batch_size, "rank": work.shard, "world_size": work.shards}
+    feed = Feed(Pack(work.pack), "train", RECIPE, seed=work.seed, **dealing)
+    steps = list(islice(feed.fetched(Cursor(0, 0)), -(-_CYCLED_SAMPLES // work.batch_size)))
     for step in steps:
         if step.error:
             raise step.error
@@ -56,7 +55,7 @@ def open_decoder(work: Workload) -> Stream:
         windows, labels = decoded_windows(
             lambda: next(upcoming),
             device="cpu" if work.device == "cpu" else "gpu",
-            recombines=planner.recombines,
+            recombines=feed.planner.recombines,
             decoder_options=work.decoder_options,
         )
         pipeline.set_outputs(*windows, labels)

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from . import __version__
-from .backends.native import library
 from .demo import demo_pack
 from .errors import ForAugError
+from .library import library
 from .loader import ForAugLoader
 from .recipe import Recipe
 

@@ -11,6 +11,7 @@ constexpr int MAX_SIZE = 1 << 24;     // of an axis in memory
 constexpr int MAX_RESIZED = 1 << 30;  // of an axis of which only a part is made
 constexpr i64 MAX_AREA = 1 << 28;     // of any plane, so that the kernels can index with int
 constexpr float MAX_SIGMA = 64.f, MAX_FACTOR = 1000.f;
+constexpr int OVER_CAPACITY = -2;
 
 // DLPack's DLTensor.
 struct Tensor {
@@ -42,7 +43,7 @@ bool fits(const Axis* axes, const Image& image) {
          i64(axes[Y].count) * taps_of(axes[Y]) <= MAX_AREA && i64(axes[X].count) * taps_of(axes[X]) <= MAX_AREA;
 }
 
-bool is_sound(const Job& job, i64 mask_words) {
+bool canvas_is_sound(const Job& job) {
   const Sample& sample = job.sample;
   int steps_seen = 0;
   for (int i = 0; i < 3; ++i) {
@@ -53,7 +54,11 @@ bool is_sound(const Job& job, i64 mask_words) {
   const float sigmas[] = {sample.feather_sigma, sample.blur_sigma};
   for (float sigma : sigmas)
     if (!(sigma >= 0.f && sigma <= MAX_SIGMA)) return false;
-  if (steps_seen != 7 || !fits(sample.background, job.background)) return false;
+  return steps_seen == 7 && fits(sample.background, job.background);
+}
+
+bool object_is_sound(const Job& job, i64 mask_words) {
+  const Sample& sample = job.sample;
   if (!has_object(sample)) return true;
   return fits(sample.object, job.foreground) && within(sample.patch_at[Y], -MAX_SIZE, MAX_SIZE) &&
          within(sample.patch_at[X], -MAX_SIZE, MAX_SIZE) &&
@@ -122,17 +127,19 @@ extern "C" int foraug_describe(void* list, int count, void* (*item_of)(void*, lo
   return -1;
 }
 
-// Returns the first sample that is unsound or does not fit its images, or -1.
+// Returns -1, or OVER_CAPACITY where the output has room for too few pixels, or else names the first sample that is
+// unsound or does not fit its images: 2 × its index, plus 1 if the fault lies with the foreground.
 // With `one_at_a_time` all jobs start at offset 0, for a thread that reuses its scratch.
 extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const Image* foregrounds, int count,
-                           i64 mask_words, int one_at_a_time, Job* jobs, i64* scratch_bytes) {
+                           i64 mask_words, i64 capacity, int one_at_a_time, Job* jobs, i64* scratch_bytes) {
   i64 pixels = *scratch_bytes = 0;
   for (int i = 0; i < count; ++i) {
     Job& job = jobs[i] = {};
     job.sample = table[i];
     job.background = backgrounds[i];
     job.foreground = foregrounds[i];
-    if (!is_sound(job, mask_words)) return i;
+    if (!canvas_is_sound(job)) return 2 * i;
+    if (!object_is_sound(job, mask_words)) return 2 * i + 1;
     if (!has_object(job.sample))
       for (int a = Y; a <= X; ++a) job.sample.object[a].count = job.sample.patch_at[a] = 0;
     job.feather = box_of(job.sample.feather_sigma);
@@ -143,7 +150,7 @@ extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const 
     job.first_pixel = pixels;
     pixels += i64(job.sample.background[Y].count) * job.sample.background[X].count;
   }
-  return -1;
+  return pixels <= capacity ? -1 : OVER_CAPACITY;
 }
 
 extern "C" int foraug_job_size() { return sizeof(Job); }

@@ -11,15 +11,6 @@
 
 namespace foraug {
 
-// A range of a shard whose last bytes, a foreground's mask, go to a place of their own.
-struct Range {
-  u64 offset;
-  u8 *head, *tail;
-  u32 head_size, tail_size, shard, checksum;
-  int status, unused;  // 0, an errno, or one of the values below
-};
-enum { CUT_SHORT = -1, WRONG_CHECKSUM = -2 };
-
 // Keeps up to `spare` shards open, and opens the others for each read.
 struct Shards {
   std::vector<std::string> paths;

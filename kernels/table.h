@@ -1,4 +1,4 @@
-// What the host tells the kernels. dali_foraug/plan/table.py and dali_foraug/backends/native.py mirror these layouts.
+// What Python tells the native code. tests/backends/test_layouts.py holds its mirrors to these layouts.
 // NVRTC compiles this file too, so it includes nothing.
 #pragma once
 
@@ -84,5 +84,14 @@ struct Output {
   const void* levels;
   int element_size, channels_last;
 };
+
+// A range of a shard whose last bytes, a foreground's mask, go to a place of their own.
+struct Range {
+  u64 offset;
+  u8 *head, *tail;
+  u32 head_size, tail_size, shard, checksum;
+  int status, unused;  // 0, an errno, or one of the values below
+};
+enum { CUT_SHORT = -1, WRONG_CHECKSUM = -2 };
 
 }  // namespace foraug

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .native import Target, Work, library
+from ..library import library
+from .native import Target, Work
 
 
-class _Output(ctypes.Structure):
+class Output(ctypes.Structure):
     _fields_ = (
         ("images", ctypes.c_void_p),
         ("masks", ctypes.c_void_p),
@@ -31,12 +32,12 @@ class CpuBackend:
         return nullcontext()
 
     def render(self, work: Work, target: Target) -> None:
-        jobs, scratch_bytes = work.bind(one_at_a_time=True)
+        jobs, scratch_bytes = work.bind(target, one_at_a_time=True)
         threads = min(self._threads, len(jobs))
         if len(self._scratch) < threads * scratch_bytes:
             self._scratch = np.empty(threads * scratch_bytes, np.uint8)
         levels = target.levels
-        output = _Output(target.images, target.masks, levels.ctypes.data, levels.itemsize, target.channels_last)
+        output = Output(target.images, target.masks, levels.ctypes.data, levels.itemsize, target.channels_last)
         library().render(
             jobs.ctypes.data,
             len(jobs),

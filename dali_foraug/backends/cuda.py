@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import require
+from ..library import library_path
 from ..plan.scene import BLUR
-from .native import Target, Work, library_path
+from .native import Target, Work
 
 # As in kernels/foraug.cu.
 LANES, BAND = 32, 8
@@ -93,7 +94,7 @@ class CudaBackend:
         return int(self._cupy.cuda.get_current_stream().ptr)
 
     def render(self, work: Work, target: Target) -> None:
-        jobs, scratch_bytes = work.bind(one_at_a_time=False)
+        jobs, scratch_bytes = work.bind(target, one_at_a_time=False)
         scratch = self._scratch_of(scratch_bytes)
         staged = self._upload([jobs, target.levels, work.masks])
         levels_at = staged.ptr + jobs.nbytes

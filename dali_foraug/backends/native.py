@@ -1,52 +1,20 @@
-"""The C++ library, and the structures that it shares with the CUDA source (kernels/table.h)."""
+"""What a back end is given, in the layouts of kernels/table.h."""
 
 import ctypes
 from collections.abc import Sequence
-from ctypes import c_int, c_int64, c_void_p
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import SetupError, UsageError
+from ..errors import UsageError
+from ..library import library
 from ..plan.table import SAMPLE
 
 IMAGE = np.dtype([("data", "u8"), ("strides", "i8", 3), ("size", "i4", 2), ("channels", "i4"), ("device_id", "i4")])
-
-# Result and arguments, and whether a call is long enough to give up the GIL: getting it back can take milliseconds.
-_FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
-    "describe": (c_int, [ctypes.py_object, c_int, c_void_p, c_void_p, c_void_p], False),
-    "bind": (c_int, [c_void_p, c_void_p, c_void_p, c_int, c_int64, c_int, c_void_p, c_void_p], False),
-    "job_size": (c_int, [], False),
-    "has_avx2": (c_int, [], False),
-    "render": (None, [c_void_p, c_int, c_void_p, c_void_p, c_int64, c_void_p, c_int, c_int], True),
-    "open_shards": (c_void_p, [c_void_p, c_int, c_int], False),
-    "close_shards": (None, [c_void_p], True),
-    "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
-}
-
-
-def library_path() -> Path:
-    spec = find_spec("dali_foraug._libforaug")
-    if not spec or not spec.origin:
-        raise SetupError(
-            f"the kernels are not built in {Path(__file__).parents[1]}. Run pip install -e . in the checkout, "
-            "or start Python in another folder to use an installed copy."
-        )
-    return Path(spec.origin)
-
-
-@cache
-def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(library_path()))
-    for name, (result, arguments, releases_gil) in _FUNCTIONS.items():
-        prototype = (ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE)(result, *arguments)
-        setattr(loaded, name, prototype((f"foraug_{name}", loaded)))
-    return loaded
+JPEG = np.dtype([("offset", "i8"), ("size", "i8"), ("window_start", "i4", 2), ("window_size", "i4", 2)])
+_OVER_CAPACITY = -2
 
 
 def describe(capsules: Sequence[Any]) -> NDArray[np.void]:
@@ -83,26 +51,34 @@ class Work:
     def output_sizes(self) -> NDArray[np.int32]:
         return self.table["background"]["count"]
 
-    def bind(self, *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], int]:
+    def bind(self, target: "Target", *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], int]:
         """The kernels' Job records, and the scratch bytes that they need."""
         count = len(self.table)
         inputs = [np.ascontiguousarray(self.table, SAMPLE), self.backgrounds, self.foregrounds]
         if any(len(each) != count or not each.flags.c_contiguous for each in inputs):
             raise ValueError("the table and the images must be contiguous and of one length")
-        jobs, scratch_bytes = np.empty((count, library().job_size()), np.uint8), c_int64()
+        jobs, scratch_bytes = np.empty((count, library().job_size()), np.uint8), ctypes.c_int64()
         pointers = [each.ctypes.data for each in inputs]
         bad = library().bind(
-            *pointers, count, len(self.masks), one_at_a_time, jobs.ctypes.data, ctypes.byref(scratch_bytes)
+            *pointers,
+            count,
+            len(self.masks),
+            target.capacity,
+            one_at_a_time,
+            jobs.ctypes.data,
+            ctypes.byref(scratch_bytes),
         )
+        if bad == _OVER_CAPACITY:
+            raise ValueError(f"the samples do not fit the {target.capacity} pixels of their target")
         if bad >= 0:
-            raise UnsoundSample(bad)
+            raise UnsoundSample(*divmod(bad, 2))
         return jobs, scratch_bytes.value
 
 
 class UnsoundSample(UsageError):
-    def __init__(self, sample: int) -> None:
-        super().__init__(sample)
-        self.sample = sample
+    def __init__(self, sample: int, part: int) -> None:
+        super().__init__(sample, part)
+        self.sample, self.part = sample, part  # 0 for the background, 1 for the foreground
 
     def __str__(self) -> str:
         return f"sample {self.sample} is not of the size that its plan says, or is over 268 million pixels."
@@ -114,6 +90,7 @@ class Target:
 
     images: int
     masks: int
+    capacity: int  # the pixels that each of the two has room for
     levels: NDArray[Any]  # 3×256: what each channel's 8-bit levels become. Its item size is the output's
     channels_last: bool
 

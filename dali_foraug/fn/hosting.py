@@ -67,7 +67,7 @@ def render_images(backend: Backend, work: Work, *, with_masks: bool = False) -> 
     ends, total = pixels.cumsum().tolist(), int(pixels.sum())
     images, images_at = backend.allocate(3 * total)
     masks, masks_at = backend.allocate(total if with_masks else 0)
-    backend.render(work, Target(images_at, masks_at if with_masks else 0, UINT8_LEVELS, channels_last=True))
+    backend.render(work, Target(images_at, masks_at if with_masks else 0, total, UINT8_LEVELS, channels_last=True))
     places = list(zip([0, *ends[:-1]], ends, sizes.tolist(), strict=True))
     outputs = [[images[3 * start : 3 * end].reshape(*size, 3) for start, end, size in places]]
     if with_masks:

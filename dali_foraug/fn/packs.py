@@ -19,21 +19,26 @@ from ..graph.decode import decoded_windows
 from ..graph.operator import Backend, kernel_operator
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
-from ..plan.planner import Planner
 from ..recipe import Recipe, number, recipe_or_default
 from .hosting import hosting_pipeline, render_images, unconverted
 
 
-def _sharding(images: int, split: str, batch_size: int, shard_id: int, num_shards: int) -> Sharding:
-    positive, training = number(1, math.inf, whole=True), split == "train"
+def _dealing(split: str, batch_size: int, shard_id: int, num_shards: int) -> dict[str, Any]:
+    """How the images are dealt to the shards, in the words of Feed and Sharding."""
+    positive = number(1, math.inf, whole=True)
     num_shards = positive("num_shards", num_shards)
-    shard_id = number(0, num_shards - 1, whole=True)("shard_id", shard_id)
-    return Sharding(images, positive("batch_size", batch_size), shard_id, num_shards, training, training)
+    return {
+        "rank": number(0, num_shards - 1, whole=True)("shard_id", shard_id),
+        "world_size": num_shards,
+        "batch_size": positive("batch_size", batch_size),
+        "drop_last": split == "train",
+    }
 
 
 def steps_per_epoch(pack: str | os.PathLike[str], *, batch_size: int, split: str = "train", num_shards: int = 1) -> int:
     """How many of `reader`'s batches make an epoch. It is the same for every shard."""
-    return _sharding(Pack(pack).split(split).num_images, split, batch_size, 0, num_shards).steps_from(0)
+    images = Pack(pack).split(split).num_images
+    return Sharding(images, advances_epochs=False, **_dealing(split, batch_size, 0, num_shards)).steps_from(0)
 
 
 @unconverted
@@ -67,8 +72,8 @@ def reader(
     recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
     if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
         raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
-    planner = Planner(Pack(pack), split, recipe, seed=seed, epochs=epochs, training=training)
-    feed = Feed(planner, _sharding(planner.split.num_images, split, pipeline.max_batch_size, shard_id, num_shards))
+    dealing = _dealing(split, pipeline.max_batch_size, shard_id, num_shards)
+    feed = Feed(Pack(pack), split, recipe, seed=seed, epochs=epochs, training=training, **dealing)
     upcoming = feed.fetched(Cursor(number(0, math.inf, whole=True)("start_epoch", start_epoch), 0))
     unrendered: deque[Fetched] = deque()
 
@@ -84,7 +89,7 @@ def reader(
         return render_images(backend, Work(fetched.step.table, images[0], images[-1], fetched.masks))
 
     images, fed_labels = decoded_windows(
-        source, device=device, recombines=planner.recombines, decoder_options=decoder_options
+        source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
     )
     # A copy, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when the labels go unused.
     labels = dali.fn.copy(fed_labels, preserve=True)

@@ -8,7 +8,7 @@ import numpy as np
 from nvidia.dali import fn, types
 
 from ..errors import UsageError
-from ..feed import Fetched, blank_jpeg
+from ..feed.fetch import Fetched, blank_jpeg
 from . import dali
 
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
@@ -44,9 +44,8 @@ def decoded_windows(
         if fetched.error:
             return [step.labels[:1, None], *[[blank_jpeg()], *_BLANK_WINDOW] * decoders]
         fed: list[Any] = [step.labels[:, None]]
-        parts = (fetched.backgrounds, step.background_windows), (fetched.foregrounds, step.foreground_windows)
-        for jpegs, windows in parts[:decoders]:
-            fed += [dali.tensors.TensorListCPU(jpegs, contiguous=False), *windows]
+        for part in range(decoders):
+            fed += [dali.tensors.TensorListCPU(fetched.files(part), contiguous=False), *fetched.windows(part)]
         # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
         fetched.lent.append(fed)
         return fed

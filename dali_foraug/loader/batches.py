@@ -71,18 +71,19 @@ class BatchMaker:
 
     def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work, *, mixing: bool) -> Batch:
         """On a GPU, call this inside the back end's `on_stream`."""
-        recipe, count, size = self._recipe, len(step.table), self._recipe.image_size
+        recipe, count, (height, width) = self._recipe, len(step.table), step.output_size
         stream = torch.cuda.ExternalStream(backend.stream, self.device) if isinstance(backend, CudaBackend) else None
         with torch.cuda.stream(stream) if stream else nullcontext():
             if self._channels_last:
-                images = self._empty((count, size, size, 3), self._dtype).permute(0, 3, 1, 2)
+                images = self._empty((count, height, width, 3), self._dtype).permute(0, 3, 1, 2)
             else:
-                images = self._empty((count, 3, size, size), self._dtype)
+                images = self._empty((count, 3, height, width), self._dtype)
             made = {"images": images}
             if "masks" in self._outputs:
-                made["masks"] = self._empty((count, size, size), torch.uint8)
+                made["masks"] = self._empty((count, height, width), torch.uint8)
             masks_at = made["masks"].data_ptr() if "masks" in made else 0
-            backend.render(work, Target(images.data_ptr(), masks_at, self._levels, self._channels_last))
+            target = Target(images.data_ptr(), masks_at, count * height * width, self._levels, self._channels_last)
+            backend.render(work, target)
 
             for name in {"labels", "image_ids"}.intersection(self._outputs):
                 made[name] = self._on_device(getattr(step, name))

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -12,10 +12,10 @@ from ..environment import choose_device, default_threads, launched_ranks
 from ..errors import UsageError, require
 from ..feed import Feed
 from ..pack import Pack
-from ..plan.order import Cursor, Sharding
-from ..plan.planner import Planner
+from ..plan.order import Cursor
 from ..recipe import Recipe, number, recipe_or_default
 from .batches import BatchMaker
+from .pipeline import Pipeline, Request
 from .progress import Progress, cursor_from, state_of
 from .views import DatasetView, SamplerView
 
@@ -62,9 +62,19 @@ class ForAugLoader:
         self.rank, self.world_size = _ranks(rank, world_size)
 
         opened = Pack(pack)
-        planner = Planner(opened, split, recipe, seed=seed, epochs=epochs, training=training)
-        images = planner.split.num_images
-        self._sharding = Sharding(images, self.batch_size, self.rank, self.world_size, self.drop_last, training)
+        feed = Feed(
+            opened,
+            split,
+            recipe,
+            batch_size=self.batch_size,
+            seed=seed,
+            epochs=epochs,
+            training=training,
+            rank=self.rank,
+            world_size=self.world_size,
+            drop_last=self.drop_last,
+        )
+        planner, self._sharding = feed.planner, feed.sharding
         self.device = choose_device(device)
         maker = BatchMaker(
             recipe,
@@ -81,16 +91,12 @@ class ForAugLoader:
         self.dataset = DatasetView(planner.split, opened.classes, self._progress)
         self.sampler = SamplerView(self._sharding.samples_per_epoch(), self._progress)
 
-        from .pipeline import BatchPipeline
+        from .dali_pipeline import DaliPipeline
 
         if self.device.type == "cuda":
             require("cupy", "cuda13")
-        self._build: partial[BatchPipeline] | None = partial(
-            BatchPipeline,
-            Feed(planner, self._sharding),
-            maker,
-            threads=self.num_threads,
-            decoder_options=decoder_options,
+        self._build: Callable[[], Pipeline] | None = partial(
+            DaliPipeline, feed, maker, threads=self.num_threads, decoder_options=decoder_options
         )
         self._producer: Producer | None = None
 
@@ -124,7 +130,7 @@ class ForAugLoader:
             cursor = self._sharding.after(cursor)
 
     def _hand_out(self, iteration: object, cursor: Cursor) -> tuple[torch.Tensor, ...]:
-        from .producer import Producer, Request
+        from .producer import Producer
 
         if not self._build:
             raise UsageError("this loader is closed. Build a new one.")

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 
 from ..errors import UsageError
 from .batches import Batch
-from .pipeline import BatchPipeline, Request
+from .pipeline import Pipeline, Request
 
 
 class _Command(Enum):
@@ -32,7 +32,7 @@ def _stop_all() -> None:
 class Producer:
     """Dropping it stops the thread. That only posts a command, so the collector may do it anywhere."""
 
-    def __init__(self, build: Callable[[], BatchPipeline], prefetch: int) -> None:
+    def __init__(self, build: Callable[[], Pipeline], prefetch: int) -> None:
         self._commands: SimpleQueue[Request | _Command] = SimpleQueue()
         self._results: SimpleQueue[tuple[Request | None, Batch | Exception]] = SimpleQueue()
         self._run_start: Request | None = None
@@ -73,7 +73,7 @@ class Producer:
 
 
 def _produce(
-    build: Callable[[], BatchPipeline],
+    build: Callable[[], Pipeline],
     prefetch: int,
     commands: SimpleQueue[Request | _Command],
     results: SimpleQueue[tuple[Request | None, Batch | Exception]],
@@ -86,7 +86,7 @@ def _produce(
 
 
 def _serve(
-    pipeline: BatchPipeline,
+    pipeline: Pipeline,
     prefetch: int,
     commands: SimpleQueue[Request | _Command],
     results: SimpleQueue[tuple[Request | None, Batch | Exception]],

@@ -1,7 +1,6 @@
 """Opening a pack. Pack reads the manifest alone; Split checks and maps one index."""
 
 import os
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from .format import PARTS, index_name, keys_name, shard_name
 from .index import check_keys, check_size, open_index
 from .keys import Keys
 from .manifest import REMEDY, read_manifest
+from .ranges import DAMAGE, cause_of, read_part
 
 
 class Pack:
@@ -60,16 +60,13 @@ class Split:
         if not place["size"]:
             raise PackError(f"{self.keys[row]} has no {part} in the {self.name} split.")
         path = self.shard_paths[place["shard"]]
-        try:
-            with path.open("rb") as file:
-                file.seek(int(place["offset"]))
-                data = file.read(int(place["size"]))
-        except OSError as error:
-            raise PackError(
-                f"cannot read the {part} of {self.keys[row]} from {path}: {error.strerror}. Check its disk."
-            ) from error
-        if len(data) != place["size"] or zlib.adler32(data) != place["checksum"]:
+        data, status = read_part(path, place)
+        if status in DAMAGE:
             raise PackError(f"the {part} of {self.keys[row]} is damaged in {path}. {REMEDY}")
+        if status:
+            raise PackError(
+                f"cannot read the {part} of {self.keys[row]} from {path}: {cause_of(status)}. Check its disk."
+            )
         if part == "mask":
             return data[-int(entry["mask_size"]) :]
         return data[: entry["foreground_jpeg_size"]] if part == "foreground" else data

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dali_foraug import library
 from dali_foraug.backends import cuda, native
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.pack.masks import encode_mask
@@ -54,13 +55,13 @@ class CudaOnHost(CpuBackend):
     """The real launcher's grids and arguments, given to the .cu as cuda_on_host.cpp compiles it."""
 
     def render(self, work, target):
-        jobs, scratch_bytes = work.bind(one_at_a_time=False)
+        jobs, scratch_bytes = work.bind(target, one_at_a_time=False)
         scratch = np.full(scratch_bytes, POISON, np.uint8)
         addresses = (each.ctypes.data for each in (jobs, work.masks, scratch, target.levels))
         arguments = [np.ctypeslib.as_ctypes_type(v.dtype)(v) for v in cuda.kernel_arguments(*addresses, target)]
-        library, triple = native.library(), ctypes.c_int * 3
+        triple = ctypes.c_int * 3
         for name, grid in cuda.launches_for(work.table):
-            library.launch(name.encode(), triple(*grid), triple(*cuda.BLOCK), *arguments)
+            library.library().launch(name.encode(), triple(*grid), triple(*cuda.BLOCK), *arguments)
 
 
 def run(name, case):
@@ -75,14 +76,14 @@ def run(name, case):
         upload, download = np.array, np.asarray
     inputs = [[upload(image) for image in images] for images in (case.backgrounds, case.foregrounds)]
     work = native.Work(case.table, *(native.describe(list(map(backend.export, each))) for each in inputs), case.masks)
-    work.bind(one_at_a_time=True)  # refuses a table before its sizes are believed
+    work.bind(native.Target(0, 0, 2**62, case.levels, True), one_at_a_time=True)  # before its sizes are believed
     sizes = work.output_sizes()
     ends = sizes.prod(axis=1).cumsum()
     (images, images_at), (masks, masks_at) = (
         backend.allocate(int(n * ends[-1])) for n in (3 * case.levels.itemsize, 1)
     )
     images[:], masks[:] = POISON, POISON
-    backend.render(work, native.Target(images_at, masks_at, case.levels, case.channels_last))
+    backend.render(work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last))
     images, masks = (
         np.split(download(images).view(case.levels.dtype), 3 * ends[:-1]),
         np.split(download(masks), ends[:-1]),
@@ -100,18 +101,18 @@ class Sanitized:
     """A process whose library, with the CUDA source in it, is built with AddressSanitizer and UBSan."""
 
     def __init__(self, folder, environment):
-        library = folder / "libforaug_sanitized.so"
+        built = folder / "libforaug_sanitized.so"
         sources = [*(ROOT / "kernels").glob("*.cpp"), Path(__file__).with_name("cuda_on_host.cpp")]
         flags = "-std=c++20 -O1 -g1 -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all"
         subprocess.run(
-            ["g++", *flags.split(), "-shared", "-fPIC", "-pthread", f"-I{ROOT}/kernels", *sources, "-o", library],
+            ["g++", *flags.split(), "-shared", "-fPIC", "-pthread", f"-I{ROOT}/kernels", *sources, "-o", built],
             check=True,
         )
         runtimes = [
             subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
             for name in ("libasan.so", "libstdc++.so")
         ]
-        self._command = [sys.executable, "-m", "tests.backends.running", library]
+        self._command = [sys.executable, "-m", "tests.backends.running", built]
         self._environment = {**environment, "LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
         self._process = None
 
@@ -136,8 +137,8 @@ class Sanitized:
             self._process = None
 
 
-def _serve(library):
-    native.library_path = lambda: Path(library)
+def _serve(path):
+    library.library_path = lambda: Path(path)
     while sys.stdin.buffer.peek(1):
         function, arguments = pickle.load(sys.stdin.buffer)
         try:

@@ -9,10 +9,11 @@ import pytest
 
 from dali_foraug import ForAugError, Recipe
 from dali_foraug.feed import Feed
+from dali_foraug.feed.fetch import fetch, host_bytes
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import PARTS
-from dali_foraug.plan.order import Cursor, Sharding
-from dali_foraug.plan.planner import Planner
+from dali_foraug.pack.ranges import ShardReader
+from dali_foraug.plan.order import Cursor
 from tests.backends.running import Case, run
 from tests.backends.test_shapes import drawn
 
@@ -73,16 +74,15 @@ def serve_corrupt_index(path, seed):
     split.index["foreground"]["size"] %= 2**16
     split.index["mask_size"] = np.minimum(split.index["mask_size"], split.index["foreground"]["size"])
     pack.split = lambda name: split
-    planner = Planner(pack, "train", Recipe(original_prob=0.2, image_size=12), seed=seed, epochs=1, training=True)
-    feed = Feed(planner, Sharding(split.num_images, 4, 0, 1, drop_last=True, advances_epochs=True))
+    feed = Feed(pack, "train", Recipe(original_prob=0.2, image_size=12), batch_size=4, seed=seed)
     with np.errstate(all="ignore"):
-        fetched = feed.fetch(next(feed.steps(Cursor(0, 0))))
-    step = fetched.step
-    windows = step.background_windows[1], step.foreground_windows[1]
+        step = next(feed.steps(Cursor(0, 0)))
+        fetched = fetch(step, split, ShardReader(split.shard_paths), host_bytes)
+    windows = fetched.windows(0)[1], fetched.windows(1)[1]
     images = [[np.zeros((*size.clip(1, 200), 3), np.uint8) for size in each] for each in windows]
     with suppress(ForAugError):
         for name in ("simd", "cuda-on-host"):
-            run(name, Case(step.table, *images, fetched.masks))
+            run(name, Case(step.table, *images, fetched.masks.copy()))
         return "unreadable" if fetched.error else "served"
     return "refused"
 

@@ -18,8 +18,7 @@ from dali_foraug.environment import choose_device
 from dali_foraug.feed import Feed
 from dali_foraug.loader.batches import OUTPUTS, BatchMaker
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor, Sharding
-from dali_foraug.plan.planner import Planner
+from dali_foraug.plan.order import Cursor
 
 pytestmark = pytest.mark.gpu
 
@@ -27,14 +26,13 @@ pytestmark = pytest.mark.gpu
 def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=False, outputs=OUTPUTS):
     """A function that makes one batch on the stream that it is given."""
     device = choose_device(device)
-    planner = Planner(Pack(pack), "train", recipe, seed=0, epochs=1, training=True)
-    fetched = next(Feed(planner, Sharding(planner.split.num_images, 6, 0, 1, True, True)).fetched(Cursor(epoch, 0)))
+    fetched = next(Feed(Pack(pack), "train", recipe, batch_size=6, epochs=1).fetched(Cursor(epoch, 0)))
     capsules = [
         [
             to_dlpack(torch.tensor(np.array(Image.open(io.BytesIO(jpeg)).convert("RGB")), device=device))
             for jpeg in jpegs
         ]
-        for jpegs in (fetched.backgrounds, fetched.foregrounds)
+        for jpegs in map(fetched.files, range(2))
     ]
     torch.cuda.synchronize()
     step, backend = fetched.step, CudaBackend(device.index) if device.type == "cuda" else CpuBackend(2)
@@ -42,7 +40,7 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
     maker = BatchMaker(recipe, classes=len(Pack(pack).classes), seed=0, rank=0, device=device, **options)
 
     def make(stream=0):
-        images = map(windows_of, map(describe, capsules), (step.background_windows, step.foreground_windows))
+        images = map(windows_of, map(describe, capsules), map(fetched.windows, range(2)))
         with backend.on_stream(stream):
             return maker.make(backend, step, Work(step.table, *images, fetched.masks), mixing=True)
 

@@ -96,11 +96,11 @@ def test_types_and_layouts_equal_torchvisions_normalisation(small, dtype, channe
 
 
 def test_the_gpu_graph_is_valid(small):
-    from dali_foraug.loader.pipeline import BatchPipeline
+    from dali_foraug.loader.dali_pipeline import DaliPipeline
 
     feed, maker = small()._build.args
     maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
-    graph = BatchPipeline(feed, maker, threads=1, decoder_options={"hw_decoder_load": 0.9})._pipeline
+    graph = DaliPipeline(feed, maker, threads=1, decoder_options={"hw_decoder_load": 0.9})._pipeline
     assert [node.device for node in graph._graph_out] == ["gpu", "cpu"]
     decoders = [node.source.spec for node in graph._graph_out[0].source.inputs]
     assert len(decoders) == 2

@@ -1,0 +1,43 @@
+"""Names the image behind a failure."""
+
+import io
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from ..errors import PackError
+from ..pack import Split
+from .steps import Step
+
+if TYPE_CHECKING:
+    from .fetch import Fetched
+
+
+def error_about(split: Split, step: Step, sample: int, part: int, action: str, cause: str) -> PackError:
+    kind = "foreground" if part else "original" if step.is_original[sample] else "background"
+    shard = split.shard_paths[step.ranges["shard"][sample, part]]
+    return PackError(
+        f"cannot {action} the {kind} of {split.keys[step.source_ids[sample, part]]} in {shard}: {cause}. "
+        "Run dali-foraug verify on the pack, and copy or pack it again."
+    )
+
+
+def find_undecodable(split: Split, fetched: "Fetched") -> PackError | None:
+    """DALI's errors name no file, so Pillow goes through the batch again."""
+    for part in range(2):
+        window_ends = fetched.windows(part).sum(axis=0)
+        for sample, (jpeg, (height, width)) in enumerate(zip(fetched.files(part), window_ends, strict=True)):
+            if fault := _fault_of(jpeg.tobytes(), height, width):
+                return error_about(split, fetched.step, sample, part, "decode", fault)
+    return None
+
+
+def _fault_of(jpeg: bytes, height: int, width: int) -> str | None:
+    try:
+        with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image:
+            if image.height < height or image.width < width:
+                return "it is smaller than the index says"
+            image.load()
+    except (OSError, Image.DecompressionBombError):
+        return "it is not a whole JPEG"
+    return None

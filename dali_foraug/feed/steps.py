@@ -1,0 +1,74 @@
+"""Plans the coming steps in bulk: what the kernels will do, and which bytes they need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..backends.native import JPEG
+from ..pack.ranges import ranges_of
+from ..plan.order import Cursor, Sharding
+from ..plan.planner import Planner
+from ..plan.table import instructions_for
+
+# NumPy's cost per call is spread over this many samples, or steps if those come first.
+_PLAN_SAMPLES, _PLAN_STEPS = 4096, 128
+
+
+@dataclass(frozen=True)
+class Step:
+    """One rank's samples of one step, planned but not yet read."""
+
+    cursor: Cursor
+    output_size: tuple[int, int]  # each sample's height and width
+    image_ids: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    is_original: NDArray[np.bool_]
+    table: NDArray[np.void]
+    # N×2 each: the background or original, and the foreground, whose range is empty when it is out of view.
+    ranges: NDArray[np.void]
+    jpegs: NDArray[np.void]
+    source_ids: NDArray[np.int64]
+
+
+def planned_steps(planner: Planner, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
+    """Endless: a run of planned steps crosses epochs, so that their boundaries cost nothing."""
+    count = min(max(_PLAN_SAMPLES // sharding.batch_size, 1), _PLAN_STEPS)
+    while True:
+        cursors = []
+        for _ in range(count):
+            cursors.append(cursor)
+            cursor = sharding.after(cursor)
+        yield from _plan(planner, sharding, cursors)
+
+
+def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterator[Step]:
+    positions = [sharding.positions(cursor.position) for cursor in cursors]
+    sizes = [len(each) for each in positions]
+    plan = planner.plan_positions(np.repeat([each.epoch for each in cursors], sizes), np.concatenate(positions))
+    instructions = instructions_for(plan.scene)
+    table, images = instructions.table, plan.images
+    in_view = table["object"]["count"][:, 0] > 0
+    mask_sizes = images["mask_size"] * in_view
+    table["mask_words"] = mask_sizes // 4
+
+    parts = np.stack([plan.canvases, images["foreground"]], axis=1)
+    ranges = ranges_of(parts)
+    ranges["head_size"][:, 1] = images["foreground"]["size"] * in_view - mask_sizes
+    ranges["tail_size"][:, 1] = mask_sizes
+
+    jpegs = np.zeros(parts.shape, JPEG)
+    jpegs["size"][:, 0], jpegs["size"][:, 1] = plan.canvases["size"], images["foreground_jpeg_size"] * in_view
+    for part, windows in enumerate([instructions.background_windows, instructions.foreground_windows]):
+        jpegs["window_start"][:, part], jpegs["window_size"][:, part] = windows
+
+    source_ids = np.stack([plan.background_ids, plan.image_ids], axis=1)
+    labels = images["label"].astype(np.int64)
+    columns: list[NDArray[Any]] = [plan.image_ids, labels, plan.is_original, table, ranges, jpegs, source_ids]
+    output_size = (planner.recipe.image_size,) * 2
+    start = 0
+    for cursor, size in zip(cursors, sizes, strict=True):
+        rows = slice(start, start := start + size)
+        yield Step(cursor, output_size, *(column[rows] for column in columns))

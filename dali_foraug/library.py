@@ -1,0 +1,41 @@
+"""Loads the C++ library that is built from kernels/."""
+
+import ctypes
+from ctypes import c_int, c_int64, c_void_p
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from .errors import SetupError
+
+# Result and arguments, and whether a call is long enough to give up the GIL: getting it back can take milliseconds.
+_FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
+    "describe": (c_int, [ctypes.py_object, c_int, c_void_p, c_void_p, c_void_p], False),
+    "bind": (c_int, [c_void_p, c_void_p, c_void_p, c_int, c_int64, c_int64, c_int, c_void_p, c_void_p], False),
+    "job_size": (c_int, [], False),
+    "has_avx2": (c_int, [], False),
+    "render": (None, [c_void_p, c_int, c_void_p, c_void_p, c_int64, c_void_p, c_int, c_int], True),
+    "open_shards": (c_void_p, [c_void_p, c_int, c_int], False),
+    "close_shards": (None, [c_void_p], True),
+    "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
+}
+
+
+def library_path() -> Path:
+    spec = find_spec("dali_foraug._libforaug")
+    if not spec or not spec.origin:
+        raise SetupError(
+            f"the kernels are not built in {Path(__file__).parent}. Run pip install -e . in the checkout, "
+            "or start Python in another folder to use an installed copy."
+        )
+    return Path(spec.origin)
+
+
+@cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(library_path()))
+    for name, (result, arguments, releases_gil) in _FUNCTIONS.items():
+        prototype = (ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE)(result, *arguments)
+        setattr(loaded, name, prototype((f"foraug_{name}", loaded)))
+    return loaded

@@ -1,0 +1,123 @@
+"""The loader's DALI pipeline: one graph for the CPU and the GPU."""
+
+import traceback
+from collections import deque
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..backends.native import UnsoundSample, Work
+from ..errors import ForAugError
+from ..feed import Feed, Fetched
+from ..feed.faults import error_about, find_undecodable
+from ..graph import dali
+from ..graph.decode import decoded_windows
+from ..graph.operator import Backend, kernel_operator
+from .batches import Batch, BatchMaker
+from .pipeline import Request
+
+_STEPS_IN_FLIGHT = 2  # one is fed while the other is decoded
+
+
+@dataclass
+class _Job:
+    request: Request
+    fetched: Fetched
+    outcome: Batch | Exception | None = None
+
+
+class _Callbacks:
+    """What the graph calls. It is apart from the pipeline's owner, which DALI would otherwise keep alive."""
+
+    def __init__(self, feed: Feed, maker: BatchMaker) -> None:
+        self.feed, self.maker = feed, maker
+        self.request: Request
+        self.upcoming: Generator[Fetched, None, None]
+        self.backends: dict[int, Backend] = {}
+        # DALI runs each operator on its steps in order, so queues can carry what is not a tensor.
+        self.unfinished: deque[_Job] = deque()
+        self.unrendered: deque[_Job] = deque()
+
+    def source(self) -> Fetched:
+        job = _Job(self.request, next(self.upcoming))
+        job.outcome = job.fetched.error
+        self.unfinished.append(job)
+        self.unrendered.append(job)
+        return job.fetched
+
+    def render(self, backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
+        job = self.unrendered.popleft()
+        step = job.fetched.step
+        if job.outcome is None and job.request is self.request:
+            try:
+                work = Work(step.table, images[0], images[-1], job.fetched.masks)
+                job.outcome = self.maker.make(backend, step, work, mixing=job.request.mixing)
+            except UnsoundSample as error:
+                cause = "its sizes disagree with the index"
+                job.outcome = error_about(self.feed.split, step, error.sample, error.part, "use", cause)
+            except Exception as error:  # out of memory above all, which DALI would turn into text
+                job.outcome = error
+        # DALI copies what an operator returns, so it gets a byte a sample and the batch goes round it.
+        return [[backend.allocate(1)[0]] * len(images[0])]
+
+
+class DaliPipeline:
+    """A Pipeline in which DALI decodes, and then calls the kernels as its operator."""
+
+    def __init__(
+        self, feed: Feed, maker: BatchMaker, *, threads: int, decoder_options: Mapping[str, Any] | None
+    ) -> None:
+        self._callbacks = callbacks = _Callbacks(feed, maker)
+        device = "gpu" if maker.device.type == "cuda" else "cpu"
+        if maker.device.index is not None:
+            torch.cuda.set_device(maker.device)  # or freeing memory on this thread would open a context on GPU 0
+        self._pipeline = dali.Pipeline(
+            batch_size=feed.sharding.batch_size,
+            num_threads=threads,
+            device_id=maker.device.index,
+            prefetch_queue_depth=_STEPS_IN_FLIGHT,
+        )
+        with self._pipeline:
+            images, labels = decoded_windows(
+                callbacks.source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
+            )
+            done = kernel_operator(callbacks.render, images, layouts=[""], threads=threads, cache=callbacks.backends)
+            self._pipeline.set_outputs(done, labels)
+
+    def seek(self, request: Request) -> None:
+        self._callbacks.request = request
+        self._callbacks.upcoming = self._callbacks.feed.fetched(request.cursor)
+
+    def close(self) -> None:
+        del self._pipeline  # waits for the steps in flight
+        # DALI's graph is cyclic: left to the collector, it would keep these threads, files and batches for long.
+        self._callbacks.backends.clear()
+        vars(self._callbacks).clear()
+
+    def next_batch(self) -> Batch | Exception:
+        callbacks = self._callbacks
+        while True:
+            try:
+                self._pipeline.run()
+            except Exception as error:
+                # These frames hold the pipeline. If the collector freed it later, inside an operator, DALI would hang.
+                traceback.clear_frames(error.__traceback__)
+                if not isinstance(error, RuntimeError):
+                    raise
+                raise self._explained(error) from error
+            job = callbacks.unfinished.popleft()
+            if job.request is callbacks.request and job.outcome:
+                return job.outcome
+
+    def _explained(self, error: RuntimeError) -> ForAugError:
+        feed, jobs = self._callbacks.feed, [job for job in self._callbacks.unfinished if not job.fetched.error]
+        for job in jobs:
+            if named := find_undecodable(feed.split, job.fetched):
+                return named
+        keys = [feed.split.keys[row] for job in jobs[:1] for row in job.fetched.step.image_ids[:3]]
+        where = f" on the batch that starts with {', '.join(keys)}" if keys else ""
+        return ForAugError(f"DALI failed{where}: {' '.join(str(error).split())} Run dali-foraug doctor.")

@@ -1,0 +1,61 @@
+"""Reads byte ranges of a split's shards, each checked against its checksum."""
+
+import ctypes
+import os
+import resource
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..library import library
+
+# Mirrors Range in kernels/table.h.
+RANGE = np.dtype(
+    [(name, "u8") for name in ("offset", "head", "tail")]
+    + [(name, "u4") for name in ("head_size", "tail_size", "shard", "checksum")]
+    + [("status", "i4"), ("unused", "i4")]
+)
+# The statuses that mean a damaged pack. Any other but 0 is an errno.
+DAMAGE = {-1: "the file ends early", -2: "its bytes do not match their checksum"}
+
+_MAX_THREADS, _READS_PER_THREAD = 16, 16
+
+
+def ranges_of(parts: NDArray[np.void]) -> NDArray[np.void]:
+    """RANGE records for these parts of index rows. The caller adds where the bytes go."""
+    ranges = np.zeros(parts.shape, RANGE)
+    for name in ("offset", "shard", "checksum"):
+        ranges[name] = parts[name]
+    ranges["head_size"] = parts["size"]
+    return ranges
+
+
+def cause_of(status: int) -> str:
+    return DAMAGE.get(status) or os.strerror(status)
+
+
+class ShardReader:
+    """Any thread may call `read`. The shards that it opens stay open, up to a limit, until the reader is dropped."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        names = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
+        keep_open = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, len(paths))
+        self._shards = library().open_shards(names, len(paths), keep_open)
+        # Not at exit, when a thread may still be reading.
+        weakref.finalize(self, library().close_shards, self._shards).atexit = False
+
+    def read(self, ranges: NDArray[np.void]) -> None:
+        """Fills the memory that contiguous RANGE records point to, and sets their statuses."""
+        threads = min(ranges.size // _READS_PER_THREAD + 1, _MAX_THREADS)
+        library().read(self._shards, ranges.ctypes.data, ranges.size, threads)
+
+
+def read_part(path: Path, part: np.void) -> tuple[bytes, int]:
+    """One part of an index row from its shard, and the read's status."""
+    ranges, data = ranges_of(np.array([part])), np.empty(part["size"], np.uint8)
+    ranges["shard"], ranges["head"] = 0, data.ctypes.data
+    ShardReader([path]).read(ranges)
+    return data.tobytes(), int(ranges["status"][0])

@@ -1,0 +1,48 @@
+"""Python's mirrors of the C structs, checked by the compiler."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+from dali_foraug import Recipe
+from dali_foraug.backends import cpu, native
+from dali_foraug.pack.ranges import RANGE
+from dali_foraug.plan.table import AXIS, SAMPLE
+from tests.backends.running import ROOT, Case
+from tests.backends.test_shapes import drawn
+
+MIRRORS = {"Axis": AXIS, "Sample": SAMPLE, "Image": native.IMAGE, "Output": np.dtype(cpu.Output), "Range": RANGE}
+# NumPy takes these runs of C's fields as one array.
+GROUPS = {"Image.strides": ("row_stride", "channel_stride"), "Image.size": ("height", "width")}
+
+
+def complaints(struct, mirror):
+    claims = [f"sizeof({struct}) == {mirror.itemsize}"]
+    for name, (kind, offset) in mirror.fields.items():
+        first, last = GROUPS.get(f"{struct}.{name}", (name, name))
+        claims.append(f"offsetof({struct}, {first}) == {offset}")
+        claims.append(f"offsetof({struct}, {last}) + sizeof({struct}::{last}) == {offset + kind.itemsize}")
+    source = '#include <cstddef>\n#include "table.h"\nusing namespace foraug;\n'
+    source += "".join(f'static_assert({claim}, "{claim}");\n' for claim in claims)
+    command = ["g++", "-std=c++17", "-fsyntax-only", f"-I{ROOT}/kernels", "-xc++", "-"]
+    return subprocess.run(command, input=source, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("struct", MIRRORS)
+def test_sizes_and_offsets_agree(struct):
+    assert complaints(struct, MIRRORS[struct]) == ""
+
+
+def test_swapped_fields_are_noticed():
+    swapped = np.dtype([(name, "i4") for name in reversed(AXIS.names)])
+    assert "offsetof(Axis, first) == 12" in complaints("Axis", swapped)
+
+
+def test_bind_refuses_a_target_that_is_one_pixel_short():
+    case = Case.of(*drawn(Recipe(image_size=10), [((40, 50), (30, 30), 0.4, "blocks")] * 3, 0))
+    capsules = [[image.__dlpack__() for image in images] for images in (case.backgrounds, case.foregrounds)]
+    work = native.Work(case.table, *map(native.describe, capsules), case.masks)
+    assert len(work.bind(native.Target(0, 0, 300, case.levels, True), one_at_a_time=True)[0]) == 3
+    with pytest.raises(ValueError, match="do not fit the 299 pixels"):
+        work.bind(native.Target(0, 0, 299, case.levels, True), one_at_a_time=True)
