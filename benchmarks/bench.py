@@ -15,6 +15,7 @@ from .harness import Record, Schedule, compete, joined_ranks
 from .process import Dropout
 from .summary import summarise
 from .training import check_model
+from .verdicts import faster_decoder, noise_warnings
 from .workload import RECIPE, Workload
 
 REPORT_VERSION = 1
@@ -35,7 +36,7 @@ def bench(args: argparse.Namespace) -> dict[str, Any]:
         else:  # every rank has a copy to itself, so the nodes need no shared folder
             folders = inputs.write_demo(Path(scratch), args.batch_size or inputs.usual_batch_size(device))
             split_among = {"seed": rank, "shards": 1}
-        return _bench_on(args, *folders, device, cores, split_among)
+        return _bench_on(args, *folders, Path(scratch), device, cores, split_among)
 
 
 def _bench_on(
@@ -43,6 +44,7 @@ def _bench_on(
     pack_folder: Path,
     originals: Path | None,
     fornet: Path | None,
+    scratch: Path,
     device: str,
     cores: tuple[int, ...],
     split_among: dict[str, int],
@@ -62,6 +64,7 @@ def _bench_on(
         cores=cores,
         prefetch=args.prefetch,
         hw_decoder_load=args.hw_decoder_load,
+        scratch=scratch,
         **split_among,
     )
     preload = sum(path.stat().st_size for path in split.shard_paths) <= _MOST_BYTES_PRELOADED
@@ -70,6 +73,7 @@ def _bench_on(
     schedule = Schedule(args.seconds, args.turns, args.cold_turns, args.model, preload)
     records = compete([each for each in chosen if each.name not in unmet], work, schedule)
     records |= {name: Record(Dropout("skipped", reason)) for name, reason in unmet.items()}
+    results = summarise({each.name: records[each.name] for each in chosen})
     return {
         "version": REPORT_VERSION,
         "settings": {
@@ -95,5 +99,7 @@ def _bench_on(
         },
         "hardware": machine.hardware(device),
         "versions": machine.versions(),
-        "contenders": summarise({each.name: records[each.name] for each in chosen}),
+        "contenders": results,
+        "decoders": faster_decoder(results),
+        "warnings": list(noise_warnings(results)),
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 COSINE_MEAN = 0.36  # of 1 − cos(πx/2) from 0 to 1
+MOST_FFCV_IMAGES = 20_000  # for each rank, since FFCV's file is written anew in every run
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Contender:
     needs: Sequence[str] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     is_loader: bool = True  # the floor reads no files and gives nothing to train on
+    runs_cold: bool = True  # the page cache does not give up a file that is mapped
 
     @property
     def is_ours(self) -> bool:
@@ -34,11 +36,20 @@ CONTENDERS = {
         _ours("ours", 0.0),
         _ours(f"ours-{COSINE_MEAN}", COSINE_MEAN),
         _ours("ours-1", 1.0),
+        Contender(
+            "builtin",
+            "dali-foraug, original_prob=0, built-in decoder",
+            "ours",
+            "open_loader",
+            ["seek tables"],
+            {"original_prob": 0.0, "decoder": "builtin"},
+        ),
         Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow_peer", "open_pillow", ["pairs"]),
         Contender("torchvision", "ImageFolder, 3-augment", "torchvision_peer", "open_torchvision", ["image folder"]),
         Contender("timm", "create_loader, 3-augment", "timm_peer", "open_timm", ["image folder"]),
         Contender("dali-3aug", "stock DALI, 3-augment", "dali_peer", "open_dali", ["image folder"], {"augment": True}),
         Contender("dali", "stock DALI, crop and flip", "dali_peer", "open_dali", ["image folder"], {"augment": False}),
-        Contender("decode", "decoding alone, the floor", "ours", "open_decoder", is_loader=False),
+        Contender("ffcv", "FFCV, crop and flip", "ffcv_peer", "open_ffcv", ["image folder"], runs_cold=False),
+        Contender("decode", "DALI's decoding alone, the floor of ours", "floor", "open_decoder", is_loader=False),
     )
 }

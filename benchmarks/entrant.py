@@ -25,9 +25,11 @@ class Entrant:
         self._stream: Stream
 
     def prepare(self) -> None:
-        """What a trainer has done before it builds its loader: the imports and the CUDA context."""
+        """What a trainer has done before it builds its loader: the imports, any conversion, and the CUDA context."""
         module = import_module(f".{self._contender.module}", __package__)
         self._opener = getattr(module, self._contender.opener)
+        if hasattr(module, "prepare"):
+            module.prepare(self._work)
         torch.manual_seed(self._work.seed + self._work.shard)
         torch.set_num_threads(1)  # idle OpenMP threads spin, on the workers' cores
         if self._on_gpu:

@@ -1,8 +1,10 @@
 """Lets the contenders take turns, in step on all ranks."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -70,19 +72,18 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
         loaders = [entry for entry in entries if entry.process.contender.is_loader]
         warm = _interleaved(entries, "warm", schedule.turns)
         training = _interleaved(loaders, "training", schedule.turns if schedule.model else 0)
-        cold = _interleaved(loaders, "cold", schedule.cold_turns)  # last, since they empty the cache
+        readers = [entry for entry in loaders if entry.process.contender.runs_cold]
+        cold = _interleaved(readers, "cold", schedule.cold_turns)  # last, since they empty the cache
         steps = [(entry, "start") for entry in entries] + warm + training + cold
-        quiet = launched_ranks()[0] > 0 or None
-        with tqdm(desc="importing", total=len(steps), unit="turn", leave=False, disable=quiet) as bar:
+        with _progress(len(steps)) as announce:
             for entry in entries:
                 entry.accept(entry.process.reply())
             for entry, kind in steps:
-                bar.set_description(f"{kind}: {entry.process.contender.name}")
+                announce(f"{kind}: {entry.process.contender.name}")
                 if kind == "start":
                     entry.start(schedule)
                 else:
                     entry.take_turn(kind, schedule)
-                bar.update()
     except BaseException:
         for entry in entries:
             entry.process.interrupt()
@@ -93,6 +94,25 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
         for entry in entries:
             entry.process.join()
     return {entry.process.contender.name: entry.record for entry in entries}
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[str], None]]:
+    """Gives a function that announces the next turn: as a bar on a terminal, and as a line in a job's log."""
+    shown, numbers = launched_ranks()[0] == 0, count(1)
+    with tqdm(desc="preparing", total=total, unit="turn", leave=False, disable=None if shown else True) as bar:
+
+        def announce(title: str) -> None:
+            number = next(numbers)
+            if not bar.disable:
+                bar.n = number - 1
+                bar.set_description(title)
+            elif shown:
+                print(f"turn {number} of {total}, {title}", file=sys.stderr, flush=True)
+
+        if shown and bar.disable:
+            print("preparing the contenders", file=sys.stderr, flush=True)
+        yield announce
 
 
 def _interleaved(entries: list["_Entry"], kind: str, rounds: int) -> list[tuple["_Entry", str]]:

@@ -11,7 +11,7 @@ import torch
 
 from dali_foraug import __version__
 
-_PACKAGES = re.compile(r"torch|torchvision|timm|pillow(-simd)?|numpy|nvidia-dali.*|cupy.*")
+_PACKAGES = re.compile(r"torch|torchvision|timm|ffcv|pillow(-simd)?|numpy|nvidia-dali.*|cupy.*")
 
 
 def hardware(device: str) -> dict[str, Any]:

@@ -6,6 +6,8 @@ from typing import Any
 
 from dali_foraug.analysis.text import align, printable
 
+from .contenders import MOST_FFCV_IMAGES
+
 Figures = Mapping[str, Any]
 Columns = Mapping[str, Callable[[Figures], str]]
 
@@ -35,6 +37,7 @@ def format_report(report: Figures) -> str:
         _speed_table(results, "cold", "Cold page cache", _COSTS),
         _speed_table(results, "training", f"Training {settings['model']}", _WAITING),
         _footprint_table(results),
+        "\n".join(fill(line, 116) for line in _conclusions(report)),
         "\n".join(
             printable(f"{name} {result['status']}: {result['reason']}")
             for name, result in results.items()
@@ -84,6 +87,18 @@ def _footprint_table(results: Figures) -> str:
     return align([["Start and peak memory, per rank", *_FOOTPRINT], *rows]) if rows else ""
 
 
+def _conclusions(report: Figures) -> Iterator[str]:
+    if decoders := report["decoders"]:
+        ratio = decoders["builtin_over_dali"]
+        yield {
+            "builtin": f'The built-in decoder is faster here, {ratio:.2f}x DALI\'s. Use decoder="builtin".',
+            "dali": f"DALI's decoder is faster here, {1 / ratio:.2f}x the built-in one. Keep the default.",
+            None: f"This run cannot tell which decoder is faster: the built-in one is {ratio:.2f}x DALI's, but their "
+            "turns overlap or are fewer than three.",
+        }[decoders["faster"]]
+    yield from (f"Warning: {warning}" for warning in report["warnings"])
+
+
 def _cells(row: Figures, columns: Columns) -> list[str]:
     return [cell(row) for cell in columns.values()]
 
@@ -93,9 +108,14 @@ def _notes(report: Figures) -> Iterator[str]:
     packed = {part: counts for part, counts in data["packed"].items() if counts["stored"]}
     resized = ", ".join(f"{counts['resized']:,} of {counts['stored']:,} {part}s" for part, counts in packed.items())
     yield (
-        f"Resized when packed, to at most {data['max_side']} px: {resized}. ours and decode read the pack; "
+        f"Resized when packed, to at most {data['max_side']} px: {resized}. ours, builtin and decode read the pack; "
         "torchvision, timm and stock DALI read the ImageFolder at full size."
     )
+    if results.get("ffcv", {}).get("warm"):
+        yield (
+            f"ffcv reads a file of its own with at most {MOST_FFCV_IMAGES:,} images a rank, shrunk alike and "
+            "re-encoded at quality 90. It resizes by area, not bicubically, and has no cold turns."
+        )
     if "foreground" not in packed:
         yield "The pack has no foregrounds, so ours serves originals at every original_prob."
     if data["image_folder_images"] not in (None, data["images"]):

@@ -53,7 +53,9 @@ def inflate_pack(small_pack: Pack | str | os.PathLike[str], target: str | os.Pat
         skipped=[],
     )
     classes = [f"class{label:04d}" for label in range(_CLASSES)]
-    (folder / MANIFEST_NAME).write_bytes(encode_manifest(Manifest(small.max_side, classes, {"train": record})))
+    (folder / MANIFEST_NAME).write_bytes(
+        encode_manifest(Manifest(small.max_side, classes, {"train": record}, small.format))
+    )
     return Pack(folder)
 
 
@@ -62,7 +64,7 @@ def _row_numbers(rows: int) -> Iterator[NDArray[np.int64]]:
 
 
 def _index_pieces(images: NDArray[np.void], rows: int) -> Iterator[bytes]:
-    yield index_header(rows)
+    yield index_header(rows, images.dtype)
     for numbers in _row_numbers(rows):
         chunk = images.take(numbers % len(images))
         chunk["label"] = numbers * _CLASSES // rows

@@ -22,6 +22,7 @@ class Workload:
     cores: tuple[int, ...]
     prefetch: int
     hw_decoder_load: float | None
+    scratch: Path  # this rank's own, for the length of the run
     seed: int = 0
     shard: int = 0
     shards: int = 1

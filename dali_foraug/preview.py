@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from .decoders import installed_decoder
 from .errors import UsageError
 from .loader import ForAugLoader
 from .pack import Pack
@@ -31,6 +32,7 @@ def captioned(
     seed: int = 0,
     epoch: int = 0,
     epochs: int | None = None,
+    decoder: str | None = None,
 ) -> list[Tile]:
     """The first `count` samples from `epoch` on, shuffled, and unmixed so that each shows one class."""
     recipe = replace(recipe, mixup=0.0, cutmix=0.0)
@@ -50,6 +52,7 @@ def captioned(
         drop_last=False,
         dtype=torch.uint8,
         outputs=("images",),
+        decoder=decoder or installed_decoder(),
     ) as loader:
         loader.set_epoch(epoch)
         while len(tiles) < count:

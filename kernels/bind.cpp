@@ -2,14 +2,14 @@
 // Every bound that the kernels rely on is checked here.
 #include <cmath>
 
-#include "maths.h"
+#include "checks.h"
+#include "window_decoder.h"
 
 namespace foraug {
 namespace {
 
 constexpr int MAX_SIZE = 1 << 24;     // of an axis in memory
 constexpr int MAX_RESIZED = 1 << 30;  // of an axis of which only a part is made
-constexpr i64 MAX_AREA = 1 << 28;     // of any plane, so that the kernels can index with int
 constexpr float MAX_SIGMA = 64.f, MAX_FACTOR = 1000.f;
 constexpr int OVER_CAPACITY = -2;
 
@@ -22,8 +22,6 @@ struct Tensor {
   const i64 *shape, *strides;
   u64 byte_offset;
 };
-
-bool within(i64 value, i64 low, i64 high) { return low <= value && value <= high; }
 
 bool fits(const Axis& axis, int decoded_size) {
   return within(axis.source_size, 1, MAX_SIZE) && within(axis.resized_size, 1, MAX_RESIZED) &&
@@ -76,17 +74,12 @@ Box box_of(double sigma) {
 }
 
 void lay_out(Job& job, i64& end) {
-  auto take = [&end](i64 bytes) {
-    const i64 start = end;
-    end += (bytes + 127) / 128 * 128;
-    return start;
-  };
   i64 source = 0, narrowed = 0;
   auto add_resize = [&](const Axis* axes, Filter* filters) {
     for (int a = Y; a <= X; ++a) {
       filters[a].taps = taps_of(axes[a]);
-      filters[a].spans = take(axes[a].count * sizeof(Span));
-      filters[a].weights = take(i64(axes[a].count) * filters[a].taps * sizeof(short));
+      filters[a].spans = take(end, axes[a].count * sizeof(Span));
+      filters[a].weights = take(end, i64(axes[a].count) * filters[a].taps * sizeof(short));
     }
     // The back ends take rows in pairs and taps in fours, and so read some of no weight past the ends.
     source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
@@ -97,14 +90,14 @@ void lay_out(Job& job, i64& end) {
   const i64 pixels = add_resize(sample.background, job.background_filter);
   if (has_object(sample)) {
     const i64 patch_pixels = add_resize(sample.object, job.object_filter);
-    job.patch = take(patch_pixels * sizeof(Pixel));
-    for (i64& plane : job.alpha) plane = take(patch_pixels);
+    job.patch = take(end, patch_pixels * sizeof(Pixel));
+    for (i64& plane : job.alpha) plane = take(end, patch_pixels);
   }
-  job.grey_sum = take(sizeof(u64));
-  job.image[0] = take(pixels * sizeof(Pixel));
-  if (sample.effect == BLUR) job.image[1] = take(pixels * sizeof(Pixel));
-  job.narrowed = take(narrowed * sizeof(Pixel));
-  job.source = take(source * sizeof(Pixel));
+  job.grey_sum = take(end, sizeof(u64));
+  job.image[0] = take(end, pixels * sizeof(Pixel));
+  if (sample.effect == BLUR) job.image[1] = take(end, pixels * sizeof(Pixel));
+  job.narrowed = take(end, narrowed * sizeof(Pixel));
+  job.source = take(end, (source + ROW_PADDING) * sizeof(Pixel));
 }
 
 }  // namespace

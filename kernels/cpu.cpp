@@ -1,10 +1,12 @@
 // The CPU back end. A thread takes one sample through every step, so its pixels stay in that core's cache.
 // `Rows` supplies the hand-vectorised loops; the compiler vectorises the others, once for each instruction set.
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "parallel.h"
 #include "rows_portable.h"
+#include "window_decoder.h"
 #ifdef __x86_64__
 #include "rows_avx2.h"
 #endif
@@ -14,19 +16,48 @@ namespace {
 
 constexpr int MAX_BOX_TAPS = 2 * 64 + 4;  // bind.cpp's largest sigma, padded
 
+// A sample's two JPEGs, for the built-in decoder. With no `decodes`, the job's images are decoded already.
+struct Encoded {
+  const Decode* decodes;
+  const u8* data;
+  u8* scratch;
+};
+
+// Gives an image's rows from the top down, as Pixels with an alpha of 0.
+template <class Rows>
+class RowReader {
+ public:
+  RowReader(const Image& image, const Encoded& encoded, int part) : image(image) {
+    if (encoded.decodes) decoder.emplace(encoded.decodes[part], encoded.data, encoded.scratch, Rows::IS_AVX2);
+  }
+
+  void read(int y, Pixel* row) {
+    if (decoder) return decoder->next_row(row);
+    const u8* in = image.data + y * image.row_stride;
+    if (image.pixel_stride == 3 && image.channel_stride == 1) return Rows::widen(in, row, image.width);
+    for (int x = 0; x < image.width; ++x, in += image.pixel_stride)
+      row[x] = pixel_of(in[0], in[image.channel_stride], in[2 * image.channel_stride], 0);
+  }
+
+ private:
+  const Image& image;
+  std::optional<WindowDecoder> decoder;
+};
+
 template <class Rows>
 class Renderer {
  public:
-  Renderer(const Job& job, const u32* masks, u8* scratch)
-      : job(job), sample(job.sample), masks(masks), scratch(scratch),
+  Renderer(const Job& job, const Encoded& encoded, const u32* masks, u8* scratch)
+      : job(job), sample(job.sample), encoded(encoded), masks(masks), scratch(scratch),
         height(sample.background[Y].count), width(sample.background[X].count) {}
 
   void render(const Output& output) {
     if (has_object(sample)) make_patch();
     Pixel* image = at<Pixel>(scratch, job.image[0]);
+    RowReader<Rows> background(job.background, encoded, 0);
     resize(sample.background, job.background_filter, image,
            [&](int y, Pixel* row) {
-             load_row(job.background, y, row);
+             background.read(y, row);
              if (!sample.paste_last) paste(y, row, job.background.width);
            },
            [&](int y, Pixel* row) {
@@ -43,6 +74,7 @@ class Renderer {
  private:
   const Job& job;
   const Sample& sample;
+  const Encoded& encoded;
   const u32* const masks;
   u8* const scratch;
   const int height, width;
@@ -59,13 +91,6 @@ class Renderer {
   static void reverse(Pixel* row, int count) {
     Pixel *__restrict left = row, *__restrict right = row + count - 1;
     for (int x = 0; x < count / 2; ++x) std::swap(left[x], right[-x]);
-  }
-
-  static void load_row(const Image& image, int y, Pixel* row) {
-    const u8* in = image.data + y * image.row_stride;
-    if (image.pixel_stride == 3 && image.channel_stride == 1) return Rows::widen(in, row, image.width);
-    for (int x = 0; x < image.width; ++x, in += image.pixel_stride)
-      row[x] = pixel_of(in[0], in[image.channel_stride], in[2 * image.channel_stride], 0);
   }
 
   // Horizontally and then vertically, rounding to 8 bits after each, as Pillow does.
@@ -114,9 +139,10 @@ class Renderer {
     const int patch_height = sample.object[Y].count, patch_width = sample.object[X].count;
     const bool resized = is_resized(sample.object);
     u8* alpha = scratch + job.alpha[0];
+    RowReader<Rows> foreground(job.foreground, encoded, 1);
     resize(sample.object, job.object_filter, at<Pixel>(scratch, job.patch),
            [&](int y, Pixel* row) {
-             load_row(job.foreground, y, row);
+             foreground.read(y, row);
              add_alpha(y, row);
              if (resized) change_each(row, job.foreground.width, [](Pixel pixel) { return premultiply(pixel); });
            },
@@ -212,19 +238,20 @@ class Renderer {
   }
 };
 
-using Render = void(const Job&, const u32*, u8*, const Output&);
+using Render = void(const Job&, const Encoded&, const u32*, u8*, const Output&);
 
-void render_portable(const Job& job, const u32* masks, u8* scratch, const Output& output) {
-  Renderer<PortableRows>(job, masks, scratch).render(output);
+void render_portable(const Job& job, const Encoded& encoded, const u32* masks, u8* scratch, const Output& output) {
+  Renderer<PortableRows>(job, encoded, masks, scratch).render(output);
 }
 
 #ifdef __x86_64__
 // `flatten` pulls every step into this function, and so into its instruction set.
-FORAUG_AVX2 __attribute__((flatten)) void render_avx2(const Job& job, const u32* masks, u8* scratch, const Output& output) {
-  Renderer<Avx2Rows>(job, masks, scratch).render(output);
+FORAUG_AVX2 __attribute__((flatten)) void render_avx2(const Job& job, const Encoded& encoded, const u32* masks, u8* scratch,
+                                                      const Output& output) {
+  Renderer<Avx2Rows>(job, encoded, masks, scratch).render(output);
 }
 
-Render* fastest() { return __builtin_cpu_supports("avx2") ? render_avx2 : render_portable; }
+Render* fastest() { return has_avx2() ? render_avx2 : render_portable; }
 #else
 Render* fastest() { return render_portable; }
 #endif
@@ -233,11 +260,14 @@ Render* fastest() { return render_portable; }
 
 extern "C" int foraug_has_avx2() { return fastest() != render_portable; }
 
-// `scratch` holds `scratch_bytes` for each thread.
-extern "C" void foraug_render(const Job* jobs, int count, const u32* masks, u8* scratch, i64 scratch_bytes,
-                              const Output* output, int threads, int portable) {
+// `scratch` holds `job_bytes` and then `decoder_bytes` for each thread. `decodes` is null where the images are decoded.
+extern "C" void foraug_render(const Job* jobs, int count, const u32* masks, const Decode* decodes, const u8* data,
+                              u8* scratch, i64 job_bytes, i64 decoder_bytes, const Output* output, int threads, int portable) {
   Render* render = portable ? render_portable : fastest();
-  parallel_for(count, threads, [&](int i, int thread) { render(jobs[i], masks, scratch + thread * scratch_bytes, *output); });
+  parallel_for(count, threads, [&](int i, int thread) {
+    u8* own = scratch + thread * (job_bytes + decoder_bytes);
+    render(jobs[i], {decodes ? decodes + 2 * i : nullptr, data, own + job_bytes}, masks, own, *output);
+  });
 }
 
 }  // namespace foraug

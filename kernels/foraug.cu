@@ -7,7 +7,7 @@
 
 using namespace foraug;
 
-// dali_foraug/backends/cuda.py launches with these.
+// dali_foraug/backends/launches.py launches with these.
 constexpr int LANES = 32, BAND = 8, THREADS = LANES * BAND;
 // A warp works on its row in shared memory if it fits in this many Pixels, and else in the scratch.
 constexpr int SHARED_ROW = 768;

@@ -1,16 +1,15 @@
 // rows_portable.h in AVX2. Each loop ends by redoing an overlapping last vector, so none writes past its row.
 #pragma once
-#include <immintrin.h>
-
 #include <cstring>
 
+#include "avx2.h"
 #include "rows_portable.h"
-
-#define FORAUG_AVX2 __attribute__((target("avx2")))
 
 namespace foraug {
 
 struct Avx2Rows {
+  static constexpr bool IS_AVX2 = true;
+
   FORAUG_AVX2 static void widen(const u8* rgb, Pixel* out, int count) {
     if (count < 8) return PortableRows::widen(rgb, out, count);
     const __m256i spread = _mm256_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1,  //
@@ -43,9 +42,6 @@ struct Avx2Rows {
   }
 
  private:
-  FORAUG_AVX2 static __m256i load(const void* from) { return _mm256_loadu_si256(static_cast<const __m256i*>(from)); }
-  FORAUG_AVX2 static void store(void* to, __m256i value) { _mm256_storeu_si256(static_cast<__m256i*>(to), value); }
-
   FORAUG_AVX2 static __m256i load_halves(const void* low, const void* high) {
     return _mm256_loadu2_m128i(static_cast<const __m128i*>(high), static_cast<const __m128i*>(low));
   }

@@ -5,6 +5,8 @@
 namespace foraug {
 
 struct PortableRows {
+  static constexpr bool IS_AVX2 = false;
+
   // Packed RGB to Pixels with an alpha of 0.
   static void widen(const u8* __restrict rgb, Pixel* __restrict out, int count) {
     for (int x = 0; x < count; ++x) out[x] = pixel_of(rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2], 0);

@@ -85,6 +85,33 @@ struct Output {
   int element_size, channels_last;
 };
 
+// The start of a JPEG's seek table, which says what the JPEG's own header does without the parsing.
+// One u64 for each segment follows, row by row; jpeg.h has their fields.
+struct SeekHeader {
+  u16 size[2];
+  u16 subsampled[2];  // 1 where chroma has half as many samples along this axis, and else 0
+  u16 components, restart_interval;
+  u32 quantisers[3], dc[3], ac[3];  // where in the JPEG each component's tables begin
+};
+
+// A JPEG among a batch's bytes, and the window of it that the kernels need. A size of 0 means that there is none.
+struct Jpeg {
+  i64 offset, size;
+  i64 table_start, table_size;  // the start counts from the JPEG's. The size may include bytes after the table
+  int image_size[2], window_start[2], window_size[2];
+};
+
+// A checked Jpeg with its working memory.
+struct Decode {
+  i64 jpeg, entries;  // in the batch's bytes
+  i64 planes[3];      // in the scratch: the levels of these MCUs, or with a `ring_mask` those of the latest rows
+  i64 rest;           // in the scratch: the window's Pixels on a GPU, and the unstuffed bytes on the CPU
+  SeekHeader header;
+  int first_mcu[2], mcus[2];
+  int window_start[2], window_size[2];
+  int jpeg_size, ring_mask;
+};
+
 // A range of a shard whose last bytes, a foreground's mask, go to a place of their own.
 struct Range {
   u64 offset;

@@ -45,6 +45,7 @@ def measure_bias(
     draws: int = 1,
     seed: int = 0,
     batch_size: int = 32,
+    decoder: str = "dali",
 ) -> BiasReport:
     """Runs `model`, on the device where it is, over the pack's images under each condition. See docs/bias.md.
 
@@ -72,6 +73,7 @@ def measure_bias(
         draws=draws,
         seed=seed,
         batch_size=batch_size,
+        decoder=decoder,
         device=weight.device,
         dtype=weight.dtype,
     )

@@ -34,6 +34,7 @@ class Conditions:
     draws: int
     seed: int
     batch_size: int
+    decoder: str
     device: torch.device
     dtype: torch.dtype
 
@@ -66,6 +67,7 @@ class Conditions:
             rank=rank,
             world_size=ranks,
             outputs=Batch._fields,
+            decoder=self.decoder,
         )
         progress = tqdm(desc=title, total=self.draws * len(loader), leave=False, disable=True if rank else None)
         with loader, progress:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..library import library
-from .native import Target, Work
+from .native import EncodedWork, Target, Work, host_bytes
 
 
 class Output(ctypes.Structure):
@@ -28,22 +28,31 @@ class CpuBackend:
         self._threads, self._portable = threads, portable
         self._scratch = np.empty(0, np.uint8)
 
+    staging = staticmethod(host_bytes)
+
     def on_stream(self, stream: int) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def render(self, work: Work, target: Target) -> None:
-        jobs, scratch_bytes = work.bind(target, one_at_a_time=True)
+    def render(self, work: Work | EncodedWork, target: Target) -> None:
+        encoded, decoder_bytes = (0, 0), 0
+        if isinstance(work, EncodedWork):
+            data = work.data
+            decodes, work, decoder_bytes = work.bind(one_at_a_time=True)
+            encoded = decodes.ctypes.data, data.ctypes.data
+        jobs, job_bytes = work.bind(target, one_at_a_time=True)
         threads = min(self._threads, len(jobs))
-        if len(self._scratch) < threads * scratch_bytes:
-            self._scratch = np.empty(threads * scratch_bytes, np.uint8)
+        if len(self._scratch) < threads * (job_bytes + decoder_bytes):
+            self._scratch = np.empty(threads * (job_bytes + decoder_bytes), np.uint8)
         levels = target.levels
         output = Output(target.images, target.masks, levels.ctypes.data, levels.itemsize, target.channels_last)
         library().render(
             jobs.ctypes.data,
             len(jobs),
             work.masks.ctypes.data,
+            *encoded,
             self._scratch.ctypes.data,
-            scratch_bytes,
+            job_bytes,
+            decoder_bytes,
             ctypes.byref(output),
             threads,
             self._portable,

@@ -13,7 +13,10 @@ from ..library import library
 from ..plan.table import SAMPLE
 
 IMAGE = np.dtype([("data", "u8"), ("strides", "i8", 3), ("size", "i4", 2), ("channels", "i4"), ("device_id", "i4")])
-JPEG = np.dtype([("offset", "i8"), ("size", "i8"), ("window_start", "i4", 2), ("window_size", "i4", 2)])
+JPEG = np.dtype(
+    [(name, "i8") for name in ("offset", "size", "table_start", "table_size")]
+    + [(name, "i4", 2) for name in ("image_size", "window_start", "window_size")]
+)
 _OVER_CAPACITY = -2
 
 
@@ -41,15 +44,12 @@ def windows_of(images: NDArray[np.void], windows: NDArray[np.int32]) -> NDArray[
 
 @dataclass(frozen=True)
 class Work:
-    """One batch for a back end."""
+    """One batch for a back end, with its images decoded."""
 
     table: NDArray[np.void]
     backgrounds: NDArray[np.void]
     foregrounds: NDArray[np.void]
     masks: NDArray[np.uint32]
-
-    def output_sizes(self) -> NDArray[np.int32]:
-        return self.table["background"]["count"]
 
     def bind(self, target: "Target", *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], int]:
         """The kernels' Job records, and the scratch bytes that they need."""
@@ -75,6 +75,33 @@ class Work:
         return jobs, scratch_bytes.value
 
 
+@dataclass(frozen=True)
+class EncodedWork:
+    """One batch for a back end that also decodes. `data` starts with the masks, and holds the N×2 `jpegs`."""
+
+    table: NDArray[np.void]
+    jpegs: NDArray[np.void]
+    data: NDArray[np.uint8]
+    mask_words: int
+
+    def bind(self, *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], Work, int]:
+        """The decoder's records, the work that follows it, and the scratch bytes that it needs.
+
+        That work's images have offsets into this scratch for addresses.
+        """
+        count, jpegs, data = len(self.jpegs), np.ascontiguousarray(self.jpegs, JPEG), self.data
+        if jpegs.shape != (count, 2) or not data.flags.c_contiguous or data.ctypes.data % 8:
+            raise ValueError("each sample needs two JPEG records, and their bytes must be contiguous and aligned")
+        decodes, images = np.empty((2 * count, library().decode_size()), np.uint8), np.empty((2, count), IMAGE)
+        scratch_bytes = ctypes.c_int64()
+        results = decodes.ctypes.data, images.ctypes.data, ctypes.byref(scratch_bytes)
+        bad = library().bind_jpegs(jpegs.ctypes.data, count, data.ctypes.data, len(data), one_at_a_time, *results)
+        if bad >= 0:
+            raise UnsoundSample(*divmod(bad, 2))
+        masks = data[: 4 * self.mask_words].view(np.uint32)
+        return decodes, Work(self.table, images[0], images[1], masks), scratch_bytes.value
+
+
 class UnsoundSample(UsageError):
     def __init__(self, sample: int, part: int) -> None:
         super().__init__(sample, part)
@@ -97,3 +124,7 @@ class Target:
 
 UINT8_LEVELS = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
 NO_MASKS = np.zeros(1, np.uint32)
+
+
+def host_bytes(size: int) -> NDArray[np.uint8]:
+    return np.empty(size, np.uint8)

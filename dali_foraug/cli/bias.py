@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..decoders import DECODERS
 from ..errors import SetupError, UsageError
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--draws", type=int, metavar="N", help="recombinations of each image (default: 1)"),
         add("--seed", type=int, help="default: 0"),
         add("--batch-size", type=int, metavar="N", help="per rank (default: 32)"),
+        add("--decoder", choices=DECODERS, help="default: dali"),
     ]
     parser.set_defaults(option_names=[option.dest for option in options])
 

@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from .. import ForAugLoader, Recipe
+    from ..decoders import installed_decoder
     from ..demo import demo_pack
     from ..pack import Pack
     from ..preview import captioned, write_grid
@@ -22,7 +23,9 @@ def run(args: argparse.Namespace) -> None:
     recipe = Recipe(original_prob=0.0)
     with demo_pack() as pack:
         pairs = Pack(pack).split("train").num_images
-        with ForAugLoader(pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1) as loader:
+        with ForAugLoader(
+            pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1, decoder=installed_decoder()
+        ) as loader:
             next(iter(loader))  # starts the pipeline
             served, start = 0, time.perf_counter()
             while (seconds := time.perf_counter() - start) < _SECONDS:

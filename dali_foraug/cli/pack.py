@@ -7,15 +7,16 @@ from .info import print_summary, summarise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a folder of ForNet's folders or zips, or an ImageFolder")
+    parser.add_argument(
+        "source", metavar="SOURCE", help="a folder of ForNet's folders or zips, an ImageFolder, or a pack to copy"
+    )
     parser.add_argument("pack", metavar="PACK", help="the folder to write; a run that was stopped resumes in it")
     parser.add_argument("--originals", metavar="DIR", help="the ImageFolder that the pairs were cut from")
     parser.add_argument(
         "--max-side",
         type=int,
-        default=1024,
         metavar="PIXELS",
-        help="shrink images with a longer side, except validation originals (default: %(default)s)",
+        help="shrink images with a longer side, except validation originals (default: 1024)",
     )
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged files out, and record which")
     parser.add_argument("--overwrite", action="store_true", help="replace a pack at PACK once the new one is complete")

@@ -6,6 +6,7 @@ import math
 from dataclasses import fields, replace
 from typing import Any
 
+from ..decoders import DECODERS
 from ..errors import UsageError
 from ..recipe import Recipe, number, recipe_or_default
 
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epoch", type=int, default=0, help="where in the schedule of originals (default: 0)")
     parser.add_argument("--epochs", type=int, default=300, help="the schedule's length (default: 300)")
+    parser.add_argument("--decoder", choices=DECODERS, help="default: dali where it is installed")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -43,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
 
     from ..preview import captioned, write_grid
 
-    tiles = captioned(args.pack, recipe, split=args.split, count=count, seed=args.seed, epoch=epoch, epochs=args.epochs)
+    options = {name: getattr(args, name) for name in ("split", "seed", "epochs", "decoder")}
+    tiles = captioned(args.pack, recipe, count=count, epoch=epoch, **options)
     write_grid(tiles, args.output)
     print(f"Wrote {args.output}")
 

@@ -1,10 +1,13 @@
 """Names the image behind a failure."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
+from ..backends.native import UnsoundSample
 from ..errors import PackError
 from ..pack import Split
 from .steps import Step
@@ -20,6 +23,16 @@ def error_about(split: Split, step: Step, sample: int, part: int, action: str, c
         f"cannot {action} the {kind} of {split.keys[step.source_ids[sample, part]]} in {shard}: {cause}. "
         "Run dali-foraug verify on the pack, and copy or pack it again."
     )
+
+
+@contextmanager
+def naming_images(split: Split, step: Step) -> Iterator[None]:
+    """A back end knows an image that it refuses only by its place in the batch."""
+    try:
+        yield
+    except UnsoundSample as error:
+        cause = "it is not of the size or the form that the index says"
+        raise error_about(split, step, error.sample, error.part, "use", cause) from None
 
 
 def find_undecodable(split: Split, fetched: "Fetched") -> PackError | None:

@@ -4,12 +4,13 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from ..backends.native import host_bytes
 from ..pack import Pack
 from ..pack.ranges import ShardReader
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..recipe import Recipe
-from .fetch import Allocate, Fetched, fetch, host_bytes
+from .fetch import Allocate, Fetched, fetch
 from .steps import Step, planned_steps
 
 _STEPS_READ_AHEAD = 3

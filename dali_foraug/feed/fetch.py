@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ..backends.native import EncodedWork
 from ..errors import PackError
 from ..pack import Split
 from ..pack.ranges import ShardReader, cause_of
@@ -31,6 +32,10 @@ class Fetched:
     error: PackError | None
     lent: list[object] = field(default_factory=list)  # views of these bytes that should live as long as this does
 
+    def encoded(self) -> EncodedWork:
+        """For the built-in decoder."""
+        return EncodedWork(self.step.table, self.step.jpegs, self.data, len(self.masks))
+
     def files(self, part: int) -> list[NDArray[np.uint8]]:
         """The JPEGs of the backgrounds (0) or the foregrounds (1), for a decoder that takes them one by one."""
         jpegs, data, blank = self.step.jpegs[:, part], self.data, blank_jpeg()
@@ -49,10 +54,6 @@ def blank_jpeg() -> NDArray[np.uint8]:
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, "JPEG")
     return np.frombuffer(file.getvalue(), np.uint8)
-
-
-def host_bytes(size: int) -> NDArray[np.uint8]:
-    return np.empty(size, np.uint8)
 
 
 def fetch(step: Step, split: Split, shards: ShardReader, allocate: Allocate) -> Fetched:

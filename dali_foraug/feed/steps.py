@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.native import JPEG
+from ..pack.format import jpeg_sizes, seek_table_start
 from ..pack.ranges import ranges_of
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
@@ -60,7 +61,14 @@ def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterat
     ranges["tail_size"][:, 1] = mask_sizes
 
     jpegs = np.zeros(parts.shape, JPEG)
-    jpegs["size"][:, 0], jpegs["size"][:, 1] = plan.canvases["size"], images["foreground_jpeg_size"] * in_view
+    originals, backgrounds = (
+        jpeg_sizes(planner.index, part)[plan.background_ids] for part in ("original", "background")
+    )
+    jpegs["size"][:, 0] = np.where(plan.is_original, originals, backgrounds)
+    jpegs["size"][:, 1] = images["foreground_jpeg_size"] * in_view
+    jpegs["table_start"] = seek_table_start(jpegs["size"])
+    jpegs["table_size"] = ranges["head_size"] - jpegs["table_start"]
+    jpegs["image_size"][..., 0], jpegs["image_size"][..., 1] = parts["height"], parts["width"]
     for part, windows in enumerate([instructions.background_windows, instructions.foreground_windows]):
         jpegs["window_start"][:, part], jpegs["window_size"][:, part] = windows
 

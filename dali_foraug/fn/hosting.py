@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..backends.native import UINT8_LEVELS, Target, Work
+from ..backends.native import UINT8_LEVELS, EncodedWork, Target, Work
 from ..errors import UsageError
 from ..graph import dali
 from ..graph.operator import Backend
@@ -60,9 +60,9 @@ def hosting_pipeline(operator: str) -> Any:
     return pipeline
 
 
-def render_images(backend: Backend, work: Work, *, with_masks: bool = False) -> list[list[Any]]:
+def render_images(backend: Backend, work: Work | EncodedWork, *, with_masks: bool = False) -> list[list[Any]]:
     """uint8 HWC samples and, if wanted, their HW masks."""
-    sizes = work.output_sizes()
+    sizes = work.table["background"]["count"]
     pixels = sizes.prod(axis=1, dtype=np.int64)
     ends, total = pixels.cumsum().tolist(), int(pixels.sum())
     images, images_at = backend.allocate(3 * total)

@@ -4,18 +4,22 @@ import logging
 import math
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backends.cuda import pinned_bytes
 from ..backends.native import Work
-from ..errors import UsageError
+from ..decoders import check_decoder
+from ..errors import UsageError, require
 from ..feed import Feed, Fetched
+from ..feed.faults import naming_images
 from ..graph import dali
-from ..graph.decode import decoded_windows
+from ..graph.decode import decoded_windows, placeholders
 from ..graph.operator import Backend, kernel_operator
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
@@ -41,6 +45,13 @@ def steps_per_epoch(pack: str | os.PathLike[str], *, batch_size: int, split: str
     return Sharding(images, advances_epochs=False, **_dealing(split, batch_size, 0, num_shards)).steps_from(0)
 
 
+def _pinned(feed: Feed, start: Cursor, device_id: int | None) -> Iterator[Fetched]:
+    """Reads into pinned memory. A pipeline with no `device_id` takes the current GPU once it runs."""
+    if device_id is None:
+        device_id = require("cupy", "cuda13").cuda.runtime.getDevice()
+    yield from feed.fetched(start, partial(pinned_bytes, device_id))
+
+
 @unconverted
 def reader(
     pack: str | os.PathLike[str],
@@ -53,6 +64,7 @@ def reader(
     shard_id: int = 0,
     num_shards: int = 1,
     device: str = "cpu",
+    decoder: str = "dali",
     decoder_options: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Any]:
     """ForAugLoader's samples before their colour steps, without end.
@@ -73,8 +85,13 @@ def reader(
     if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
         raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
     dealing = _dealing(split, pipeline.max_batch_size, shard_id, num_shards)
-    feed = Feed(Pack(pack), split, recipe, seed=seed, epochs=epochs, training=training, **dealing)
-    upcoming = feed.fetched(Cursor(number(0, math.inf, whole=True)("start_epoch", start_epoch), 0))
+    opened = Pack(pack)
+    check_decoder(decoder, opened, decoder_options)
+    feed = Feed(opened, split, recipe, seed=seed, epochs=epochs, training=training, **dealing)
+    start = Cursor(number(0, math.inf, whole=True)("start_epoch", start_epoch), 0)
+    upcoming = (
+        _pinned(feed, start, pipeline.device_id) if (decoder, device) == ("builtin", "gpu") else feed.fetched(start)
+    )
     unrendered: deque[Fetched] = deque()
 
     def source() -> Fetched:
@@ -86,11 +103,17 @@ def reader(
 
     def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
         fetched = unrendered.popleft()
-        return render_images(backend, Work(fetched.step.table, images[0], images[-1], fetched.masks))
+        step = fetched.step
+        work = fetched.encoded() if decoder == "builtin" else Work(step.table, images[0], images[-1], fetched.masks)
+        with naming_images(feed.split, step):
+            return render_images(backend, work)
 
-    images, fed_labels = decoded_windows(
-        source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
-    )
+    if decoder == "builtin":
+        images, fed_labels = placeholders(source, device=device)
+    else:
+        images, fed_labels = decoded_windows(
+            source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
+        )
     # A copy, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when the labels go unused.
     labels = dali.fn.copy(fed_labels, preserve=True)
     if labels.source.inputs[0].name != fed_labels.name:  # DALI put a split between, so the plan would not fit the batch

@@ -1,5 +1,8 @@
 """The DALI pieces that the loader and `dali_foraug.fn` share."""
 
-from ..errors import require
+from ..errors import SetupError, require
 
-dali = require("nvidia.dali", "cuda13")
+try:
+    dali = require("nvidia.dali", "cuda13")
+except SetupError as error:
+    raise SetupError(f'{error} ForAugLoader(decoder="builtin") needs no DALI.') from error.__cause__

@@ -58,3 +58,14 @@ def decoded_windows(
         for jpegs, start, size in zip(fed[::3], fed[1::3], fed[2::3], strict=True)
     ]
     return images, labels
+
+
+def placeholders(source: Callable[[], Fetched], *, device: str) -> tuple[list[Any], Any]:
+    """As `decoded_windows`, for the built-in decoder: a pixel a sample gives the operator its turn and its device."""
+
+    def inputs() -> list[Any]:
+        labels = source().step.labels[:, None]
+        return [labels, np.zeros((len(labels), 1, 1, 1), np.uint8)]
+
+    labels, pixels = fn.external_source(inputs, num_outputs=2, dtype=[types.INT64, types.UINT8])
+    return [pixels.gpu() if device == "gpu" else pixels], labels

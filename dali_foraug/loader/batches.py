@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
-from ..backends.native import UINT8_LEVELS, Target, Work
+from ..backends.native import UINT8_LEVELS, EncodedWork, Target, Work
 from ..errors import UsageError
 from ..feed import Step
 from ..recipe import Recipe
@@ -69,7 +69,7 @@ class BatchMaker:
         self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(outputs)
         self._levels = normalised_levels(recipe, dtype)
 
-    def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work, *, mixing: bool) -> Batch:
+    def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
         """On a GPU, call this inside the back end's `on_stream`."""
         recipe, count, (height, width) = self._recipe, len(step.table), step.output_size
         stream = torch.cuda.ExternalStream(backend.stream, self.device) if isinstance(backend, CudaBackend) else None

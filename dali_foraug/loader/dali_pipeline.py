@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..backends.native import UnsoundSample, Work
+from ..backends.native import Work
 from ..errors import ForAugError
 from ..feed import Feed, Fetched
-from ..feed.faults import error_about, find_undecodable
+from ..feed.faults import find_undecodable, naming_images
 from ..graph import dali
 from ..graph.decode import decoded_windows
 from ..graph.operator import Backend, kernel_operator
@@ -55,10 +55,8 @@ class _Callbacks:
         if job.outcome is None and job.request is self.request:
             try:
                 work = Work(step.table, images[0], images[-1], job.fetched.masks)
-                job.outcome = self.maker.make(backend, step, work, mixing=job.request.mixing)
-            except UnsoundSample as error:
-                cause = "its sizes disagree with the index"
-                job.outcome = error_about(self.feed.split, step, error.sample, error.part, "use", cause)
+                with naming_images(self.feed.split, step):
+                    job.outcome = self.maker.make(backend, step, work, mixing=job.request.mixing)
             except Exception as error:  # out of memory above all, which DALI would turn into text
                 job.outcome = error
         # DALI copies what an operator returns, so it gets a byte a sample and the batch goes round it.

@@ -4,10 +4,11 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import torch
 
+from ..decoders import check_decoder
 from ..environment import choose_device, default_threads, launched_ranks
 from ..errors import UsageError, require
 from ..feed import Feed
@@ -15,12 +16,11 @@ from ..pack import Pack
 from ..plan.order import Cursor
 from ..recipe import Recipe, number, recipe_or_default
 from .batches import BatchMaker
+from .builtin_pipeline import BuiltinPipeline
 from .pipeline import Pipeline, Request
+from .producer import Producer
 from .progress import Progress, cursor_from, state_of
 from .views import DatasetView, SamplerView
-
-if TYPE_CHECKING:
-    from .producer import Producer
 
 _positive = number(1, math.inf, whole=True)
 
@@ -49,6 +49,7 @@ class ForAugLoader:
         outputs: Sequence[str] = ("images", "labels"),
         num_threads: int | None = None,
         prefetch: int = 2,
+        decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
     ) -> None:
         training = split == "train" if training is None else bool(training)
@@ -62,6 +63,8 @@ class ForAugLoader:
         self.rank, self.world_size = _ranks(rank, world_size)
 
         opened = Pack(pack)
+        check_decoder(decoder, opened, decoder_options)
+        self.decoder = decoder
         feed = Feed(
             opened,
             split,
@@ -87,17 +90,19 @@ class ForAugLoader:
             outputs=outputs,
         )
         self._identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
+        self._copy_of = opened.manifest.copy_of
         self._progress = Progress()
         self.dataset = DatasetView(planner.split, opened.classes, self._progress)
         self.sampler = SamplerView(self._sharding.samples_per_epoch(), self._progress)
 
-        from .dali_pipeline import DaliPipeline
+        build: Callable[..., Pipeline] = BuiltinPipeline
+        if decoder == "dali":
+            from .dali_pipeline import DaliPipeline
 
+            build = partial(DaliPipeline, decoder_options=decoder_options)
         if self.device.type == "cuda":
             require("cupy", "cuda13")
-        self._build: Callable[[], Pipeline] | None = partial(
-            DaliPipeline, feed, maker, threads=self.num_threads, decoder_options=decoder_options
-        )
+        self._build: partial[Pipeline] | None = partial(build, feed, maker, threads=self.num_threads)
         self._producer: Producer | None = None
 
     def __len__(self) -> int:
@@ -130,8 +135,6 @@ class ForAugLoader:
             cursor = self._sharding.after(cursor)
 
     def _hand_out(self, iteration: object, cursor: Cursor) -> tuple[torch.Tensor, ...]:
-        from .producer import Producer
-
         if not self._build:
             raise UsageError("this loader is closed. Build a new one.")
         if not self._producer:
@@ -156,6 +159,8 @@ class ForAugLoader:
 
         With `strict=False` the recipe may differ, as when the image size grows during training.
         """
+        if isinstance(state, Mapping) and state.get("pack") in self._copy_of:  # a copy has the same rows
+            state = {**state, "pack": self._identity["pack"]}
         cursor = cursor_from(state, self._identity, self.recipe if strict else None, self._sharding.images)
         self._sharding.steps_from(cursor.position)  # refuses a rest that these ranks cannot share
         self._progress.restore(cursor)

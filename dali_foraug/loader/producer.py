@@ -22,7 +22,6 @@ class _Command(Enum):
 _threads: weakref.WeakKeyDictionary[threading.Thread, SimpleQueue[Request | _Command]] = weakref.WeakKeyDictionary()
 
 
-@atexit.register  # after DALI's own handler, and so it runs before it
 def _stop_all() -> None:
     for thread, commands in list(_threads.items()):
         commands.put(_Command.STOP)
@@ -43,6 +42,9 @@ class Producer:
         )
         self._thread.start()
         _threads[self._thread] = self._commands
+        # Anew each time, so that it runs before the handler of a DALI that was imported since.
+        atexit.unregister(_stop_all)
+        atexit.register(_stop_all)
         weakref.finalize(self, self._commands.put, _Command.STOP)
 
     def take(self, request: Request) -> Batch:

@@ -8,7 +8,7 @@ from PIL import Image, UnidentifiedImageError
 
 from .foreground import encode_foreground
 from .format import MAX_JPEG_SIDE
-from .jpeg import plain_jpeg
+from .jpeg import PlainJpeg, plain_jpeg
 from .masks import encode_mask
 
 MAX_PIXELS = 100_000_000
@@ -23,6 +23,7 @@ class BadImage(Exception):
 
 class Converted(NamedTuple):
     jpeg: bytes
+    seek_table: bytes
     reencoded: bool
     size: tuple[int, int]  # width and height
     source_size: tuple[int, int]
@@ -49,14 +50,14 @@ def convert(data: bytes, part: str, max_side: int) -> Converted:
 
 
 def _photo(image: Image.Image, data: bytes, max_side: int) -> Converted:
-    if max(image.size) <= max_side and image.format == "JPEG" and (jpeg := plain_jpeg(data)):
-        return Converted(jpeg, False, image.size, image.size)
+    if max(image.size) <= max_side and image.format == "JPEG" and (plain := plain_jpeg(data)):
+        return Converted(*plain, False, image.size, image.size)
     photo = _to_8_bits(image)
     photo = _shrink(photo.convert("L" if photo.mode in ("1", "L", "LA") else "RGB"), max_side)
     photo.info.clear()
     buffer = io.BytesIO()
     photo.save(buffer, "JPEG", quality=95, subsampling="4:4:4")
-    return Converted(buffer.getvalue(), True, photo.size, image.size)
+    return Converted(*_with_seek_table(buffer.getvalue()), True, photo.size, image.size)
 
 
 def _foreground(image: Image.Image, max_side: int) -> Converted:
@@ -64,7 +65,15 @@ def _foreground(image: Image.Image, max_side: int) -> Converted:
     pixels = np.asarray(rgba)
     alpha = pixels[..., 3].copy()
     mean_alpha = int(alpha.sum(dtype=np.uint64)) / (255 * alpha.size)
-    return Converted(encode_foreground(pixels), True, rgba.size, image.size, encode_mask(alpha), mean_alpha)
+    colours = _with_seek_table(encode_foreground(pixels))
+    return Converted(*colours, True, rgba.size, image.size, encode_mask(alpha), mean_alpha)
+
+
+def _with_seek_table(jpeg: bytes) -> PlainJpeg:
+    """For a JPEG that was encoded here, and so is plain."""
+    if plain := plain_jpeg(jpeg):
+        return plain
+    raise BadImage("as a JPEG it is past the limit of 256 MiB")
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

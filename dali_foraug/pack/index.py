@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import PackError
-from .format import MAX_JPEG_SIDE, PARTS, ROW
+from .format import MAX_JPEG_SIDE, PARTS, ROW, SEEK_HEADER, seek_table_start
 from .manifest import REMEDY, FileRecord, SplitRecord, damaged, unreadable
 
 _CHUNK_ROWS = 4096  # stays in the L2 cache over the many passes of the range check
 
 
-def index_header(rows: int) -> bytes:
+def index_header(rows: int, row: np.dtype = ROW) -> bytes:
     """The .npy header. Spelled out here because NumPy's own padding has changed between releases."""
-    text = repr({"descr": ROW.descr, "fortran_order": False, "shape": (int(rows),)}).encode()
+    text = repr({"descr": row.descr, "fortran_order": False, "shape": (int(rows),)}).encode()
     return b"\x93NUMPY\x01\x00" + (1014).to_bytes(2, "little") + text.ljust(1013) + b"\n"
 
 
@@ -50,19 +50,19 @@ def check_size(path: Path, expected: int) -> None:
 def check_keys(path: Path, split: SplitRecord) -> None:
     if split.keys.size < 8 * (split.rows + 1):
         raise damaged(path, "it has too few keys")
-    for _ in _checked_chunks(path, split.keys, b""):
+    for _ in _checked_chunks(path, split.keys, b"", 1 << 18):
         pass
 
 
-def open_index(path: Path, split: SplitRecord, num_classes: int) -> NDArray[np.void]:
-    header = index_header(split.rows)
-    if split.index.size != len(header) + split.rows * ROW.itemsize:
+def open_index(path: Path, split: SplitRecord, num_classes: int, row: np.dtype) -> NDArray[np.void]:
+    header = index_header(split.rows, row)
+    if split.index.size != len(header) + split.rows * row.itemsize:
         raise damaged(path, "its size does not fit the manifest's count of rows")
     shard_sizes = np.array([shard.size for shard in split.shards], np.uint64)
     start, last_order, fault = 0, 0, None
     # To the end even after a fault: a wrong checksum is the likelier and plainer cause.
-    for chunk in _checked_chunks(path, split.index, header):
-        rows = np.frombuffer(chunk, ROW)
+    for chunk in _checked_chunks(path, split.index, header, _CHUNK_ROWS * row.itemsize):
+        rows = np.frombuffer(chunk, row)
         lone = np.arange(start, start + len(rows)) >= split.images
         order = rows["label"] + lone * num_classes
         for what, wrong in _faults(rows, lone, np.diff(order, prepend=last_order), shard_sizes, num_classes):
@@ -71,12 +71,12 @@ def open_index(path: Path, split: SplitRecord, num_classes: int) -> NDArray[np.v
         start, last_order = start + len(rows), order[-1]
     if fault:
         raise damaged(path, fault)
-    return np.memmap(path, ROW, "r", len(header), (split.rows,))
+    return np.memmap(path, row, "r", len(header), (split.rows,))
 
 
-def _checked_chunks(path: Path, record: FileRecord, header: bytes) -> Iterator[memoryview]:
+def _checked_chunks(path: Path, record: FileRecord, header: bytes, chunk_size: int) -> Iterator[memoryview]:
     check_size(path, record.size)
-    buffer = memoryview(bytearray(_CHUNK_ROWS * ROW.itemsize))
+    buffer = memoryview(bytearray(chunk_size))
     crc = zlib.crc32(header)
     try:
         with path.open("rb") as file:
@@ -115,6 +115,10 @@ def _faults(
     size, height = rows["foreground"]["size"].copy(), rows["foreground"]["height"].astype(np.uint32)
     bad_sizes = (jpeg_size == 0) | (jpeg_size + mask_size > size) | (mask_size < 8 * height + 4)
     yield "mask size", present["foreground"] & (bad_sizes | ((size | mask_size) & 3 != 0))
+    for name in PARTS if rows.dtype == ROW else ():
+        jpeg_size = rows[f"{name}_jpeg_size"].astype(np.int64)
+        least_size = seek_table_start(jpeg_size) + SEEK_HEADER.itemsize + (mask_size if name == "foreground" else 0)
+        yield f"{name} JPEG size", present[name] & ((jpeg_size == 0) | (least_size > rows[name]["size"]))
     yield "label", (rows["label"] >= num_classes) | (label_steps < 0)
     image = present["original"] | present["foreground"]
     yield "set of parts", (image == lone) | ~(image | present["background"])

@@ -4,11 +4,11 @@ import hashlib
 import json
 import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..errors import PackError
-from .format import FORMAT_VERSION, MANIFEST_NAME, WORK_FOLDER_NAME
+from .format import FORMAT_VERSION, MANIFEST_NAME, ROW_BY_FORMAT, WORK_FOLDER_NAME
 
 REMEDY = "Copy the pack again, or rebuild it with `dali-foraug pack --overwrite`."
 _KIND = "dali-foraug pack"
@@ -44,6 +44,7 @@ class Manifest:
     classes: list[str]
     splits: dict[str, SplitRecord]
     format: int = FORMAT_VERSION
+    copy_of: list[str] = field(default_factory=list)  # fingerprints of the packs with the same rows that it came from
 
 
 def damaged(path: Path, cause: str) -> PackError:
@@ -83,9 +84,16 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
             raise damaged(path, "its checksum does not match")
         splits = {name: _split_record(name, split) for name, split in fields["splits"].items()}
         classes = [str(name) for name in fields["classes"]]
-        return Manifest(int(fields["max_side"]), classes, splits, fields["format"]), checksum
+        if fields["format"] not in ROW_BY_FORMAT:
+            raise damaged(path, f"there is no format {fields['format']}")
+        copy_of = [str(fingerprint) for fingerprint in fields.get("copy_of", [])]
+        return Manifest(int(fields["max_side"]), classes, splits, fields["format"], copy_of), checksum
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise damaged(path, "it is not the JSON of a manifest") from error
+
+
+def is_pack(folder: Path) -> bool:
+    return (folder / MANIFEST_NAME).exists() and any(folder.glob("*-index.npy"))
 
 
 def _split_record(name: str, fields: dict) -> SplitRecord:

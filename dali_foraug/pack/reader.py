@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import PackError, UsageError
-from .format import PARTS, index_name, keys_name, shard_name
+from .format import PARTS, ROW_BY_FORMAT, index_name, jpeg_sizes, keys_name, shard_name
 from .index import check_keys, check_size, open_index
 from .keys import Keys
 from .manifest import REMEDY, read_manifest
@@ -39,7 +39,7 @@ class Split:
         if name not in pack.splits:
             raise PackError(f"{pack.path} has no split {name!r}. Choose one of: {', '.join(pack.splits)}.")
         record = pack.manifest.splits[name]
-        self.name = name
+        self.name, self.format = name, pack.format
         self.num_images = record.images
         self.counts = record.counts
         self.skipped = record.skipped
@@ -47,7 +47,7 @@ class Split:
         self.num_reencoded = sum(record.counts[part]["reencoded"] for part in ("original", "background"))
         self.num_resized = sum(record.counts[part]["resized"] for part in ("original", "background"))
         self.shard_paths = [pack.path / shard_name(name, number) for number in range(len(record.shards))]
-        self.index = open_index(pack.path / index_name(name), record, len(pack.classes))
+        self.index = open_index(pack.path / index_name(name), record, len(pack.classes), ROW_BY_FORMAT[pack.format])
         check_keys(pack.path / keys_name(name), record)
         self.keys: Sequence[str] = Keys(pack.path / keys_name(name), self.index["label"], pack.classes)
 
@@ -69,4 +69,4 @@ class Split:
             )
         if part == "mask":
             return data[-int(entry["mask_size"]) :]
-        return data[: entry["foreground_jpeg_size"]] if part == "foreground" else data
+        return data[: jpeg_sizes(entry, part)]

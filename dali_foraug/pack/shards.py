@@ -7,15 +7,16 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .format import PARTS, ROW
-from .images import Converted
+from .images import BadImage, Converted
 from .sources import SourceImage
 from .tar import END_OF_TAR, tar_record
+from .trees import ReadFailed
 
 
 class Packable(NamedTuple):
@@ -24,6 +25,19 @@ class Packable(NamedTuple):
     ratio: float
     bad_files: list[dict[str, str]]  # key, part, reason and file
     read_failed: bool
+
+    @classmethod
+    def of(
+        cls, image: SourceImage, outcomes: dict[str, Converted | BadImage], files: dict[str, str], ratio: float
+    ) -> Self:
+        """`files` says where each part came from."""
+        parts = {part: outcome for part, outcome in outcomes.items() if isinstance(outcome, Converted)}
+        bad_files = [
+            {"key": image.key, "part": part, "reason": str(outcomes[part]), "file": file}
+            for part, file in files.items()
+            if part not in parts
+        ]
+        return cls(image, parts, ratio, bad_files, any(isinstance(each, ReadFailed) for each in outcomes.values()))
 
 
 def empty_counts() -> dict[str, dict[str, int]]:
@@ -108,14 +122,16 @@ def _lay_out(packable: Packable, offset: int) -> tuple[bytes, NDArray[np.void]]:
     """An image's tar members and its row, for this place in a shard. The shard's number is not known yet."""
     row = np.zeros((), ROW)
     row["label"], row["ratio"] = packable.image.label, packable.ratio
-    contents = {part: converted.jpeg for part, converted in packable.parts.items()}
+    contents = {}
+    for part, converted in packable.parts.items():
+        contents |= {part: converted.jpeg, f"{part}_seek_table": converted.seek_table}
+        row[f"{part}_jpeg_size"] = len(converted.jpeg)
     if foreground := packable.parts.get("foreground"):
         contents["mask"] = foreground.mask
-        row["foreground_jpeg_size"], row["mask_size"] = len(foreground.jpeg), len(foreground.mask)
-        row["mean_alpha"] = foreground.mean_alpha
+        row["mask_size"], row["mean_alpha"] = len(foreground.mask), foreground.mean_alpha
     record, starts = tar_record(packable.image.key, packable.image.label, contents)
     for part, converted in packable.parts.items():
-        last = "mask" if part == "foreground" else part
+        last = "mask" if part == "foreground" else f"{part}_seek_table"
         data = memoryview(record)[starts[part] : starts[last] + len(contents[last])]
         width, height = converted.size
         row[part] = offset + starts[part], 0, len(data), zlib.adler32(data), height, width

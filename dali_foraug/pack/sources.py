@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ..errors import UsageError
-from .format import MANIFEST_NAME
+from .manifest import is_pack
 from .trees import FolderTree, Tree, ZipTree, flat_folder_error, is_image_name, list_folder
 
 log = logging.getLogger("dali_foraug")
@@ -88,8 +88,8 @@ def _check_folder(folder: Path) -> None:
         fornet_zip = _ZIP_NAME.fullmatch(folder.name.lower())
         remedy = f"Give the folder that holds the zips, {folder.parent}." if fornet_zip else "Extract it first."
         raise UsageError(f"{folder} is a file and not a folder. {remedy}")
-    if (folder / MANIFEST_NAME).exists() and any(folder.glob("*-index.npy")):
-        raise UsageError(f"{folder} is a pack already. Give the source first and the pack second.")
+    if is_pack(folder):
+        raise UsageError(f"{folder} is a pack already, and a folder of images is needed here.")
     if folder.name.lower() in _KINDS and _KINDS.keys() <= {name.lower() for name in list_folder(folder.parent)[0]}:
         raise UsageError(
             f"{folder} is one half of ForNet's pairs, and would pass for whole photos. Give {folder.parent} for the "

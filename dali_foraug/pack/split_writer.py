@@ -3,6 +3,7 @@
 import hashlib
 import math
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -12,13 +13,14 @@ from tqdm import tqdm
 
 from .. import __version__
 from ..errors import PackError
-from .format import MAX_JPEG_SIDE
+from .format import FORMAT_VERSION, MAX_JPEG_SIDE
 from .images import BadImage, Converted
 from .keys import encode_name
 from .shards import Packable, Shard
 from .sources import SourceImage, SourceSplit
-from .trees import ReadFailed
-from .workers import WorkerDied, Workers
+from .workers import Request, WorkerDied, Workers
+
+RELEASES = (FORMAT_VERSION, __version__, PIL.__version__)  # a shard that other ones wrote is not kept
 
 
 def _group_into_shards(images: Iterable[SourceImage], total: int) -> Iterator[list[SourceImage]]:
@@ -35,16 +37,18 @@ def _group_into_shards(images: Iterable[SourceImage], total: int) -> Iterator[li
         yield group
 
 
-class SplitWriter:
-    def __init__(self, split: SourceSplit, ratios: dict[str, float], max_side: int, pool: Workers, bar: tqdm) -> None:
-        self._split, self._ratios, self._max_side, self._pool, self._bar = split, ratios, max_side, pool, bar
+class SplitWriter(ABC):
+    """A subclass says what each image's parts are, and what they depend on."""
 
-    def write(self, classes: list[str], folder: Path) -> list[Shard]:
+    def __init__(self, images: Iterable[SourceImage], total: int, pool: Workers, bar: tqdm) -> None:
+        self._groups, self._pool, self._bar = _group_into_shards(images, total), pool, bar
+
+    def write(self, folder: Path) -> list[Shard]:
         shards = []
         sealing: Future[None] | None = None
         with ThreadPoolExecutor(1) as sealer:  # waits for the disk while the workers get on with the next shard
-            for group in _group_into_shards(self._split.images(classes), self._split.size):
-                shard = Shard(folder, self._digest(group))
+            for group in self._groups:
+                shard = Shard(folder, self._digest(group)[:32])
                 shards.append(shard)
                 if shard.can_be_kept():
                     self._bar.update(len(group))
@@ -62,8 +66,34 @@ class SplitWriter:
             yield image
             self._bar.update()
 
+    def _convert(self, requests: dict[str, Request], files: dict[str, str]) -> dict[str, Converted | BadImage]:
+        try:
+            return dict(zip(requests, self._pool.convert(list(requests.values())), strict=True))
+        except WorkerDied as error:
+            raise PackError(
+                f"a worker stopped ({error}) while converting {', '.join(files.values())}. If memory ran out, resume "
+                "with fewer --workers. If it stops at this image again, remove the image."
+            ) from error
+
+    @abstractmethod
     def _digest(self, group: list[SourceImage]) -> str:
-        """Of all that a shard's bytes depend on."""
+        """Of all that a shard's bytes depend on, in hexadecimal."""
+
+    @abstractmethod
+    def _prepare(self, image: SourceImage) -> Packable:
+        """Runs on the pool's threads."""
+
+
+class SplitConverter(SplitWriter):
+    """Takes its images from a source's files."""
+
+    def __init__(
+        self, split: SourceSplit, classes: list[str], ratios: dict[str, float], max_side: int, pool: Workers, bar: tqdm
+    ) -> None:
+        super().__init__(split.images(classes), split.size, pool, bar)
+        self._split, self._ratios, self._max_side = split, ratios, max_side
+
+    def _digest(self, group: list[SourceImage]) -> str:
         trees = self._split.trees
 
         def describe(images: list[SourceImage]) -> bytes:
@@ -72,11 +102,11 @@ class SplitWriter:
             return ascii(facts).encode()
 
         paths = sorted(str(tree.path) for tree in trees.values())
-        digest = hashlib.sha256(ascii((__version__, PIL.__version__, self._split.name, self._max_side, paths)).encode())
+        digest = hashlib.sha256(ascii((RELEASES, self._split.name, self._max_side, paths)).encode())
         # On the threads, since each stamp is a round trip on network storage.
         for description in self._pool.map(describe, (group[start : start + 64] for start in range(0, len(group), 64))):
             digest.update(description)
-        return digest.hexdigest()[:32]
+        return digest.hexdigest()
 
     def _prepare(self, image: SourceImage) -> Packable:
         trees = self._split.trees
@@ -89,22 +119,9 @@ class SplitWriter:
                 requests[part] = trees[part].read(image.class_name, name), part, max_side
             except BadImage as error:
                 outcomes[part] = error
-        try:
-            outcomes.update(zip(requests, self._pool.convert(list(requests.values())), strict=True))
-        except WorkerDied as error:
-            raise PackError(
-                f"a worker stopped ({error}) while converting {', '.join(files.values())}. If memory ran out, resume "
-                "with fewer --workers. If it stops at this image again, remove the image."
-            ) from error
-        parts = {part: outcome for part, outcome in outcomes.items() if isinstance(outcome, Converted)}
-        bad_files = [
-            {"key": image.key, "part": part, "reason": str(outcomes[part]), "file": file}
-            for part, file in files.items()
-            if part not in parts
-        ]
-        read_failed = any(isinstance(outcome, ReadFailed) for outcome in outcomes.values())
-        ratio = self._ratios[image.key] if image.key in self._ratios else _measure_ratio(parts)
-        return Packable(image, parts, ratio, bad_files, read_failed)
+        outcomes |= self._convert(requests, files)
+        packable = Packable.of(image, outcomes, files, self._ratios.get(image.key, 0.0))
+        return packable if image.key in self._ratios else packable._replace(ratio=_measure_ratio(packable.parts))
 
 
 def _measure_ratio(parts: dict[str, Converted]) -> float:

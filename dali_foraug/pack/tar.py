@@ -2,17 +2,20 @@
 
 import hashlib
 
+from .format import TAR_BLOCK
 from .keys import encode_name
 
-_BLOCK = 512
-END_OF_TAR = bytes(2 * _BLOCK)
-# In the order of the members. The mask follows the foreground, so that one read gets both.
+END_OF_TAR = bytes(2 * TAR_BLOCK)
+# In the order of the members. A JPEG is followed by what goes with it, so that one read gets it all.
 _SUFFIXES = {
     "key": "txt",
     "label": "cls",
     "original": "jpg",
+    "original_seek_table": "seek",
     "background": "bg.jpg",
+    "background_seek_table": "bg.seek",
     "foreground": "fg.jpg",
+    "foreground_seek_table": "fg.seek",
     "mask": "mask",
 }
 
@@ -26,8 +29,8 @@ def tar_record(key: str, label: int, parts: dict[str, bytes]) -> tuple[bytes, di
     starts = {}
     for what, suffix in _SUFFIXES.items():
         if data := contents.get(what):
-            starts[what] = sum(map(len, pieces)) + _BLOCK
-            pieces += [_header(f"{name}.{suffix}", len(data)), data, bytes(-len(data) % _BLOCK)]
+            starts[what] = sum(map(len, pieces)) + TAR_BLOCK
+            pieces += [_header(f"{name}.{suffix}", len(data)), data, bytes(-len(data) % TAR_BLOCK)]
     return b"".join(pieces), starts
 
 
@@ -36,4 +39,4 @@ def _header(name: str, size: int) -> bytes:
     before = b"0000644\0" + b"0000000\0" * 2 + b"%011o\0" % size + b"00000000000\0"
     after = b"0" + bytes(100) + b"ustar\x0000"
     checksum = sum(name.encode() + before + b" " * 8 + after)
-    return (name.encode().ljust(100, b"\0") + before + b"%06o\0 " % checksum + after).ljust(_BLOCK, b"\0")
+    return (name.encode().ljust(100, b"\0") + before + b"%06o\0 " % checksum + after).ljust(TAR_BLOCK, b"\0")

@@ -14,6 +14,7 @@ import numpy as np
 from ..errors import PackError
 from .format import PARTS, shard_name
 from .index import check_size
+from .jpeg import plain_jpeg
 from .manifest import REMEDY, ShardRecord, unreadable
 from .progress import progress_bar
 from .reader import Pack, Split
@@ -80,6 +81,9 @@ def _image_fault(split: Split, row: int, path: Path) -> str | None:
     parts = [part for part in PARTS if entry[part]["size"]]
     try:
         contents = {part: split.read(row, part) for part in parts + ["mask"] * ("foreground" in parts)}
+        for part in parts if split.format > 1 else ():
+            if plain := plain_jpeg(contents[part]):
+                contents[f"{part}_seek_table"] = plain.seek_table
         # The images are sound. Their headers and padding have no checksum of their own, but can be built again.
         record, starts = tar_record(key, int(entry["label"]), contents)
         with path.open("rb") as file:

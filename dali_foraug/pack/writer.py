@@ -4,24 +4,30 @@ import errno
 import logging
 import math
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+
+from tqdm import tqdm
 
 from ..errors import PackError, UsageError
 from .assemble import assemble_split
 from .format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
-from .manifest import Manifest, encode_manifest
+from .manifest import Manifest, SplitRecord, encode_manifest, is_pack
 from .progress import progress_bar
 from .ratios import read_ratios
 from .reader import Pack
 from .shards import Shard
 from .sources import SourceSplit, find_sources, first_few
-from .split_writer import SplitWriter
-from .workers import start_workers
+from .split_copier import SplitCopier, as_copy_of
+from .split_writer import SplitConverter, SplitWriter
+from .workers import Workers, start_workers
 from .workspace import Workspace, check_target
 
 log = logging.getLogger("dali_foraug")
 
+DEFAULT_MAX_SIDE = 1024
 _IMAGES_WORTH_A_WORKER = 32  # a worker takes about as long to start
 _MOST_WORKERS_BY_DEFAULT = 16  # they all feed one writing thread
 
@@ -31,7 +37,7 @@ def write_pack(
     target: str | os.PathLike[str],
     *,
     originals: str | os.PathLike[str] | None = None,
-    max_side: int = 1024,
+    max_side: int | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
@@ -39,40 +45,67 @@ def write_pack(
 ) -> Pack:
     """Packs ForNet's folders or zips, or an ImageFolder. A run that stopped early resumes when called again.
 
+    A `source` that is a pack is copied into the current format. Otherwise `max_side` defaults to 1024.
     Damaged files are logged, and then raise UsageError unless `skip_bad` is set. With `overwrite`, a pack at `target`
     is replaced once the new one is complete. `workers` defaults to the usable cores, up to 16.
     """
-    if not isinstance(max_side, int) or not 1 <= max_side <= MAX_JPEG_SIDE:
+    if max_side is not None and (not isinstance(max_side, int) or not 1 <= max_side <= MAX_JPEG_SIDE):
         raise UsageError(f"the longest side must be a whole number from 1 to {MAX_JPEG_SIDE:,}, not {max_side!r}.")
     if workers is not None and workers < 1:
         raise UsageError(f"the number of workers must be at least 1, not {workers}.")
-    workspace = Workspace(_absolute(target))
+    workspace, source = Workspace(_absolute(target)), _absolute(source)
+    old = _pack_to_copy(source, workspace.target, originals, max_side) if is_pack(source) else None
     check_target(workspace.target, overwrite)
     with ExitStack() as stack:
-        with progress_bar("listing", progress, unit=" images", leave=False) as bar:
-            classes, splits = find_sources(_absolute(source), _absolute(originals) if originals else None, stack, bar)
-        _refuse_target_in_source(workspace.target, splits)
-        total = sum(split.size for split in splits)
+        writers: dict[str, Callable[[Workers, tqdm], SplitWriter]]
+        if old:
+            classes, max_side = old.classes, old.max_side
+            total = sum(record.rows for record in old.manifest.splits.values())
+            writers = {name: partial(SplitCopier, old, name) for name in old.splits}
+        else:
+            max_side = max_side or DEFAULT_MAX_SIDE
+            with progress_bar("listing", progress, unit=" images", leave=False) as bar:
+                classes, splits = find_sources(source, _absolute(originals) if originals else None, stack, bar)
+            _refuse_target_in_source(workspace.target, splits)
+            total = sum(split.size for split in splits)
+            # All ratios before the first image, so that a bad file of them does not wait for hours.
+            writers = {
+                split.name: partial(
+                    SplitConverter, split, classes, read_ratios(split.ratios_path, set(classes)), max_side
+                )
+                for split in splits
+            }
         workers = workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS_BY_DEFAULT)
-        # All before the first image, so that a bad file of ratios does not wait for hours.
-        ratios = {split.name: read_ratios(split.ratios_path, set(classes)) for split in splits}
         try:
             stack.enter_context(workspace.locked(overwrite))
             with (
                 start_workers(min(workers, math.ceil(total / _IMAGES_WORTH_A_WORKER))) as pool,
                 progress_bar("packing", progress, total=total, unit=" images") as bar,
             ):
-                shards = {}
-                for split in splits:
-                    writer = SplitWriter(split, ratios.pop(split.name), max_side, pool, bar)
-                    shards[split.name] = writer.write(classes, workspace.folder)
-            _finish(workspace, classes, shards, max_side, skip_bad)
+                shards = {name: writers.pop(name)(pool, bar).write(workspace.folder) for name in list(writers)}
+            records, moves = _assemble(workspace, shards, skip_bad)
+            manifest = Manifest(max_side, classes, records)
+            workspace.commit(moves, encode_manifest(as_copy_of(old, manifest) if old else manifest))
         except OSError as error:
             remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
             raise PackError(
                 f"cannot write {workspace.target}: {error.strerror}. {remedy} and run the same command to resume."
             ) from error
     return Pack(workspace.target)
+
+
+def _pack_to_copy(source: Path, target: Path, originals: object, max_side: int | None) -> Pack:
+    old = Pack(source)
+    if target.resolve() == source.resolve():
+        raise UsageError(f"{source} cannot be copied onto itself. Give a new folder, and delete this one later.")
+    if originals:
+        raise UsageError(f"{source} is a pack, and is copied as it is. To add --originals, pack its source again.")
+    if max_side not in (None, old.max_side):
+        raise UsageError(
+            f"{source} is a pack with --max-side {old.max_side}, and is copied as it is. Leave --max-side out, or pack "
+            "from the source again."
+        )
+    return old
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
@@ -89,9 +122,10 @@ def _refuse_target_in_source(target: Path, splits: list[SourceSplit]) -> None:
             )
 
 
-def _finish(
-    workspace: Workspace, classes: list[str], shards: dict[str, list[Shard]], max_side: int, skip_bad: bool
-) -> None:
+def _assemble(
+    workspace: Workspace, shards: dict[str, list[Shard]], skip_bad: bool
+) -> tuple[dict[str, SplitRecord], dict[str, str]]:
+    """Each split's record, and the final name of each file in the work folder."""
     workspace.discard(keep={shard.tar_path.stem for group in shards.values() for shard in group})
     bad_files = {name: [bad for shard in group for bad in shard.receipt().bad_files] for name, group in shards.items()}
     _report([bad for group in bad_files.values() for bad in group], skip_bad)
@@ -108,7 +142,7 @@ def _finish(
             log.warning("leaving out the %s split, which has no usable image", name)
     if not records:
         raise UsageError("none of the source's images can be used. Check that it was copied or downloaded whole.")
-    workspace.commit(moves, encode_manifest(Manifest(max_side, classes, records)))
+    return records, moves
 
 
 def _report(bad_files: list[dict[str, str]], skip_bad: bool) -> None:

@@ -36,7 +36,7 @@ class Planner:
         self.recipe, self._training = recipe, training
         self.seed = number(-math.inf, math.inf, whole=True)("seed", seed)
         self._epochs = None if epochs is None else number(1, math.inf, whole=True)("epochs", epochs)
-        self._index = np.asarray(self.split.index)
+        self.index = np.asarray(self.split.index)
         where = f"split {split!r} of {pack.path}"
         if recipe.repeats > 1 and not training:
             raise UsageError("repeats above 1 leave images out of an epoch, so they need training=True.")
@@ -52,7 +52,7 @@ class Planner:
         self._constant = np.array([0.0 if each in SCHEDULES else each for each in chances])
         self._crop_scale = np.array([each.get("crop_scale", recipe.crop_scale) for each in overrides]).T.copy()
 
-        images = self._index[: self.split.num_images]
+        images = self.index[: self.split.num_images]
         without_original = len(images) - np.count_nonzero(images["original"]["size"])
         if without_original == len(images) and any(chances):
             raise UsageError(
@@ -69,7 +69,7 @@ class Planner:
 
         self._pool = None
         if (without_original or self._constant.min() < 1) and images["foreground"]["size"].any():
-            self._pool = BackgroundPool(self._index, pack.classes, recipe)
+            self._pool = BackgroundPool(self.index, pack.classes, recipe)
             if not len(self._pool):
                 raise UsageError(f"{where} has foregrounds but no backgrounds. Pack again from a source with both.")
 
@@ -86,7 +86,7 @@ class Planner:
     def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
         recipe = self.recipe
         draws = Draws(key_of(self.seed, Stream.SAMPLE, epochs, image_ids, repeats))
-        images = self._index.take(image_ids)
+        images = self.index.take(image_ids)
         labels = images["label"].astype(np.intp)
         is_original, background_ids, canvases = np.ones(len(images), bool), image_ids, images["original"]
         if self._pool is not None:
@@ -94,7 +94,7 @@ class Planner:
             wants_original = (draws.uniform(Slot.ORIGINAL) < self._original_prob(epochs, labels)) | ~suits
             is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
             background_ids = np.where(is_original, image_ids, drawn_ids)
-            backgrounds = self._index.take(background_ids)
+            backgrounds = self.index.take(background_ids)
             canvases = np.where(is_original, images["original"], backgrounds["background"])
 
         canvas_size = _size_of(canvases)

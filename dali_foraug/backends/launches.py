@@ -1,0 +1,106 @@
+"""What a batch needs of a GPU, in which order: its uploads, its scratch, and the kernels with their grids."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..plan.scene import BLUR
+from .native import EncodedWork, Target, Work
+
+# As in kernels/foraug.cu, kernels/decode.cu and kernels/jpeg.h.
+LANES, BAND, SEGMENT_WARPS, SEGMENT_WIDTH = 32, 8, 4, 64
+
+_MAX_BLOCKS_PER_IMAGE = 64  # blocks loop, so one huge image does not give every sample thousands of idle ones
+_PIXELS_PER_FINISH_BLOCK = 8 * LANES * BAND
+
+
+class Launch(NamedTuple):
+    kernel: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int] = (LANES, BAND, 1)
+
+
+def _blocks(items: int, per_block: int) -> int:
+    return min(-(-items // per_block), _MAX_BLOCKS_PER_IMAGE)
+
+
+def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
+    heights, widths = jpegs["window_size"].T
+    # At most so many, since a window may straddle one more on each side.
+    segments = int(((heights // 8 + 2) * (widths // SEGMENT_WIDTH + 2)).max())
+    per_block = LANES * SEGMENT_WARPS
+    return [
+        Launch("decode_segments", (2 * _blocks(segments, per_block), len(jpegs), 1), (LANES, SEGMENT_WARPS, 1)),
+        Launch("convert_colours", (2 * _blocks(int(heights.max()), BAND), len(jpegs), 1)),
+    ]
+
+
+def compositing_launches(table: NDArray[np.void]) -> list[Launch]:
+    background, patch = table["background"], table["object"]
+    height, width = background["count"].max(axis=0).tolist()
+    patch_height, patch_width = patch["count"].max(axis=0).tolist()
+    needs_grey = np.any(table["jitter_factor"] != 1) or np.any(table["effect"] == BLUR)
+    work = [
+        ("fill_filters", 4, 1),
+        ("narrow_object", int(patch["window_size"][:, 0].max()) if patch_height else 0, BAND),
+        ("make_patch", patch_height, BAND),
+        ("feather_columns", patch_width if table["feather_sigma"].any() else 0, LANES),
+        ("narrow_background", int(background["window_size"][:, 0].max()), BAND),
+        ("make_image", height, BAND),
+        ("blur_columns_and_sum", width if needs_grey else 0, LANES),
+        ("finish", height * width, _PIXELS_PER_FINISH_BLOCK),
+    ]
+    return [Launch(name, (_blocks(items, per_block), len(table), 1)) for name, items, per_block in work if items > 0]
+
+
+class Launcher(ABC):
+    """Queues a batch on one stream. A subclass supplies the device, so that all of this also runs without one."""
+
+    def render(self, work: Work | EncodedWork, target: Target) -> None:
+        if isinstance(work, EncodedWork):
+            decoded, masks_at = self.decode(work)
+            jobs, scratch_bytes = decoded.bind(target, one_at_a_time=False)
+            jobs_at, levels_at = self._upload_together("jobs", jobs, target.levels)
+        else:
+            jobs, scratch_bytes = work.bind(target, one_at_a_time=False)
+            jobs_at, levels_at, masks_at = self._upload_together("jobs", jobs, target.levels, work.masks)
+        addresses = jobs_at, masks_at, self._memory("scratch", scratch_bytes), target.images, target.masks, levels_at
+        arguments = (*map(np.uint64, addresses), np.int32(target.levels.itemsize), np.int32(target.channels_last))
+        for launch in compositing_launches(work.table):
+            self._launch(launch, arguments)
+
+    def decode(self, work: EncodedWork) -> tuple[Work, int]:
+        """The batch with its windows on the device, and its masks' address there. Both hold until the next batch."""
+        decodes, decoded, scratch_bytes = work.bind(one_at_a_time=False)
+        data_at, scratch_at = self._memory("data", len(work.data)), self._memory("windows", scratch_bytes)
+        self._upload(work.data, data_at)
+        (decodes_at,) = self._upload_together("decodes", decodes)
+        for launch in decoder_launches(work.jpegs):
+            self._launch(launch, tuple(map(np.uint64, (decodes_at, data_at, scratch_at))))
+        for images in (decoded.backgrounds, decoded.foregrounds):
+            images["data"] += np.uint64(scratch_at)
+        return decoded, data_at
+
+    def _upload_together(self, purpose: str, *parts: NDArray[Any]) -> list[int]:
+        """In one copy. Returns each part's address on the device."""
+        sizes = [part.nbytes for part in parts]
+        staged, address = self.staging(sum(sizes)), self._memory(purpose, sum(sizes))
+        np.concatenate([part.view(np.uint8).ravel() for part in parts], out=staged)
+        self._upload(staged, address)
+        return [address + sum(sizes[:place]) for place in range(len(parts))]
+
+    @abstractmethod
+    def staging(self, size: int) -> NDArray[np.uint8]:
+        """Host memory that the device can copy from by itself. Any thread may ask for it."""
+
+    @abstractmethod
+    def _memory(self, purpose: str, size: int) -> int:
+        """The address of device memory, which the next call for that purpose may use again."""
+
+    @abstractmethod
+    def _upload(self, staged: NDArray[np.uint8], address: int) -> None: ...
+
+    @abstractmethod
+    def _launch(self, launch: Launch, arguments: tuple[np.generic, ...]) -> None: ...

@@ -1,0 +1,54 @@
+"""The loader's pipeline with the built-in decoder, which needs no DALI."""
+
+from collections import deque
+from collections.abc import Generator
+
+import torch
+
+from ..backends.cpu import CpuBackend
+from ..backends.cuda import CudaBackend
+from ..feed import Feed, Fetched
+from ..feed.faults import naming_images
+from .batches import Batch, BatchMaker
+from .pipeline import Request
+
+# Each holds pinned memory until the GPU has run it, and a trainer that never waits would let them pile up.
+_MOST_BATCHES_QUEUED = 3
+
+
+class BuiltinPipeline:
+    """A Pipeline in which the back end takes the JPEGs as they were read. On a GPU it has a stream of its own."""
+
+    def __init__(self, feed: Feed, maker: BatchMaker, *, threads: int) -> None:
+        self._feed, self._maker = feed, maker
+        self._stream: torch.cuda.Stream | None = None
+        self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
+        if maker.device.type == "cuda":
+            torch.cuda.set_device(maker.device)
+            self._stream, self._backend = torch.cuda.Stream(maker.device), CudaBackend(maker.device.index)
+        self._queued: deque[torch.cuda.Event] = deque()
+        self._upcoming: Generator[Fetched, None, None]
+
+    def seek(self, request: Request) -> None:
+        self._upcoming, self._mixing = self._feed.fetched(request.cursor, self._backend.staging), request.mixing
+
+    def next_batch(self) -> Batch | Exception:
+        fetched = next(self._upcoming)
+        if fetched.error:
+            return fetched.error
+        if len(self._queued) == _MOST_BATCHES_QUEUED:
+            self._queued.popleft().synchronize()
+        stream = self._stream.cuda_stream if self._stream else 0
+        try:
+            with naming_images(self._feed.split, fetched.step), self._backend.on_stream(stream):
+                batch = self._maker.make(self._backend, fetched.step, fetched.encoded(), mixing=self._mixing)
+        except Exception as error:  # out of memory, or an image that the trainer may never ask for
+            return error
+        if batch.ready:
+            self._queued.append(batch.ready)
+        return batch
+
+    def close(self) -> None:
+        if self._stream:
+            self._stream.synchronize()  # before the memory that it copies from is used again
+        vars(self).clear()
