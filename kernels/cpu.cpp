@@ -14,8 +14,6 @@
 namespace foraug {
 namespace {
 
-constexpr int MAX_BOX_TAPS = 2 * 64 + 4;  // bind.cpp's largest sigma, padded
-
 // A sample's two JPEGs, for the built-in decoder. With no `decodes`, the job's images are decoded already.
 struct Encoded {
   const Decode* decodes;
@@ -65,10 +63,11 @@ class Renderer {
              if (sample.flip) reverse(row, width);
            });
     if (output.masks) copy_alpha(image, output.masks + job.first_pixel, height * width);
-    change_colours(image, height * width);
-    if (output.element_size == 4) write<u32>(image, output);
-    else if (output.element_size == 2) write<u16>(image, output);
-    else write<u8>(image, output);
+    Pixel ramp[256];
+    change_colours(image, height * width, ramp);
+    if (output.element_size == 4) write<u32>(image, ramp, output);
+    else if (output.element_size == 2) write<u16>(image, ramp, output);
+    else write<u8>(image, ramp, output);
   }
 
  private:
@@ -100,11 +99,13 @@ class Renderer {
       for (int i = 0; i < axes[a].count; ++i) fill_filter_row(axes[a], filters[a], scratch, i);
     const int in_height = axes[Y].window_size, in_width = axes[X].window_size, out_width = axes[X].count;
     Pixel *source = at<Pixel>(scratch, job.source), *narrowed = at<Pixel>(scratch, job.narrowed);
+    const Span* spans = at<Span>(scratch, filters[X].spans);
+    Weights weights = {at<short>(scratch, filters[X].weights), filters[X].taps, 0};
+    for (int x = 0; x < out_width; ++x) weights.longest = greater(weights.longest, spans[x].length);
     for (int y = 0; y < in_height; y += 2) {
       load(y, source);
       if (y + 1 < in_height) load(y + 1, source + in_width);
-      Rows::resize_two_rows(source, in_width, at<Span>(scratch, filters[X].spans), at<short>(scratch, filters[X].weights),
-                            filters[X].taps, narrowed + y * out_width, out_width);
+      Rows::resize_two_rows(source, in_width, spans, weights, narrowed + y * out_width, out_width);
     }
     for (int y = 0; y < axes[Y].count; ++y, out += out_width) {
       const Span span = at<Span>(scratch, filters[Y].spans)[y];
@@ -166,15 +167,12 @@ class Renderer {
   // Three box passes along each axis, back and forth between two planes of BYTES a pixel, ending in the first.
   template <int BYTES>
   static void blur(const Box& box, u8* in, u8* out, int rows, int columns) {
-    const int reach = box.radius + 1, taps = 2 * reach + 1;
+    const int reach = box.radius + 1;
     const i64 stride = i64(columns) * BYTES;
-    short weights[MAX_BOX_TAPS] = {};
-    for (int tap = 0; tap < taps; ++tap) weights[tap] = tap == 0 || tap == taps - 1 ? box.end_weight : box.weight;
-
     for (int pass = 0; pass < BOX_PASSES; ++pass, std::swap(in, out)) {
       // As one long row; the columns that see past their row's ends are then done again.
       const i64 inner = rows * stride - 2 * reach * BYTES;
-      if (inner > 0) Rows::weigh_rows([=](int tap) { return in + tap * BYTES; }, weights, taps, out + reach * BYTES, inner);
+      if (inner > 0) Rows::weigh_box([=](int tap) { return in + tap * BYTES; }, box, out + reach * BYTES, inner);
       for (int y = 0; y < rows; ++y) {
         blur_row_end<BYTES, BYTES>(box, in + y * stride, out + y * stride, columns);
         blur_row_end<BYTES, -BYTES>(box, in + (y + 1) * stride - BYTES, out + (y + 1) * stride - BYTES, columns);
@@ -182,8 +180,7 @@ class Renderer {
     }
     for (int pass = 0; pass < BOX_PASSES; ++pass, std::swap(in, out))
       for (int y = 0; y < rows; ++y)
-        Rows::weigh_rows([=](int tap) { return in + clamp(y + tap - reach, 0, rows - 1) * stride; }, weights, taps,
-                         out + y * stride, stride);
+        Rows::weigh_box([=](int tap) { return in + clamp(y + tap - reach, 0, rows - 1) * stride; }, box, out + y * stride, stride);
   }
 
   template <int BYTES, int STEP>
@@ -205,36 +202,52 @@ class Renderer {
     change_each(image, pixels, [=](Pixel pixel) { return jitter(pixel, STEP, factor, mean); });
   }
 
-  void change_colours(Pixel* image, int pixels) {
+  int mean_grey_of(const Pixel* image) const {
+    u64 sum = 0;
+    for (int y = 0; y < height; ++y) {
+      u32 row_sum = 0;
+      for (int x = 0; x < width; ++x) row_sum += grey_of(image[y * width + x]);
+      sum += row_sum;
+    }
+    return mean_grey(sum, height * width);
+  }
+
+  // Brightness and contrast treat each level alone. Where no later step needs their pixels, they change only the
+  // `ramp` of all levels, through which the image is then written.
+  void change_colours(Pixel* image, int pixels, Pixel* ramp) {
     if (sample.effect == GREYSCALE) change_each(image, pixels, [](Pixel pixel) { return apply_effect(pixel, GREYSCALE); });
     if (sample.effect == SOLARISE) change_each(image, pixels, [](Pixel pixel) { return apply_effect(pixel, SOLARISE); });
     if (sample.effect == BLUR) blur<4>(job.blur, scratch + job.image[0], scratch + job.image[1], height, width);
+    auto changes = [&](int i) {
+      return sample.jitter_factor[i] != 1.f && (sample.jitter_step[i] != SATURATION || sample.effect != GREYSCALE);
+    };
+    int last_reader = -1;
+    for (int i = 0; i < 3; ++i)
+      if (changes(i) && sample.jitter_step[i] != BRIGHTNESS) last_reader = i;
+    for (int level = 0; level < 256; ++level) ramp[level] = level;
     for (int i = 0; i < 3; ++i) {
-      const int step = sample.jitter_step[i];
+      if (!changes(i)) continue;
+      const int step = sample.jitter_step[i], count = i < last_reader ? pixels : 256;
       const float factor = sample.jitter_factor[i];
-      if (factor == 1.f) continue;
-      if (step == BRIGHTNESS) jitter_all<BRIGHTNESS>(image, pixels, factor, 0);
-      if (step == SATURATION && sample.effect != GREYSCALE) jitter_all<SATURATION>(image, pixels, factor, 0);
-      if (step == CONTRAST) {
-        u64 sum = 0;
-        for (int y = 0; y < height; ++y) {
-          u32 row_sum = 0;
-          for (int x = 0; x < width; ++x) row_sum += grey_of(image[y * width + x]);
-          sum += row_sum;
-        }
-        jitter_all<CONTRAST>(image, pixels, factor, mean_grey(sum, pixels));
-      }
+      Pixel* changed = i < last_reader ? image : ramp;
+      if (step == BRIGHTNESS) jitter_all<BRIGHTNESS>(changed, count, factor, 0);
+      if (step == CONTRAST) jitter_all<CONTRAST>(changed, count, factor, mean_grey_of(image));
+      if (step == SATURATION) jitter_all<SATURATION>(image, pixels, factor, 0);
     }
   }
 
   template <class Element>
-  void write(const Pixel* __restrict image, const Output& output) {
+  void write(const Pixel* __restrict image, const Pixel* ramp, const Output& output) {
     const i64 pixels = height * width;
-    const Element* __restrict levels = static_cast<const Element*>(output.levels);
+    Element levels[3 * 256];
+    for (int i = 0; i < 3 * 256; ++i) levels[i] = static_cast<const Element*>(output.levels)[i / 256 * 256 + channel(ramp[i % 256], 0)];
     Element* __restrict out = static_cast<Element*>(output.images) + 3 * job.first_pixel;
-    const i64 pixel_step = output.channels_last ? 3 : 1, channel_step = output.channels_last ? 1 : pixels;
-    for (i64 i = 0; i < pixels; ++i)
-      for (int c = 0; c < 3; ++c) out[i * pixel_step + c * channel_step] = levels[256 * c + channel(image[i], c)];
+    if (output.channels_last) {
+      for (i64 i = 0; i < pixels; ++i)
+        for (int c = 0; c < 3; ++c) out[3 * i + c] = levels[256 * c + channel(image[i], c)];
+    } else {
+      for (int c = 0; c < 3; ++c) Rows::write_plane(image, c, levels + 256 * c, out + c * pixels, pixels);
+    }
   }
 };
 

@@ -100,14 +100,15 @@ struct Huffman {
 
   // Takes one code and its value from the stream.
   template <class Bits>
-  FORAUG_METHOD int next(Bits& bits, int& zigzag_index) const {
+  FORAUG_METHOD int next(Bits& bits, u32& zigzag_index) const {
     Code code = lookup[bits.peek() >> (64 - LOOKUP_BITS)];
-    if (code.bits == 0) code = long_code(int(bits.buffer >> 48));
-    const int raw = int(bits.buffer >> (64 - code.bits)) & code.mask, negative = raw - code.mask;
+    if (__builtin_expect(code.bits == 0, 0)) code = long_code(int(bits.buffer >> 48));
+    const int raw = int(bits.buffer >> (-code.bits & 63)) & code.mask;
     bits.buffer <<= code.bits;
     bits.count -= code.bits;
     zigzag_index += code.advance;
-    return raw + negative > 0 ? raw : negative;  // a leading 0 bit marks a negative value
+    // A leading 0 bit marks a negative value. Written as a choice, this would become a branch that fails half the time.
+    return raw - (code.mask & (2 * raw - code.mask) >> 31);
   }
 };
 
@@ -204,14 +205,14 @@ FORAUG_FN void decode_mcus(const SeekHeader& header, const Tables& tables, Bits&
   int until_restart = interval ? interval - first % interval : -1;
   auto decode_block = [&](int table, int& predictor) {
     bits.start_block();
-    int index = 0;
+    u32 index = 0;
     predictor = short(predictor + tables.dc[table].next(bits, index));
     if (KEEP) block[0] = short(predictor);
     while (index < 63) {
       const int value = tables.ac[table].next(bits, index);
       if (KEEP) block[tables.slots[index]] = short(value);
     }
-    return index;
+    return int(index);
   };
   for (int mcu = 0; mcu < count; ++mcu) {
     for (int i = 0; i < luma_blocks; ++i) use(0, mcu, i, decode_block(0, predictors.luma));

@@ -31,14 +31,44 @@ struct Avx2Rows {
     }
   }
 
-  FORAUG_AVX2 static void resize_two_rows(const Pixel* in, int width, const Span* spans, const short* weights,
-                                          int taps, Pixel* out, int count) {
-    if (count < 4) return PortableRows::resize_two_rows(in, width, spans, weights, taps, out, count);
-    switch (taps) {
-      case 4: return resize_by<4>(in, width, spans, weights, taps, out, count);
-      case 8: return resize_by<8>(in, width, spans, weights, taps, out, count);
-      default: return resize_by<0>(in, width, spans, weights, taps, out, count);
+  template <class Row>
+  FORAUG_AVX2 static void weigh_box(Row row, const Box& box, u8* out, int bytes) {
+    if (bytes < 32) return PortableRows::weigh_box(row, box, out, bytes);
+    switch (box.radius) {
+      case 0: return weigh_three(row(0), row(1), row(2), box.end_weight, out, bytes);
+      case 1: return weigh_box_of<1>(row, box, out, bytes);
+      case 2: return weigh_box_of<2>(row, box, out, bytes);
+      case 3: return weigh_box_of<3>(row, box, out, bytes);
+      default: return weigh_box_of<0>(row, box, out, bytes);
     }
+  }
+
+  FORAUG_AVX2 static void resize_two_rows(const Pixel* in, int width, const Span* spans, Weights weights, Pixel* out,
+                                          int count) {
+    if (count < 4) return PortableRows::resize_two_rows(in, width, spans, weights, out, count);
+    switch (weights.longest) {
+      case 1: case 2: case 3: case 4: return resize_by<4>(in, width, spans, weights, out, count);
+      case 5: case 6: return resize_by<6>(in, width, spans, weights, out, count);
+      case 7: case 8: return resize_by<8>(in, width, spans, weights, out, count);
+      default: return resize_by<0>(in, width, spans, weights, out, count);
+    }
+  }
+
+  // Around the cache: a batch is far larger, and an ordinary store would first fetch what it overwrites.
+  template <class Element>
+  FORAUG_AVX2 static void write_plane(const Pixel* image, int c, const Element* levels, Element* out, int count) {
+    constexpr int STEP = 16 / sizeof(Element);
+    int done = lesser<int>(-reinterpret_cast<u64>(out) % 16 / sizeof(Element), count);
+    PortableRows::write_plane(image, c, levels, out, done);
+    for (; done + STEP <= count; done += STEP) {
+      const u8* in = reinterpret_cast<const u8*>(image + done) + c;
+      typedef Element Vector __attribute__((vector_size(16)));
+      Vector values;
+      for (int i = 0; i < STEP; ++i) values[i] = levels[in[4 * i]];
+      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done), __m128i(values));
+    }
+    PortableRows::write_plane(image + done, c, levels, out + done, count - done);
+    _mm_sfence();
   }
 
  private:
@@ -83,6 +113,54 @@ struct Avx2Rows {
     }
   }
 
+  // 32 levels or sums of levels, as 16-bit numbers.
+  struct Wide {
+    __m256i low, high;
+  };
+
+  FORAUG_AVX2 static Wide sum_of(__m256i a, __m256i b) {
+    const __m256i ones = _mm256_set1_epi8(1);
+    return {_mm256_maddubs_epi16(_mm256_unpacklo_epi8(a, b), ones), _mm256_maddubs_epi16(_mm256_unpackhi_epi8(a, b), ones)};
+  }
+
+  FORAUG_AVX2 static Wide widened(__m256i levels) {
+    return {_mm256_unpacklo_epi8(levels, _mm256_setzero_si256()), _mm256_unpackhi_epi8(levels, _mm256_setzero_si256())};
+  }
+
+  // The weights add up to one, so this is the middle plus a share of its differences from the ends: one product.
+  FORAUG_AVX2 static __m256i towards_ends(__m256i middle, __m256i ends, __m256i twice_end_weight) {
+    return _mm256_add_epi16(middle, _mm256_mulhrs_epi16(_mm256_sub_epi16(ends, _mm256_add_epi16(middle, middle)), twice_end_weight));
+  }
+
+  FORAUG_AVX2 static void weigh_three(const u8* before, const u8* at, const u8* after, int end_weight, u8* out, int bytes) {
+    const __m256i weight = _mm256_set1_epi16(2 * end_weight);
+    for (int next = 0; next < bytes; next += 32) {
+      const int i = lesser(next, bytes - 32);
+      const Wide middle = widened(load(at + i)), ends = sum_of(load(before + i), load(after + i));
+      store(out + i, _mm256_packus_epi16(towards_ends(middle.low, ends.low, weight), towards_ends(middle.high, ends.high, weight)));
+    }
+  }
+
+  // The inner taps share one weight, so they are added first. A RADIUS of 0 is any radius.
+  template <int RADIUS, class Row>
+  FORAUG_AVX2 static void weigh_box_of(Row row, const Box& box, u8* __restrict out, int bytes) {
+    const int radius = RADIUS ? RADIUS : box.radius;
+    const __m256i weights = pairs_of(box.weight, box.end_weight), half = _mm256_set1_epi32(WEIGHT_HALF);
+    for (int next = 0; next < bytes; next += 32) {
+      const int i = lesser(next, bytes - 32);
+      const Wide ends = sum_of(load(row(0) + i), load(row(2 * radius + 2) + i));
+      Wide inner = widened(load(row(1) + i));
+      for (int pair = 1; pair <= radius; ++pair) {
+        const Wide more = sum_of(load(row(2 * pair) + i), load(row(2 * pair + 1) + i));
+        inner = {_mm256_add_epi16(inner.low, more.low), _mm256_add_epi16(inner.high, more.high)};
+      }
+      store(out + i, levels_of(add_products(half, _mm256_unpacklo_epi16(inner.low, ends.low), weights),
+                               add_products(half, _mm256_unpackhi_epi16(inner.low, ends.low), weights),
+                               add_products(half, _mm256_unpacklo_epi16(inner.high, ends.high), weights),
+                               add_products(half, _mm256_unpackhi_epi16(inner.high, ends.high), weights)));
+    }
+  }
+
   // One output of both rows, a row in each half of the vector.
   FORAUG_AVX2 static __m256i weigh_columns(const Pixel* in, int width, const short* weights, int taps) {
     const __m256i first_pair =
@@ -92,19 +170,18 @@ struct Avx2Rows {
     for (int tap = 0; tap < taps; tap += 4) {
       const __m256i pixels = load_halves(in + tap, in + width + tap);
       sums = add_products(sums, _mm256_shuffle_epi8(pixels, first_pair), weight_pair(weights + tap));
-      sums = add_products(sums, _mm256_shuffle_epi8(pixels, second_pair), weight_pair(weights + tap + 2));
+      if (tap + 2 < taps) sums = add_products(sums, _mm256_shuffle_epi8(pixels, second_pair), weight_pair(weights + tap + 2));
     }
     return sums;
   }
 
   template <int TAPS>
-  FORAUG_AVX2 static void resize_by(const Pixel* in, int width, const Span* spans, const short* weights, int any_taps,
-                                    Pixel* out, int count) {
-    const int taps = TAPS ? TAPS : any_taps;
+  FORAUG_AVX2 static void resize_by(const Pixel* in, int width, const Span* spans, Weights weights, Pixel* out, int count) {
+    const int taps = TAPS ? TAPS : weights.longest;
     for (int next = 0; next < count; next += 4) {
       const i64 x = lesser(next, count - 4);
       __m256i sums[4];
-      for (int i = 0; i < 4; ++i) sums[i] = weigh_columns(in + spans[x + i].start, width, weights + (x + i) * taps, taps);
+      for (int i = 0; i < 4; ++i) sums[i] = weigh_columns(in + spans[x + i].start, width, weights.of(x + i), taps);
       _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(out + count + x), reinterpret_cast<__m128i*>(out + x),
                            levels_of(sums[0], sums[1], sums[2], sums[3]));
     }

@@ -1,8 +1,18 @@
-// The CPU back end's three inner loops in plain C++. rows_avx2.h gives the same bytes.
+// The CPU back end's inner loops in plain C++. rows_avx2.h gives the same bytes.
 #pragma once
 #include "maths.h"
 
 namespace foraug {
+
+constexpr int MAX_BOX_RADIUS = 63;  // at bind.cpp's largest sigma
+
+// A filter's weights, `stride` for each output, of which none uses more than the `longest`.
+struct Weights {
+  const short* all;
+  int stride, longest;
+
+  const short* of(i64 output) const { return all + output * stride; }
+};
 
 struct PortableRows {
   static constexpr bool IS_AVX2 = false;
@@ -27,15 +37,29 @@ struct PortableRows {
     }
   }
 
+  // `weigh_rows` for one pass of a blur, whose rows 0 and 2 × radius + 2 are the box's ends.
+  template <class Row>
+  static void weigh_box(Row row, const Box& box, u8* out, int bytes) {
+    const int taps = 2 * box.radius + 3;
+    short weights[2 * MAX_BOX_RADIUS + 3];
+    for (int tap = 0; tap < taps; ++tap) weights[tap] = tap == 0 || tap == taps - 1 ? box.end_weight : box.weight;
+    weigh_rows(row, weights, taps, out, bytes);
+  }
+
+  // One channel of the output, as what `levels` makes of each level.
+  template <class Element>
+  static void write_plane(const Pixel* __restrict image, int c, const Element* __restrict levels, Element* __restrict out, int count) {
+    for (int i = 0; i < count; ++i) out[i] = levels[channel(image[i], c)];
+  }
+
   // Resizes two consecutive rows from `width` to `count` Pixels.
-  static void resize_two_rows(const Pixel* in, int width, const Span* spans, const short* weights, int taps,
-                              Pixel* out, int count) {
+  static void resize_two_rows(const Pixel* in, int width, const Span* spans, Weights weights, Pixel* out, int count) {
     for (int row = 0; row < 2; ++row)
       for (int x = 0; x < count; ++x) {
         const u8* levels = reinterpret_cast<const u8*>(in + row * width + spans[x].start);
         int sums[4] = {};
         for (int tap = 0; tap < spans[x].length; ++tap)
-          for (int c = 0; c < 4; ++c) sums[c] += levels[4 * tap + c] * weights[x * taps + tap];
+          for (int c = 0; c < 4; ++c) sums[c] += levels[4 * tap + c] * weights.of(x)[tap];
         out[row * count + x] = pixel_of(level_of(sums[0]), level_of(sums[1]), level_of(sums[2]), level_of(sums[3]));
       }
   }

@@ -13,7 +13,7 @@ namespace {
 struct PlainBits {
   const u8 *next, *end;
   u64 buffer = 0;
-  int count = 0;
+  u32 count = 0;
 
   PlainBits(const u8* start, const u8* end, int skipped_bits) : next(start), end(end) {
     peek();
