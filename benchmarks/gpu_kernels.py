@@ -1,4 +1,4 @@
-"""Measures the CUDA kernels. It needs CuPy, torch and torchvision, but no DALI.
+"""Measures the CUDA kernels and the built-in decoder. It needs CuPy, torch and torchvision, but no DALI.
 
 python -m dali_foraug.benchmarks.gpu_kernels [PACK] [--json]
 """
@@ -21,6 +21,7 @@ from torchvision.io import ImageReadMode, decode_jpeg
 
 from dali_foraug.backends.cuda import CudaBackend
 from dali_foraug.backends.native import UINT8_LEVELS, Target, Work, describe, windows_of
+from dali_foraug.decoders import check_decoder
 from dali_foraug.environment import choose_device
 from dali_foraug.feed import Feed, Fetched
 from dali_foraug.loader.batches import BatchMaker
@@ -60,7 +61,7 @@ class Bench:
             channels_last=False,
             outputs=("images",),
         )
-        self.fetched = list(islice(self.feed.fetched(Cursor(0, 0)), _BATCHES))
+        self.fetched = list(islice(self.feed.fetched(Cursor(0, 0), self.backend.staging), _BATCHES))
         self.decoded = [self._decode_windows(fetched) for fetched in self.fetched]
 
     def decode(self, jpegs: Sequence[Any]) -> list[torch.Tensor]:
@@ -88,6 +89,15 @@ class Bench:
     def kernels(self, batch: int) -> torch.Tensor:
         decoded = self.decoded[batch]
         return self.render(decoded.fetched, *map(describe, decoded.capsules))
+
+    def builtin_decoding(self, batch: int) -> None:
+        with self.backend.on_stream(torch.cuda.current_stream().cuda_stream):
+            self.backend.decode(self.fetched[batch].encoded())
+
+    def builtin_and_kernels(self, batch: int) -> torch.Tensor:
+        fetched = self.fetched[batch]
+        with self.backend.on_stream(torch.cuda.current_stream().cuda_stream):
+            return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim()[0]
 
     def decoding(self, batch: int) -> list[torch.Tensor]:
         return self.decode(self.fetched[batch].files(0) + self.fetched[batch].files(1))
@@ -126,11 +136,14 @@ def _seconds(run: Callable[[int], Any], calls: int) -> float:
 
 
 def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
+    check_decoder("builtin", pack)
     bench = Bench(pack, batch_size)
     in_torch, steps = bench.torch_steps(), bench.feed.steps(Cursor(0, 0))
     runs: dict[str, tuple[Callable[[int], Any], int]] = {
         "kernels": (bench.kernels, 256),
         "planning and kernels": (lambda batch: (next(steps), bench.kernels(batch)), 256),
+        "built-in decoder alone": (bench.builtin_decoding, 64),
+        "built-in and kernels": (bench.builtin_and_kernels, 64),
         "per sample in torch": (in_torch, 1),
         "nvJPEG alone": (bench.decoding, _BATCHES),
         "nvJPEG and kernels": (bench.decoding_and_kernels, _BATCHES),
@@ -141,7 +154,7 @@ def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
             rates[name].append(batch_size / _seconds(run, calls))
 
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        _seconds(bench.kernels, 4 * _BATCHES)
+        _seconds(bench.builtin_and_kernels, 4 * _BATCHES)
     on_device = {each.key: each.device_time_total / (4 * _BATCHES) for each in profiler.key_averages()}
     microseconds = {name: spent for name, spent in on_device.items() if spent}
 
@@ -171,14 +184,14 @@ def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
 def _print(report: dict[str, Any]) -> None:
     print(f"{report['gpu']}, torch {report['torch']}, batches of {report['batch_size']}")
     for name, (median, low, high) in report["images_per_second"].items():
-        print(f"  {name:22}{median:10,.0f} images/s  ({low:,.0f} to {high:,.0f})")
+        print(f"  {name:24}{median:10,.0f} images/s  ({low:,.0f} to {high:,.0f})")
     total = sum(report["device_microseconds"].values())
     print(f"On the device: {total:.0f} µs a batch")
     for name, spent in report["device_microseconds"].items():
         print(f"  {name:34}{spent:6.0f} µs")
     moved, bandwidth = report["input_and_output_bytes"], report["copy_bytes_per_second"]
     print(f"Input and output: {moved / 1e6:.0f} MB a batch, and {report['scratch_bytes'] / 1e6:.0f} MB of scratch")
-    rate = moved / total * 1e6
+    rate = moved * report["images_per_second"]["kernels"][0] / report["batch_size"]
     print(f"  {rate / 1e9:.0f} GB/s, {rate / bandwidth:.0%} of a copy's {bandwidth / 1e9:.0f} GB/s")
     print(f"The torch steps agree with the kernels to a median of {report['torch_median_psnr']:.1f} dB")
 

@@ -24,11 +24,14 @@ from dali_foraug.library import library
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
+from .cpu_time import cpu_time_in, cpu_time_of_python_threads
+from .host_builtin import builtin_host_share
 from .synthetic import pack_of_at_least
 
 BATCH = 256
 _STEPS_PER_EPOCH = 4  # few, so that a short run crosses many boundaries
 _RECIPE = Recipe(original_prob=0.0)
+_COPIES = 16  # of a small pack's shards, so that its bytes do not stay in the processor's cache
 _NAP = 100e-6
 
 
@@ -67,42 +70,20 @@ def _beside(work: Callable[[], object], turn: Callable[[], object]) -> list[floa
     return np.diff(times).tolist()
 
 
-@contextmanager
-def _cpu_time_in(owner: Any, name: str) -> Iterator[list[float]]:
-    """Collects the calling thread's CPU time for each call of a function."""
-    original, seconds = getattr(owner, name), []
-
-    def timed(*arguments: Any) -> Any:
-        start = time.thread_time()
-        result = original(*arguments)
-        seconds.append(time.thread_time() - start)
-        return result
-
-    setattr(owner, name, timed)
-    try:
-        yield seconds
-    finally:
-        setattr(owner, name, original)
-
-
 def python_time(pack: Path, steps: int) -> dict[str, float]:
     """All CPU time of the Python threads and of DALI's Python operator, less the two calls that release the GIL."""
     from dali_foraug.graph import dali
 
-    def of_python_threads() -> float:
-        threads = [each for each in threading.enumerate() if each.name.startswith(("Main", "foraug"))]
-        return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident or 0)) for each in threads)
-
     with (
-        _cpu_time_in(dali.ops.PythonFunction, "function_wrapper_batch") as operator,
-        _cpu_time_in(library(), "render") as render,
-        _cpu_time_in(library(), "read") as read,
+        cpu_time_in(dali.ops.PythonFunction, "function_wrapper_batch") as operator,
+        cpu_time_in(library(), "render") as render,
+        cpu_time_in(library(), "read") as read,
         _batches(pack) as (batches, _),
     ):
 
         def total() -> float:
             time.sleep(2)  # for the prefetch to fill, so that no call is half counted
-            return of_python_threads() + sum(operator) - sum(render) - sum(read)
+            return cpu_time_of_python_threads() + sum(operator) - sum(render) - sum(read)
 
         start = total()
         _take(batches, steps)
@@ -169,8 +150,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=32, help="batches for each figure (default: 32)")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     args = parser.parse_args(argv)
-    with pack_of_at_least(args.pack, 1_281_167) as pack:
+    with pack_of_at_least(args.pack, 1_281_167, copies=_COPIES) as pack:
         figures = planning(pack)
+        if Pack(pack).format > 1:
+            figures |= builtin_host_share(pack, BATCH, args.steps)
+        else:
+            print("The built-in decoder is left out: the pack is in format 1.", file=sys.stderr)
     with pack_of_at_least(args.pack, _STEPS_PER_EPOCH * BATCH) as pack:
         figures |= python_time(pack, args.steps) | gil(pack, args.steps) | waits(pack, args.steps)
     lines = (f"{name:52}{value:8.2f}" for name, value in figures.items())

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dali_foraug.demo import demo_pack
 from dali_foraug.pack import Pack
-from dali_foraug.pack.format import MANIFEST_NAME, PARTS, index_name, keys_name
+from dali_foraug.pack.format import MANIFEST_NAME, PARTS, index_name, keys_name, shard_name
 from dali_foraug.pack.index import index_header, write_file
 from dali_foraug.pack.keys import encode_keys
 from dali_foraug.pack.manifest import Manifest, encode_manifest
@@ -24,22 +24,30 @@ _CHUNK_ROWS = 1 << 16
 
 
 @contextmanager
-def pack_of_at_least(path: str | None, images: int) -> Iterator[Path]:
+def pack_of_at_least(path: str | None, images: int, copies: int = 1) -> Iterator[Path]:
     """The pack itself if it is large enough, or else a temporary one that repeats it. None is the bundled photos."""
     with nullcontext(Path(path)) if path else demo_pack() as small, TemporaryDirectory() as folder:
         large_enough = Pack(small).split("train").num_images >= images
-        yield small if large_enough else inflate_pack(small, folder, images).path
+        yield small if large_enough else inflate_pack(small, folder, images, copies).path
 
 
-def inflate_pack(small_pack: Pack | str | os.PathLike[str], target: str | os.PathLike[str], rows: int) -> Pack:
-    """Writes a pack with one split, train: `rows` images in 1,000 classes that repeat the small pack's."""
+def inflate_pack(
+    small_pack: Pack | str | os.PathLike[str], target: str | os.PathLike[str], rows: int, copies: int = 1
+) -> Pack:
+    """Writes a pack with one split, train: `rows` images in 1,000 classes that repeat the small pack's.
+
+    The images' bytes are there so many times as `copies` says, and the rows use each copy in turn.
+    """
     small = small_pack if isinstance(small_pack, Pack) else Pack(small_pack)
     split = small.split("train")
     images = np.array(split.index[: split.num_images])
     folder = Path(target)
     folder.mkdir(parents=True, exist_ok=True)
-    for path in split.shard_paths:
-        shutil.copyfile(path, folder / path.name)
+    for number, path in enumerate(split.shard_paths * copies):
+        shutil.copyfile(path, folder / shard_name("train", number))
+    copy_numbers, images = np.arange(copies).repeat(len(images)), np.tile(images, copies)
+    for part in PARTS:
+        images[part]["shard"] += (copy_numbers * len(split.shard_paths)).astype(np.uint32)
     uses = np.bincount(np.arange(rows % len(images)), minlength=len(images)) + rows // len(images)
     record = replace(
         small.manifest.splits["train"],
@@ -51,6 +59,7 @@ def inflate_pack(small_pack: Pack | str | os.PathLike[str], target: str | os.Pat
             part: {"stored": int(uses[images[part]["size"] > 0].sum()), "reencoded": 0, "resized": 0} for part in PARTS
         },
         skipped=[],
+        shards=small.manifest.splits["train"].shards * copies,
     )
     classes = [f"class{label:04d}" for label in range(_CLASSES)]
     (folder / MANIFEST_NAME).write_bytes(

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .loader import ForAugLoader
     from .recipe import Recipe
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["ForAugError", "ForAugLoader", "PackError", "Recipe", "fn"]
 
 

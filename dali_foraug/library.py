@@ -14,7 +14,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "describe": (c_int, [ctypes.py_object, c_int, c_void_p, c_void_p, c_void_p], False),
     "bind": (c_int, [c_void_p, c_void_p, c_void_p, c_int, c_int64, c_int64, c_int, c_void_p, c_void_p], False),
     "job_size": (c_int, [], False),
-    "bind_jpegs": (c_int, [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p, c_void_p, c_void_p], False),
+    "bind_jpegs": (c_int, [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p, c_void_p, c_void_p], True),
     "decode_size": (c_int, [], False),
     "count_segments": (c_int, [c_void_p], False),
     "find_segments": (c_int, [c_void_p, c_char_p, c_uint32, c_uint32, c_void_p], True),
@@ -22,7 +22,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "render": (None, [c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
     "open_shards": (c_void_p, [c_void_p, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
-    "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
+    "read": (None, [c_void_p, c_void_p, c_int], True),
 }
 
 

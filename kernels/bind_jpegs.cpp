@@ -61,6 +61,9 @@ void lay_out(Decode& decode, bool one_at_a_time, i64& end) {
 extern "C" int foraug_bind_jpegs(const Jpeg* jpegs, int samples, const u8* data, i64 data_bytes, int one_at_a_time,
                                  Decode* decodes, Image* images, i64* scratch_bytes) {
   *scratch_bytes = 0;
+  // The headers lie far apart, and one at a time each would wait for memory.
+  for (int i = 0; i < 2 * samples; ++i)
+    if (lies_in_data(jpegs[i], data_bytes)) __builtin_prefetch(data + jpegs[i].offset + jpegs[i].table_start);
   for (int i = 0; i < 2 * samples; ++i) {
     const Jpeg& jpeg = jpegs[i];
     Decode& decode = decodes[i] = {};

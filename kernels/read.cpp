@@ -1,4 +1,4 @@
-// Reads byte ranges of a pack's shards on several threads, and checks each against its checksum.
+// Reads byte ranges of a pack's shards, and checks each against its checksum.
 #include <fcntl.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <string>
 
-#include "maths.h"
+#include "adler32.h"
 #include "parallel.h"
 
 namespace foraug {
@@ -20,25 +20,17 @@ struct Shards {
 
 namespace {
 
-// Adler-32, in lanes that the compiler vectorises.
-u32 adler32(u32 checksum, const u8* data, u64 size) {
-  constexpr u64 MODULUS = 65521, LANES = 32, MAX_STEPS = 4096;
-  u64 low = checksum & 0xffff, high = checksum >> 16;
-  while (const u64 steps = lesser(size / LANES, MAX_STEPS)) {
-    u32 sums[LANES] = {}, sums_of_sums[LANES] = {};
-    for (u64 step = 0; step < steps; ++step, data += LANES)
-      for (u64 lane = 0; lane < LANES; ++lane) sums_of_sums[lane] += sums[lane] += data[lane];
-    high += low * steps * LANES;
-    for (u64 lane = 0; lane < LANES; ++lane) {
-      low += sums[lane];
-      high += LANES * sums_of_sums[lane] - lane * sums[lane];
-    }
-    low %= MODULUS;
-    high %= MODULUS;
-    size -= steps * LANES;
-  }
-  while (size--) high += low += *data++;
-  return u32(high % MODULUS << 16 | low % MODULUS);
+bool matches_checksum(const Range& range) {
+  return adler32(adler32(1, range.head, range.head_size), range.tail, range.tail_size) == range.checksum;
+}
+
+// Succeeds only for a range that is whole in the page cache, and so never waits for storage.
+bool read_if_cached(const Shards& shards, const Range& range) {
+  if (range.head_size == 0) return true;
+  const int descriptor = range.shard < shards.paths.size() ? shards.descriptors[range.shard].load() : -1;
+  const iovec parts[] = {{range.head, range.head_size}, {range.tail, range.tail_size}};
+  return descriptor >= 0 && preadv2(descriptor, parts, 2, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
+         matches_checksum(range);
 }
 
 int read_from(int descriptor, const Range& range) {
@@ -51,12 +43,10 @@ int read_from(int descriptor, const Range& range) {
     if (got > 0) done += got;
     else if (errno != EINTR) return errno;
   }
-  const u32 checksum = adler32(adler32(1, range.head, range.head_size), range.tail, range.tail_size);
-  return checksum == range.checksum ? 0 : WRONG_CHECKSUM;
+  return matches_checksum(range) ? 0 : WRONG_CHECKSUM;
 }
 
 int read_range(Shards& shards, const Range& range) {
-  if (range.head_size == 0) return 0;
   if (range.shard >= shards.paths.size()) return ENOENT;
   std::atomic<int>& kept = shards.descriptors[range.shard];
   if (kept >= 0) return read_from(kept, range);
@@ -86,8 +76,16 @@ extern "C" void foraug_close_shards(Shards* shards) {
   delete shards;
 }
 
-extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int threads) {
-  parallel_for(count, threads, [&](int i, int) { ranges[i].status = read_range(*shards, ranges[i]); });
+// Threads are for waiting on storage side by side. Starting them costs more than it saves on what is cached.
+extern "C" void foraug_read(Shards* shards, Range* ranges, int count) {
+  constexpr int MAX_THREADS = 16, READS_PER_THREAD = 16;
+  std::vector<Range*> uncached;
+  for (Range* range = ranges; range < ranges + count; ++range) {
+    range->status = 0;
+    if (!read_if_cached(*shards, *range)) uncached.push_back(range);
+  }
+  const int threads = lesser<int>(uncached.size() / READS_PER_THREAD + 1, MAX_THREADS);
+  parallel_for(uncached.size(), threads, [&](int i, int) { uncached[i]->status = read_range(*shards, *uncached[i]); });
 }
 
 }  // namespace foraug

@@ -58,3 +58,9 @@ def photo_pack(request):
 def drawn_pack():
     """12 tiny training images in 3 classes, with every kind of missing part, and 3 for validation."""
     return Path(__file__).parent / "data" / "format1.pack"
+
+
+@pytest.fixture(scope="session")
+def seekable_pack(drawn_pack):
+    """The same images in format 2."""
+    return drawn_pack.with_name("format2.pack")

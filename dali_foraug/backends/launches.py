@@ -26,21 +26,25 @@ def _blocks(items: int, per_block: int) -> int:
     return min(-(-items // per_block), _MAX_BLOCKS_PER_IMAGE)
 
 
+def _largest(sizes: NDArray[np.int32]) -> tuple[int, int]:
+    return int(sizes[:, 0].max()), int(sizes[:, 1].max())  # quicker than max(axis=0), which goes row by row
+
+
 def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
-    heights, widths = jpegs["window_size"].T
+    height, width = _largest(jpegs["window_size"].reshape(-1, 2))
     # At most so many, since a window may straddle one more on each side.
-    segments = int(((heights // 8 + 2) * (widths // SEGMENT_WIDTH + 2)).max())
+    segments = (height // 8 + 2) * (width // SEGMENT_WIDTH + 2)
     per_block = LANES * SEGMENT_WARPS
     return [
         Launch("decode_segments", (2 * _blocks(segments, per_block), len(jpegs), 1), (LANES, SEGMENT_WARPS, 1)),
-        Launch("convert_colours", (2 * _blocks(int(heights.max()), BAND), len(jpegs), 1)),
+        Launch("convert_colours", (2 * _blocks(height, BAND), len(jpegs), 1)),
     ]
 
 
 def compositing_launches(table: NDArray[np.void]) -> list[Launch]:
     background, patch = table["background"], table["object"]
-    height, width = background["count"].max(axis=0).tolist()
-    patch_height, patch_width = patch["count"].max(axis=0).tolist()
+    height, width = _largest(background["count"])
+    patch_height, patch_width = _largest(patch["count"])
     needs_grey = np.any(table["jitter_factor"] != 1) or np.any(table["effect"] == BLUR)
     work = [
         ("fill_filters", 4, 1),
@@ -77,8 +81,9 @@ class Launcher(ABC):
         data_at, scratch_at = self._memory("data", len(work.data)), self._memory("windows", scratch_bytes)
         self._upload(work.data, data_at)
         (decodes_at,) = self._upload_together("decodes", decodes)
+        arguments = np.uint64(decodes_at), np.uint64(data_at), np.uint64(scratch_at)
         for launch in decoder_launches(work.jpegs):
-            self._launch(launch, tuple(map(np.uint64, (decodes_at, data_at, scratch_at))))
+            self._launch(launch, arguments)
         for images in (decoded.backgrounds, decoded.foregrounds):
             images["data"] += np.uint64(scratch_at)
         return decoded, data_at

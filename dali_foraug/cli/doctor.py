@@ -10,12 +10,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from .. import doctor
+    from ..decoders import installed_decoder
+    from ..doctor.installation import Finding, clashes, look_around, versions
+    from ..doctor.trial import cause_of, try_decoders
 
-    found = doctor.look_around()
+    found = look_around()
     if not args.json:  # first, in case the pipeline takes the process down
-        print(*(f"{name:13}{version}" for name, version in doctor.versions(found).items()), "", sep="\n", flush=True)
-    findings = doctor.clashes(found) + (doctor.try_pipelines(bool(found.gpus)) if found.dali else [])
+        print(*(f"{name:13}{version}" for name, version in versions(found).items()), "", sep="\n", flush=True)
+    findings = clashes(found)
+    decoders = ["dali", "builtin"] if installed_decoder() == "dali" else ["builtin"]
+    try:
+        findings += try_decoders(decoders, ["cpu", "cuda"] if found.gpus else ["cpu"])
+    except Exception as error:
+        findings.append(Finding("problem", f"Packing the bundled photos failed: {cause_of(error)}"))
     if args.json:
         print(json.dumps({**asdict(found), "findings": [asdict(each) for each in findings]}, indent=2))
     else:

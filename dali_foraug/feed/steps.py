@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from ..backends.native import JPEG
 from ..pack.format import jpeg_sizes, seek_table_start
-from ..pack.ranges import ranges_of
+from ..pack.ranges import RANGE, locate
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.table import instructions_for
 
 # NumPy's cost per call is spread over this many samples, or steps if those come first.
-_PLAN_SAMPLES, _PLAN_STEPS = 4096, 128
+_PLAN_SAMPLES, _PLAN_STEPS = 8192, 128
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,18 @@ def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterat
     mask_sizes = images["mask_size"] * in_view
     table["mask_words"] = mask_sizes // 4
 
-    parts = np.stack([plan.canvases, images["foreground"]], axis=1)
-    ranges = ranges_of(parts)
+    ranges, jpegs = np.zeros((len(table), 2), RANGE), np.zeros((len(table), 2), JPEG)
+    for part, stored in enumerate([plan.canvases, images["foreground"]]):
+        locate(ranges[:, part], stored)
+        jpegs["image_size"][:, part, 0], jpegs["image_size"][:, part, 1] = stored["height"], stored["width"]
     ranges["head_size"][:, 1] = images["foreground"]["size"] * in_view - mask_sizes
     ranges["tail_size"][:, 1] = mask_sizes
 
-    jpegs = np.zeros(parts.shape, JPEG)
-    originals, backgrounds = (
-        jpeg_sizes(planner.index, part)[plan.background_ids] for part in ("original", "background")
-    )
-    jpegs["size"][:, 0] = np.where(plan.is_original, originals, backgrounds)
+    backgrounds = jpeg_sizes(planner.index, "background")[plan.background_ids]
+    jpegs["size"][:, 0] = np.where(plan.is_original, jpeg_sizes(images, "original"), backgrounds)
     jpegs["size"][:, 1] = images["foreground_jpeg_size"] * in_view
-    jpegs["table_start"] = seek_table_start(jpegs["size"])
-    jpegs["table_size"] = ranges["head_size"] - jpegs["table_start"]
-    jpegs["image_size"][..., 0], jpegs["image_size"][..., 1] = parts["height"], parts["width"]
+    jpegs["table_start"] = table_starts = seek_table_start(jpegs["size"])
+    jpegs["table_size"] = ranges["head_size"] - table_starts
     for part, windows in enumerate([instructions.background_windows, instructions.foreground_windows]):
         jpegs["window_start"][:, part], jpegs["window_size"][:, part] = windows
 

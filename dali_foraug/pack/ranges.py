@@ -21,16 +21,12 @@ RANGE = np.dtype(
 # The statuses that mean a damaged pack. Any other but 0 is an errno.
 DAMAGE = {-1: "the file ends early", -2: "its bytes do not match their checksum"}
 
-_MAX_THREADS, _READS_PER_THREAD = 16, 16
 
-
-def ranges_of(parts: NDArray[np.void]) -> NDArray[np.void]:
-    """RANGE records for these parts of index rows. The caller adds where the bytes go."""
-    ranges = np.zeros(parts.shape, RANGE)
+def locate(ranges: NDArray[np.void], parts: NDArray[np.void] | np.void) -> None:
+    """Points RANGE records at these parts of index rows. The caller adds where the bytes go."""
     for name in ("offset", "shard", "checksum"):
         ranges[name] = parts[name]
     ranges["head_size"] = parts["size"]
-    return ranges
 
 
 def cause_of(status: int) -> str:
@@ -49,13 +45,13 @@ class ShardReader:
 
     def read(self, ranges: NDArray[np.void]) -> None:
         """Fills the memory that contiguous RANGE records point to, and sets their statuses."""
-        threads = min(ranges.size // _READS_PER_THREAD + 1, _MAX_THREADS)
-        library().read(self._shards, ranges.ctypes.data, ranges.size, threads)
+        library().read(self._shards, ranges.ctypes.data, ranges.size)
 
 
 def read_part(path: Path, part: np.void) -> tuple[bytes, int]:
     """One part of an index row from its shard, and the read's status."""
-    ranges, data = ranges_of(np.array([part])), np.empty(part["size"], np.uint8)
+    ranges, data = np.zeros(1, RANGE), np.empty(part["size"], np.uint8)
+    locate(ranges, part)
     ranges["shard"], ranges["head"] = 0, data.ctypes.data
     ShardReader([path]).read(ranges)
     return data.tobytes(), int(ranges["status"][0])

@@ -122,7 +122,7 @@ def _lay_out(packable: Packable, offset: int) -> tuple[bytes, NDArray[np.void]]:
     """An image's tar members and its row, for this place in a shard. The shard's number is not known yet."""
     row = np.zeros((), ROW)
     row["label"], row["ratio"] = packable.image.label, packable.ratio
-    contents = {}
+    contents: dict[str, bytes] = {}
     for part, converted in packable.parts.items():
         contents |= {part: converted.jpeg, f"{part}_seek_table": converted.seek_table}
         row[f"{part}_jpeg_size"] = len(converted.jpeg)

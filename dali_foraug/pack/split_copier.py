@@ -11,7 +11,7 @@ from ..errors import PackError
 from .format import MAX_JPEG_SIDE, PARTS
 from .images import BadImage, Converted
 from .manifest import Manifest, SplitRecord
-from .reader import Pack
+from .reader import Pack, Split
 from .shards import Packable
 from .sources import SourceImage
 from .split_writer import RELEASES, SplitWriter
@@ -22,8 +22,8 @@ from .workers import Workers
 class SplitCopier(SplitWriter):
     """Keeps each image's bytes, row and ratio. An image's `files` name its row in the old index."""
 
-    def __init__(self, pack: Pack, name: str, pool: Workers, bar: tqdm) -> None:
-        self._pack, self._split = pack, pack.split(name)
+    def __init__(self, pack: Pack, split: Split, pool: Workers, bar: tqdm) -> None:
+        self._pack, self._split = pack, split
         super().__init__(self._images(), len(self._split.index), pool, bar)
 
     def _images(self) -> Iterator[SourceImage]:

@@ -61,7 +61,7 @@ def write_pack(
         if old:
             classes, max_side = old.classes, old.max_side
             total = sum(record.rows for record in old.manifest.splits.values())
-            writers = {name: partial(SplitCopier, old, name) for name in old.splits}
+            writers = {name: partial(SplitCopier, old, old.split(name)) for name in old.splits}
         else:
             max_side = max_side or DEFAULT_MAX_SIDE
             with progress_bar("listing", progress, unit=" images", leave=False) as bar:

@@ -74,6 +74,17 @@ def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys
     assert served[0].median().item() == pytest.approx((64 / 255 - 0.5) / 0.5, abs=0.02)
 
 
+def test_both_decoders_give_one_report(colour_pack, drawn_pack, capsys):
+    options = ["--model", "test_resnet", "--checkpoint", "a.pt", "--head", "pack", "--measures", "background", "--json"]
+    reports = []
+    for decoder in "dali", "builtin":
+        assert main(["bias", str(colour_pack), *options, "--decoder", decoder]) == 0
+        reports.append(capsys.readouterr().out)
+    assert reports[0] == reports[1]
+    assert main(["bias", str(drawn_pack), *options, "--decoder", "builtin"]) == 1
+    assert "pack OLD NEW" in capsys.readouterr().err
+
+
 def test_pretrained_resnet_on_real_photos(real_data, capsys):
     write_pack(real_data / "fornet-sample", "sample.pack")
     assert main(["bias", "sample.pack", "--model", "resnet18.a1_in1k", "--measures", "background", "--json"]) == 0

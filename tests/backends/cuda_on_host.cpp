@@ -1,9 +1,10 @@
-// Runs kernels/foraug.cu on the host, so that AddressSanitizer can watch it without a GPU.
+// Runs the CUDA source on the host, so that AddressSanitizer can watch it without a GPU.
 // A kernel that has a barrier becomes a coroutine. Each warp runs as far ahead of the others as its barriers allow.
 #include <coroutine>
 #include <cstdlib>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 struct Index {
@@ -41,24 +42,41 @@ struct std::coroutine_traits<void, Arguments...> {
 template <class T>
 static void atomicAdd(T* sum, T value) { *sum += value; }
 
-#include "foraug.cu"
+#include "decode.cu"
 
-#define NAMED(kernel) {#kernel, kernel}
-static const std::map<std::string, decltype(&finish)> kernels = {
-    NAMED(fill_filters),      NAMED(narrow_object), NAMED(make_patch),           NAMED(feather_columns),
-    NAMED(narrow_background), NAMED(make_image),    NAMED(blur_columns_and_sum), NAMED(finish)};
+// `arguments` points to each argument's value, as it does for cuLaunchKernel.
+template <class... Parameters, std::size_t... I>
+static void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<I...>) {
+  kernel(*static_cast<Parameters*>(arguments[I])...);
+}
 
-extern "C" void launch(const char* name, const Index* grid, const Index* block, const Job* jobs, const u32* masks,
-                       u8* scratch, void* images, u8* masks_out, const void* levels, int element_size, int channels_last) {
-  if (block->x != LANES || block->y != BAND || block->z != 1 || grid->z != 1) std::abort();
-  const auto kernel = kernels.at(name);
+template <class... Parameters>
+static void call(void (*kernel)(Parameters...), void** arguments) {
+  call(kernel, arguments, std::index_sequence_for<Parameters...>());
+}
+
+struct Kernel {
+  void (*run)(void**);
+  int warps;
+};
+
+#define NAMED(kernel, warps) {#kernel, {[](void** arguments) { call(kernel, arguments); }, warps}}
+static const std::map<std::string, Kernel> kernels = {
+    NAMED(decode_segments, SEGMENT_WARPS), NAMED(convert_colours, BAND), NAMED(fill_filters, BAND),
+    NAMED(narrow_object, BAND),            NAMED(make_patch, BAND),      NAMED(feather_columns, BAND),
+    NAMED(narrow_background, BAND),        NAMED(make_image, BAND),      NAMED(blur_columns_and_sum, BAND),
+    NAMED(finish, BAND)};
+
+extern "C" void launch(const char* name, const Index* grid, const Index* block, void** arguments) {
+  const Kernel kernel = kernels.at(name);
+  if (block->x != LANES || block->y != kernel.warps || block->z != 1 || grid->z != 1) std::abort();
   gridDim = *grid;
   for (blockIdx.y = 0; blockIdx.y < grid->y; ++blockIdx.y)
     for (blockIdx.x = grid->x - 1; blockIdx.x >= 0; --blockIdx.x) {
-      std::vector<Thread> threads(THREADS);
+      std::vector<Thread> threads(LANES * kernel.warps);
       for (bool first = true, any_waiting = true; any_waiting; first = false) {
         int waiting_warps = 0;
-        for (int warp = 0; warp < BAND; ++warp) {
+        for (int warp = 0; warp < kernel.warps; ++warp) {
           Thread* lanes = &threads[warp * LANES];
           bool start = first;
           do {
@@ -67,7 +85,7 @@ extern "C" void launch(const char* name, const Index* grid, const Index* block, 
               running = lanes + lane;
               const std::coroutine_handle<> waiting = running->waiting;
               *running = {};
-              if (start) kernel(jobs, masks, scratch, images, masks_out, levels, element_size, channels_last);
+              if (start) kernel.run(arguments);
               else if (waiting) waiting.resume();
               // A barrier that only some threads reach would hang a GPU.
               if (bool(running->waiting) != bool(lanes->waiting) || running->for_block != lanes->for_block) std::abort();
@@ -76,7 +94,7 @@ extern "C" void launch(const char* name, const Index* grid, const Index* block, 
           } while (lanes->waiting && !lanes->for_block);
           waiting_warps += bool(lanes->waiting);
         }
-        if (waiting_warps % BAND) std::abort();
+        if (waiting_warps % kernel.warps) std::abort();
         any_waiting = waiting_warps;
       }
     }

@@ -4,7 +4,7 @@ import ctypes
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,9 @@ import numpy as np
 from dali_foraug import library
 from dali_foraug.backends import cuda, native
 from dali_foraug.backends.cpu import CpuBackend
+from dali_foraug.backends.launches import Launcher
 from dali_foraug.pack.masks import encode_mask
+from dali_foraug.plan.scene import Crop, Scene
 from dali_foraug.plan.table import instructions_for
 
 ROOT = Path(__file__).parents[2]
@@ -51,17 +53,45 @@ def _cut(images, windows):
     return [image[y : y + h, x : x + w].copy() for image, (y, x), (h, w) in zip(images, *windows, strict=True)]
 
 
-class CudaOnHost(CpuBackend):
-    """The real launcher's grids and arguments, given to the .cu as cuda_on_host.cpp compiles it."""
+@dataclass
+class EncodedCase:
+    """A batch for the built-in decoder."""
 
-    def render(self, work, target):
-        jobs, scratch_bytes = work.bind(target, one_at_a_time=False)
-        scratch = np.full(scratch_bytes, POISON, np.uint8)
-        addresses = (each.ctypes.data for each in (jobs, work.masks, scratch, target.levels))
-        arguments = [np.ctypeslib.as_ctypes_type(v.dtype)(v) for v in cuda.kernel_arguments(*addresses, target)]
-        triple = ctypes.c_int * 3
-        for name, grid in cuda.launches_for(work.table):
-            library.library().launch(name.encode(), triple(*grid), triple(*cuda.BLOCK), *arguments)
+    work: native.EncodedWork
+    levels: np.ndarray = field(default_factory=native.UINT8_LEVELS.copy)
+    channels_last: bool = True
+
+    @classmethod
+    def of_windows(cls, files, windows):
+        """Each sample is just a window, as (top, left, height, width), of a JPEG with its seek table."""
+        jpegs, data = np.zeros((len(files), 2), native.JPEG), bytes(8)
+        for record, (jpeg, table, size), window in zip(jpegs, files, windows, strict=True):
+            padded = jpeg + bytes(-len(jpeg) % 8)
+            record[0] = len(data), len(jpeg), len(padded), len(table), size, window[:2], window[2:]
+            data += padded + table
+        table = instructions_for(Scene(Crop.whole(np.array(windows)[:, 2:].T))).table
+        return cls(native.EncodedWork(table, jpegs, np.frombuffer(data, np.uint8), 2))
+
+
+class CudaOnHost(Launcher):
+    """The real launcher, whose launches go to the CUDA source as cuda_on_host.cpp compiles it."""
+
+    allocate, export, staging = CpuBackend.allocate, CpuBackend.export, staticmethod(native.host_bytes)
+
+    def __init__(self):
+        self._buffers = {}
+
+    def _memory(self, purpose, size):
+        self._buffers[purpose] = np.full(size, POISON, np.uint8)
+        return self._buffers[purpose].ctypes.data
+
+    def _upload(self, staged, address):
+        ctypes.memmove(address, staged.ctypes.data, len(staged))
+
+    def _launch(self, launch, arguments):
+        values, triple = [np.array(each) for each in arguments], ctypes.c_int * 3
+        pointers = (ctypes.c_void_p * len(values))(*(each.ctypes.data for each in values))
+        library.library().launch(launch.kernel.encode(), triple(*launch.grid), triple(*launch.block), pointers)
 
 
 def run(name, case):
@@ -72,12 +102,16 @@ def run(name, case):
         cupy.cuda.set_allocator(None)  # unpooled, so that compute-sanitizer sees each buffer's ends
         backend, upload, download = cuda.CudaBackend(0), cupy.asarray, cupy.asnumpy
     else:
-        backend = CudaOnHost(1) if name == "cuda-on-host" else CpuBackend(2, portable=name == "portable")
+        backend = CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, portable=name == "portable")
         upload, download = np.array, np.asarray
-    inputs = [[upload(image) for image in images] for images in (case.backgrounds, case.foregrounds)]
-    work = native.Work(case.table, *(native.describe(list(map(backend.export, each))) for each in inputs), case.masks)
-    work.bind(native.Target(0, 0, 2**62, case.levels, True), one_at_a_time=True)  # before its sizes are believed
-    sizes = work.output_sizes()
+    if isinstance(case, EncodedCase):
+        work = replace(case.work, data=case.work.data.copy())  # an allocation of its own
+    else:
+        inputs = [[upload(image) for image in images] for images in (case.backgrounds, case.foregrounds)]
+        images = (native.describe(list(map(backend.export, each))) for each in inputs)
+        work = native.Work(case.table, *images, case.masks)
+        work.bind(native.Target(0, 0, 2**62, case.levels, True), one_at_a_time=True)  # before its sizes are believed
+    sizes = work.table["background"]["count"]
     ends = sizes.prod(axis=1).cumsum()
     (images, images_at), (masks, masks_at) = (
         backend.allocate(int(n * ends[-1])) for n in (3 * case.levels.itemsize, 1)

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from dali_foraug import ForAugError, Recipe
+from dali_foraug.backends.native import host_bytes
 from dali_foraug.feed import Feed
-from dali_foraug.feed.fetch import fetch, host_bytes
+from dali_foraug.feed.fetch import fetch
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import PARTS
 from dali_foraug.pack.ranges import ShardReader

@@ -7,12 +7,21 @@ import pytest
 
 from dali_foraug import Recipe
 from dali_foraug.backends import cpu, native
+from dali_foraug.pack.format import SEEK_HEADER
 from dali_foraug.pack.ranges import RANGE
 from dali_foraug.plan.table import AXIS, SAMPLE
 from tests.backends.running import ROOT, Case
 from tests.backends.test_shapes import drawn
 
-MIRRORS = {"Axis": AXIS, "Sample": SAMPLE, "Image": native.IMAGE, "Output": np.dtype(cpu.Output), "Range": RANGE}
+MIRRORS = {
+    "Axis": AXIS,
+    "Sample": SAMPLE,
+    "Image": native.IMAGE,
+    "Output": np.dtype(cpu.Output),
+    "Range": RANGE,
+    "Jpeg": native.JPEG,
+    "SeekHeader": SEEK_HEADER,
+}
 # NumPy takes these runs of C's fields as one array.
 GROUPS = {"Image.strides": ("row_stride", "channel_stride"), "Image.size": ("height", "width")}
 

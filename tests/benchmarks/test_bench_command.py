@@ -3,13 +3,16 @@ import multiprocessing
 import socket
 import subprocess
 import sys
+from statistics import median
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from dali_foraug import demo
 from dali_foraug.benchmarks.chart import save_chart
 from dali_foraug.benchmarks.report import format_report
+from dali_foraug.benchmarks.verdicts import faster_decoder, noise_warnings
 from dali_foraug.cli import main
 from dali_foraug.pack import write_pack
 
@@ -26,20 +29,34 @@ def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     (tmp_path / "timm.py").write_text("raise ModuleNotFoundError(name='timm')")
     monkeypatch.syspath_prepend(tmp_path)
     chart = tmp_path / "chart.PNG"
-    options = ["--only", "ours,torchvision", "--only", "timm,decode", "--turns", "2", "--chart", str(chart), "--json"]
+    options = [
+        "--only",
+        "ours,builtin,torchvision",
+        "--only",
+        "timm,decode",
+        "--turns",
+        "2",
+        "--chart",
+        str(chart),
+        "--json",
+    ]
     assert main(["bench", *QUICK, *options]) == 0
     assert not multiprocessing.active_children()
 
-    report = json.loads(capfd.readouterr().out)
+    output, log = capfd.readouterr()
+    assert "turn 6 of 19, warm: ours\n" in log and "\r" not in log
+    report = json.loads(output)
     results = report["contenders"]
-    assert [result["status"] for result in results.values()] == ["ok", "ok", "skipped", "ok"]
+    assert [result["status"] for result in results.values()] == ["ok", "ok", "ok", "skipped", "ok"]
     assert {"torch", "dali-foraug", "pillow"} <= report["versions"].keys()
     for name in "ours", "torchvision", "decode":
         result, warm = results[name], results[name]["warm"]
         assert len(warm["turns"]) == 2 and result["training"] is None and result["peak_gpu_bytes"] is None
         assert min(result["first_batch_seconds"], result["peak_host_bytes"], warm["cpu_seconds_per_image"]) > 0
-        ratio = results["ours"]["warm"]["images_per_second"] / warm["images_per_second"]
-        assert warm["speedup_of"] == {"ours": pytest.approx(ratio)}
+        rates = {ours: results[ours]["warm"]["images_per_second"] for ours in ("ours", "builtin")}
+        assert warm["speedup_of"] == pytest.approx(
+            {ours: rate / warm["images_per_second"] for ours, rate in rates.items()}
+        )
         assert (result["cold"] is None) == (name == "decode")
     if report["data"]["file_system"] in ("ext4", "xfs"):
         assert all(results[name]["cold"]["storage_bytes_per_image"] > 0 for name in ("ours", "torchvision"))
@@ -47,6 +64,7 @@ def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     with Image.open(chart) as image:
         assert (0x00, 0x72, 0xB2) in {colour for _, colour in image.convert("RGB").getcolors(1 << 20)}
     table = format_report(report)
+    assert "cannot tell which decoder is faster" in table
     assert "timm skipped: timm is not installed" in table and "Cold page cache" in table
     assert f"{results['torchvision']['warm']['speedup_of']['ours']:.2f}x" in table
 
@@ -70,6 +88,32 @@ def test_two_ranks_train_a_model_and_print_one_report(pack, tmp_path):
     assert "Training test_resnet" in table and "at most 128 px: 6 of 6 backgrounds" in table
     save_chart(report, tmp_path / "chart.svg")
     assert "waiting for data" in (tmp_path / "chart.svg").read_text()
+
+
+def test_format_1_leaves_the_built_in_decoder_out(drawn_pack, capfd):
+    assert main(["bench", str(drawn_pack), *QUICK, "--only", "builtin"]) == 1
+    assert "builtin skipped: the pack is in format 1: copy it with dali-foraug pack OLD NEW" in capfd.readouterr().out
+
+
+def turns_of(**rates):
+    return {
+        name: {"warm": {"turns": turns, "images_per_second": median(turns), "spread": np.ptp(turns) / median(turns)}}
+        for name, turns in rates.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("builtin", "faster"), [([140, 150, 160], "builtin"), ([40, 50, 60], "dali"), ([105, 150, 160], None)]
+)
+def test_a_decoder_is_faster_only_if_all_its_turns_are(builtin, faster):
+    verdict = faster_decoder(turns_of(ours=[90, 100, 110], builtin=builtin))
+    assert verdict == {"faster": faster, "builtin_over_dali": builtin[1] / 100}
+
+
+def test_noisy_turns_get_a_warning():
+    assert not list(noise_warnings(turns_of(ours=[90, 100, 110])))
+    (warning,) = noise_warnings(turns_of(ours=[90, 100, 110], timm=[60, 100, 116]))
+    assert "(timm by 56%)" in warning
 
 
 def test_a_contender_that_crashes_is_reported(pack, tmp_path, monkeypatch, capfd):
@@ -104,7 +148,7 @@ def test_folders_without_a_pack_are_refused(capsys):
     assert "go with a pack" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("option", ["--only=ffcv", "--turns=0", "--seconds=nan", "--seconds=inf", "--cores=1.5"])
+@pytest.mark.parametrize("option", ["--only=fastest", "--turns=0", "--seconds=nan", "--seconds=inf", "--cores=1.5"])
 def test_bad_values_name_their_option(option, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["bench", option])

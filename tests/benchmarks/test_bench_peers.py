@@ -1,7 +1,10 @@
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import replace
 from importlib import import_module
 from itertools import islice
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pytest
@@ -18,6 +21,7 @@ from dali_foraug.pack import write_pack
 ORANGE = (200, 100, 40)
 IMAGES = 8
 LOADERS = [name for name, contender in CONTENDERS.items() if contender.is_loader]
+WITHOUT_COLOUR_STEPS = ("dali", "ffcv")
 
 
 @pytest.fixture(scope="module")
@@ -36,19 +40,24 @@ def work(tmp_path_factory):
             image.save(path, quality=100)
     pack = write_pack(root / "fornet", root / "pack", originals=root / "originals")
     folders = inputs.find_image_folder(root / "originals")[0], inputs.find_fornet_folders(root / "fornet")
-    return Workload(pack.path, *folders, IMAGES, IMAGES, 4, "cpu", inputs.own_cores(1), 2, None)
+    return Workload(pack.path, *folders, IMAGES, IMAGES, 4, "cpu", inputs.own_cores(1), 2, None, root)
 
 
 def opened(name, work):
     contender = CONTENDERS[name]
+    if name == "ffcv":
+        pytest.importorskip("ffcv")
     module = import_module(f"dali_foraug.benchmarks.{contender.module}")
+    if hasattr(module, "prepare"):
+        work = replace(work, scratch=Path(mkdtemp(dir=work.scratch)))  # an earlier loader may still map its file
+        module.prepare(work)
     torch.manual_seed(0)
     return getattr(module, contender.opener)(work, **contender.options)
 
 
 def first_batches(name, work, count):
     with closing(opened(name, work).batches) as batches:
-        return list(islice(batches, count))
+        return list(map(deepcopy if name == "ffcv" else tuple, islice(batches, count)))  # it reuses its buffers
 
 
 def colours_of(batches):
@@ -66,7 +75,7 @@ def test_every_loader_serves_the_same_kind_of_batch_for_many_epochs(name, work):
     assert set(torch.cat([labels for _, labels in batches]).tolist()) == set(range(IMAGES))
 
     colours = colours_of(batches)
-    if name == "dali":
+    if name in WITHOUT_COLOUR_STEPS:
         assert np.abs(colours - ORANGE).max() < 3
         return
     grey = np.ptp(colours, axis=1) < 3
@@ -89,7 +98,7 @@ def test_pillow_refuses_another_fornet(work, tmp_path):
         opened("pillow", replace(work, fornet_folders={"foreground": tmp_path}))
 
 
-@pytest.mark.parametrize("name", ["ours", "pillow", "torchvision", "timm"])
+@pytest.mark.parametrize("name", ["ours", "builtin", "pillow", "torchvision", "timm", "ffcv"])
 def test_ranks_share_an_epoch(name, work):
     shares = [first_batches(name, replace(work, shard=shard, shards=2), 1)[0][1] for shard in range(2)]
     assert sorted(torch.cat(shares).tolist()) == list(range(IMAGES))

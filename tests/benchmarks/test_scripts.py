@@ -12,10 +12,10 @@ from tests import pillow_statement as pillow
 from tests.backends.test_fidelity import planned
 
 
-def test_host(drawn_pack, capsys):
-    host.main([str(drawn_pack), "--steps", "2", "--json"])
+def test_host(seekable_pack, capsys):
+    host.main([str(seekable_pack), "--steps", "2", "--json"])
     figures = json.loads(capsys.readouterr().out)
-    assert len(figures) == 9
+    assert len(figures) == 11
     assert np.isfinite(list(figures.values())).all()
 
 

@@ -27,8 +27,8 @@ def branched(device):
     return images
 
 
-def reader(pack, device):
-    return foraug.reader(pack, recipe=Recipe(image_size=32), epochs=2, device=device)
+def reader(pack, device, decoder="dali"):
+    return foraug.reader(pack, recipe=Recipe(image_size=32), epochs=2, device=device, decoder=decoder)
 
 
 def devices_of(graph, **options):
@@ -40,6 +40,7 @@ def devices_of(graph, **options):
 def test_gpu_graphs_can_be_defined(pack, enable_conditionals):
     options = {"enable_conditionals": enable_conditionals}
     assert devices_of(lambda: reader(pack, "gpu"), **options) == ["gpu", "cpu"]
+    assert devices_of(lambda: reader(pack, "gpu", "builtin"), **options) == ["gpu", "cpu"]
     assert devices_of(lambda: transforms("gpu"), **options) == ["gpu"] * 3
     assert devices_of(lambda: transforms("gpu", "mixed"), **options) == ["gpu"] * 3
 
@@ -75,3 +76,8 @@ def test_the_mixed_decoder_keeps_alpha():
 def test_the_reader_on_the_gpu_matches_the_cpu(pack):
     assert_gpu_matches_cpu(lambda device: reader(pack, device)[0], 2)  # the two JPEG decoders round differently
     assert_gpu_matches_cpu(lambda device: reader(pack, device)[1], 0)
+
+
+@pytest.mark.gpu_dali
+def test_the_reader_with_the_built_in_decoder_gives_the_cpus_bytes_on_the_gpu(pack):
+    assert_gpu_matches_cpu(lambda device: reader(pack, device, "builtin"), 0)

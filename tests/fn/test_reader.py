@@ -33,14 +33,30 @@ def from_loader(pack, recipe, served_epochs, **options):
 @pytest.mark.parametrize(
     "recipe", [RECIPE, replace(RECIPE, order="crop-paste", crop="simple", repeats=3), replace(RECIPE, original_prob=1)]
 )
-def test_samples_are_the_loaders_before_colour_across_epochs(pack, recipe):
+@pytest.mark.parametrize("decoder", ["dali", "builtin"])
+def test_samples_are_the_loaders_before_colour_across_epochs(pack, recipe, decoder):
     steps = foraug.steps_per_epoch(pack, batch_size=8, num_shards=2)
     options = {"recipe": recipe, "epochs": 4, "start_epoch": 1, "seed": 5, "shard_id": 1, "num_shards": 2}
-    images, labels = run(lambda: foraug.reader(pack, **options), 2 * steps)
+    images, labels = run(lambda: foraug.reader(pack, decoder=decoder, **options), 2 * steps)
     wanted_images, wanted_labels = from_loader(pack, recipe, [1, 2], epochs=4, seed=5, rank=1, world_size=2)
     assert steps == IMAGES["train"] // 16
     assert same(images, wanted_images) and same(labels, wanted_labels)
     assert (images[0].dtype, labels[0].dtype) == (np.uint8, np.int64)
+
+
+def test_the_built_in_decoder_refuses_what_it_cannot_do(pack, drawn_pack):
+    def in_a_branch():
+        images = fn.random.uniform(shape=[1, 1, 3], dtype=types.UINT8)
+        if fn.random.coin_flip():
+            images = foraug.reader(pack, epochs=1, decoder="builtin")[0]
+        return images
+
+    with pytest.raises(Exception, match="UsageError.*inside a branch"):  # as DALI's conditionals wrap it
+        run(in_a_branch, enable_conditionals=True)
+    with pytest.raises(PackError, match="dali-foraug pack OLD NEW"):
+        run(lambda: foraug.reader(drawn_pack, epochs=1, decoder="builtin"))
+    with pytest.raises(UsageError, match="decoder_options are for DALI's"):
+        run(lambda: foraug.reader(pack, epochs=1, decoder="builtin", decoder_options={"use_fast_idct": True}))
 
 
 def test_twice_in_one_graph_and_twice_in_one_process(pack):

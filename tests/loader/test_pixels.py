@@ -8,7 +8,6 @@ from torchvision import datasets, transforms
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.demo import ORIGINALS
-from dali_foraug.doctor import compare, served
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.plan.planner import Planner
 from tests import pillow_statement as pillow
@@ -105,9 +104,3 @@ def test_the_gpu_graph_is_valid(small):
     decoders = [node.source.spec for node in graph._graph_out[0].source.inputs]
     assert len(decoders) == 2
     assert all("mixed" in repr(spec) and "hw_decoder_load" in repr(spec) for spec in decoders)
-
-
-@pytest.mark.gpu_dali
-def test_the_gpu_pipeline_matches_the_cpus(demo_pack):
-    finding = compare(served(demo_pack, "cuda"), served(demo_pack, "cpu"))
-    assert finding.level == "ok", finding.message

@@ -41,6 +41,8 @@ REENCODED = {
     "4:4:0": with_sampling(encode(photo(size=(16, 16)), subsampling=1), 0x12),
     "multi-picture": encode(PHOTO, "MPO", save_all=True, append_images=[NOISE]),
     "cut short and closed": encode(PHOTO, quality=100)[:1200] + b"\xff\xd9",
+    "restart marker out of turn": KEPT["restart markers"].replace(b"\xff\xd1", b"\xff\xd5", 1),
+    "coefficients that overflow": encode(Image.new("L", (8, 8), 255), quality=100).replace(b"\1" * 64, b"\x40" * 64),
     "PNG": encode(PHOTO, "PNG"),
     "palette PNG": encode(PHOTO.quantize(), "PNG", transparency=3),
     "grey and alpha PNG": encode(cutout().convert("LA"), "PNG"),

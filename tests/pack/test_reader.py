@@ -1,4 +1,5 @@
 import os
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 from benchmarks.synthetic import inflate_pack
 from dali_foraug.errors import PackError
 from dali_foraug.pack import Pack, verify_pack
-from dali_foraug.pack.format import ROW
+from dali_foraug.pack.format import PART, ROW
 from dali_foraug.pack.index import index_header, write_file
 from dali_foraug.pack.manifest import encode_manifest
+from dali_foraug.pack.ranges import read_part
 from tests.pack.pictures import zip_fornet
 
 
@@ -43,8 +45,8 @@ def test_an_unknown_split_lists_the_known_ones(clean_pack):
 
 def test_a_newer_format_asks_for_an_upgrade(pack_copy):
     path = pack_copy / "manifest.json"
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(PackError, match=r"format 2.*Upgrade"):
+    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(PackError, match=r"format 3.*Upgrade"):
         Pack(pack_copy)
 
 
@@ -80,6 +82,8 @@ def test_every_flipped_byte_outside_the_shards_is_found_at_open(pack_copy, name)
         ("background.width", 0, "background height or width"),
         ("original.height", 65_535, "original height or width"),
         ("foreground_jpeg_size", 2**32 - 1, "mask size"),
+        ("original_jpeg_size", 0, "original JPEG size"),
+        ("background_jpeg_size", 2**32 - 1, "background JPEG size"),
         ("mask_size", 4, "mask size"),
         ("label", 3, "label"),
         ("label", 0, "label"),
@@ -138,6 +142,15 @@ def test_keys_act_as_a_list(clean_pack):
     assert (keys[-1], keys[np.uint32(1)], keys.index("square/val0")) == ("wedge/val0", "square/val0", 1)
     with pytest.raises(IndexError):
         keys[3]
+
+
+@pytest.mark.parametrize("size", [1, 31, 32, 33, 4096 * 32, 4096 * 32 + 45, 1_000_003])
+@pytest.mark.parametrize("lowest", [0, 255])
+def test_reads_check_zlibs_checksum_at_any_size(tmp_path, size, lowest):
+    data = np.random.default_rng(size).integers(lowest, 256, size, np.uint8).tobytes()
+    (tmp_path / "shard").write_bytes(b"abc" + data)
+    for checksum, status in (zlib.adler32(data), 0), (zlib.adler32(data) ^ 1 << 16, -2):
+        assert read_part(tmp_path / "shard", np.array((3, 0, size, checksum, 1, 1), PART)[()]) == (data, status)
 
 
 def test_a_dropped_split_leaves_no_file_open(clean_pack):

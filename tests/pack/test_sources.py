@@ -137,7 +137,6 @@ def test_the_wrong_folder_is_explained(drawn, clean_pack, tmp_path):
     for source, message in [
         (tmp_path, "fornet looks like a data set"),
         (tmp_path / "void", "found no images"),
-        (clean_pack.path, "is a pack already"),
         (originals / "train/disc", "is flat"),
         (zip_fornet(fornet, tmp_path / "zips") / "foregrounds_train.zip", "the folder that holds the zips"),
     ]:

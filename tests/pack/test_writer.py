@@ -10,6 +10,7 @@ from PIL import Image
 
 from dali_foraug.errors import PackError, UsageError
 from dali_foraug.pack import Pack, verify_pack, write_pack
+from dali_foraug.pack.jpeg import plain_jpeg
 from dali_foraug.pack.masks import decode_mask
 from tests.pack.pictures import contents, cutout, decode, draw_fornet, photo, psnr, save, zip_fornet
 
@@ -32,15 +33,18 @@ def test_shards_are_tars_in_webdatasets_layout(clean_pack):
     split = clean_pack.split("train")
     with tarfile.open(split.shard_paths[0]) as tar:
         members = tar.getmembers()
-        assert len({member.name.partition(".")[0] for member in members}) == len(members) / 6 == split.num_images
+        assert len({member.name.partition(".")[0] for member in members}) == len(members) / 9 == split.num_images
         for row, key in enumerate(split.keys):
-            record = {each.name.partition(".")[2]: tar.extractfile(each).read() for each in members[6 * row :][:6]}
+            record = {each.name.partition(".")[2]: tar.extractfile(each).read() for each in members[9 * row :][:9]}
             assert record == {
                 "txt": key.encode(),
                 "cls": b"%d" % clean_pack.classes.index(key.partition("/")[0]),
                 "jpg": split.read(row, "original"),
                 "bg.jpg": split.read(row, "background"),
                 "fg.jpg": split.read(row, "foreground"),
+                "seek": plain_jpeg(record["jpg"]).seek_table,
+                "bg.seek": plain_jpeg(record["bg.jpg"]).seek_table,
+                "fg.seek": plain_jpeg(record["fg.jpg"]).seek_table,
                 "mask": split.read(row, "mask"),
             }
 

@@ -1,4 +1,4 @@
-"""Checks an installation: what is there, what clashes, and whether the pipeline gives the right batches."""
+"""What is installed, and what of it clashes."""
 
 import ctypes
 import platform
@@ -6,20 +6,10 @@ import re
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from . import __version__
-from .demo import demo_pack
-from .errors import ForAugError
-from .library import library
-from .loader import ForAugLoader
-from .recipe import Recipe
-
-# The two decoders round differently. A wrong window, resize or blend scores far below this.
-_MIN_MEDIAN_PSNR, _MIN_PSNR = 40.0, 30.0
-_EPOCHS = 8
+from .. import __version__
 
 
 @dataclass(frozen=True)
@@ -70,8 +60,12 @@ def clashes(found: Installation) -> list[Finding]:
         if len(packages) > 1:
             names = " ".join(packages)
             problems.append(f"{name}'s builds overwrite each other. Run pip uninstall {names}, and then {install}.")
-        elif not packages:
-            (problems if name == "DALI" or found.gpus else warnings).append(f"{name} is missing. Run {install}.")
+    if not found.cupy:
+        (problems if found.gpus else warnings).append(f"CuPy is missing, which a GPU needs. Run {install}.")
+    if not found.dali:
+        warnings.append(
+            f'DALI is missing, so only the loader with decoder="builtin" works. For the rest, run {install}.'
+        )
     if len(set(builds.values())) > 1:
         listed = ", ".join(f"{name} for CUDA {major}" for name, major in builds.items())
         warnings.append(f"The builds differ ({listed}), and may load each other's libraries. Use one CUDA for all.")
@@ -89,42 +83,15 @@ def clashes(found: Installation) -> list[Finding]:
     return [Finding("problem", each) for each in problems] + [Finding("warning", each) for each in warnings]
 
 
-def served(pack: Path, device: str) -> list[torch.Tensor]:
-    """Images, masks and labels of a few epochs, with originals and recombined samples."""
-    options: dict[str, Any] = {"rank": 0, "world_size": 1, "dtype": torch.uint8, "drop_last": False}
-    outputs, recipe = ("images", "masks", "labels"), Recipe(original_prob=0.25)
-    with ForAugLoader(pack, batch_size=4, recipe=recipe, device=device, outputs=outputs, **options) as loader:
-        batches = [batch for _ in range(_EPOCHS) for batch in loader]
-    return [torch.cat(tensors).cpu() for tensors in zip(*batches, strict=True)]
-
-
-def compare(on_gpu: list[torch.Tensor], on_cpu: list[torch.Tensor]) -> Finding:
-    errors = (on_gpu[0].float() - on_cpu[0]).square().mean((1, 2, 3))
-    psnr = (10 * torch.log10(255**2 / errors)).clamp(max=99)
-    # No JPEG goes into a mask, so these must be equal to the last bit.
-    exact = all(map(torch.equal, on_gpu[1:], on_cpu[1:]))
-    figures = (
-        f"median {psnr.median():.1f} dB, worst {psnr.min():.1f}; masks and labels {'equal' if exact else 'differ'}"
-    )
-    if exact and psnr.median() >= _MIN_MEDIAN_PSNR and psnr.min() >= _MIN_PSNR:
-        return Finding("ok", f"The GPU's batches match the CPU's: {figures}.")
-    return Finding("problem", f"The GPU's batches differ from the CPU's: {figures}. Use device='cpu', and report this.")
-
-
-def try_pipelines(with_gpu: bool) -> list[Finding]:
-    findings, place = [], "CPU"
-    try:
-        with demo_pack() as pack:
-            on_cpu = served(pack, "cpu")
-            kind = "AVX2" if library().has_avx2() else "portable"
-            findings.append(Finding("ok", f"The CPU pipeline served {len(on_cpu[0])} images, with {kind} kernels."))
-            if with_gpu:
-                place = "GPU"
-                findings.append(compare(served(pack, "cuda"), on_cpu))
-    except Exception as error:  # whatever a broken installation raises is the answer
-        cause = str(error) if isinstance(error, ForAugError) else f"{type(error).__name__}: {error}"
-        findings.append(Finding("problem", f"The {place} pipeline failed: {' '.join(cause.split())}"))
-    return findings
+def loaded_nvjpeg() -> str | None:
+    """Its version and file. LD_LIBRARY_PATH comes before pip's copy, so only the process itself can tell."""
+    found = re.search(r"/.*/libnvjpeg\.so[.\d]*$", Path("/proc/self/maps").read_text(errors="replace"), re.MULTILINE)
+    if not found:
+        return None
+    major_minor_patch = [ctypes.c_int() for _ in range(3)]
+    for kind, number in enumerate(major_minor_patch):
+        ctypes.CDLL(found[0]).nvjpegGetProperty(kind, ctypes.byref(number))
+    return f"{'.'.join(str(number.value) for number in major_minor_patch)} from {found[0]}"
 
 
 def versions(found: Installation) -> dict[str, str]:

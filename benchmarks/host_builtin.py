@@ -1,0 +1,72 @@
+"""The host's share of the built-in decoder's GPU path, with the device left out."""
+
+import statistics
+import time
+import weakref
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dali_foraug.backends.launches import Launch, Launcher
+from dali_foraug.backends.native import UINT8_LEVELS, Target
+from dali_foraug.feed import Feed
+from dali_foraug.library import library
+from dali_foraug.pack import Pack
+from dali_foraug.plan.order import Cursor
+
+from .cpu_time import cpu_time_in, cpu_time_of_python_threads
+from .workload import RECIPE
+
+_TURNS = 5
+
+
+class _NoDevice(Launcher):
+    """Copies and launches nothing. Its staging memory is pooled by powers of two, as CuPy's pinned memory is."""
+
+    def __init__(self) -> None:
+        self._free: defaultdict[int, list[NDArray[np.uint8]]] = defaultdict(list)
+
+    def staging(self, size: int) -> NDArray[np.uint8]:
+        free = self._free[size.bit_length()]
+        try:
+            block = free.pop()
+        except IndexError:
+            block = np.empty(1 << size.bit_length(), np.uint8)
+        lent = block[:size]
+        weakref.finalize(lent, free.append, block)
+        return lent
+
+    def _memory(self, purpose: str, size: int) -> int:
+        return 0
+
+    def _upload(self, staged: NDArray[np.uint8], address: int) -> None:
+        pass
+
+    def _launch(self, launch: Launch, arguments: tuple[np.generic, ...]) -> None:
+        pass
+
+
+def builtin_host_share(pack: Path, batch_size: int, steps: int) -> dict[str, float]:
+    """Planning, reading, checksums, binding and staging, by the real feed and launcher."""
+    launcher = _NoDevice()
+    target = Target(0, 0, batch_size * RECIPE.image_size**2, UINT8_LEVELS, channels_last=False)
+    upcoming = Feed(Pack(pack), "train", RECIPE, batch_size=batch_size).fetched(Cursor(0, 0), launcher.staging)
+    with cpu_time_in(library(), "read") as reads, cpu_time_in(library(), "bind_jpegs") as binds:
+
+        def spent_after_a_turn() -> tuple[float, float]:
+            for fetched in islice(upcoming, steps):
+                if fetched.error:
+                    raise fetched.error
+                launcher.render(fetched.encoded(), target)
+            time.sleep(0.2)  # for the reads ahead to end, so that none is half counted
+            return time.process_time(), cpu_time_of_python_threads() - sum(reads) - sum(binds)
+
+        turns = np.diff([spent_after_a_turn() for _ in range(1 + _TURNS)], axis=0) * 1e6 / (steps * batch_size)
+    upcoming.close()
+    return {
+        "built-in on a GPU, CPU µs a sample in all": statistics.median(turns[:, 0]),
+        "built-in on a GPU, of that under the GIL": statistics.median(turns[:, 1]),
+    }

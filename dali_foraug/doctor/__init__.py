@@ -1,0 +1,1 @@
+"""Checks an installation: what is there, what clashes, and whether each decoder gives the right batches."""

@@ -1,0 +1,135 @@
+"""Runs each decoder on each device, on JPEGs of every kind that a pack holds."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, cycle, repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from .. import demo
+from ..errors import ForAugError
+from ..library import library
+from ..loader import ForAugLoader
+from ..pack import write_pack
+from ..recipe import Recipe
+from .installation import Finding, loaded_nvjpeg
+
+BATCH = 64  # nvJPEG picks its way of decoding by the batch's size and its mix of subsamplings
+_KINDS = ("4:4:4", "4:2:0", "grey", "4:4:4", "4:2:2")
+_TITLES = {"dali": "DALI's decoder", "builtin": "The built-in decoder"}
+_SECONDS, _QUEUED_BATCHES = 1.0, 8
+# nvJPEG rounds otherwise, and does not smooth chroma. A wrong window, resize or blend scores far below this.
+_MIN_MEDIAN_PSNR, _MIN_PSNR = 40.0, 30.0
+_CLEAR_LEAD = 1.15
+
+
+class Served(NamedTuple):
+    tensors: list[torch.Tensor]  # the first batch's images, masks and labels
+    images_per_second: float
+
+
+@contextmanager
+def mixed_pack() -> Iterator[Path]:
+    """One batch of the bundled photos, repeated in grey and in each subsampling."""
+    foregrounds = sorted(demo.FORNET.glob("train/foregrounds/*/*"))
+    with TemporaryDirectory(prefix="dali-foraug-") as name:
+        folder = Path(name)
+        for number, foreground, kind in zip(range(BATCH), cycle(foregrounds), cycle(_KINDS)):
+            label = foreground.parent.name
+            for part in ("pairs/foregrounds", "pairs/backgrounds", "originals"):
+                (folder / part / label).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(foreground, folder / f"pairs/foregrounds/{label}/{number}.WEBP")
+            sources = {"pairs/backgrounds": demo.FORNET / "train/backgrounds", "originals": demo.ORIGINALS / "train"}
+            for part, source in sources.items():
+                with Image.open(source / label / f"{foreground.stem}.JPEG") as photo:
+                    options: dict[str, Any] = {} if kind == "grey" else {"subsampling": kind}
+                    converted = photo.convert("L" if kind == "grey" else "RGB")
+                    converted.save(folder / part / label / f"{number}.JPEG", quality=85, **options)
+        yield write_pack(folder / "pairs", folder / "pack", originals=folder / "originals").path
+
+
+def served(pack: Path, device: str, decoder: str) -> Served:
+    """Without the colour steps, in which solarising would turn a difference of one level into a large one."""
+    recipe = Recipe(original_prob=0.25, three_augment=False, color_jitter=0)
+    options: dict[str, Any] = {"rank": 0, "world_size": 1, "device": device, "decoder": decoder, "dtype": torch.uint8}
+    with ForAugLoader(
+        pack, batch_size=BATCH, recipe=recipe, outputs=("images", "masks", "labels"), **options
+    ) as loader:
+        batches = chain.from_iterable(repeat(loader))
+        first = [tensor.cpu() for tensor in next(batches)]
+        for _ in range(_QUEUED_BATCHES):
+            next(batches)[-1].cpu()
+        count, start = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < _SECONDS:
+            count += len(next(batches)[-1].cpu())  # which waits for the GPU
+    return Served(first, count / seconds)
+
+
+def compare(tensors: list[torch.Tensor], reference: list[torch.Tensor], *, by_nvjpeg: bool) -> Finding:
+    """The level, and how a batch differs from the CPU's. Only nvJPEG may change a pixel, and it should."""
+    errors = (tensors[0].float() - reference[0]).square().mean((1, 2, 3))
+    psnr, equal = (10 * torch.log10(255**2 / errors)).clamp(max=99), int((errors == 0).sum())
+    figures = f"median {psnr.median():.1f} dB, worst {psnr.min():.1f}"
+    if not all(map(torch.equal, tensors[1:], reference[1:])):  # no JPEG goes into these
+        return Finding("problem", "but its masks or labels are wrong. Do not train with it, and report this")
+    if equal == len(errors) and not by_nvjpeg:
+        return Finding("ok", "with the same bytes")
+    if not by_nvjpeg or psnr.median() < _MIN_MEDIAN_PSNR or psnr.min() < _MIN_PSNR:
+        return Finding("problem", f"but its images are wrong ({figures}). Do not train with it, and report this")
+    if equal > len(errors) / 4:
+        return Finding(
+            "warning",
+            f"but {equal} of {len(errors)} images equal the CPU's to the last bit, so DALI has probably fallen back "
+            "to the CPU. Check the nvJPEG below",
+        )
+    return Finding("ok", f"close to the CPU's: {figures}")
+
+
+def try_decoders(decoders: Sequence[str], devices: Sequence[str]) -> list[Finding]:
+    """The first that runs on the CPU is the reference for the others."""
+    findings, reference = [], None
+    rates: dict[str, float] = {}
+    with mixed_pack() as pack:
+        for device in devices:
+            rates = {}
+            for decoder in decoders:
+                title = f"{_TITLES[decoder]} on the {'CPU' if device == 'cpu' else 'GPU'}"
+                try:
+                    tensors, rates[decoder] = served(pack, device, decoder)
+                except Exception as error:  # whatever a broken installation raises is the answer
+                    findings.append(Finding("problem", f"{title} failed: {cause_of(error)}"))
+                    continue
+                if reference is None:
+                    reference = tensors
+                    verdict = Finding("ok", f"with {'AVX2' if library().has_avx2() else 'portable'} kernels")
+                else:
+                    verdict = compare(tensors, reference, by_nvjpeg=(decoder, device) == ("dali", "cuda"))
+                findings.append(
+                    Finding(verdict.level, f"{title} served {rates[decoder]:,.0f} images/s, {verdict.message}.")
+                )
+                if verdict.level == "problem":
+                    del rates[decoder]
+    if "cuda" in devices and "dali" in decoders:
+        nvjpeg, missing = loaded_nvjpeg(), "DALI loaded no nvJPEG, so it decodes on the CPU. Install nvidia-nvjpeg."
+        findings.append(Finding("ok", f"DALI loaded nvJPEG {nvjpeg}.") if nvjpeg else Finding("warning", missing))
+    return findings + ([Finding("ok", advice(rates))] if rates else [])
+
+
+def advice(rates: dict[str, float]) -> str:
+    """From the rates of the decoders that work on the device where training will run."""
+    best = max(rates, key=rates.__getitem__)
+    if len(rates) == 1:
+        return f'Use decoder="{best}", the only one that works here.'
+    if (lead := rates[best] / min(rates.values())) < _CLEAR_LEAD:
+        return "The decoders are about as fast on these photos. dali-foraug bench compares them on yours."
+    return f'Use decoder="{best}": it is {lead:.1f}x as fast on these photos. dali-foraug bench compares them on yours.'
+
+
+def cause_of(error: Exception) -> str:
+    return " ".join((str(error) if isinstance(error, ForAugError) else f"{type(error).__name__}: {error}").split())
