@@ -17,9 +17,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# For a GPU machine whose Python has CuPy, torch, torchvision, SciPy, pytest and Hypothesis. It needs no network.
+# For a GPU machine whose Python has CuPy, torch, torchvision, timm, SciPy, pytest and Hypothesis. It needs no network.
 gpu-check:
-	PYTHON=$(PYTHON) bash .ci/gpu $(PACK)
+	PYTHON=$(PYTHON) bash .ci/gpu $(PACK) $(ORIGINALS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -5,7 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dali_foraug.environment import choose_device, launched_ranks
+from dali_foraug.environment.device import choose_device
+from dali_foraug.environment.ranks import launched_ranks
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack
 

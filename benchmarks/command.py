@@ -25,7 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", metavar="N", type=_number(int, 1), help="default: 256 on a GPU, 64 on the CPU, or what fits")
     add("--cores", metavar="N", type=_number(int, 1), help="for each rank; default: its share of the usable cores")
     add("--prefetch", metavar="N", type=_number(int, 1), default=2, help="queue depth; default: %(default)s")
-    add("--hw-decoder-load", metavar="SHARE", type=_number(float, 0, 1), help="for every DALI decoder on a GPU")
+    add(
+        "--hw-decoder-load",
+        metavar="SHARE",
+        type=_number(float, 0, 1),
+        help="for every DALI decoder on a GPU; default: by the card",
+    )
     add("--chart", metavar="FILE.png", type=Path, help="also draw the figures (.png, .svg or .pdf)")
     add("--json", action="store_true", help="print JSON, with every turn")
 
@@ -39,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     if args.chart:
         check_chart_path(args.chart)
 
-    from dali_foraug.environment import launched_ranks
+    from dali_foraug.environment.ranks import launched_ranks
 
     from .bench import bench
 

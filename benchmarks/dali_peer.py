@@ -5,15 +5,26 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from nvidia.dali import fn, pipeline_def, types
+from nvidia.dali import backend, fn, pipeline_def, types
+
+from dali_foraug.graph.tuning import gpu_decoder_settings
+from dali_foraug.pack import Pack
 
 from .workload import RECIPE, Stream, Workload
+
+
+def tuned_decoder(work: Workload) -> dict[str, Any]:
+    """The settings that the loader gives DALI's decoder."""
+    if work.device == "cpu":
+        return {}
+    return gpu_decoder_settings(Pack(work.pack).split("train"), work.gpu_index, work.threads) | work.decoder_options
 
 
 def open_dali(work: Workload, *, augment: bool) -> Stream:
     pipeline = pipeline_def(enable_conditionals=augment)(_graph)(
         work,
         augment,
+        tuned_decoder(work),
         batch_size=work.batch_size,
         num_threads=work.threads,
         device_id=work.gpu_index,
@@ -30,8 +41,10 @@ def open_dali(work: Workload, *, augment: bool) -> Stream:
     return Stream(batches(), lambda: Path(str(work.image_folder)).glob("*/*.*"), backlog=work.prefetch + 2)
 
 
-def _graph(work: Workload, augment: bool) -> tuple[Any, Any]:
+def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> tuple[Any, Any]:
     on_gpu = work.device != "cpu"
+    can_rotate = backend.GetSchema("decoders__ImageRandomCrop").HasArgument("adjust_orientation")
+    unrotated = {"adjust_orientation": False} if can_rotate else {}
     jpegs, labels = fn.readers.file(
         file_root=str(work.image_folder),
         random_shuffle=True,
@@ -45,8 +58,8 @@ def _graph(work: Workload, augment: bool) -> tuple[Any, Any]:
         random_area=RECIPE.crop_scale,
         random_aspect_ratio=(3 / 4, 4 / 3),
         num_attempts=10,
-        adjust_orientation=False,
-        **work.decoder_options,
+        **unrotated,
+        **decoder_settings,
     )
     images = fn.resize(images, size=[RECIPE.image_size] * 2, interp_type=types.INTERP_CUBIC, antialias=True)
     if augment:

@@ -75,7 +75,7 @@ class Entrant:
     def training_turn(self, seconds: float, model: str) -> Timing:
         """The model lives for one turn, since a GPU would not hold one for every contender."""
         torch.set_num_threads(self._work.threads)
-        step = training_step(model, self._work)
+        step = training_step(model, torch.device(self._work.device), self._work.classes)
         step(*next(self._stream.batches))  # the first is slow, and would let the queues fill
         self._synchronise()
         timing = take_turn(self._stream, seconds, consume=step, synchronise=self._synchronise)

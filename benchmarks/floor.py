@@ -6,10 +6,11 @@ from typing import Any
 
 from dali_foraug.feed import Feed
 from dali_foraug.graph import dali
-from dali_foraug.graph.decode import decoded_windows
+from dali_foraug.graph.decode import decoded_together, decoder_arguments
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
+from .dali_peer import tuned_decoder
 from .workload import RECIPE, Stream, Workload
 
 _CYCLED_SAMPLES = 1024
@@ -24,19 +25,14 @@ def open_decoder(work: Workload) -> Stream:
         if step.error:
             raise step.error
     upcoming = cycle(steps)
-    pipeline = dali.Pipeline(work.batch_size, work.threads, work.gpu_index, prefetch_queue_depth=work.prefetch)
+    capacity = work.batch_size * (1 + feed.planner.recombines)
+    pipeline = dali.Pipeline(capacity, work.threads, work.gpu_index, prefetch_queue_depth=work.prefetch)
+    arguments = decoder_arguments("cpu" if work.device == "cpu" else "gpu", tuned_decoder(work), None)
     with pipeline:
-        windows, labels = decoded_windows(
-            lambda: next(upcoming),
-            device="cpu" if work.device == "cpu" else "gpu",
-            recombines=feed.planner.recombines,
-            decoder_options=work.decoder_options,
-        )
-        pipeline.set_outputs(*windows, labels)
+        pipeline.set_outputs(decoded_together(lambda: next(upcoming), arguments))
 
     def batches() -> Generator[Any, None, None]:
-        while True:
-            *decoded, decoded_labels = pipeline.run()
-            yield decoded, decoded_labels
+        for fetched in cycle(steps):
+            yield pipeline.run()[0], fetched.step.labels
 
     return Stream(batches(), list, work.prefetch + 1)

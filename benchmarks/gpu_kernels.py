@@ -22,8 +22,9 @@ from torchvision.io import ImageReadMode, decode_jpeg
 from dali_foraug.backends.cuda import CudaBackend
 from dali_foraug.backends.native import UINT8_LEVELS, Target, Work, describe, windows_of
 from dali_foraug.decoders import check_decoder
-from dali_foraug.environment import choose_device
+from dali_foraug.environment.device import choose_device
 from dali_foraug.feed import Feed, Fetched
+from dali_foraug.feed.fetch import wanted_windows
 from dali_foraug.loader.batches import BatchMaker
 from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import decode_mask
@@ -72,11 +73,10 @@ class Bench:
         windows = [
             [
                 image[:, y : y + height, x : x + width].permute(1, 2, 0).contiguous()
-                for image, (y, x), (height, width) in zip(
-                    self.decode(fetched.files(part)), *fetched.windows(part), strict=True
-                )
+                for image, (y, x), (height, width) in zip(images, *wanted_windows(jpegs), strict=True)
             ]
-            for part in range(2)
+            for jpegs in fetched.step.jpegs.T
+            for images in [self.decode(fetched.files(jpegs))]
         ]
         size = sum(window.numel() for part in windows for window in part)
         return Decoded(fetched, [[to_dlpack(window) for window in part] for part in windows], size)
@@ -100,7 +100,8 @@ class Bench:
             return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim()[0]
 
     def decoding(self, batch: int) -> list[torch.Tensor]:
-        return self.decode(self.fetched[batch].files(0) + self.fetched[batch].files(1))
+        fetched = self.fetched[batch]
+        return self.decode(fetched.files(fetched.step.jpegs.T.ravel()))
 
     def decoding_and_kernels(self, batch: int) -> torch.Tensor:
         fetched = self.fetched[batch]
@@ -108,8 +109,8 @@ class Bench:
         images = describe(capsules)
         return self.render(
             fetched,
-            windows_of(images[: self.batch_size], fetched.windows(0)),
-            windows_of(images[self.batch_size :], fetched.windows(1)),
+            windows_of(images[: self.batch_size], wanted_windows(fetched.step.jpegs[:, 0])),
+            windows_of(images[self.batch_size :], wanted_windows(fetched.step.jpegs[:, 1])),
         )
 
     def torch_steps(self) -> Callable[[int], torch.Tensor]:
@@ -121,7 +122,7 @@ class Bench:
             (colours,) = self.decode([np.frombuffer(split.read(row, "foreground"), np.uint8)])
             alpha = torch.from_numpy(decode_mask(split.read(row, "mask"), *colours.shape[1:]))
             foregrounds.append(torch.cat([colours, alpha[None].to(self.device)]))
-        canvases = self.decode(self.fetched[0].files(0))
+        canvases = self.decode(self.fetched[0].files(self.fetched[0].step.jpegs[:, 0]))
         return lambda _: render_in_torch(plan.scene, canvases, foregrounds, RECIPE)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 from tqdm import tqdm
 
-from dali_foraug.environment import launched_ranks
+from dali_foraug.environment.ranks import launched_ranks
 
 from .contenders import Contender
 from .process import ContenderProcess, Dropout

@@ -8,7 +8,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from dali_foraug import demo
-from dali_foraug.environment import default_threads
+from dali_foraug.environment.cores import cores_of_rank
+from dali_foraug.environment.ranks import local_rank
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Split, write_pack
 from dali_foraug.pack.sources import SourceSplit, find_sources
@@ -34,10 +35,10 @@ def fitting_batch_size(wanted: int | None, device: str, images: int, shards: int
 
 def own_cores(wanted: int | None) -> tuple[int, ...]:
     """This rank's cores, which no other rank has unless there are more ranks than cores."""
-    usable, share = sorted(os.sched_getaffinity(0)), default_threads()
+    usable, share = sorted(os.sched_getaffinity(0)), cores_of_rank()
     if wanted and wanted > share:
         raise UsageError(f"--cores {wanted} is more than the {share} that each rank can have here. Give fewer.")
-    first = int(os.environ.get("LOCAL_RANK", 0)) * share
+    first = local_rank() * share
     return tuple(usable[(first + place) % len(usable)] for place in range(wanted or share))
 
 

@@ -6,7 +6,7 @@ import torch
 
 from dali_foraug.errors import UsageError, require
 
-from .workload import RECIPE, Workload
+from .workload import RECIPE
 
 
 def check_model(name: str) -> None:
@@ -14,19 +14,22 @@ def check_model(name: str) -> None:
         raise UsageError(f"--model {name!r} is not one of timm's. See timm.list_models() for the names.")
 
 
-def training_step(name: str, work: Workload) -> Callable[[torch.Tensor, torch.Tensor], None]:
+def training_step(
+    name: str, device: torch.device, classes: int
+) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
     """Forward, backward and AdamW, from random weights. A GPU runs it in bfloat16."""
-    timm, device = require("timm", "bench"), torch.device(work.device)
+    timm = require("timm", "bench")
     config = timm.models.get_pretrained_cfg(name)
     size = {"img_size": RECIPE.image_size} if config and config.fixed_input_size else {}
-    model = timm.create_model(name, num_classes=work.classes, **size).to(device)
+    model = timm.create_model(name, num_classes=classes, **size).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 
-    def step(images: torch.Tensor, labels: torch.Tensor) -> None:
+    def step(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
             loss = torch.nn.functional.cross_entropy(model(images), labels)
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
+        return loss.detach()
 
     return step

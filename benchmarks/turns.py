@@ -23,7 +23,7 @@ def take_turn(
     stream: Stream,
     seconds: float,
     *,
-    consume: Callable[[Any, Any], None] = lambda images, labels: None,
+    consume: Callable[[Any, Any], object] = lambda images, labels: None,
     synchronise: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = perf_counter,
 ) -> Timing:

@@ -28,6 +28,6 @@ def check_decoder(decoder: str, pack: "Pack", decoder_options: Mapping[str, Any]
         )
 
 
-def installed_decoder() -> str:
-    """For the commands that should work with or without DALI."""
-    return "dali" if find_spec("nvidia") and find_spec("nvidia.dali") else "builtin"
+def installed_decoders() -> tuple[str, ...]:
+    """The default comes first. For the commands that should work with or without DALI."""
+    return DECODERS if find_spec("nvidia") and find_spec("nvidia.dali") else ("builtin",)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from .decoders import installed_decoder
+from .decoders import installed_decoders
 from .errors import UsageError
 from .loader import ForAugLoader
 from .pack import Pack
@@ -52,7 +52,7 @@ def captioned(
         drop_last=False,
         dtype=torch.uint8,
         outputs=("images",),
-        decoder=decoder or installed_decoder(),
+        decoder=decoder or installed_decoders()[0],
     ) as loader:
         loader.set_epoch(epoch)
         while len(tiles) < count:

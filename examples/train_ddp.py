@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--save-every", type=int, default=200, metavar="STEPS")
+    parser.add_argument("--decoder", choices=["dali", "builtin"], default="dali")
     return parser.parse_args()
 
 
@@ -50,7 +51,7 @@ def main() -> None:
     args = parse_arguments()
     # The loaders find their rank, device and threads in torchrun's variables.
     recipe = Recipe(image_size=args.image_size, cutmix=1.0, label_smoothing=0.1)
-    common: dict[str, Any] = {"batch_size": args.batch_size, "channels_last": True}
+    common: dict[str, Any] = {"batch_size": args.batch_size, "channels_last": True, "decoder": args.decoder}
     train = ForAugLoader(args.pack, recipe=recipe, epochs=args.epochs, seed=args.seed, **common)
     val = ForAugLoader(args.pack, split="val", recipe=Recipe.evaluation(image_size=args.image_size), **common)
     device = train.device

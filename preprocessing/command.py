@@ -56,8 +56,11 @@ def run(args: argparse.Namespace) -> int:
         _print_prompts(args, settings)
         return 0
 
+    from dali_foraug.environment.cores import limit_torch_threads
+
     from .runner import segment
 
+    limit_torch_threads()
     report = segment(args.photos, args.out, settings, device=args.device, batch_size=args.batch_size, shard=args.shard)
     if args.json:
         print(json.dumps(asdict(report), indent=2, default=str))

@@ -11,9 +11,10 @@ import torch
 from PIL import Image
 
 from dali_foraug.errors import SetupError, require
+from dali_foraug.hashing import sha256_of
 
 from .models import finite, loading, to_tensor
-from .settings import PathLike, sha256_of
+from .settings import PathLike
 from .stages import Infiller
 
 LAMA_URL = "https://github.com/Sanster/models/releases/download/add_big_lama/big-lama.pt"
@@ -60,11 +61,8 @@ class Lama:
     def __init__(self, path: PathLike, device: torch.device) -> None:
         self._device = device
         remedy = "Give --infill-model the TorchScript file big-lama.pt."
-        # torch deprecates TorchScript, about which the user can do nothing.
-        with (
-            loading("LaMa model", Path(path), remedy),
-            warnings.catch_warnings(action="ignore", category=FutureWarning),
-        ):
+        with loading("LaMa model", Path(path), remedy), warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # torch deprecates TorchScript, which the user cannot mend
             self._model = torch.jit.load(os.fspath(path), map_location=device).eval()
 
     @torch.inference_mode()

@@ -12,13 +12,14 @@ import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from dali_foraug.environment.device import choose_device
+from dali_foraug.environment.ranks import array_task, launched_tasks
 from dali_foraug.errors import UsageError
 
 from .models import first_line
 from .output import DONE, FAILED, NOTHING_FOUND, Entry, Output
 from .photos import GivenMasks, Photo, find_photos, read_photo
 from .pipeline import Failed, Job, NothingFound, Outcome, Pipeline
-from .placement import find_device, find_shard
 from .prompts import describe_classes
 from .settings import PathLike, Settings, describe
 from .sheet import SHEET_NAME, write_sheet
@@ -57,7 +58,7 @@ def segment(
 ) -> Report:
     """Cuts an ImageFolder's photos into ForNet's layout, and skips those that `out` has already."""
     settings = settings or Settings()
-    device = find_device(device)
+    device = choose_device(device)
     index, shards = find_shard(shard)
     if batch_size is None:
         batch_size = _GPU_BATCH_SIZE if device.type == "cuda" else 1
@@ -163,3 +164,13 @@ def _conclude(output: Output, photos: list[Photo]) -> Report:
     counts = Counter(entries.get(photo.key, _UNSEEN).status for photo in photos)
     sheet = output.path / SHEET_NAME if done else None
     return Report(counts[DONE], counts[NOTHING_FOUND], counts[FAILED], counts[_UNSEEN.status], sheet)
+
+
+def find_shard(given: tuple[int, int] | None = None) -> tuple[int, int]:
+    """This process's number and their count. A job is `given` or a SLURM array's task; torchrun or srun splits it."""
+    job, jobs = given or array_task()
+    if not 0 <= job < jobs:
+        raise UsageError(f"there is no shard {job}/{jobs}. Shards count from 0, as in 0/2 and 1/2.")
+    task, tasks = launched_tasks()
+    # In this order, so that a job keeps its photos however many processes it has.
+    return job + jobs * task, jobs * tasks

@@ -1,13 +1,13 @@
 """The models and options that decide what is written."""
 
-import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from dali_foraug.errors import UsageError
+from dali_foraug.hashing import sha256_of
 
 from .stages import Classifier, Detector, Infiller, Masker, Prompter
 
@@ -43,7 +43,7 @@ class Settings:
     max_side: int = 512
 
     @classmethod
-    def light(cls, **changes: Any) -> Self:
+    def light(cls, **changes: Any) -> "Settings":
         """Small models that a CPU can run."""
         light: dict[str, Any] = {
             "detector": "google/owlvit-base-patch32",
@@ -78,11 +78,6 @@ def describe(settings: Settings) -> dict[str, Any]:
     return {"masks": "detected" if settings.masks is None else "given"} | {
         name: _identify(getattr(settings, name)) for name in names
     }
-
-
-def sha256_of(path: PathLike) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _identify(value: Any) -> Any:

@@ -57,9 +57,14 @@ class CudaBackend(Launcher):
     @contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
         cuda = self._cupy.cuda
-        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-        with cuda.Device(self.device_id), cuda.Stream.from_external(foreign):
+        with cuda.Device(self.device_id), self._wrapped(stream):
             yield
+
+    def _wrapped(self, stream: int) -> Any:
+        cuda = self._cupy.cuda
+        if hasattr(cuda.Stream, "from_external"):  # from CuPy 14 on, which deprecates the other
+            return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
+        return cuda.ExternalStream(stream, self.device_id)
 
     @property
     def stream(self) -> int:

@@ -71,7 +71,11 @@ class Launcher(ABC):
             jobs, scratch_bytes = work.bind(target, one_at_a_time=False)
             jobs_at, levels_at, masks_at = self._upload_together("jobs", jobs, target.levels, work.masks)
         addresses = jobs_at, masks_at, self._memory("scratch", scratch_bytes), target.images, target.masks, levels_at
-        arguments = (*map(np.uint64, addresses), np.int32(target.levels.itemsize), np.int32(target.channels_last))
+        arguments: tuple[np.generic, ...] = (
+            *(np.uint64(each) for each in addresses),
+            np.int32(target.levels.itemsize),
+            np.int32(target.channels_last),
+        )
         for launch in compositing_launches(work.table):
             self._launch(launch, arguments)
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..decoders import DECODERS
-from ..errors import SetupError, UsageError
+from ..errors import UsageError
 
 if TYPE_CHECKING:
     import torch
@@ -119,13 +118,15 @@ def _rank(kind: str | None) -> Iterator[tuple[int, "torch.device"]]:
     import torch
     import torch.distributed as dist
 
-    device = torch.device("cpu")
-    if kind == "cuda" and not torch.cuda.is_available():
-        raise SetupError("torch finds no GPU. Run dali-foraug doctor, or give --device cpu.")
-    if kind != "cpu" and torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    from ..environment.cores import limit_torch_threads
+    from ..environment.device import choose_device
+    from ..environment.ranks import launched_ranks
+
+    device = choose_device(kind)
+    if device.type == "cuda":
         torch.cuda.set_device(device)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    limit_torch_threads()
+    if launched_ranks()[1] == 1:
         yield 0, device
         return
     dist.init_process_group("gloo")  # only a few scores per image travel

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from .. import ForAugLoader, Recipe
-    from ..decoders import installed_decoder
+    from ..decoders import installed_decoders
     from ..demo import demo_pack
     from ..pack import Pack
     from ..preview import captioned, write_grid
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     with demo_pack() as pack:
         pairs = Pack(pack).split("train").num_images
         with ForAugLoader(
-            pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1, decoder=installed_decoder()
+            pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1, decoder=installed_decoders()[0]
         ) as loader:
             next(iter(loader))  # starts the pipeline
             served, start = 0, time.perf_counter()

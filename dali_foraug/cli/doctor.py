@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..decoders import installed_decoder
+    from ..decoders import installed_decoders
     from ..doctor.installation import Finding, clashes, look_around, versions
     from ..doctor.trial import cause_of, try_decoders
 
@@ -18,9 +18,8 @@ def run(args: argparse.Namespace) -> int:
     if not args.json:  # first, in case the pipeline takes the process down
         print(*(f"{name:13}{version}" for name, version in versions(found).items()), "", sep="\n", flush=True)
     findings = clashes(found)
-    decoders = ["dali", "builtin"] if installed_decoder() == "dali" else ["builtin"]
     try:
-        findings += try_decoders(decoders, ["cpu", "cuda"] if found.gpus else ["cpu"])
+        findings += try_decoders(installed_decoders(), ["cpu", "cuda"] if found.gpus else ["cpu"])
     except Exception as error:
         findings.append(Finding("problem", f"Packing the bundled photos failed: {cause_of(error)}"))
     if args.json:

@@ -37,9 +37,9 @@ def naming_images(split: Split, step: Step) -> Iterator[None]:
 
 def find_undecodable(split: Split, fetched: "Fetched") -> PackError | None:
     """DALI's errors name no file, so Pillow goes through the batch again."""
-    for part in range(2):
-        window_ends = fetched.windows(part).sum(axis=0)
-        for sample, (jpeg, (height, width)) in enumerate(zip(fetched.files(part), window_ends, strict=True)):
+    for part, jpegs in enumerate(fetched.step.jpegs.T):
+        window_ends = jpegs["window_start"] + jpegs["window_size"]
+        for sample, (jpeg, (height, width)) in enumerate(zip(fetched.files(jpegs), window_ends, strict=True)):
             if fault := _fault_of(jpeg.tobytes(), height, width):
                 return error_about(split, fetched.step, sample, part, "decode", fault)
     return None

@@ -36,16 +36,16 @@ class Fetched:
         """For the built-in decoder."""
         return EncodedWork(self.step.table, self.step.jpegs, self.data, len(self.masks))
 
-    def files(self, part: int) -> list[NDArray[np.uint8]]:
-        """The JPEGs of the backgrounds (0) or the foregrounds (1), for a decoder that takes them one by one."""
-        jpegs, data, blank = self.step.jpegs[:, part], self.data, blank_jpeg()
+    def files(self, jpegs: NDArray[np.void]) -> list[NDArray[np.uint8]]:
+        """The bytes of some of the step's JPEG records, for a decoder that takes them one by one."""
+        data, blank = self.data, blank_jpeg()
         places = zip(jpegs["offset"].tolist(), jpegs["size"].tolist(), strict=True)
         return [data[offset : offset + size] if size else blank for offset, size in places]
 
-    def windows(self, part: int) -> NDArray[np.int32]:
-        """What the kernels need of those JPEGs, as 2×N×2: starts and then sizes, each as (y, x)."""
-        jpegs = self.step.jpegs[:, part]
-        return np.stack([jpegs["window_start"], jpegs["window_size"]])
+
+def wanted_windows(jpegs: NDArray[np.void]) -> NDArray[np.int32]:
+    """What the kernels need of these JPEGs, as 2×N×2: starts and then sizes, each as (y, x)."""
+    return np.stack([jpegs["window_start"], jpegs["window_size"]])
 
 
 @cache

@@ -19,8 +19,9 @@ from ..errors import UsageError, require
 from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
 from ..graph import dali
-from ..graph.decode import decoded_windows, placeholders
+from ..graph.decode import decoded_apart, decoder_arguments, placeholders
 from ..graph.operator import Backend, kernel_operator
+from ..graph.tuning import gpu_decoder_settings
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
 from ..recipe import Recipe, number, recipe_or_default
@@ -111,9 +112,9 @@ def reader(
     if decoder == "builtin":
         images, fed_labels = placeholders(source, device=device)
     else:
-        images, fed_labels = decoded_windows(
-            source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
-        )
+        tuned = gpu_decoder_settings(feed.split, pipeline.device_id, pipeline.num_threads) if device == "gpu" else {}
+        arguments = decoder_arguments(device, tuned, decoder_options)
+        images, fed_labels = decoded_apart(source, arguments, recombines=feed.planner.recombines)
     # A copy, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when the labels go unused.
     labels = dali.fn.copy(fed_labels, preserve=True)
     if labels.source.inputs[0].name != fed_labels.name:  # DALI put a split between, so the plan would not fit the batch

@@ -1,67 +1,94 @@
 """Feeds fetched JPEGs to DALI and decodes their windows."""
 
 from collections.abc import Callable, Mapping
-from importlib import metadata
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from nvidia.dali import fn, types
 
+from ..backends.native import IMAGE, Work
 from ..errors import UsageError
-from ..feed.fetch import Fetched, blank_jpeg
+from ..feed.fetch import Fetched, blank_jpeg, wanted_windows
 from . import dali
 
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
+_JPEG_INPUT_TYPES = [types.UINT8, types.INT32, types.INT32]  # the files, and the windows' starts and sizes
 
 
-def _gpu_can_match_cpu_chroma() -> bool:
-    """Before nvJPEG 13.2, asking for Pillow's chroma upsampling of a window sends the image to the CPU's decoder."""
-    versions = [each.version for each in metadata.distributions(name="nvidia-nvjpeg")]  # CUDA 12's has another name
-    return bool(versions) and [int(part) for part in versions[0].split(".")[:2]] >= [13, 2]
-
-
-def decoded_windows(
-    source: Callable[[], Fetched], *, device: str, recombines: bool, decoder_options: Mapping[str, Any] | None
-) -> tuple[list[Any], Any]:
-    """The backgrounds' windows and, if the recipe recombines, the foregrounds'; and the labels.
-
-    A step that could not be read gives one blank sample.
-    """
-    options = dict(decoder_options or {})
+def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """For `fn.decoders.image_slice`. The user's `options` come before the `tuned` ones."""
+    options = dict(options or {})
     if taken := sorted(options.keys() & {*_FIXED_OPTIONS, "device", "start", "shape"}):
         raise UsageError(f"decoder_options cannot set {taken[0]!r}, which the kernels depend on. Leave it out.")
     schema = dali.backend.GetSchema("decoders__ImageSlice")
     if unknown := [name for name in options if not schema.HasArgument(name)]:
         raise UsageError(f"decoder_options has {unknown[0]!r}. Use arguments of DALI's fn.decoders.image_slice.")
-    if device == "gpu":
-        options.setdefault("jpeg_fancy_upsampling", _gpu_can_match_cpu_chroma())
+    # Before DALI 2.2 the decoder always gives uint8 and never rotates, and so lacks those two.
+    fixed = {name: value for name, value in _FIXED_OPTIONS.items() if schema.HasArgument(name)}
+    return {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **options}
+
+
+def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void]) -> list[Any]:
+    fed = [dali.tensors.TensorListCPU(fetched.files(jpegs), contiguous=False), *wanted_windows(jpegs)]
+    # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
+    fetched.lent.append(fed)
+    return fed
+
+
+def decoded_together(source: Callable[[], Fetched], arguments: Mapping[str, Any]) -> Any:
+    """One batch of windows, with a sample for each JPEG that a step really has. It may be twice the step's size.
+
+    A step that could not be read gives one blank sample.
+    """
+
+    def inputs() -> list[Any]:
+        fetched = source()
+        if fetched.error:
+            return [[blank_jpeg()], *_BLANK_WINDOW]
+        jpegs = fetched.step.jpegs.T
+        return _jpeg_inputs(fetched, jpegs[jpegs["size"] > 0])
+
+    jpegs, start, size = fn.external_source(inputs, num_outputs=3, dtype=_JPEG_INPUT_TYPES, no_copy=True)
+    return fn.decoders.image_slice(jpegs, start=start, shape=size, **arguments)
+
+
+def work_of_together(fetched: Fetched, decoded: NDArray[np.void]) -> Work:
+    """From the IMAGE records of what `decoded_together` gave."""
+    present = fetched.step.jpegs["size"].T > 0
+    images = np.zeros(present.shape, IMAGE)
+    images[present] = decoded
+    return Work(fetched.step.table, images[0], images[1], fetched.masks)
+
+
+def decoded_apart(
+    source: Callable[[], Fetched], arguments: Mapping[str, Any], *, recombines: bool
+) -> tuple[list[Any], Any]:
+    """The backgrounds' windows and, if the recipe recombines, the foregrounds'; and the labels.
+
+    For a graph whose batch size is not ours to choose. A sample with no foreground gets a blank one.
+    """
     decoders = 1 + recombines
 
     def inputs() -> list[Any]:
         fetched = source()
-        step = fetched.step
-        if fetched.error:
-            return [step.labels[:1, None], *[[blank_jpeg()], *_BLANK_WINDOW] * decoders]
-        fed: list[Any] = [step.labels[:, None]]
+        fed: list[Any] = [fetched.step.labels[:, None]]
         for part in range(decoders):
-            fed += [dali.tensors.TensorListCPU(fetched.files(part), contiguous=False), *fetched.windows(part)]
-        # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
-        fetched.lent.append(fed)
+            fed += _jpeg_inputs(fetched, fetched.step.jpegs[:, part])
         return fed
 
-    dtypes = [types.INT64, *[types.UINT8, types.INT32, types.INT32] * decoders]
+    dtypes = [types.INT64, *_JPEG_INPUT_TYPES * decoders]
     labels, *fed = fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True)
-    decoder = {"device": "mixed" if device == "gpu" else "cpu", **_FIXED_OPTIONS, **options}
     images = [
-        fn.decoders.image_slice(jpegs, start=start, shape=size, **decoder)
+        fn.decoders.image_slice(jpegs, start=start, shape=size, **arguments)
         for jpegs, start, size in zip(fed[::3], fed[1::3], fed[2::3], strict=True)
     ]
     return images, labels
 
 
 def placeholders(source: Callable[[], Fetched], *, device: str) -> tuple[list[Any], Any]:
-    """As `decoded_windows`, for the built-in decoder: a pixel a sample gives the operator its turn and its device."""
+    """As `decoded_apart`, for the built-in decoder: a pixel a sample gives the operator its turn and its device."""
 
     def inputs() -> list[Any]:
         labels = source().step.labels[:, None]

@@ -1,5 +1,6 @@
 """The one operator: it hands a batch of decoded images to the kernels of their device."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,6 +30,8 @@ def kernel_operator(
     The back ends, with their working memory, go into `cache`, for an owner that wants to free them at once.
     """
     device = inputs[0].device
+    if device == "gpu":  # DALI misses NPP at the first build, though none of our operators needs it
+        warnings.filterwarnings("ignore", message=".* NPP is typically provided", module="nvidia.dali")
     backends = {} if cache is None else cache
 
     def run(*batches: list[Any]) -> tuple[list[Any], ...]:

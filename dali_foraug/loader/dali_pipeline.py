@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..backends.native import Work
 from ..errors import ForAugError
 from ..feed import Feed, Fetched
 from ..feed.faults import find_undecodable, naming_images
 from ..graph import dali
-from ..graph.decode import decoded_windows
+from ..graph.decode import decoded_together, decoder_arguments, work_of_together
 from ..graph.operator import Backend, kernel_operator
+from ..graph.tuning import gpu_decoder_settings
 from .batches import Batch, BatchMaker
 from .pipeline import Request
 
@@ -54,13 +54,13 @@ class _Callbacks:
         step = job.fetched.step
         if job.outcome is None and job.request is self.request:
             try:
-                work = Work(step.table, images[0], images[-1], job.fetched.masks)
+                work = work_of_together(job.fetched, images[0])
                 with naming_images(self.feed.split, step):
                     job.outcome = self.maker.make(backend, step, work, mixing=job.request.mixing)
             except Exception as error:  # out of memory above all, which DALI would turn into text
                 job.outcome = error
-        # DALI copies what an operator returns, so it gets a byte a sample and the batch goes round it.
-        return [[backend.allocate(1)[0]] * len(images[0])]
+        # DALI copies what an operator returns, so it gets empty samples and the batch goes round it.
+        return [[backend.allocate(1)[0][:0]] * len(images[0])]
 
 
 class DaliPipeline:
@@ -74,17 +74,16 @@ class DaliPipeline:
         if maker.device.index is not None:
             torch.cuda.set_device(maker.device)  # or freeing memory on this thread would open a context on GPU 0
         self._pipeline = dali.Pipeline(
-            batch_size=feed.sharding.batch_size,
+            batch_size=feed.sharding.batch_size * (1 + feed.planner.recombines),
             num_threads=threads,
             device_id=maker.device.index,
             prefetch_queue_depth=_STEPS_IN_FLIGHT,
         )
+        tuned = gpu_decoder_settings(feed.split, maker.device.index, threads) if device == "gpu" else {}
         with self._pipeline:
-            images, labels = decoded_windows(
-                callbacks.source, device=device, recombines=feed.planner.recombines, decoder_options=decoder_options
-            )
-            done = kernel_operator(callbacks.render, images, layouts=[""], threads=threads, cache=callbacks.backends)
-            self._pipeline.set_outputs(done, labels)
+            images = decoded_together(callbacks.source, decoder_arguments(device, tuned, decoder_options))
+            done = kernel_operator(callbacks.render, [images], layouts=[""], threads=threads, cache=callbacks.backends)
+            self._pipeline.set_outputs(done)
 
     def seek(self, request: Request) -> None:
         self._callbacks.request = request

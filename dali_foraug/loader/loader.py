@@ -4,12 +4,14 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
 from ..decoders import check_decoder
-from ..environment import choose_device, default_threads, launched_ranks
+from ..environment.cores import default_threads
+from ..environment.device import choose_device
+from ..environment.ranks import launched_ranks
 from ..errors import UsageError, require
 from ..feed import Feed
 from ..pack import Pack
@@ -21,6 +23,9 @@ from .pipeline import Pipeline, Request
 from .producer import Producer
 from .progress import Progress, cursor_from, state_of
 from .views import DatasetView, SamplerView
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _positive = number(1, math.inf, whole=True)
 
@@ -175,7 +180,7 @@ class ForAugLoader:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ForAugLoader cannot be pickled. Build it in each process, or save its state_dict().")
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *_: object) -> None:

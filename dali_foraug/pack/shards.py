@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class Packable(NamedTuple):
     @classmethod
     def of(
         cls, image: SourceImage, outcomes: dict[str, Converted | BadImage], files: dict[str, str], ratio: float
-    ) -> Self:
+    ) -> "Packable":
         """`files` says where each part came from."""
         parts = {part: outcome for part, outcome in outcomes.items() if isinstance(outcome, Converted)}
         bad_files = [

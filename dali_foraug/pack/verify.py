@@ -1,6 +1,5 @@
 """Checks every byte of a pack, and traces damage to the images that it touches."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..environment.cores import usable_cores
 from ..errors import PackError
+from ..hashing import sha256_of
 from .format import PARTS, shard_name
 from .index import check_size
 from .jpeg import plain_jpeg
@@ -35,7 +36,7 @@ def verify_pack(path: str | os.PathLike[str], *, progress: bool = False) -> list
     problems = []
     with ExitStack() as stack:
         bar = stack.enter_context(progress_bar("verifying", progress, total=total, unit="B", unit_scale=True))
-        threads = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
+        threads = ThreadPoolExecutor(min(8, usable_cores()))
         stack.callback(threads.shutdown, cancel_futures=True)
         for name, record in records.items():
             try:
@@ -60,8 +61,7 @@ def _cause(error: PackError) -> str:
 def _shard_fault(path: Path, shard: ShardRecord) -> str | None:
     try:
         check_size(path, shard.size)
-        with path.open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+        checksum = sha256_of(path)
     except PackError as error:
         return _cause(error)
     except OSError as error:

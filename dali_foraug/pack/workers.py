@@ -85,14 +85,16 @@ def start_workers(count: int) -> Iterator[Workers]:
 class _Child:
     def __init__(self) -> None:
         self.connection, far_end = Pipe()
+        # With this process's path alone, so that a module in the current folder shadows none of ours.
+        program = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve({far_end.fileno()})"
         with far_end:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-W", "ignore", "-c", f"import {__name__} as m; m.serve({far_end.fileno()})"],
+                [sys.executable, "-W", "ignore", "-c", program, *map(str, sys.path)],
                 pass_fds=[far_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env={**os.environ, **_CHILD_SETTINGS, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                process_group=0,  # Ctrl-C is for the parent alone
+                env={**os.environ, **_CHILD_SETTINGS},
+                start_new_session=True,  # Ctrl-C is for the parent alone
             )
 
 

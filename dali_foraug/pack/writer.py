@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from ..environment.cores import usable_cores
 from ..errors import PackError, UsageError
 from .assemble import assemble_split
 from .format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
@@ -75,7 +76,7 @@ def write_pack(
                 )
                 for split in splits
             }
-        workers = workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS_BY_DEFAULT)
+        workers = workers or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
         try:
             stack.enter_context(workspace.locked(overwrite))
             with (

@@ -172,7 +172,8 @@ def keep_or_refuse(seed):
     plain = plain_jpeg(damaged(random, small_jpeg(random)))
     if not plain:
         return "refused"
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         try:
             Image.open(io.BytesIO(plain.jpeg))
         except OSError:

@@ -79,7 +79,7 @@ def serve_corrupt_index(path, seed):
     with np.errstate(all="ignore"):
         step = next(feed.steps(Cursor(0, 0)))
         fetched = fetch(step, split, ShardReader(split.shard_paths), host_bytes)
-    windows = fetched.windows(0)[1], fetched.windows(1)[1]
+    windows = step.jpegs["window_size"].swapaxes(0, 1)
     images = [[np.zeros((*size.clip(1, 200), 3), np.uint8) for size in each] for each in windows]
     with suppress(ForAugError):
         for name in ("simd", "cuda-on-host"):

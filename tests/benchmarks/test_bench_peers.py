@@ -107,10 +107,9 @@ def test_ranks_share_an_epoch(name, work):
 def test_the_floor_decodes_both_windows_of_the_loaders_samples(work):
     served = first_batches("ours", work, 5)
     for (windows, labels), (_, expected) in zip(first_batches("decode", work, 5), served, strict=True):
-        assert np.array(labels.as_tensor()).ravel().tolist() == expected.tolist()
-        backgrounds, foregrounds = windows
-        assert len(backgrounds) == len(foregrounds) == 4
-        assert np.abs(np.array(backgrounds[0]).astype(int) - ORANGE).max() < 3
+        assert labels.tolist() == expected.tolist()
+        assert 4 < len(windows) <= 8  # a foreground that is out of view is not decoded
+        assert all(np.abs(np.array(window).astype(int) - ORANGE).max() < 3 for window in windows)
 
 
 @pytest.mark.parametrize("name", ["dali", "dali-3aug", "decode"])

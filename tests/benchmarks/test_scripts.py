@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dali_foraug import Recipe
-from dali_foraug.benchmarks import host, scale
+from dali_foraug.benchmarks import host, scale, training_cost
 from dali_foraug.benchmarks.torch_steps import render_in_torch
 from tests import pillow_statement as pillow
 from tests.backends.test_fidelity import planned
@@ -24,6 +24,12 @@ def test_scale(capsys):
     figures = json.loads(capsys.readouterr().out)
     assert figures["5,000 images"]["open, s"] > 0
     assert figures["after 4 loaders"]["files"] <= figures["after 1 loaders"]["files"]
+
+
+def test_training_cost(capsys):
+    training_cost.main(["--model", "test_resnet", "--batch-size", "2", "--steps", "1", "--json"])
+    figures = json.loads(capsys.readouterr().out)
+    assert list(figures) == ["no loader", "dali", "builtin"] and min(figures.values()) > 0
 
 
 def test_the_torch_peer_does_the_same_work(demo_pack):

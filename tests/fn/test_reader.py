@@ -51,7 +51,7 @@ def test_the_built_in_decoder_refuses_what_it_cannot_do(pack, drawn_pack):
             images = foraug.reader(pack, epochs=1, decoder="builtin")[0]
         return images
 
-    with pytest.raises(Exception, match="UsageError.*inside a branch"):  # as DALI's conditionals wrap it
+    with pytest.raises(Exception, match=r"UsageError.*inside a branch"):  # as DALI's conditionals wrap it
         run(in_a_branch, enable_conditionals=True)
     with pytest.raises(PackError, match="dali-foraug pack OLD NEW"):
         run(lambda: foraug.reader(drawn_pack, epochs=1, decoder="builtin"))

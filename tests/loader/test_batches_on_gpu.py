@@ -14,8 +14,9 @@ from dali_foraug import Recipe
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.backends.cuda import CudaBackend
 from dali_foraug.backends.native import Work, describe, windows_of
-from dali_foraug.environment import choose_device
+from dali_foraug.environment.device import choose_device
 from dali_foraug.feed import Feed
+from dali_foraug.feed.fetch import wanted_windows
 from dali_foraug.loader.batches import OUTPUTS, BatchMaker
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
@@ -32,7 +33,7 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
             to_dlpack(torch.tensor(np.array(Image.open(io.BytesIO(jpeg)).convert("RGB")), device=device))
             for jpeg in jpegs
         ]
-        for jpegs in map(fetched.files, range(2))
+        for jpegs in map(fetched.files, fetched.step.jpegs.T)
     ]
     torch.cuda.synchronize()
     step, backend = fetched.step, CudaBackend(device.index) if device.type == "cuda" else CpuBackend(2)
@@ -40,7 +41,7 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
     maker = BatchMaker(recipe, classes=len(Pack(pack).classes), seed=0, rank=0, device=device, **options)
 
     def make(stream=0):
-        images = map(windows_of, map(describe, capsules), map(fetched.windows, range(2)))
+        images = map(windows_of, map(describe, capsules), map(wanted_windows, step.jpegs.T))
         with backend.on_stream(stream):
             return maker.make(backend, step, Work(step.table, *images, fetched.masks), mixing=True)
 

@@ -92,15 +92,3 @@ def test_types_and_layouts_equal_torchvisions_normalisation(small, dtype, channe
     expected = transforms.Normalize(recipe.mean, recipe.std)(levels / 255).to(dtype)
     torch.testing.assert_close(images, expected, rtol=0, atol=0)
     assert images.is_contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-
-
-def test_the_gpu_graph_is_valid(small):
-    from dali_foraug.loader.dali_pipeline import DaliPipeline
-
-    feed, maker = small()._build.args
-    maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
-    graph = DaliPipeline(feed, maker, threads=1, decoder_options={"hw_decoder_load": 0.9})._pipeline
-    assert [node.device for node in graph._graph_out] == ["gpu", "cpu"]
-    decoders = [node.source.spec for node in graph._graph_out[0].source.inputs]
-    assert len(decoders) == 2
-    assert all("mixed" in repr(spec) and "hw_decoder_load" in repr(spec) for spec in decoders)

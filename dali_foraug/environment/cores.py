@@ -1,0 +1,73 @@
+"""How many cores this process may use, under pinning, a container's quota and other ranks."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from .ranks import launched_ranks, local_ranks, slurm_tasks_on_node, variable
+
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_MOST_LOADER_THREADS = 16  # each costs DALI its buffers, and a batch has too few samples for more
+
+
+def cpu_quota() -> float:
+    """In cores: the tightest limit on this process's cgroup and on those above it, or infinity."""
+    quota = math.inf
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Version 2 lists no controllers. A container may see its own group as the root, whatever the name says.
+        root = CGROUP_ROOT / "cpu" if controllers else CGROUP_ROOT
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError):
+                limit, period = " ".join((root / folder / file).read_text() for file in files).split()
+                if limit.isdigit():  # and else "max" or -1
+                    quota = min(quota, int(limit) / int(period))
+    return quota
+
+
+def usable_cores() -> int:
+    """For a process that has no other ranks beside it."""
+    return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
+
+
+def cores_of_node() -> int:
+    """What the node's ranks have together. That is more than each sees, where the launcher has pinned them."""
+    if allocated := variable("SLURM_CPUS_ON_NODE"):
+        return allocated
+    if (per_task := variable("SLURM_CPUS_PER_TASK")) and (tasks := slurm_tasks_on_node()):
+        return per_task * tasks
+    cores = os.sched_getaffinity(0)
+    with suppress(OSError):
+        cores = cores | os.sched_getaffinity(os.getppid())
+    return len(cores)
+
+
+def ranks_of_node() -> int:
+    if counted := local_ranks():
+        return counted
+    import torch
+
+    world_size = launched_ranks()[1]
+    return min(world_size, torch.cuda.device_count() or world_size)  # one rank to a GPU, or all on this node
+
+
+def cores_of_rank() -> int:
+    return max(min(usable_cores(), math.ceil(min(cores_of_node(), cpu_quota())) // ranks_of_node()), 1)
+
+
+def default_threads() -> int:
+    """The loader's."""
+    return min(cores_of_rank(), _MOST_LOADER_THREADS)
+
+
+def limit_torch_threads() -> None:
+    """For commands that run models. torch itself knows neither quotas nor other ranks."""
+    import torch
+
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(min(torch.get_num_threads(), cores_of_rank()))

@@ -1,0 +1,36 @@
+"""Which device this process works on."""
+
+import logging
+from functools import cache
+
+import torch
+
+from ..errors import SetupError, UsageError
+from .ranks import local_rank
+
+
+@cache
+def _log_no_gpu() -> None:
+    logging.getLogger("dali_foraug").warning("dali-foraug found no GPU and runs on the CPU.")
+
+
+def choose_device(wanted: torch.device | str | int | None) -> torch.device:
+    if wanted is None and not torch.cuda.is_available():
+        _log_no_gpu()
+        return torch.device("cpu")
+    name = "cuda" if wanted is None else f"cuda:{wanted}" if isinstance(wanted, int) else str(wanted)
+    kind, _, number = name.partition(":")
+    if kind not in ("cpu", "cuda") or (number and not number.isdigit()):
+        raise UsageError(f"device={wanted!r} is not valid: give 'cpu', 'cuda' or 'cuda:N'.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if int(number or 0) >= count:
+        raise SetupError(
+            f"device={wanted!r}, but torch finds {count or 'no'} GPU(s). Run dali-foraug doctor, or choose the CPU."
+        )
+    if number:
+        return torch.device(name)
+    # A device that the program has chosen comes before the launcher's.
+    chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    return torch.device("cuda", chosen or local_rank() % count)
