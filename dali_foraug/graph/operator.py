@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import fn, ops
+from nvidia.dali.backend import check_cuda_runtime
 
 from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
@@ -15,6 +16,15 @@ from ..backends.native import describe
 Backend = CpuBackend | CudaBackend
 # Takes the back end and each input's IMAGE records. Returns each output's samples as the back end's arrays.
 Render = Callable[[Backend, list[NDArray[np.void]]], Sequence[Sequence[Any]]]
+
+
+def _check_cuda_without_npp() -> None:
+    """Makes the check that DALI would make at its first build, less the warning about NPP, which we do not use."""
+    with warnings.catch_warnings(record=True) as caught:
+        check_cuda_runtime()
+    for warning in caught:
+        if "NPP" not in str(warning.message):
+            warnings.warn(warning.message, stacklevel=2)
 
 
 def kernel_operator(
@@ -30,8 +40,8 @@ def kernel_operator(
     The back ends, with their working memory, go into `cache`, for an owner that wants to free them at once.
     """
     device = inputs[0].device
-    if device == "gpu":  # DALI misses NPP at the first build, though none of our operators needs it
-        warnings.filterwarnings("ignore", message=".* NPP is typically provided", module="nvidia.dali")
+    if device == "gpu":
+        _check_cuda_without_npp()
     backends = {} if cache is None else cache
 
     def run(*batches: list[Any]) -> tuple[list[Any], ...]:

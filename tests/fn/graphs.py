@@ -1,9 +1,14 @@
 """Builds and runs small DALI graphs."""
 
 import numpy as np
-from nvidia.dali import fn, pipeline_def, types
+import pytest
+from nvidia.dali import __version__, fn, pipeline_def, types
 
 from dali_foraug.demo import FORNET
+
+needs_webp_alpha = pytest.mark.skipif(
+    tuple(map(int, __version__.split(".")[:2])) < (2, 2), reason="before 2.2, DALI's decoder refuses WebP with alpha"
+)
 
 
 def pipeline_of(graph, **options):
@@ -32,7 +37,7 @@ def pair_files(fornet=FORNET):
 def decoded(foreground_files, background_files, device="cpu"):
     return (
         fn.decoders.image(fn.readers.file(files=foreground_files)[0], device=device, output_type=types.ANY_DATA),
-        fn.decoders.image(fn.readers.file(files=background_files)[0], device=device, adjust_orientation=False),
+        fn.decoders.image(fn.readers.file(files=background_files)[0], device=device),
     )
 
 

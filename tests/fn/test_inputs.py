@@ -4,7 +4,7 @@ from nvidia.dali import fn
 
 from dali_foraug import fn as foraug
 from dali_foraug.errors import UsageError
-from tests.fn.graphs import decoded, fed, pair_files, pipeline_of, run, same
+from tests.fn.graphs import decoded, fed, needs_webp_alpha, pair_files, pipeline_of, run, same
 
 RGB = np.random.default_rng(0).integers(0, 256, (24, 30, 3), np.uint8)
 RGBA = np.full((8, 9, 4), 200, np.uint8)
@@ -79,6 +79,7 @@ def test_seeds(use):
     assert not same(*run(lambda: (use(fed(RGB)), use(fed(RGB)))))
 
 
+@needs_webp_alpha
 def test_a_dali_checkpoint_restores_the_draws():
     def graph():
         return foraug.three_augment(foraug.recombine(*decoded(*pair_files())))

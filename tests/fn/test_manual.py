@@ -2,7 +2,7 @@ import pytest
 
 from dali_foraug.demo import FORNET
 from tests.fn.drawn import IMAGES
-from tests.fn.graphs import samples
+from tests.fn.graphs import needs_webp_alpha, samples
 from tests.fn.manual import run_blocks
 
 
@@ -19,6 +19,7 @@ def test_the_reader_blocks(imports, pack):
     assert names["labels"].tolist() == [2] * (IMAGES["val"] - 16)
 
 
+@needs_webp_alpha
 def test_the_recombine_block(imports):
     graph = run_blocks("dali.md", "recombine", imports | {"fornet": FORNET})["from_fornet"]
     images, labels = samples(graph(batch_size=6, num_threads=2, device_id=None, seed=0), 4)

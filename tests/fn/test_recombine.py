@@ -8,7 +8,7 @@ from dali_foraug import Recipe
 from dali_foraug import fn as foraug
 from dali_foraug.demo import FORNET
 from tests.fn.drawn import blotches
-from tests.fn.graphs import decoded, fed, pair_files, run, same
+from tests.fn.graphs import decoded, fed, needs_webp_alpha, pair_files, run, same
 
 CENTRED = Recipe(size_jitter=0, bates=0, feather=0)
 CANVAS = np.zeros((120, 160, 3), np.uint8)
@@ -41,16 +41,19 @@ def assert_matches_pillow(foregrounds, backgrounds):
         assert np.abs(image - wanted_image)[wanted_mask > 0].mean() < 0.5, files
 
 
+@needs_webp_alpha
 def test_fornets_files_match_pillow():
     foregrounds, backgrounds = pair_files(FORNET)
     assert_matches_pillow(foregrounds, backgrounds[::-1])
 
 
+@needs_webp_alpha
 def test_real_photos_match_pillow(real_data):
     foregrounds, backgrounds = pair_files(real_data / "fornet-sample")
     assert_matches_pillow(foregrounds[:48:4], backgrounds[-48::4])
 
 
+@needs_webp_alpha
 def test_an_opaque_webp_and_a_grey_jpeg_share_a_batch_with_others(tmp_path):
     rng = np.random.default_rng(0)
     blotches(rng, 50, 40).convert("RGBA").save(tmp_path / "opaque.WEBP")
@@ -125,6 +128,7 @@ def test_in_a_branch_each_sample_keeps_its_own_ratio(chance):
         assert 3 < taken.reshape(20, 4).any(axis=1).sum() < 17  # steps with an empty branch lie between the others
 
 
+@needs_webp_alpha
 def test_between_stock_operators_and_twice_in_one_graph():
     def graph():
         foregrounds, backgrounds = decoded(*pair_files())
