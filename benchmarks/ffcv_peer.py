@@ -65,6 +65,11 @@ def open_ffcv(work: Workload) -> Stream:
 
     def batches() -> Generator[Any, None, None]:
         while True:
-            yield from loader
+            reading = iter(loader)
+            try:
+                yield from reading
+            finally:
+                reading.close()
+                reading.join()  # left running, its thread aborts the process at exit
 
     return Stream(batches(), lambda: [_file_of(work)], backlog=work.prefetch + 1)

@@ -66,7 +66,7 @@ class Bench:
         self.decoded = [self._decode_windows(fetched) for fetched in self.fetched]
 
     def decode(self, jpegs: Sequence[Any]) -> list[torch.Tensor]:
-        tensors = [torch.from_numpy(jpeg if jpeg.flags.writeable else jpeg.copy()) for jpeg in jpegs]
+        tensors = [torch.from_numpy(np.require(np.frombuffer(jpeg, np.uint8), requirements="W")) for jpeg in jpegs]
         return decode_jpeg(tensors, ImageReadMode.RGB, self.device)
 
     def _decode_windows(self, fetched: Fetched) -> Decoded:
@@ -119,7 +119,7 @@ class Bench:
         plan = self.feed.planner.plan_positions(np.zeros(count, np.int64), np.arange(count))
         foregrounds = []
         for row in plan.image_ids:
-            (colours,) = self.decode([np.frombuffer(split.read(row, "foreground"), np.uint8)])
+            (colours,) = self.decode([split.read(row, "foreground")])
             alpha = torch.from_numpy(decode_mask(split.read(row, "mask"), *colours.shape[1:]))
             foregrounds.append(torch.cat([colours, alpha[None].to(self.device)]))
         canvases = self.decode(self.fetched[0].files(self.fetched[0].step.jpegs[:, 0]))

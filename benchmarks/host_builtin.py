@@ -2,8 +2,6 @@
 
 import statistics
 import time
-import weakref
-from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +10,7 @@ from numpy.typing import NDArray
 
 from dali_foraug.backends.launches import Launch, Launcher
 from dali_foraug.backends.native import UINT8_LEVELS, Target
+from dali_foraug.backends.recycling import Recycler
 from dali_foraug.feed import Feed
 from dali_foraug.library import library
 from dali_foraug.pack import Pack
@@ -24,20 +23,13 @@ _TURNS = 5
 
 
 class _NoDevice(Launcher):
-    """Copies and launches nothing. Its staging memory is pooled by powers of two, as CuPy's pinned memory is."""
+    """Copies and launches nothing. Its staging memory is recycled, as CuPy's pinned memory is."""
 
     def __init__(self) -> None:
-        self._free: defaultdict[int, list[NDArray[np.uint8]]] = defaultdict(list)
+        self._for_jpegs, self._for_records = Recycler(most_kept=8), Recycler(most_kept=8)
 
     def staging(self, size: int) -> NDArray[np.uint8]:
-        free = self._free[size.bit_length()]
-        try:
-            block = free.pop()
-        except IndexError:
-            block = np.empty(1 << size.bit_length(), np.uint8)
-        lent = block[:size]
-        weakref.finalize(lent, free.append, block)
-        return lent
+        return (self._for_jpegs if size > 1 << 20 else self._for_records).take(size)
 
     def _memory(self, purpose: str, size: int) -> int:
         return 0

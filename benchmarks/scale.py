@@ -49,7 +49,7 @@ def _footprint() -> dict[str, float]:
 
 
 def at_size(pack: Path) -> dict[str, float]:
-    import dali_foraug.loader.producer  # noqa: F401  (DALI's import is the same for any pack)
+    import dali_foraug.loader.dali_pipeline  # noqa: F401  (DALI's import is the same for any pack)
 
     before, start = _footprint(), time.perf_counter()
     with _loader(pack, batch_size=16) as loader:

@@ -36,9 +36,9 @@ class Fetched:
         """For the built-in decoder."""
         return EncodedWork(self.step.table, self.step.jpegs, self.data, len(self.masks))
 
-    def files(self, jpegs: NDArray[np.void]) -> list[NDArray[np.uint8]]:
+    def files(self, jpegs: NDArray[np.void]) -> list[memoryview]:
         """The bytes of some of the step's JPEG records, for a decoder that takes them one by one."""
-        data, blank = self.data, blank_jpeg()
+        data, blank = self.data.data, blank_jpeg().data  # quicker to slice and to hand over than arrays
         places = zip(jpegs["offset"].tolist(), jpegs["size"].tolist(), strict=True)
         return [data[offset : offset + size] if size else blank for offset, size in places]
 

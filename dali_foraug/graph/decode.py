@@ -31,7 +31,8 @@ def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[st
 
 
 def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void]) -> list[Any]:
-    fed = [dali.tensors.TensorListCPU(fetched.files(jpegs), contiguous=False), *wanted_windows(jpegs)]
+    files = list(map(dali.tensors.TensorCPU, fetched.files(jpegs)))
+    fed = [dali.tensors.TensorListCPU(files, contiguous=False), *wanted_windows(jpegs)]
     # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
     fetched.lent.append(fed)
     return fed

@@ -1,5 +1,6 @@
 """Renders steps straight into new torch tensors, which the trainer then owns."""
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
 from ..backends.native import UINT8_LEVELS, EncodedWork, Target, Work
+from ..backends.recycling import Recycler
 from ..errors import UsageError
 from ..feed import Step
 from ..recipe import Recipe
@@ -68,6 +70,7 @@ class BatchMaker:
         self._recipe, self._classes, self._seed, self._rank = recipe, classes, seed, rank
         self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(outputs)
         self._levels = normalised_levels(recipe, dtype)
+        self._host_memory = {name: Recycler(most_kept=2) for name in ("images", "masks")}
 
     def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
         """On a GPU, call this inside the back end's `on_stream`."""
@@ -75,12 +78,12 @@ class BatchMaker:
         stream = torch.cuda.ExternalStream(backend.stream, self.device) if isinstance(backend, CudaBackend) else None
         with torch.cuda.stream(stream) if stream else nullcontext():
             if self._channels_last:
-                images = self._empty((count, height, width, 3), self._dtype).permute(0, 3, 1, 2)
+                images = self._empty("images", (count, height, width, 3), self._dtype).permute(0, 3, 1, 2)
             else:
-                images = self._empty((count, 3, height, width), self._dtype)
+                images = self._empty("images", (count, 3, height, width), self._dtype)
             made = {"images": images}
             if "masks" in self._outputs:
-                made["masks"] = self._empty((count, height, width), torch.uint8)
+                made["masks"] = self._empty("masks", (count, height, width), torch.uint8)
             masks_at = made["masks"].data_ptr() if "masks" in made else 0
             target = Target(images.data_ptr(), masks_at, count * height * width, self._levels, self._channels_last)
             backend.render(work, target)
@@ -93,11 +96,10 @@ class BatchMaker:
                 made["labels"] = soft_labels(made["labels"], self._classes, recipe.label_smoothing, mix)
             return Batch(tuple(made[name] for name in self._outputs), stream.record_event() if stream else None)
 
-    def _empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    def _empty(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if self.device.type == "cuda":
             return torch.empty(shape, dtype=dtype, device=self.device)
-        # NumPy asks the kernel for huge pages, which saves tens of thousands of page faults a batch.
-        return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
+        return torch.from_numpy(self._host_memory[name].take(math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)
 
     def _on_device(self, values: NDArray[np.int64]) -> torch.Tensor:
         tensor = torch.from_numpy(values.copy())

@@ -57,6 +57,17 @@ def test_a_state_resumes_on_a_copy_of_its_pack_with_the_other_decoder(small, see
     assert len(rest) == 8 and rest == samples(old)
 
 
+@pytest.mark.parametrize("keep", [lambda x: x, lambda x: x[1:, 0], lambda x: x.numpy()[1]])
+def test_what_is_kept_of_a_batch_never_changes(small, seekable_pack, keep):
+    loader = small(seekable_pack, decoder="builtin", batch_size=2)
+    kept = keep(next(iter(loader))[0])
+    expected = kept.tolist()
+    for _ in range(4):
+        for images, _ in loader:
+            images.zero_()
+    assert kept.tolist() == expected and kept.any()
+
+
 def test_format_1_names_the_remedy(small):
     with pytest.raises(PackError, match=r"format 1.*`dali-foraug pack OLD NEW` with \S+format1.pack as OLD"):
         small(decoder="builtin")
