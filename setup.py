@@ -8,7 +8,10 @@ from setuptools.command.build_ext import build_ext
 
 # At the top level these names would shadow other packages.
 NESTED = {f"dali_foraug.{folder}": folder for folder in ("preprocessing", "benchmarks")}
-CUDA_SOURCES = [f"kernels/{name}" for name in ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "jpeg.h", "decode.cu")]
+CUDA_SOURCES = [
+    f"kernels/{name}"
+    for name in ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "operations.h", "finish.cu", "jpeg.h", "decode.cu")
+]
 
 
 class BuildWithCudaSource(build_ext):

@@ -17,7 +17,7 @@ from .process import Dropout
 from .summary import summarise
 from .training import check_model
 from .verdicts import faster_decoder, noise_warnings
-from .workload import RECIPE, Workload
+from .workload import RECIPES, SIZE, Workload
 
 REPORT_VERSION = 1
 _MOST_BYTES_PRELOADED = 4 << 30
@@ -66,10 +66,12 @@ def _bench_on(
         prefetch=args.prefetch,
         hw_decoder_load=args.hw_decoder_load,
         scratch=scratch,
+        recipe=RECIPES[args.recipe],
         **split_among,
     )
     preload = sum(path.stat().st_size for path in split.shard_paths) <= _MOST_BYTES_PRELOADED
-    chosen = [each for each in CONTENDERS.values() if each.name in (args.only or CONTENDERS)]
+    usual = [name for name, each in CONTENDERS.items() if each.recipe in (None, args.recipe)]
+    chosen = [each for each in CONTENDERS.values() if each.name in (args.only or usual)]
     unmet = {each.name: reason for each in chosen if (reason := inputs.unmet_need(each, split, image_folder))}
     schedule = Schedule(args.seconds, args.turns, args.cold_turns, args.model, preload)
     records = compete([each for each in chosen if each.name not in unmet], work, schedule)
@@ -82,9 +84,9 @@ def _bench_on(
             "ranks": launched_ranks()[1],
             "cores": len(cores),
             "batch_size": work.batch_size,
-            "image_size": RECIPE.image_size,
+            "image_size": SIZE,
             "preloaded": preload,
-            **{name: getattr(args, name) for name in ("turns", "cold_turns", "seconds", "model")},
+            **{name: getattr(args, name) for name in ("recipe", "turns", "cold_turns", "seconds", "model")},
             **{name: getattr(work, name) for name in ("prefetch", "hw_decoder_load")},
         },
         "data": {

@@ -9,6 +9,7 @@ from pathlib import Path
 from dali_foraug.errors import UsageError
 
 from .contenders import CONTENDERS
+from .workload import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--originals", metavar="DIR", type=Path, help="the ImageFolder that was packed, for the stock loaders")
     add("--fornet", metavar="DIR", type=Path, help="ForNet's folder, for the Pillow loader; default: the pack's parts")
     add("--only", metavar="NAME,...", type=_names, action="extend", help=f"default: all of {', '.join(CONTENDERS)}")
+    add("--recipe", choices=list(RECIPES), default="3-augment", help="the steps after the crop; default: %(default)s")
     add("--turns", metavar="N", type=_number(int, 1), default=5, help="with a warm page cache; default: %(default)s")
     add("--cold-turns", metavar="N", type=_number(int, 0), default=1, help="0 keeps the cache; default: %(default)s")
     add("--seconds", metavar="S", type=_number(float, 0), default=1.5, help="of each turn; default: %(default)s")
@@ -41,6 +43,9 @@ def run(args: argparse.Namespace) -> int:
 
     if not args.pack and (args.originals or args.fornet):
         raise UsageError("--originals and --fornet go with a pack. Name the pack that was made from them too.")
+    for name in args.only or ():
+        if CONTENDERS[name].recipe not in (None, args.recipe):
+            raise UsageError(f"{name} does only {CONTENDERS[name].recipe}. Give that as --recipe, or leave {name} out.")
     if args.chart:
         check_chart_path(args.chart)
 

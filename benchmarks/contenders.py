@@ -17,6 +17,7 @@ class Contender:
     needs: Sequence[str] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     is_loader: bool = True  # the floor reads no files and gives nothing to train on
+    recipe: str | None = None  # the one choice of --recipe that it takes part in
     runs_cold: bool = True  # the page cache does not give up a file that is mapped
 
     @property
@@ -28,6 +29,12 @@ def _ours(name: str, original_prob: float) -> Contender:
     title = f"dali-foraug, original_prob={original_prob:g}"
     needs = ["originals"] if original_prob else []
     return Contender(name, title, "ours", "open_loader", needs, {"original_prob": original_prob})
+
+
+def _dali(name: str, recipe: str) -> Contender:
+    return Contender(
+        name, f"stock DALI, {recipe}", "dali_peer", "open_dali", ["image folder"], {"augment": True}, recipe=recipe
+    )
 
 
 CONTENDERS = {
@@ -45,9 +52,10 @@ CONTENDERS = {
             {"original_prob": 0.0, "decoder": "builtin"},
         ),
         Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow_peer", "open_pillow", ["pairs"]),
-        Contender("torchvision", "ImageFolder, 3-augment", "torchvision_peer", "open_torchvision", ["image folder"]),
-        Contender("timm", "create_loader, 3-augment", "timm_peer", "open_timm", ["image folder"]),
-        Contender("dali-3aug", "stock DALI, 3-augment", "dali_peer", "open_dali", ["image folder"], {"augment": True}),
+        Contender("torchvision", "ImageFolder, augmented", "torchvision_peer", "open_torchvision", ["image folder"]),
+        Contender("timm", "create_loader, augmented", "timm_peer", "open_timm", ["image folder"]),
+        _dali("dali-3aug", "3-augment"),
+        _dali("dali-rand", "randaugment"),
         Contender("dali", "stock DALI, crop and flip", "dali_peer", "open_dali", ["image folder"], {"augment": False}),
         Contender("ffcv", "FFCV, crop and flip", "ffcv_peer", "open_ffcv", ["image folder"], runs_cold=False),
         Contender("decode", "DALI's decoding alone, the floor of ours", "floor", "open_decoder", is_loader=False),

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from nvidia.dali import backend, fn, pipeline_def, types
+from nvidia.dali.auto_aug.rand_augment import rand_augment
 
 from dali_foraug.graph.tuning import gpu_decoder_settings
 from dali_foraug.pack import Pack
 
-from .workload import RECIPE, Stream, Workload
+from .workload import RECIPE, SIZE, Stream, Workload
 
 
 def tuned_decoder(work: Workload) -> dict[str, Any]:
@@ -61,8 +62,12 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
         **unrotated,
         **decoder_settings,
     )
-    images = fn.resize(images, size=[RECIPE.image_size] * 2, interp_type=types.INTERP_CUBIC, antialias=True)
-    if augment:
+    images = fn.resize(images, size=[SIZE] * 2, interp_type=types.INTERP_CUBIC, antialias=True)
+    if augment and work.recipe.auto_augment:
+        images = rand_augment(
+            images, n=1, m=27, shape=[SIZE] * 2
+        )  # one always, where timm's two each come half the time
+    elif augment:
         images = _colour_steps(images)
     images = fn.crop_mirror_normalize(
         images,

@@ -19,7 +19,7 @@ from torchvision.datasets import ImageFolder
 from dali_foraug.pack import Pack
 
 from .contenders import MOST_FFCV_IMAGES
-from .workload import RECIPE, Stream, Workload
+from .workload import RECIPE, SIZE, Stream, Workload
 
 _JPEG_QUALITY = 90  # as in FFCV's own ImageNet recipe
 _SAMPLES_IN_A_PASS = 1 << 18  # FFCV starts a thread and allocates its buffers anew for each pass
@@ -41,7 +41,7 @@ def prepare(work: Workload) -> None:
 
 def open_ffcv(work: Workload) -> Stream:
     images = [
-        RandomResizedCropRGBImageDecoder((RECIPE.image_size,) * 2, scale=RECIPE.crop_scale),
+        RandomResizedCropRGBImageDecoder((SIZE,) * 2, scale=RECIPE.crop_scale),
         transforms.RandomHorizontalFlip(RECIPE.flip),
     ]
     labels = [IntDecoder(), transforms.ToTensor(), transforms.Squeeze(1)]

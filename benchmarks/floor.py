@@ -1,10 +1,12 @@
 """The contender that only decodes, with DALI."""
 
+from collections import deque
 from collections.abc import Generator
+from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
-from dali_foraug.feed import Feed
+from dali_foraug.feed import Feed, Fetched
 from dali_foraug.graph import dali
 from dali_foraug.graph.decode import decoded_together, decoder_arguments
 from dali_foraug.pack import Pack
@@ -24,12 +26,17 @@ def open_decoder(work: Workload) -> Stream:
     for step in steps:
         if step.error:
             raise step.error
-    upcoming = cycle(steps)
+    upcoming, in_use = cycle(steps), deque[Fetched](maxlen=work.prefetch + 4)
+
+    def next_step() -> Fetched:
+        in_use.append(replace(next(upcoming), lent=[]))  # or what each use lends would pile up
+        return in_use[-1]
+
     capacity = work.batch_size * (1 + feed.planner.recombines)
     pipeline = dali.Pipeline(capacity, work.threads, work.gpu_index, prefetch_queue_depth=work.prefetch)
     arguments = decoder_arguments("cpu" if work.device == "cpu" else "gpu", tuned_decoder(work), None)
     with pipeline:
-        pipeline.set_outputs(decoded_together(lambda: next(upcoming), arguments))
+        pipeline.set_outputs(decoded_together(next_step, arguments))
 
     def batches() -> Generator[Any, None, None]:
         for fetched in cycle(steps):

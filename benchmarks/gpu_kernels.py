@@ -20,7 +20,8 @@ from torch.utils.dlpack import to_dlpack
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from dali_foraug.backends.cuda import CudaBackend
-from dali_foraug.backends.native import UINT8_LEVELS, Target, Work, describe, windows_of
+from dali_foraug.backends.levels import UINT8_LEVELS
+from dali_foraug.backends.native import Target, describe, windows_of
 from dali_foraug.decoders import check_decoder
 from dali_foraug.environment.device import choose_device
 from dali_foraug.feed import Feed, Fetched
@@ -33,8 +34,8 @@ from dali_foraug.recipe import Recipe
 
 from .synthetic import pack_of_at_least
 from .torch_steps import render_in_torch
+from .workload import RECIPE, RECIPES
 
-RECIPE = Recipe(original_prob=0.0)
 _BATCHES = 8  # different ones, so that no run finds its input in the cache
 _TURNS = 5
 
@@ -47,13 +48,13 @@ class Decoded:
 
 
 class Bench:
-    def __init__(self, pack: Pack, batch_size: int) -> None:
+    def __init__(self, pack: Pack, batch_size: int, recipe: Recipe) -> None:
         self.device = choose_device("cuda")
         self.batch_size = batch_size
-        self.feed = Feed(pack, "train", RECIPE, batch_size=batch_size)
+        self.feed = Feed(pack, "train", recipe, batch_size=batch_size)
         self.backend = CudaBackend(self.device.index)
         self.maker = BatchMaker(
-            RECIPE,
+            recipe,
             classes=len(pack.classes),
             seed=0,
             rank=0,
@@ -83,7 +84,7 @@ class Bench:
 
     def render(self, fetched: Fetched, backgrounds: Any, foregrounds: Any) -> torch.Tensor:
         with self.backend.on_stream(torch.cuda.current_stream().cuda_stream):
-            work = Work(fetched.step.table, backgrounds, foregrounds, fetched.masks)
+            work = fetched.decoded(backgrounds, foregrounds)
             return self.maker.make(self.backend, fetched.step, work, mixing=False).claim()[0]
 
     def kernels(self, batch: int) -> torch.Tensor:
@@ -138,10 +139,11 @@ def _seconds(run: Callable[[int], Any], calls: int) -> float:
 
 def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
     check_decoder("builtin", pack)
-    bench = Bench(pack, batch_size)
+    bench, with_randaugment = (Bench(pack, batch_size, recipe) for recipe in (RECIPE, RECIPES["randaugment"]))
     in_torch, steps = bench.torch_steps(), bench.feed.steps(Cursor(0, 0))
     runs: dict[str, tuple[Callable[[int], Any], int]] = {
         "kernels": (bench.kernels, 256),
+        "kernels, RandAugment": (with_randaugment.kernels, 64),
         "planning and kernels": (lambda batch: (next(steps), bench.kernels(batch)), 256),
         "built-in decoder alone": (bench.builtin_decoding, 64),
         "built-in and kernels": (bench.builtin_and_kernels, 64),
@@ -165,8 +167,8 @@ def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
     needed = output.nbytes + statistics.mean(each.window_bytes + each.fetched.masks.nbytes for each in bench.decoded)
     first = bench.decoded[0]
     backgrounds, foregrounds = map(describe, first.capsules)
-    work = Work(first.fetched.step.table, backgrounds, foregrounds, first.fetched.masks)
-    _, scratch = work.bind(Target(0, 0, output[:, 0].numel(), UINT8_LEVELS, False), one_at_a_time=False)
+    work = first.fetched.decoded(backgrounds, foregrounds)
+    *_, scratch = work.bind(Target(0, 0, output[:, 0].numel(), UINT8_LEVELS, False), one_at_a_time=False)
     std = torch.tensor(RECIPE.std, device=bench.device)[:, None, None]
     return {
         "gpu": torch.cuda.get_device_name(),

@@ -1,10 +1,9 @@
 """Lets the contenders take turns, in step on all ranks."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, TypeVar
 
 import torch.distributed as dist
@@ -69,21 +68,21 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
     try:
         for contender in contenders:
             entries.append(_Entry(contender, work))
-        loaders = [entry for entry in entries if entry.process.contender.is_loader]
-        warm = _interleaved(entries, "warm", schedule.turns)
+        if launched_ranks()[0] == 0:
+            print("preparing the contenders", file=sys.stderr, flush=True)
+        for entry in entries:
+            entry.accept(entry.process.reply())
+        present = [entry for entry in entries if not entry.record.dropout]
+        loaders = [entry for entry in present if entry.process.contender.is_loader]
+        warm = _interleaved(present, "warm", schedule.turns)
         training = _interleaved(loaders, "training", schedule.turns if schedule.model else 0)
         readers = [entry for entry in loaders if entry.process.contender.runs_cold]
         cold = _interleaved(readers, "cold", schedule.cold_turns)  # last, since they empty the cache
-        steps = [(entry, "start") for entry in entries] + warm + training + cold
-        with _progress(len(steps)) as announce:
-            for entry in entries:
-                entry.accept(entry.process.reply())
-            for entry, kind in steps:
-                announce(f"{kind}: {entry.process.contender.name}")
-                if kind == "start":
-                    entry.start(schedule)
-                else:
-                    entry.take_turn(kind, schedule)
+        for entry, kind in _with_progress([(entry, "start") for entry in present] + warm + training + cold):
+            if kind == "start":
+                entry.start(schedule)
+            else:
+                entry.take_turn(kind, schedule)
     except BaseException:
         for entry in entries:
             entry.process.interrupt()
@@ -96,23 +95,17 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
     return {entry.process.contender.name: entry.record for entry in entries}
 
 
-@contextmanager
-def _progress(total: int) -> Iterator[Callable[[str], None]]:
-    """Gives a function that announces the next turn: as a bar on a terminal, and as a line in a job's log."""
-    shown, numbers = launched_ranks()[0] == 0, count(1)
-    with tqdm(desc="preparing", total=total, unit="turn", leave=False, disable=None if shown else True) as bar:
-
-        def announce(title: str) -> None:
-            number = next(numbers)
-            if not bar.disable:
-                bar.n = number - 1
-                bar.set_description(title)
-            elif shown:
-                print(f"turn {number} of {total}, {title}", file=sys.stderr, flush=True)
-
-        if shown and bar.disable:
-            print("preparing the contenders", file=sys.stderr, flush=True)
-        yield announce
+def _with_progress(turns: list[tuple["_Entry", str]]) -> Iterator[tuple["_Entry", str]]:
+    """Announces each turn: on a bar in a terminal, and as a line in a job's log."""
+    shown = launched_ranks()[0] == 0
+    bar = tqdm(turns, unit="turn", leave=False, disable=None if shown else True)
+    for number, (entry, kind) in enumerate(bar, 1):
+        title = f"{kind}: {entry.process.contender.name}"
+        if not bar.disable:
+            bar.set_description(title)
+        elif shown:
+            print(f"turn {number} of {len(turns)}, {title}", file=sys.stderr, flush=True)
+        yield entry, kind
 
 
 def _interleaved(entries: list["_Entry"], kind: str, rounds: int) -> list[tuple["_Entry", str]]:

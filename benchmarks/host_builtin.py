@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dali_foraug.backends.launches import Launch, Launcher
-from dali_foraug.backends.native import UINT8_LEVELS, Target
+from dali_foraug.backends.levels import UINT8_LEVELS
+from dali_foraug.backends.native import Target
 from dali_foraug.backends.recycling import Recycler
 from dali_foraug.feed import Feed
 from dali_foraug.library import library
@@ -17,7 +18,7 @@ from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
 from .cpu_time import cpu_time_in, cpu_time_of_python_threads
-from .workload import RECIPE
+from .workload import RECIPE, SIZE
 
 _TURNS = 5
 
@@ -44,7 +45,7 @@ class _NoDevice(Launcher):
 def builtin_host_share(pack: Path, batch_size: int, steps: int) -> dict[str, float]:
     """Planning, reading, checksums, binding and staging, by the real feed and launcher."""
     launcher = _NoDevice()
-    target = Target(0, 0, batch_size * RECIPE.image_size**2, UINT8_LEVELS, channels_last=False)
+    target = Target(0, 0, batch_size * SIZE**2, UINT8_LEVELS, channels_last=False)
     upcoming = Feed(Pack(pack), "train", RECIPE, batch_size=batch_size).fetched(Cursor(0, 0), launcher.staging)
     with cpu_time_in(library(), "read") as reads, cpu_time_in(library(), "bind_jpegs") as binds:
 

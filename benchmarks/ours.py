@@ -7,7 +7,7 @@ from typing import Any
 from dali_foraug import ForAugLoader
 from dali_foraug.pack import Pack
 
-from .workload import RECIPE, Stream, Workload
+from .workload import Stream, Workload
 
 _STEPS_BEHIND_THE_QUEUE = 6  # in DALI and being read, with one to spare
 
@@ -16,7 +16,7 @@ def open_loader(work: Workload, *, original_prob: float, decoder: str = "dali") 
     loader = ForAugLoader(
         work.pack,
         batch_size=work.batch_size,
-        recipe=replace(RECIPE, original_prob=original_prob),
+        recipe=replace(work.recipe, original_prob=original_prob),
         seed=work.seed,
         device=work.device,
         rank=work.shard,

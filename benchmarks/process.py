@@ -106,7 +106,9 @@ def _serve(connection: Connection, contender: Contender, work: Workload) -> None
 def _dropout(error: Exception) -> Dropout:
     for each in error, error.__cause__:
         if isinstance(each, ModuleNotFoundError):
-            return Dropout("skipped", f"{each.name} is not installed")
+            return Dropout(
+                "skipped", f"{'DALI' if str(each.name).startswith('nvidia') else each.name} is not installed"
+            )
     if isinstance(error, ForAugError):
         return Dropout("failed", str(error))
     traceback.print_exception(error)

@@ -50,7 +50,8 @@ def format_report(report: Figures) -> str:
 
 def describe_run(report: Figures) -> str:
     return (
-        "{image_size} px float32 in batches of {batch_size} on {device}, {ranks} rank(s) of {cores} core(s), "
+        "{recipe} at {image_size} px, float32 in batches of {batch_size} on {device}, "
+        "{ranks} rank(s) of {cores} core(s), "
         "median of {turns} turn(s) of {seconds:g} s"
     ).format_map(report["settings"])
 

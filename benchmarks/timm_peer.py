@@ -1,4 +1,4 @@
-"""timm's loader, as its train.py builds it with `--aa 3a --use-multi-epochs-loader`."""
+"""timm's loader, as its train.py builds it with `--aa` and `--use-multi-epochs-loader`."""
 
 from collections.abc import Generator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from timm.data import ImageDataset, create_loader
 
-from .workload import RECIPE, Stream, Workload
+from .workload import RECIPE, SIZE, Stream, Workload
 
 _BATCHES_PER_WORKER = 2  # create_loader has no setting for it
 
@@ -17,13 +17,15 @@ def open_timm(work: Workload) -> Stream:
     dataset.reader.samples = samples[work.shard :: work.shards]  # timm's own sharding needs a process group
     loader = create_loader(
         dataset,
-        input_size=(3, RECIPE.image_size, RECIPE.image_size),
+        input_size=(3, SIZE, SIZE),
         batch_size=work.batch_size,
         is_training=True,
         scale=RECIPE.crop_scale,
         hflip=RECIPE.flip,
-        auto_augment="3a",
-        color_jitter=RECIPE.color_jitter,
+        auto_augment=work.recipe.auto_augment or "3a",
+        re_prob=work.recipe.erase,
+        re_mode=work.recipe.erase_mode,
+        color_jitter=work.recipe.color_jitter,
         interpolation="bicubic",
         mean=RECIPE.mean,
         std=RECIPE.std,

@@ -1,26 +1,32 @@
 """The kernels' steps written per sample in torch: what one would write without them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torchvision.transforms.v2 import functional as transforms
 
-from dali_foraug.plan.scene import BLUR, BRIGHTNESS, CONTRAST, GREYSCALE, SATURATION, SOLARISE, Scene
+from dali_foraug.plan.operations import Kind
+from dali_foraug.plan.scene import Scene
 from dali_foraug.recipe import Recipe
 
-_JITTERS = {
-    BRIGHTNESS: transforms.adjust_brightness,
-    CONTRAST: transforms.adjust_contrast,
-    SATURATION: transforms.adjust_saturation,
+_CHANGES: dict[int, Callable[[torch.Tensor, float], torch.Tensor]] = {
+    Kind.GREYSCALE: lambda image, _: transforms.rgb_to_grayscale(image, 3),
+    Kind.SOLARISE: lambda image, _: transforms.solarize(image, 0.5),
+    Kind.BLUR: lambda image, sigma: _blurred(image, sigma),
+    Kind.BRIGHTNESS: transforms.adjust_brightness,
+    Kind.CONTRAST: transforms.adjust_contrast,
+    Kind.SATURATION: transforms.adjust_saturation,
 }
 
 
 def render_in_torch(
     scene: Scene, canvases: list[torch.Tensor], foregrounds: list[torch.Tensor], recipe: Recipe
 ) -> torch.Tensor:
-    """From whole uint8 CHW images, RGB and RGBA. For paste-crop with the random-resized crop, and no jut."""
-    crop, placement, look = scene.crop, scene.placement, scene.look
-    assert placement and look
+    """From whole uint8 CHW images, RGB and RGBA. For the default recipe's steps."""
+    crop, placement = scene.crop, scene.placement
+    assert placement and scene.flips is not None and scene.operations is not None
     samples = []
     for i, (canvas, foreground) in enumerate(zip(canvases, foregrounds, strict=True)):
         image = canvas / 255
@@ -35,16 +41,10 @@ def render_in_torch(
             colours = (layer[:3] / alpha.clamp(min=1e-3)).clamp_(max=1)
             _region(image, placement.position[:, i], placement.box_size[:, i]).lerp_(colours, weight)
         image = _resized(_region(image, crop.region_start[:, i], crop.region_size[:, i]), crop.size[:, i])
-        if look.flip[i]:
+        if scene.flips[1, i]:
             image = image.flip(-1)
-        if look.effect[i] == GREYSCALE:
-            image = transforms.rgb_to_grayscale(image, 3)
-        elif look.effect[i] == SOLARISE:
-            image = transforms.solarize(image, 0.5)
-        elif look.effect[i] == BLUR:
-            image = _blurred(image, look.blur_sigma[i])
-        for step, factor in zip(look.jitter_steps[i], look.jitter_factors[i], strict=True):
-            image = _JITTERS[step](image, float(factor))
+        for operation in scene.operations[i]:
+            image = _CHANGES[operation["kind"]](image, float(operation["values"][0]))
         samples.append(image)
     return transforms.normalize(torch.stack(samples), list(recipe.mean), list(recipe.std), inplace=True)
 

@@ -1,4 +1,4 @@
-"""torchvision's ImageFolder with 3-augment, and the DataLoader that the Pillow peer shares."""
+"""torchvision's ImageFolder with its own augmentations, and the DataLoader that the Pillow peer shares."""
 
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,26 +11,33 @@ from PIL import Image, ImageFilter, ImageOps
 from torch.utils.data import DataLoader, DistributedSampler
 from torchvision import datasets, transforms
 
-from .workload import RECIPE, Stream, Workload
+from dali_foraug.recipe import Recipe
+
+from .workload import SIZE, Stream, Workload
 
 
 def open_torchvision(work: Workload) -> Stream:
-    dataset = datasets.ImageFolder(work.image_folder, three_augment(), allow_empty=True)
+    dataset = datasets.ImageFolder(work.image_folder, augmentation(work.recipe), allow_empty=True)
     return worker_stream(work, dataset, lambda: (path for path, _ in dataset.samples))
 
 
-def three_augment() -> Callable[[Image.Image], torch.Tensor]:
+def augmentation(recipe: Recipe) -> Callable[[Image.Image], torch.Tensor]:
     bicubic = transforms.InterpolationMode.BICUBIC
-    return transforms.Compose(
-        [
-            transforms.RandomResizedCrop(RECIPE.image_size, RECIPE.crop_scale, interpolation=bicubic),
-            transforms.RandomHorizontalFlip(RECIPE.flip),
+    steps = [
+        transforms.RandomResizedCrop(SIZE, recipe.crop_scale, interpolation=bicubic),
+        transforms.RandomHorizontalFlip(recipe.flip),
+    ]
+    if recipe.auto_augment:  # one operation always, where timm's two each come half the time
+        steps.append(transforms.RandAugment(1, 27, interpolation=bicubic))
+    else:
+        steps += [
             transforms.RandomChoice([_greyscale, ImageOps.solarize, _blur]),
-            transforms.ColorJitter(*[RECIPE.color_jitter] * 3),
-            transforms.ToTensor(),
-            transforms.Normalize(RECIPE.mean, RECIPE.std, inplace=True),
+            transforms.ColorJitter(*[recipe.color_jitter] * 3),
         ]
-    )
+    steps += [transforms.ToTensor(), transforms.Normalize(recipe.mean, recipe.std, inplace=True)]
+    if recipe.erase:
+        steps.append(transforms.RandomErasing(recipe.erase, value="random", inplace=True))
+    return transforms.Compose(steps)
 
 
 def _greyscale(image: Image.Image) -> Image.Image:

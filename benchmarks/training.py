@@ -6,7 +6,7 @@ import torch
 
 from dali_foraug.errors import UsageError, require
 
-from .workload import RECIPE
+from .workload import SIZE
 
 
 def check_model(name: str) -> None:
@@ -20,7 +20,7 @@ def training_step(
     """Forward, backward and AdamW, from random weights. A GPU runs it in bfloat16."""
     timm = require("timm", "bench")
     config = timm.models.get_pretrained_cfg(name)
-    size = {"img_size": RECIPE.image_size} if config and config.fixed_input_size else {}
+    size = {"img_size": SIZE} if config and config.fixed_input_size else {}
     model = timm.create_model(name, num_classes=classes, **size).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 

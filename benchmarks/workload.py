@@ -1,13 +1,20 @@
 """The job that every contender is given, and the form in which it answers."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from dali_foraug.recipe import Recipe
 
-RECIPE = Recipe(original_prob=0.0)  # the peers take their settings from it too
+SIZE = 224
+RECIPE = Recipe(original_prob=0.0, image_size=SIZE)  # the peers take their settings from it too
+RECIPES = {
+    "3-augment": RECIPE,
+    "randaugment": replace(
+        RECIPE, auto_augment="rand-m9-mstd0.5-inc1", erase=0.25, three_augment=False, color_jitter=0
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,7 @@ class Workload:
     prefetch: int
     hw_decoder_load: float | None
     scratch: Path  # this rank's own, for the length of the run
+    recipe: Recipe = RECIPE
     seed: int = 0
     shard: int = 0
     shards: int = 1

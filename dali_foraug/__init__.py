@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .decoders import installed_decoders
 from .errors import ForAugError, PackError
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = ["ForAugError", "ForAugLoader", "PackError", "Recipe", "fn"]
+if "dali" not in installed_decoders():  # or `import *` would fail without it
+    __all__.remove("fn")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,9 @@
 """The choice between DALI's JPEG decoder and the built-in one."""
 
 import shlex
+import sys
 from collections.abc import Mapping
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +26,15 @@ def check_decoder(decoder: str, pack: "Pack", decoder_options: Mapping[str, Any]
         raise PackError(
             f"{pack.path} is in pack format 1, without the seek tables that the built-in decoder needs. Run "
             f"`dali-foraug pack OLD NEW` with {shlex.quote(str(pack.path))} as OLD: it copies the images, and needs "
-            "no source. Or use DALI's decoder."
+            "no source. DALI's decoder, where it is installed, reads format 1."
         )
 
 
 def installed_decoders() -> tuple[str, ...]:
     """The default comes first. For the commands that should work with or without DALI."""
-    return DECODERS if find_spec("nvidia") and find_spec("nvidia.dali") else ("builtin",)
+    # find_spec("nvidia.dali") would import the package above it.
+    above = find_spec("nvidia")
+    found = above and sys.modules.get(
+        "nvidia.dali", PathFinder.find_spec("dali", above.submodule_search_locations or [])
+    )
+    return DECODERS if found else ("builtin",)

@@ -12,14 +12,15 @@ from .errors import SetupError
 # Result and arguments, and whether a call is long enough to give up the GIL: getting it back can take milliseconds.
 _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "describe": (c_int, [ctypes.py_object, c_int, c_void_p, c_void_p, c_void_p], False),
-    "bind": (c_int, [c_void_p, c_void_p, c_void_p, c_int, c_int64, c_int64, c_int, c_void_p, c_void_p], False),
+    "bind": (c_int, [*[c_void_p] * 4, c_int, c_int, c_int64, c_int64, c_int, c_int, *[c_void_p] * 3], False),
     "job_size": (c_int, [], False),
+    "stage_size": (c_int, [], False),
     "bind_jpegs": (c_int, [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p, c_void_p, c_void_p], True),
     "decode_size": (c_int, [], False),
     "count_segments": (c_int, [c_void_p], False),
     "find_segments": (c_int, [c_void_p, c_char_p, c_uint32, c_uint32, c_void_p], True),
     "has_avx2": (c_int, [], False),
-    "render": (None, [c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
+    "render": (None, [c_void_p, c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
     "open_shards": (c_void_p, [c_void_p, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
     "read": (None, [c_void_p, c_void_p, c_int], True),

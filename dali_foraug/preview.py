@@ -12,12 +12,22 @@ from .decoders import installed_decoders
 from .errors import UsageError
 from .loader import ForAugLoader
 from .pack import Pack
+from .plan.operations import Kind
 from .plan.planner import Planner
 from .recipe import Recipe
 
 _COLUMNS, _GAP, _LINE = 6, 6, 15
 _MIN_CELL_WIDTH = 150  # so that captions fit under small images
-_EFFECTS = ("", "greyscale", "solarised", "blurred")
+_CHANGES = {
+    Kind.GREYSCALE: "greyscale",
+    Kind.SOLARISE: "solarised",
+    Kind.BLUR: "blurred",
+    Kind.SOLARISE_ADD: "shadows raised",
+    Kind.POSTERISE: "posterised",
+    Kind.EQUALISE: "equalised",
+    Kind.ERASE: "erased",
+}
+_JITTERS = 3
 
 
 Tile = tuple[Image.Image, str, str]  # a picture and two lines of caption
@@ -66,21 +76,32 @@ def captioned(
 
 def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> list[tuple[str, str]]:
     plan = planner.plan_positions(np.full(count, epoch), np.arange(count))
-    assert plan.scene.look
+    assert plan.scene.operations is not None
     captions = []
-    for label, original, background, effect in zip(
-        plan.images["label"], plan.is_original, plan.background_ids, plan.scene.look.effect, strict=True
+    for label, original, background, operations in zip(
+        plan.images["label"], plan.is_original, plan.background_ids, plan.scene.operations, strict=True
     ):
         source = "original" if original else f"on {classes[planner.split.index['label'][background]]}"
-        captions.append((classes[label], ", ".join(filter(None, [source, _EFFECTS[effect]]))))
+        names = [_name_of(each) for each in operations if each["kind"] != Kind.NOTHING]
+        if planner.recipe.color_jitter:  # which every sample has
+            end = len(names) - names.count(_CHANGES[Kind.ERASE])
+            del names[end - _JITTERS : end]
+        captions.append((f"{classes[label]}, {source}", ", ".join(dict.fromkeys(names))))
     return captions
+
+
+def _name_of(operation: np.void) -> str:
+    kind, values = Kind(operation["kind"]), operation["values"]
+    if kind == Kind.AFFINE:
+        return ["moved", "sheared", "rotated"][np.count_nonzero(values[[1, 3]])]
+    return "inverted" if kind == Kind.SOLARISE and not values[0] else _CHANGES.get(kind, kind.name.lower())
 
 
 def write_grid(tiles: list[Tile], path: str) -> None:
     if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UsageError(f"cannot write a picture to {path}. Give a name that ends in .png, .jpg or .webp.")
-    size = tiles[0][0].height
-    columns, width, height = min(len(tiles), _COLUMNS), max(size, _MIN_CELL_WIDTH), size + 2 * _LINE + 4
+    picture_width, size = tiles[0][0].size
+    columns, width, height = min(len(tiles), _COLUMNS), max(picture_width, _MIN_CELL_WIDTH), size + 2 * _LINE + 4
     rows = -(-len(tiles) // columns)
     sheet = Image.new("RGB", (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP), "white")
     font = ImageFont.load_default(12)

@@ -1,14 +1,16 @@
 """What to do to each image. docs/recipe.md gives each field's meaning."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
 from .errors import UsageError
+from .policy import read_policy
 
 SCHEDULES = ("cosine", "linear", "reverse-linear")
+ERASE_MODES = ("const", "rand", "pixel")  # in the order of kernels/operations.h
 
 # Takes a field's name and value, and returns the value in its one canonical form.
 Check = Callable[[str, Any], Any]
@@ -70,6 +72,27 @@ def _crop_scale(name: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
+def _crop_ratio(name: str, value: Any) -> tuple[float, float]:
+    low, high = _numbers(2, number(0.001, 1000))(name, value)
+    if low > high:
+        raise _refuse(name, value, "the smaller ratio first")
+    return low, high
+
+
+def _image_size(name: str, value: Any) -> int | tuple[int, int]:
+    side = number(8, 4096, whole=True)
+    if isinstance(value, str) or not isinstance(value, Sized):
+        return side(name, value)
+    height, width = _numbers(2, side)(name, value)
+    return height if height == width else (height, width)
+
+
+def _auto_augment(name: str, value: Any) -> str | None:
+    if value is not None:
+        read_policy(value if isinstance(value, str) else repr(value))
+    return value
+
+
 def _mean(name: str, value: Any) -> tuple[float, ...]:
     means = _numbers(3, number(-math.inf, math.inf))(name, value)
     if max(means) > 1:
@@ -103,15 +126,25 @@ _CHECKS: dict[str, Check] = {
     "cell": _one_of(None, *range(9)),
     "feather": number(0, 64),
     "order": _one_of("paste-crop", "crop-paste"),
-    "image_size": number(8, 4096, whole=True),
-    "crop": _one_of("random-resized", "simple", "center"),
+    "image_size": _image_size,
+    "crop": _one_of("random-resized", "simple", "center", "squash"),
     "crop_scale": _crop_scale,
     "crop_pct": number(0.25, 1),
+    "crop_ratio": _crop_ratio,
+    "interpolation": _one_of("bicubic", "bilinear", "random"),
+    "min_visible": _fraction,
     "flip": _fraction,
+    "vertical_flip": _fraction,
+    "auto_augment": _auto_augment,
     "three_augment": _one_of(True, False),
     "color_jitter": _fraction,
     "mean": _mean,
     "std": _numbers(3, number(0, math.inf, above_low=True)),
+    "erase": _fraction,
+    "erase_mode": _one_of(*ERASE_MODES),
+    "erase_count": number(1, 16, whole=True),
+    "mixup_prob": _fraction,
+    "mixup_switch_prob": _fraction,
     "mixup": number(0, math.inf),
     "cutmix": number(0, math.inf),
     "label_smoothing": _fraction,
@@ -135,17 +168,27 @@ class Recipe:
     cell: int | None = None
     feather: float = 4.0
     order: str = "paste-crop"
-    image_size: int = 224
+    image_size: int | tuple[int, int] = 224
     crop: str = "random-resized"
     crop_scale: tuple[float, float] = (0.08, 1.0)
     crop_pct: float = 1.0
+    crop_ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    interpolation: str = "bicubic"
+    min_visible: float = 0.0
     flip: float = 0.5
+    vertical_flip: float = 0.0
+    auto_augment: str | None = None
     three_augment: bool = True
     color_jitter: float = 0.3
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    erase: float = 0.0
+    erase_mode: str = "pixel"
+    erase_count: int = 1
     mixup: float = 0.0
     cutmix: float = 0.0
+    mixup_prob: float = 1.0
+    mixup_switch_prob: float = 0.5
     label_smoothing: float = 0.0
     repeats: int = 1
     per_class: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
@@ -153,6 +196,19 @@ class Recipe:
     def __post_init__(self) -> None:
         for name in (each.name for each in fields(self)):
             object.__setattr__(self, name, _CHECKS[name](name, getattr(self, name)))
+        if self.min_visible and self.order == "paste-crop" and self.crop in ("center", "squash"):
+            raise _refuse("min_visible", self.min_visible, f"0 with crop={self.crop!r}, which cannot be drawn again")
+
+    @property
+    def output_size(self) -> tuple[int, int]:
+        """`image_size` as height and width."""
+        return self.image_size if isinstance(self.image_size, tuple) else (self.image_size, self.image_size)
+
+    @classmethod
+    def deit(cls, **changes: Any) -> "Recipe":
+        """ForAug, and then DeiT I's RandAugment, erasing, mixing, smoothing and repeats."""
+        colours = {"auto_augment": "rand-m9-mstd0.5-inc1", "three_augment": False, "color_jitter": 0.0, "erase": 0.25}
+        return cls(**{**colours, "mixup": 0.8, "cutmix": 1.0, "label_smoothing": 0.1, "repeats": 3, **changes})
 
     @classmethod
     def evaluation(cls, **changes: Any) -> "Recipe":

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checks.h"
+#include "operations.h"
 #include "window_decoder.h"
 
 namespace foraug {
@@ -10,7 +11,7 @@ namespace {
 
 constexpr int MAX_SIZE = 1 << 24;     // of an axis in memory
 constexpr int MAX_RESIZED = 1 << 30;  // of an axis of which only a part is made
-constexpr float MAX_SIGMA = 64.f, MAX_FACTOR = 1000.f;
+constexpr float MAX_SIGMA = 64.f, MAX_VALUE = 1 << 24;
 constexpr int OVER_CAPACITY = -2;
 
 // DLPack's DLTensor.
@@ -41,22 +42,11 @@ bool fits(const Axis* axes, const Image& image) {
          i64(axes[Y].count) * taps_of(axes[Y]) <= MAX_AREA && i64(axes[X].count) * taps_of(axes[X]) <= MAX_AREA;
 }
 
-bool canvas_is_sound(const Job& job) {
-  const Sample& sample = job.sample;
-  int steps_seen = 0;
-  for (int i = 0; i < 3; ++i) {
-    if (!within(sample.jitter_step[i], BRIGHTNESS, SATURATION)) return false;
-    if (!(sample.jitter_factor[i] >= 0.f && sample.jitter_factor[i] <= MAX_FACTOR)) return false;
-    steps_seen |= 1 << sample.jitter_step[i];
-  }
-  const float sigmas[] = {sample.feather_sigma, sample.blur_sigma};
-  for (float sigma : sigmas)
-    if (!(sigma >= 0.f && sigma <= MAX_SIGMA)) return false;
-  return steps_seen == 7 && fits(sample.background, job.background);
-}
+bool is_sigma(float sigma) { return sigma >= 0.f && sigma <= MAX_SIGMA; }
 
 bool object_is_sound(const Job& job, i64 mask_words) {
   const Sample& sample = job.sample;
+  if (!is_sigma(sample.feather_sigma)) return false;
   if (!has_object(sample)) return true;
   return fits(sample.object, job.foreground) && within(sample.patch_at[Y], -MAX_SIZE, MAX_SIZE) &&
          within(sample.patch_at[X], -MAX_SIZE, MAX_SIZE) &&
@@ -73,7 +63,40 @@ Box box_of(double sigma) {
   return {radius, weight, (WEIGHT_ONE - width * weight) / 2};
 }
 
-void lay_out(Job& job, i64& end) {
+bool is_sound(const Operation& operation, int height, int width, bool may_erase) {
+  const float* values = operation.values;
+  for (float value : operation.values)
+    if (!(std::abs(value) <= MAX_VALUE)) return false;
+  switch (operation.kind) {
+    case BLUR: return is_sigma(values[0]);
+    case AFFINE: return greater(height, width) <= MAX_AFFINE_SIDE;
+    case ERASE:
+      return may_erase && within(values[0], 0, height) && within(values[2], 0, height - int(values[0])) &&
+             within(values[1], 0, width) && within(values[3], 0, width - int(values[1]));
+    default: return within(operation.kind, 0, KINDS - 1) && std::abs(values[0]) <= MAX_VALUE / 512;  // times a level
+  }
+}
+
+// Keeps the operations that change something, as the job's stages.
+bool choose_stages(Job& job, const Operation* operations, int count, bool may_erase, Stage* stages) {
+  bool is_grey = false;
+  for (const Operation* operation = operations; operation < operations + count; ++operation) {
+    const int kind = operation->kind;
+    if (kind == NOTHING) continue;
+    if (!is_sound(*operation, job.sample.background[Y].count, job.sample.background[X].count, may_erase)) return false;
+    if (job.erasures && kind != ERASE) return false;
+    const bool by_factor = kind == BRIGHTNESS || kind == CONTRAST || kind == SATURATION || kind == SHARPNESS;
+    if ((by_factor && operation->values[0] == 1.f) || (is_grey && mixes_channels(kind))) continue;
+    is_grey = kind == GREYSCALE || (is_grey && kind != AFFINE);
+    stages[job.stages + job.erasures] = {*operation, kind == BLUR ? box_of(operation->values[0]) : Box{}, 0, 0};
+    ++(kind == ERASE ? job.erasures : job.stages);
+    if (passes_of(kind)) job.gathered_stages = job.stages;
+    job.last_plane ^= passes_of(kind) % 2;
+  }
+  return true;
+}
+
+void lay_out(Job& job, Stage* stages, i64& end) {
   i64 source = 0, narrowed = 0;
   auto add_resize = [&](const Axis* axes, Filter* filters) {
     for (int a = Y; a <= X; ++a) {
@@ -93,9 +116,10 @@ void lay_out(Job& job, i64& end) {
     job.patch = take(end, patch_pixels * sizeof(Pixel));
     for (i64& plane : job.alpha) plane = take(end, patch_pixels);
   }
-  job.grey_sum = take(end, sizeof(u64));
+  for (Stage* stage = stages; stage < stages + job.stages; ++stage)
+    if (needs_statistics(stage->operation.kind)) stage->statistics = take(end, sizeof(Statistics));
   job.image[0] = take(end, pixels * sizeof(Pixel));
-  if (sample.effect == BLUR) job.image[1] = take(end, pixels * sizeof(Pixel));
+  if (job.gathered_stages) job.image[1] = take(end, pixels * sizeof(Pixel));
   job.narrowed = take(end, narrowed * sizeof(Pixel));
   job.source = take(end, (source + ROW_PADDING) * sizeof(Pixel));
 }
@@ -123,22 +147,25 @@ extern "C" int foraug_describe(void* list, int count, void* (*item_of)(void*, lo
 // Returns -1, or OVER_CAPACITY where the output has room for too few pixels, or else names the first sample that is
 // unsound or does not fit its images: 2 × its index, plus 1 if the fault lies with the foreground.
 // With `one_at_a_time` all jobs start at offset 0, for a thread that reuses its scratch.
-extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const Image* foregrounds, int count,
-                           i64 mask_words, i64 capacity, int one_at_a_time, Job* jobs, i64* scratch_bytes) {
+extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const Image* foregrounds,
+                           const Operation* operations, int count, int operations_each, i64 mask_words, i64 capacity,
+                           int may_erase, int one_at_a_time, Job* jobs, Stage* stages, i64* scratch_bytes) {
   i64 pixels = *scratch_bytes = 0;
   for (int i = 0; i < count; ++i) {
     Job& job = jobs[i] = {};
     job.sample = table[i];
     job.background = backgrounds[i];
     job.foreground = foregrounds[i];
-    if (!canvas_is_sound(job)) return 2 * i;
+    job.first_stage = i * operations_each;
+    Stage* own_stages = stages + job.first_stage;
+    if (!fits(job.sample.background, job.background)) return 2 * i;
+    if (!choose_stages(job, operations + job.first_stage, operations_each, may_erase, own_stages)) return 2 * i;
     if (!object_is_sound(job, mask_words)) return 2 * i + 1;
     if (!has_object(job.sample))
       for (int a = Y; a <= X; ++a) job.sample.object[a].count = job.sample.patch_at[a] = 0;
     job.feather = box_of(job.sample.feather_sigma);
-    job.blur = box_of(job.sample.blur_sigma);
     i64 end = one_at_a_time ? 0 : *scratch_bytes;
-    lay_out(job, end);
+    lay_out(job, own_stages, end);
     *scratch_bytes = greater(*scratch_bytes, end);
     job.first_pixel = pixels;
     pixels += i64(job.sample.background[Y].count) * job.sample.background[X].count;
@@ -147,5 +174,6 @@ extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const 
 }
 
 extern "C" int foraug_job_size() { return sizeof(Job); }
+extern "C" int foraug_stage_size() { return sizeof(Stage); }
 
 }  // namespace foraug

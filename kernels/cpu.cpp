@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "cpu_operations.h"
 #include "parallel.h"
 #include "rows_portable.h"
 #include "window_decoder.h"
@@ -42,6 +43,7 @@ class RowReader {
   std::optional<WindowDecoder> decoder;
 };
 
+// Recombines, crops and flips one sample, into its job's first image.
 template <class Rows>
 class Renderer {
  public:
@@ -49,25 +51,19 @@ class Renderer {
       : job(job), sample(job.sample), encoded(encoded), masks(masks), scratch(scratch),
         height(sample.background[Y].count), width(sample.background[X].count) {}
 
-  void render(const Output& output) {
+  void render() {
     if (has_object(sample)) make_patch();
     Pixel* image = at<Pixel>(scratch, job.image[0]);
     RowReader<Rows> background(job.background, encoded, 0);
-    resize(sample.background, job.background_filter, image,
+    resize(sample.background, job.background_filter, image, sample.flips & FLIP_Y,
            [&](int y, Pixel* row) {
              background.read(y, row);
              if (!sample.paste_last) paste(y, row, job.background.width);
            },
            [&](int y, Pixel* row) {
              if (sample.paste_last) paste(y, row, width);
-             if (sample.flip) reverse(row, width);
+             if (sample.flips & FLIP_X) reverse(row, width);
            });
-    if (output.masks) copy_alpha(image, output.masks + job.first_pixel, height * width);
-    Pixel ramp[256];
-    change_colours(image, height * width, ramp);
-    if (output.element_size == 4) write<u32>(image, ramp, output);
-    else if (output.element_size == 2) write<u16>(image, ramp, output);
-    else write<u8>(image, ramp, output);
   }
 
  private:
@@ -78,15 +74,6 @@ class Renderer {
   u8* const scratch;
   const int height, width;
 
-  template <class Change>
-  static void change_each(Pixel* pixels, int count, Change change) {
-    for (int i = 0; i < count; ++i) pixels[i] = change(pixels[i]);
-  }
-
-  static void copy_alpha(const Pixel* __restrict pixels, u8* __restrict alpha, int count) {
-    for (int i = 0; i < count; ++i) alpha[i] = pixels[i] >> 24;
-  }
-
   static void reverse(Pixel* row, int count) {
     Pixel *__restrict left = row, *__restrict right = row + count - 1;
     for (int x = 0; x < count / 2; ++x) std::swap(left[x], right[-x]);
@@ -94,7 +81,7 @@ class Renderer {
 
   // Horizontally and then vertically, rounding to 8 bits after each, as Pillow does.
   template <class Load, class Finish>
-  void resize(const Axis* axes, const Filter* filters, Pixel* out, Load load, Finish finish) {
+  void resize(const Axis* axes, const Filter* filters, Pixel* image, bool upside_down, Load load, Finish finish) {
     for (int a = Y; a <= X; ++a)
       for (int i = 0; i < axes[a].count; ++i) fill_filter_row(axes[a], filters[a], scratch, i);
     const int in_height = axes[Y].window_size, in_width = axes[X].window_size, out_width = axes[X].count;
@@ -107,7 +94,8 @@ class Renderer {
       if (y + 1 < in_height) load(y + 1, source + in_width);
       Rows::resize_two_rows(source, in_width, spans, weights, narrowed + y * out_width, out_width);
     }
-    for (int y = 0; y < axes[Y].count; ++y, out += out_width) {
+    for (int y = 0; y < axes[Y].count; ++y) {
+      Pixel* out = image + (upside_down ? axes[Y].count - 1 - y : y) * out_width;
       const Span span = at<Span>(scratch, filters[Y].spans)[y];
       const Pixel* first = narrowed + span.start * out_width;
       Rows::weigh_rows([=](int tap) { return reinterpret_cast<const u8*>(first + tap * out_width); },
@@ -141,7 +129,7 @@ class Renderer {
     const bool resized = is_resized(sample.object);
     u8* alpha = scratch + job.alpha[0];
     RowReader<Rows> foreground(job.foreground, encoded, 1);
-    resize(sample.object, job.object_filter, at<Pixel>(scratch, job.patch),
+    resize(sample.object, job.object_filter, at<Pixel>(scratch, job.patch), false,
            [&](int y, Pixel* row) {
              foreground.read(y, row);
              add_alpha(y, row);
@@ -151,7 +139,7 @@ class Renderer {
              if (resized) change_each(row, patch_width, [](Pixel pixel) { return unpremultiply(pixel); });
              copy_alpha(row, alpha + y * patch_width, patch_width);
            });
-    if (sample.feather_sigma > 0.f) blur<1>(job.feather, alpha, scratch + job.alpha[1], patch_height, patch_width);
+    if (sample.feather_sigma > 0.f) blur<Rows, 1>(job.feather, alpha, scratch + job.alpha[1], patch_height, patch_width);
   }
 
   void paste(int y, Pixel* __restrict row, int row_width) {
@@ -163,105 +151,21 @@ class Renderer {
     for (int x = greater(-left, 0), end = lesser(patch_width, row_width - left); x < end; ++x)
       row[left + x] = blend(row[left + x], patch[x], paste_weight(alpha[x], feathered));
   }
-
-  // Three box passes along each axis, back and forth between two planes of BYTES a pixel, ending in the first.
-  template <int BYTES>
-  static void blur(const Box& box, u8* in, u8* out, int rows, int columns) {
-    const int reach = box.radius + 1;
-    const i64 stride = i64(columns) * BYTES;
-    for (int pass = 0; pass < BOX_PASSES; ++pass, std::swap(in, out)) {
-      // As one long row; the columns that see past their row's ends are then done again.
-      const i64 inner = rows * stride - 2 * reach * BYTES;
-      if (inner > 0) Rows::weigh_box([=](int tap) { return in + tap * BYTES; }, box, out + reach * BYTES, inner);
-      for (int y = 0; y < rows; ++y) {
-        blur_row_end<BYTES, BYTES>(box, in + y * stride, out + y * stride, columns);
-        blur_row_end<BYTES, -BYTES>(box, in + (y + 1) * stride - BYTES, out + (y + 1) * stride - BYTES, columns);
-      }
-    }
-    for (int pass = 0; pass < BOX_PASSES; ++pass, std::swap(in, out))
-      for (int y = 0; y < rows; ++y)
-        Rows::weigh_box([=](int tap) { return in + clamp(y + tap - reach, 0, rows - 1) * stride; }, box, out + y * stride, stride);
-  }
-
-  template <int BYTES, int STEP>
-  static void blur_row_end(const Box& box, const u8* in, u8* out, int columns) {
-    for (int c = 0; c < lesser(BYTES, 3); ++c) {
-      auto level = [&](int x) -> int { return in[clamp(x, 0, columns - 1) * STEP + c]; };
-      int sum = (box.radius + 1) * level(0);
-      for (int x = 1; x <= box.radius; ++x) sum += level(x);
-      for (int x = 0; x <= lesser(box.radius, columns - 1); ++x) {
-        const int entering = level(x + box.radius + 1);
-        out[x * STEP + c] = level_of(sum * box.weight + (level(0) + entering) * box.end_weight);
-        sum += entering - level(0);
-      }
-    }
-  }
-
-  template <int STEP>
-  static void jitter_all(Pixel* image, int pixels, float factor, int mean) {
-    change_each(image, pixels, [=](Pixel pixel) { return jitter(pixel, STEP, factor, mean); });
-  }
-
-  int mean_grey_of(const Pixel* image) const {
-    u64 sum = 0;
-    for (int y = 0; y < height; ++y) {
-      u32 row_sum = 0;
-      for (int x = 0; x < width; ++x) row_sum += grey_of(image[y * width + x]);
-      sum += row_sum;
-    }
-    return mean_grey(sum, height * width);
-  }
-
-  // Brightness and contrast treat each level alone. Where no later step needs their pixels, they change only the
-  // `ramp` of all levels, through which the image is then written.
-  void change_colours(Pixel* image, int pixels, Pixel* ramp) {
-    if (sample.effect == GREYSCALE) change_each(image, pixels, [](Pixel pixel) { return apply_effect(pixel, GREYSCALE); });
-    if (sample.effect == SOLARISE) change_each(image, pixels, [](Pixel pixel) { return apply_effect(pixel, SOLARISE); });
-    if (sample.effect == BLUR) blur<4>(job.blur, scratch + job.image[0], scratch + job.image[1], height, width);
-    auto changes = [&](int i) {
-      return sample.jitter_factor[i] != 1.f && (sample.jitter_step[i] != SATURATION || sample.effect != GREYSCALE);
-    };
-    int last_reader = -1;
-    for (int i = 0; i < 3; ++i)
-      if (changes(i) && sample.jitter_step[i] != BRIGHTNESS) last_reader = i;
-    for (int level = 0; level < 256; ++level) ramp[level] = level;
-    for (int i = 0; i < 3; ++i) {
-      if (!changes(i)) continue;
-      const int step = sample.jitter_step[i], count = i < last_reader ? pixels : 256;
-      const float factor = sample.jitter_factor[i];
-      Pixel* changed = i < last_reader ? image : ramp;
-      if (step == BRIGHTNESS) jitter_all<BRIGHTNESS>(changed, count, factor, 0);
-      if (step == CONTRAST) jitter_all<CONTRAST>(changed, count, factor, mean_grey_of(image));
-      if (step == SATURATION) jitter_all<SATURATION>(image, pixels, factor, 0);
-    }
-  }
-
-  template <class Element>
-  void write(const Pixel* __restrict image, const Pixel* ramp, const Output& output) {
-    const i64 pixels = height * width;
-    Element levels[3 * 256];
-    for (int i = 0; i < 3 * 256; ++i) levels[i] = static_cast<const Element*>(output.levels)[i / 256 * 256 + channel(ramp[i % 256], 0)];
-    Element* __restrict out = static_cast<Element*>(output.images) + 3 * job.first_pixel;
-    if (output.channels_last) {
-      for (i64 i = 0; i < pixels; ++i)
-        for (int c = 0; c < 3; ++c) out[3 * i + c] = levels[256 * c + channel(image[i], c)];
-    } else {
-      for (int c = 0; c < 3; ++c) Rows::write_plane(image, c, levels + 256 * c, out + c * pixels, pixels);
-    }
-  }
 };
 
-using Render = void(const Job&, const Encoded&, const u32*, u8*, const Output&);
+using Render = void(const Job&, const Stage*, const Encoded&, const u32*, u8*, const Output&);
 
-void render_portable(const Job& job, const Encoded& encoded, const u32* masks, u8* scratch, const Output& output) {
-  Renderer<PortableRows>(job, encoded, masks, scratch).render(output);
+void render_portable(const Job& job, const Stage* stages, const Encoded& encoded, const u32* masks, u8* scratch, const Output& output) {
+  Renderer<PortableRows>(job, encoded, masks, scratch).render();
+  Finisher<PortableRows>(job, stages, scratch, output).finish();
 }
 
 #ifdef __x86_64__
 // `flatten` pulls every step into this function, and so into its instruction set.
-FORAUG_AVX2 __attribute__((flatten)) void render_avx2(const Job& job, const Encoded& encoded, const u32* masks, u8* scratch,
-                                                      const Output& output) {
-  Renderer<Avx2Rows>(job, encoded, masks, scratch).render(output);
+FORAUG_AVX2 __attribute__((flatten)) void render_avx2(const Job& job, const Stage* stages, const Encoded& encoded,
+                                                      const u32* masks, u8* scratch, const Output& output) {
+  Renderer<Avx2Rows>(job, encoded, masks, scratch).render();
+  Finisher<Avx2Rows>(job, stages, scratch, output).finish();
 }
 
 Render* fastest() { return has_avx2() ? render_avx2 : render_portable; }
@@ -274,12 +178,13 @@ Render* fastest() { return render_portable; }
 extern "C" int foraug_has_avx2() { return fastest() != render_portable; }
 
 // `scratch` holds `job_bytes` and then `decoder_bytes` for each thread. `decodes` is null where the images are decoded.
-extern "C" void foraug_render(const Job* jobs, int count, const u32* masks, const Decode* decodes, const u8* data,
-                              u8* scratch, i64 job_bytes, i64 decoder_bytes, const Output* output, int threads, int portable) {
+extern "C" void foraug_render(const Job* jobs, const Stage* stages, int count, const u32* masks, const Decode* decodes,
+                              const u8* data, u8* scratch, i64 job_bytes, i64 decoder_bytes, const Output* output,
+                              int threads, int portable) {
   Render* render = portable ? render_portable : fastest();
   parallel_for(count, threads, [&](int i, int thread) {
     u8* own = scratch + thread * (job_bytes + decoder_bytes);
-    render(jobs[i], {decodes ? decodes + 2 * i : nullptr, data, own + job_bytes}, masks, own, *output);
+    render(jobs[i], stages, {decodes ? decodes + 2 * i : nullptr, data, own + job_bytes}, masks, own, *output);
   });
 }
 

@@ -9,7 +9,7 @@
 constexpr int SEGMENT_WARPS = 4;
 
 #define DECODE_KERNEL(name) \
-  KERNEL_LINKAGE void name(const Decode* __restrict__ decodes, const u8* __restrict__ data, u8* scratch)
+  KERNEL_LINKAGE(THREADS) void name(const Decode* __restrict__ decodes, const u8* __restrict__ data, u8* scratch)
 
 // A thread takes a segment from its bits to its levels. The threads of a warp differ in how long a block's codes
 // take, and meet again for its IDCT. So coefficients never leave shared memory.

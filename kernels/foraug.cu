@@ -1,8 +1,9 @@
-// The CUDA back end: eight kernels take a whole ragged batch from decoded windows to finished tensors.
+// The CUDA back end: six kernels take a whole ragged batch from decoded windows to cropped images. finish.cu goes on.
 //
 // blockIdx.y is the sample. A block owns bands of whole rows or strips of whole columns, so passes along that
 // direction need only a barrier between them, and a new launch comes only where the direction changes.
 // The tests run this file on the host, where a kernel with a barrier is a coroutine: such kernels must not `return`.
+#pragma once
 #include "gpu_lines.h"
 
 using namespace foraug;
@@ -13,11 +14,14 @@ constexpr int LANES = 32, BAND = 8, THREADS = LANES * BAND;
 constexpr int SHARED_ROW = 768;
 
 #ifndef KERNEL_LINKAGE
-#define KERNEL_LINKAGE extern "C" __global__ __launch_bounds__(THREADS, 4)
+#define KERNEL_LINKAGE(threads) extern "C" __global__ __launch_bounds__(threads, 1024 / (threads))
 #endif
-#define KERNEL(name)                                                                                             \
-  KERNEL_LINKAGE void name(const Job* __restrict__ jobs, const u32* __restrict__ masks, u8* scratch, void* images, \
-                           u8* masks_out, const void* __restrict__ levels, int element_size, int channels_last)
+#define KERNEL_OF(threads, name)                                                                                      \
+  KERNEL_LINKAGE(threads) void name(const Job* __restrict__ jobs, const Stage* __restrict__ all_stages,               \
+                                    const u32* __restrict__ masks, u8* scratch, void* images, u8* masks_out,          \
+                                    const void* __restrict__ levels, const void* __restrict__ noise, int element_size, \
+                                    int channels_last)
+#define KERNEL(name) KERNEL_OF(THREADS, name)
 
 // In a band each warp has a row, in a strip each lane has a column: either way a warp touches adjacent pixels.
 #define FOR_BANDS(top, height) for (int top = blockIdx.x * BAND; top < (height); top += gridDim.x * BAND)
@@ -84,36 +88,26 @@ FORAUG_FN void narrow_row(const Job& job, u8* scratch, const Pixel* source, int 
   FOR_ROW(x, width) out[x] = resample(source, 1, taps_at(filter, scratch, x));
 }
 
-// The three passes along a row go from `first` to `second`, back, and forth again, and the result belongs in `last`.
-template <class T>
-struct BlurRows {
-  T *first, *second, *last;
+// The feather's three passes along a row go from `first` to `second`, back, and forth again. The result belongs in `last`.
+struct AlphaRows {
+  u8 *first, *second, *last;
 };
 
-template <class T>
-FORAUG_FN BlurRows<T> blur_rows(u8* scratch, const i64* planes, Pixel* shared, int y, int width, bool blurs) {
-  T *first = at<T>(scratch, planes[0]) + y * width, *last = at<T>(scratch, planes[1]) + y * width;
-  const bool fits = blurs && 2 * width * sizeof(T) <= SHARED_ROW * sizeof(Pixel);
-  BlurRows<T> rows = {fits ? reinterpret_cast<T*>(shared) : first, fits ? reinterpret_cast<T*>(shared) + width : last, last};
+FORAUG_FN AlphaRows alpha_rows(const Job& job, u8* scratch, Pixel* shared, int y, int width, bool feathers) {
+  u8 *first = scratch + job.alpha[0] + y * width, *last = scratch + job.alpha[1] + y * width;
+  const bool fits = feathers && 2 * width <= SHARED_ROW * int(sizeof(Pixel));
+  AlphaRows rows = {fits ? reinterpret_cast<u8*>(shared) : first, fits ? reinterpret_cast<u8*>(shared) + width : last, last};
   return rows;
 }
 
-template <class T>
-FORAUG_FN void box_row(const BlurRows<T>& rows, int pass, const Box& box, int width) {
+FORAUG_FN void box_row(const AlphaRows& rows, int pass, const Box& box, int width) {
   if (pass == BOX_PASSES) FOR_ROW(x, width) rows.last[x] = rows.second[x];
   else box_pass(pass % 2 ? rows.second : rows.first, pass % 2 ? rows.first : rows.second, 1, width, box, threadIdx.x, LANES);
 }
 
 // The three passes along a column start in the second plane, and so end in the first.
-template <class T>
-FORAUG_FN void box_column(u8* scratch, const i64* planes, int pass, const Box& box, int x, int height, int width) {
-  box_pass(at<T>(scratch, planes[1 - pass % 2]) + x, at<T>(scratch, planes[pass % 2]) + x, width, height, box, threadIdx.y, BAND);
-}
-
-template <class Element>
-FORAUG_FN void write(void* images, const void* levels, i64 index, i64 channel_step, Pixel pixel) {
-  for (int c = 0; c < 3; ++c)
-    static_cast<Element*>(images)[index + c * channel_step] = static_cast<const Element*>(levels)[256 * c + channel(pixel, c)];
+FORAUG_FN void box_column(const Job& job, u8* scratch, int pass, int x, int height, int width) {
+  box_pass(scratch + job.alpha[1 - pass % 2] + x, scratch + job.alpha[pass % 2] + x, width, height, job.feather, threadIdx.y, BAND);
 }
 
 }  // namespace
@@ -127,7 +121,6 @@ KERNEL(fill_filters) {
   const Axis& sizes = object ? job.sample.object[axis] : job.sample.background[axis];
   const Filter& filter = object ? job.object_filter[axis] : job.background_filter[axis];
   for (int i = thread; i < sizes.count; i += THREADS) fill_filter_row(sizes, filter, scratch, i);
-  if (blockIdx.x == 0 && thread == 0) *at<u64>(scratch, job.grey_sum) = 0;
 }
 
 // Expands the mask, premultiplies, and resizes the foreground's rows.
@@ -166,7 +159,7 @@ KERNEL(make_patch) {
   const bool feathers = sample.feather_sigma > 0.f, resized = is_resized(sample.object);
   FOR_BANDS(top, height) {
     const int y = top + threadIdx.y;
-    const BlurRows<u8> alpha = blur_rows<u8>(scratch, job.alpha, shared[threadIdx.y], y, width, feathers);
+    const AlphaRows alpha = alpha_rows(job, scratch, shared[threadIdx.y], y, width, feathers);
     if (y < height) {
       const Taps taps = taps_at(job.object_filter[Y], scratch, y);
       const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
@@ -192,7 +185,7 @@ KERNEL(feather_columns) {
   FOR_STRIPS(left, has_object(sample) && sample.feather_sigma > 0.f ? width : 0) {
     const int x = left + threadIdx.x;
     for (int pass = 0; pass < BOX_PASSES; ++pass) {
-      if (x < width) box_column<u8>(scratch, job.alpha, pass, job.feather, x, height, width);
+      if (x < width) box_column(job, scratch, pass, x, height, width);
       __syncthreads();
     }
   }
@@ -216,82 +209,22 @@ KERNEL(narrow_background) {
   }
 }
 
-// Resizes the columns, pastes if the crop came first, flips, writes the mask, and starts the colour effect.
+// Resizes the columns, pastes if the crop came first, flips, and writes the mask.
 KERNEL(make_image) {
-  __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
   const Sample& sample = job.sample;
-  const int height = sample.background[Y].count, width = sample.background[X].count;
-  const int effect = sample.effect, flip = sample.flip;
+  const int height = sample.background[Y].count, width = sample.background[X].count, flips = sample.flips;
   FOR_BANDS(top, height) {
-    const int y = top + threadIdx.y;
-    const BlurRows<Pixel> rows = blur_rows<Pixel>(scratch, job.image, shared[threadIdx.y], y, width, effect == BLUR);
-    if (y < height) {
-      const Taps taps = taps_at(job.background_filter[Y], scratch, y);
-      const PatchRow patch = patch_row(job, scratch, y, sample.paste_last);
-      const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
-      FOR_ROW(x, width) {
-        const int from = flip ? width - 1 - x : x;
-        const Pixel pixel = paste(patch, from, resample(narrowed + from, width, taps));
-        if (masks_out) masks_out[job.first_pixel + y * width + x] = pixel >> 24;
-        rows.first[x] = apply_effect(pixel, effect);
-      }
+    const int y = top + threadIdx.y, from_y = flips & FLIP_Y ? height - 1 - y : y;
+    if (y >= height) continue;
+    const Taps taps = taps_at(job.background_filter[Y], scratch, from_y);
+    const PatchRow patch = patch_row(job, scratch, from_y, sample.paste_last);
+    const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
+    Pixel* out = at<Pixel>(scratch, job.image[0]) + y * width;
+    FOR_ROW(x, width) {
+      const int from = flips & FLIP_X ? width - 1 - x : x;
+      const Pixel pixel = out[x] = paste(patch, from, resample(narrowed + from, width, taps));
+      if (masks_out) masks_out[job.first_pixel + y * width + x] = pixel >> 24;
     }
-    __syncwarp();
-    for (int pass = 0; pass <= BOX_PASSES && effect == BLUR; ++pass) {
-      if (y < height) box_row(rows, pass, job.blur, width);
-      __syncwarp();
-    }
-  }
-}
-
-// Ends the blur, and sums the grey that the contrast step will see.
-KERNEL(blur_columns_and_sum) {
-  const Job& job = jobs[blockIdx.y];
-  const Sample& sample = job.sample;
-  const int height = sample.background[Y].count, width = sample.background[X].count;
-  const int before_contrast = sample.jitter_step[0] == CONTRAST ? 0 : sample.jitter_step[1] == CONTRAST ? 1 : 2;
-  __shared__ u32 column_sums[BAND][LANES];
-  FOR_STRIPS(left, width) {
-    const int x = left + threadIdx.x;
-    for (int pass = 0; pass < BOX_PASSES && sample.effect == BLUR; ++pass) {
-      if (x < width) box_column<Pixel>(scratch, job.image, pass, job.blur, x, height, width);
-      __syncthreads();
-    }
-    u32 sum = 0;
-    if (x < width) {
-      const Pixel* column = at<Pixel>(scratch, job.image[0]) + x;
-#pragma unroll 4
-      for (int y = threadIdx.y; y < height; y += BAND) {
-        Pixel pixel = column[y * width];
-        if (before_contrast > 0) pixel = jitter(pixel, sample.jitter_step[0], sample.jitter_factor[0], 0);
-        if (before_contrast > 1) pixel = jitter(pixel, sample.jitter_step[1], sample.jitter_factor[1], 0);
-        sum += grey_of(pixel);
-      }
-    }
-    column_sums[threadIdx.y][threadIdx.x] = sum;
-    __syncthreads();
-    if (threadIdx.y == 0 && threadIdx.x < BAND) {
-      u64 total = 0;
-      for (int lane = 0; lane < LANES; ++lane) total += column_sums[threadIdx.x][lane];
-      atomicAdd(at<u64>(scratch, job.grey_sum), total);
-    }
-    __syncthreads();
-  }
-}
-
-// Jitters and normalises.
-KERNEL(finish) {
-  const Job& job = jobs[blockIdx.y];
-  const Sample& sample = job.sample;
-  const int pixels = sample.background[Y].count * sample.background[X].count;
-  const int mean = mean_grey(*at<u64>(scratch, job.grey_sum), pixels);
-  for (int i = blockIdx.x * THREADS + threadIdx.y * LANES + threadIdx.x; i < pixels; i += gridDim.x * THREADS) {
-    Pixel pixel = at<Pixel>(scratch, job.image[0])[i];
-    for (int step = 0; step < 3; ++step) pixel = jitter(pixel, sample.jitter_step[step], sample.jitter_factor[step], mean);
-    const i64 index = 3 * job.first_pixel + (channels_last ? 3 * i : i), channel_step = channels_last ? 1 : pixels;
-    if (element_size == 4) write<u32>(images, levels, index, channel_step, pixel);
-    else if (element_size == 2) write<u16>(images, levels, index, channel_step, pixel);
-    else write<u8>(images, levels, index, channel_step, pixel);
   }
 }

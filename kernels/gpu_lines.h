@@ -47,34 +47,27 @@ FORAUG_FN Pixel resample(const Pixel* line, int step, const Taps& taps) {
   return pixel_of(level_of(sums[0]), level_of(sums[1]), level_of(sums[2]), level_of(sums[3]));
 }
 
-// One box pass over the `part`th of `parts` stretches of a line, by a running sum. T is u8 or Pixel.
-template <class T>
-FORAUG_FN void box_pass(const T* in, T* out, int step, int size, const Box box, int part, int parts) {
-  constexpr int CHANNELS = sizeof(T) == 1 ? 1 : 3, AHEAD = 4;
+// One box pass over the `part`th of `parts` stretches of a line of alpha, by a running sum.
+FORAUG_FN void box_pass(const u8* in, u8* out, int step, int size, const Box box, int part, int parts) {
+  constexpr int AHEAD = 4;
   const int length = (size + parts - 1) / parts | 1;  // odd, so that the lanes of a warp meet in no memory bank
   const int begin = part * length, end = lesser(begin + length, size);
   if (begin >= end) return;
-  int sums[CHANNELS] = {};
+  int sum = 0;
 #pragma unroll 1
-  for (int i = begin - box.radius; i <= begin + box.radius; ++i)
-    for (int c = 0; c < CHANNELS; ++c) sums[c] += channel(in[clamp(i, 0, size - 1) * step], c);
-  T before = in[greater(begin - box.radius - 1, 0) * step];
+  for (int i = begin - box.radius; i <= begin + box.radius; ++i) sum += in[clamp(i, 0, size - 1) * step];
+  u8 before = in[greater(begin - box.radius - 1, 0) * step];
 #pragma unroll 1
   for (int i = begin; i < end; i += AHEAD) {
     // Loads first: behind a store they would each wait for memory in turn.
-    T entering[AHEAD], leaving[AHEAD];
+    u8 entering[AHEAD], leaving[AHEAD];
     for (int k = 0; k < AHEAD; ++k) {
       entering[k] = in[lesser(i + k + box.radius + 1, size - 1) * step];
       leaving[k] = in[clamp(i + k - box.radius, 0, size - 1) * step];
     }
     for (int k = 0; k < AHEAD; ++k) {
-      u32 result = 0;
-      for (int c = 0; c < CHANNELS; ++c) {
-        const int ends = channel(before, c) + channel(entering[k], c);
-        result |= (sums[c] * box.weight + ends * box.end_weight + WEIGHT_HALF) >> WEIGHT_BITS << 8 * c;
-        sums[c] += channel(entering[k], c) - channel(leaving[k], c);
-      }
-      if (i + k < end) out[(i + k) * step] = T(result);
+      if (i + k < end) out[(i + k) * step] = (sum * box.weight + (before + entering[k]) * box.end_weight + WEIGHT_HALF) >> WEIGHT_BITS;
+      sum += entering[k] - leaving[k];
       before = leaving[k];
     }
   }

@@ -33,6 +33,8 @@ FORAUG_FN float bicubic(float x) {
   return x < 1.f ? inner : x < 2.f ? outer : 0.f;
 }
 
+FORAUG_FN float triangle(float x) { return greater(1.f - greater(x, -x), 0.f); }
+
 // Fills the span and the weights of one output. Whatever the axis says, the span stays inside the window.
 FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scratch, int index) {
   const i64 source = axis.source_size, resized = axis.resized_size, longer = greater(source, resized);
@@ -41,7 +43,7 @@ FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scrat
   position = greater(lesser(position, 2 * (resized - 1) - position), 0LL);
 
   // In units of 1 / (2 × resized), so that the plan finds the very same taps.
-  const i64 centre = (2 * position + 1) * source, support = source == resized ? resized : 4 * longer;
+  const i64 centre = (2 * position + 1) * source, support = source == resized ? resized : (axis.bilinear ? 2 : 4) * longer;
   const i64 window_end = axis.window_start + axis.window_size;
   const i64 begin = clamp<i64>((centre - support + resized) / (2 * resized), axis.window_start, window_end - 1);
   const i64 end = clamp((centre + support + resized) / (2 * resized), begin + 1, lesser(window_end, begin + filter.taps));
@@ -50,8 +52,10 @@ FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scrat
   at<Span>(scratch, filter.spans)[index] = span;
 
   const float first = float((2 * begin + 1) * resized - centre) / float(2 * longer), step = float(resized) / float(longer);
+  const bool bilinear = axis.bilinear;
+  auto weight_at = [=](int tap) { return bilinear ? triangle(first + tap * step) : bicubic(first + tap * step); };
   float total = 0.f;
-  for (int tap = 0; tap < length; ++tap) total += bicubic(first + tap * step);
+  for (int tap = 0; tap < length; ++tap) total += weight_at(tap);
   const float scale = float(WEIGHT_ONE) / greater(total, 0.25f);
 
   // Rounding the running sum makes the weights add up to one, however many there are.
@@ -59,7 +63,7 @@ FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scrat
   float running = 0.f;
   int given = 0;
   for (int tap = 0; tap < length; ++tap) {
-    running += bicubic(first + tap * step);
+    running += weight_at(tap);
     const int due = int(running * scale + (WEIGHT_ONE + 0.5f)) - WEIGHT_ONE;
     weights[tap] = short(due - given);
     given = due;
@@ -115,28 +119,5 @@ FORAUG_FN bool is_resized(const Axis* axes) {
 
 // Moves the blurred edge inside the object.
 FORAUG_FN u32 paste_weight(int alpha, bool feathered) { return greater(alpha - (255 - alpha) * int(feathered), 0); }
-
-// ---- Colour
-
-FORAUG_FN int grey_of(Pixel pixel) {
-  return (channel(pixel, 0) * 19595 + channel(pixel, 1) * 38470 + channel(pixel, 2) * 7471 + 32768) >> 16;
-}
-
-FORAUG_FN Pixel apply_effect(Pixel pixel, int effect) {
-  if (effect == GREYSCALE) return grey_of(pixel) * 0x010101;
-  return effect == SOLARISE ? pixel ^ (pixel >> 7 & 0x010101) * 255 : pixel;
-}
-
-FORAUG_FN int mean_grey(u64 sum, u64 pixels) { return int((2 * sum + pixels) / (2 * pixels)); }
-
-FORAUG_FN int stretch(int level, int pivot, float factor) {
-  return clamp(int(float(pivot) + factor * float(level - pivot)), 0, 255);
-}
-
-FORAUG_FN Pixel jitter(Pixel pixel, int step, float factor, int mean) {
-  const int pivot = step == BRIGHTNESS ? 0 : step == CONTRAST ? mean : grey_of(pixel);
-  return pixel_of(stretch(channel(pixel, 0), pivot, factor), stretch(channel(pixel, 1), pivot, factor),
-                  stretch(channel(pixel, 2), pivot, factor), 0);
-}
 
 }  // namespace foraug

@@ -71,7 +71,47 @@ struct Avx2Rows {
     _mm_sfence();
   }
 
+  FORAUG_AVX2 static void transform(const Operation& affine, const Pixel* in, Pixel* out, int height, int width) {
+    constexpr int CHUNK = 256;
+    AffineWeights across[PHASES];
+    __m256i down[PHASES][2];
+    for (int phase = 0; phase < PHASES; ++phase) {
+      const AffineWeights weights = across[phase] = affine_weights(phase, affine.option);
+      down[phase][0] = _mm256_set_m128i(_mm_set1_epi32(weights.own), _mm_set1_epi32(weights.before));
+      down[phase][1] = _mm256_set_m128i(_mm_set1_epi32(weights.after), _mm_set1_epi32(weights.next));
+    }
+    for (int y = 0; y < height; ++y)
+      for (int left = 0; left < width; left += CHUNK) {
+        const int count = lesser(CHUNK, width - left);
+        int sources[2][CHUNK];
+        for (int i = 0; i < count; ++i) {
+          sources[Y][i] = affine_source(affine.values + 3, y, left + i, height);
+          sources[X][i] = affine_source(affine.values, y, left + i, width);
+        }
+        for (int i = 0; i < count; ++i, ++out) {
+          const int top = (sources[Y][i] >> PHASE_BITS) - 1, first = (sources[X][i] >> PHASE_BITS) - 1;
+          if (top < 0 || top + 4 > height || first < 0 || first + 4 > width) {
+            *out = interpolated(affine, in, height, width, sources[Y][i], sources[X][i]);
+            continue;
+          }
+          const Pixel* corner = in + top * width + first;
+          const AffineWeights& columns = across[sources[X][i] & (PHASES - 1)];
+          const __m256i* rows = down[sources[Y][i] & (PHASES - 1)];
+          const __m256i halves = _mm256_add_epi32(_mm256_mullo_epi32(weigh_two_rows(corner, width, columns), rows[0]),
+                                                  _mm256_mullo_epi32(weigh_two_rows(corner + 2 * width, width, columns), rows[1]));
+          const __m128i sums = _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+          const __m128i levels = _mm_packs_epi32(_mm_srai_epi32(sums, 2 * AFFINE_BITS), sums);
+          *out = _mm_cvtsi128_si32(_mm_packus_epi16(levels, levels));
+        }
+      }
+  }
+
  private:
+  // Four pixels of two rows, weighed along each row: a row's four channels in each half.
+  FORAUG_AVX2 static __m256i weigh_two_rows(const Pixel* in, int width, const AffineWeights& across) {
+    return _mm256_sub_epi32(weigh_columns(in, width, reinterpret_cast<const short*>(&across), 4), _mm256_set1_epi32(WEIGHT_HALF));
+  }
+
   FORAUG_AVX2 static __m256i load_halves(const void* low, const void* high) {
     return _mm256_loadu2_m128i(static_cast<const __m128i*>(high), static_cast<const __m128i*>(low));
   }

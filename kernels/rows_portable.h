@@ -1,6 +1,6 @@
 // The CPU back end's inner loops in plain C++. rows_avx2.h gives the same bytes.
 #pragma once
-#include "maths.h"
+#include "operations.h"
 
 namespace foraug {
 
@@ -50,6 +50,12 @@ struct PortableRows {
   template <class Element>
   static void write_plane(const Pixel* __restrict image, int c, const Element* __restrict levels, Element* __restrict out, int count) {
     for (int i = 0; i < count; ++i) out[i] = levels[channel(image[i], c)];
+  }
+
+  static void transform(const Operation& affine, const Pixel* in, Pixel* out, int height, int width) {
+    const Stage stage = {affine};
+    for (int y = 0; y < height; ++y)
+      for (int x = 0; x < width; ++x) out[y * width + x] = gathered(stage, 0, in, height, width, y, x);
   }
 
   // Resizes two consecutive rows from `width` to `count` Pixels.

@@ -12,8 +12,33 @@ typedef unsigned long long u64;
 typedef u32 Pixel;  // red in the lowest byte, then green, blue and alpha
 
 enum { Y, X };
-enum { NO_EFFECT, GREYSCALE, SOLARISE, BLUR };
-enum { BRIGHTNESS, CONTRAST, SATURATION };
+enum { FLIP_X = 1, FLIP_Y = 2 };
+
+// The kinds of Operation, each with what its values mean.
+enum {
+  NOTHING,
+  GREYSCALE,
+  SOLARISE,  // the lowest level that is inverted
+  BLUR,      // sigma
+  BRIGHTNESS,  // the factor, as for the next two
+  CONTRAST,
+  SATURATION,
+  SOLARISE_ADD,  // what is added to the levels below 128
+  POSTERISE,     // the bits kept
+  AUTOCONTRAST,
+  EQUALISE,
+  SHARPNESS,  // the factor
+  AFFINE,     // Pillow's matrix. `option` makes it bilinear, and `word` is the Pixel that fills
+  ERASE,      // top, left, height and width. `option` is the mode, and `word` the noise's key
+  KINDS
+};
+
+// Each sample has a row of these beside its row of the table. They run in turn, after the crop and the flips.
+struct Operation {
+  int kind, option;
+  float values[6];
+  u64 word;
+};
 
 // One axis of a resize from `source_size` to `resized_size`, of which only `count` outputs from `first` on are made.
 // Outputs beyond either end are reflected. The decoded image holds just a window of the source.
@@ -21,6 +46,7 @@ struct Axis {
   int source_size, resized_size;
   int first, count;
   int window_start, window_size;
+  int bilinear;  // and else bicubic
 };
 
 // One row of the plan's table.
@@ -31,11 +57,7 @@ struct Sample {
   int paste_last;
   float feather_sigma;
   int mask_start, mask_words;  // in the batch's mask array. With no words, the foreground's own alpha counts
-  int flip;
-  int effect;
-  float blur_sigma;
-  int jitter_step[3];
-  float jitter_factor[3];
+  int flips;
 };
 
 // A decoded image in host or device memory, with strides in bytes.
@@ -48,6 +70,14 @@ struct Image {
 // One of the three passes of a Gaussian blur: a box of 2 × radius + 1 taps and a lighter tap at each end.
 struct Box {
   int radius, weight, end_weight;
+};
+
+// A checked Operation that changes something.
+struct Stage {
+  Operation operation;
+  Box box;
+  int unused;
+  i64 statistics;  // in the scratch
 };
 
 // The taps of one output, as a range of the decoded window.
@@ -70,18 +100,18 @@ struct Job {
   i64 patch;      // the resized object
   i64 alpha[2];   // its alpha, and a spare plane for the blur
   i64 image[2];   // the output's Pixels, and a spare
-  i64 grey_sum;
   i64 first_pixel;  // in the output
-  Box feather, blur;
+  Box feather;
+  int first_stage, stages, erasures;  // the erasures follow the other stages
+  int gathered_stages, last_plane;    // the stages up to the last that gathers, and the `image` that they end in
   Sample sample;
-  int unused;
 };
 
 // Where a batch goes. `levels` holds the finished value, of `element_size` bytes, for each channel and 8-bit level.
 struct Output {
   void* images;
   u8* masks;  // or null
-  const void* levels;
+  const void *levels, *noise;  // the second is null unless a sample is erased; see operations.h
   int element_size, channels_last;
 };
 

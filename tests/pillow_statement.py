@@ -6,9 +6,23 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.plan.scene import BLUR, BRIGHTNESS, CONTRAST, GREYSCALE, SATURATION, SOLARISE
+from dali_foraug.plan.operations import Kind
 
-ENHANCERS = {BRIGHTNESS: ImageEnhance.Brightness, CONTRAST: ImageEnhance.Contrast, SATURATION: ImageEnhance.Color}
+FILTERS = (Image.BICUBIC, Image.BILINEAR)
+CHANGES = {
+    Kind.NOTHING: lambda image, _: image,
+    Kind.GREYSCALE: lambda image, _: image.convert("L").convert("RGB"),
+    Kind.SOLARISE: lambda image, threshold: ImageOps.solarize(image, int(threshold)),
+    Kind.BLUR: lambda image, sigma: image.filter(ImageFilter.GaussianBlur(sigma)),
+    Kind.BRIGHTNESS: lambda image, factor: ImageEnhance.Brightness(image).enhance(factor),
+    Kind.CONTRAST: lambda image, factor: ImageEnhance.Contrast(image).enhance(factor),
+    Kind.SATURATION: lambda image, factor: ImageEnhance.Color(image).enhance(factor),
+    Kind.SHARPNESS: lambda image, factor: ImageEnhance.Sharpness(image).enhance(factor),
+    Kind.SOLARISE_ADD: lambda image, more: image.point(lambda level: level + int(more) * (level < 128)),
+    Kind.POSTERISE: lambda image, bits: image.point(lambda level: level & -(256 >> int(bits))),
+    Kind.AUTOCONTRAST: lambda image, _: ImageOps.autocontrast(image),
+    Kind.EQUALISE: lambda image, _: ImageOps.equalize(image),
+}
 
 
 def xy(values, i):
@@ -21,7 +35,8 @@ def box_of(start, size, i):
 
 
 def crop(image, step, i):
-    resized = image.crop(box_of(step.region_start, step.region_size, i)).resize(xy(step.resized, i), Image.BICUBIC)
+    region = image.crop(box_of(step.region_start, step.region_size, i))
+    resized = region.resize(xy(step.resized, i), FILTERS[int(step.bilinear[i])])
     pixels = np.asarray(resized)
     padded = Image.fromarray(np.pad(pixels, [(4, 4), (4, 4), (0, 0)][: pixels.ndim], "reflect"))
     return padded.crop(box_of(step.start + 4, step.size, i))
@@ -42,16 +57,15 @@ def paste(canvas, foreground, step, i):
     return canvas, weights
 
 
-def change_colours(image, look, i):
-    if look.effect[i] == GREYSCALE:
-        image = image.convert("L").convert("RGB")
-    elif look.effect[i] == SOLARISE:
-        image = ImageOps.solarize(image)
-    elif look.effect[i] == BLUR:
-        image = image.filter(ImageFilter.GaussianBlur(float(look.blur_sigma[i])))
-    for step, factor in zip(look.jitter_steps[i], look.jitter_factors[i], strict=True):
-        image = ENHANCERS[step](image).enhance(float(factor))
-    return image
+def apply(operation, image, mask):
+    values = operation["values"].tolist()
+    if operation["kind"] != Kind.AFFINE:
+        return CHANGES[operation["kind"]](image, values[0]), mask
+    fills = tuple(int(operation["word"]).to_bytes(3, "little")), 0
+    return [
+        each.transform(each.size, Image.AFFINE, values, FILTERS[operation["option"]], fillcolor=fill)
+        for each, fill in zip((image, mask), fills, strict=True)
+    ]
 
 
 def render(scene, i, canvas, foreground):
@@ -61,10 +75,11 @@ def render(scene, i, canvas, foreground):
         image, mask = paste(crop(canvas, scene.crop, i), foreground, scene.placement, i)
     else:
         image, mask = (crop(each, scene.crop, i) for each in paste(canvas, foreground, scene.placement, i))
-    if scene.look:
-        if scene.look.flip[i]:
-            image, mask = ImageOps.mirror(image), ImageOps.mirror(mask)
-        image = change_colours(image, scene.look, i)
+    for axis, flip in enumerate([ImageOps.flip, ImageOps.mirror]):
+        if scene.flips is not None and scene.flips[axis, i]:
+            image, mask = flip(image), flip(mask)
+    for operation in () if scene.operations is None else scene.operations[i]:
+        image, mask = apply(operation, image, mask)
     return np.asarray(image), np.asarray(mask)
 
 

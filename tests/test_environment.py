@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 
+from dali_foraug import ForAugLoader
 from dali_foraug.environment import cores
 from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import launched_ranks
@@ -99,6 +100,16 @@ def test_each_rank_takes_its_own_gpu(launch, machine, variables, gpus, expected)
     launch(variables)
     machine(gpus=gpus)
     assert choose_device(None) == choose_device("cuda") == torch.device("cuda", expected)
+
+
+def test_a_loader_leaves_gpu_0_only_as_one_of_several_ranks(launch, machine, seekable_pack):
+    launch({"SLURM_LOCALID": 2})
+    machine(gpus=4)
+    options = {"batch_size": 2, "epochs": 1, "decoder": "builtin"}
+    assert ForAugLoader(seekable_pack, **options).device.index == 0
+    assert ForAugLoader(seekable_pack, rank=2, world_size=4, **options).device.index == 2
+    launch({"RANK": 2, "WORLD_SIZE": 4})
+    assert ForAugLoader(seekable_pack, **options).device.index == 2
 
 
 TORCHRUN = {"RANK": 1, "WORLD_SIZE": 16, "LOCAL_WORLD_SIZE": 8}

@@ -20,7 +20,26 @@ from dali_foraug import Recipe
         ("mixup", float("inf"), "a number"),
         ("bates", 1.5, "an integer"),
         ("cell", 9, "8"),
-        ("image_size", (224, 224), "an integer"),
+        ("image_size", (3, 224, 224), "2 numbers"),
+        ("image_size", "224", "an integer"),
+        ("crop_ratio", (2, 1), "smaller ratio first"),
+        ("interpolation", "nearest", "'bilinear'"),
+        ("erase_mode", "noise", "'pixel'"),
+        *(
+            ("auto_augment", policy, "'ta_wide', '3a', or 'rand'")
+            for policy in (
+                "v0",
+                "augmix-m5",
+                "rand-t3a",
+                "rand-m9.5",
+                "rand-m9-m8",
+                "rand-n17",
+                "rand-p2",
+                "3a-m1",
+                "",
+                1,
+            )
+        ),
         ("crop_scale", (1, 0.08), "smaller share first"),
         ("crop_scale", 0.08, "2 numbers"),
         ("std", (1, 0, 1), "above 0"),
@@ -49,6 +68,16 @@ def test_it_is_a_frozen_value():
         recipe.flip = 0
     with pytest.raises(TypeError):
         Recipe(0.5)
+
+
+def test_a_square_size_is_one_recipe_however_it_is_written():
+    assert Recipe(image_size=[64, 64]) == Recipe(image_size=64)
+    assert Recipe(image_size=np.array([64, 32])).output_size == (64, 32)
+
+
+def test_min_visible_needs_a_crop_that_can_be_redrawn():
+    with pytest.raises(ValueError, match="give 0 with crop='center'"):
+        Recipe(crop="center", min_visible=0.5)
 
 
 def test_evaluation_takes_changes():

@@ -79,7 +79,7 @@ def measure_bias(
     )
 
     with _evaluating(model):
-        probe = torch.randn(1, 3, recipe.image_size, recipe.image_size, generator=torch.Generator().manual_seed(0))
+        probe = torch.randn(1, 3, *recipe.output_size, generator=torch.Generator().manual_seed(0))
         probe = probe.to(weight)
         judge = _Judge(model, class_outputs(classes, _count_outputs(model, probe), head).to(weight.device))
         methods = [method for method in FOCUS_METHODS if method in focus_methods and "focus" in measures]
@@ -170,7 +170,7 @@ def _unwrapped(model: nn.Module) -> nn.Module:
 def _recipe(model: nn.Module, size: int | None, mean: Sequence[float] | None, std: Sequence[float] | None) -> Recipe:
     config, defaults = getattr(model, "pretrained_cfg", {}), Recipe.evaluation()
     if size is None:
-        _, size, width = config.get("input_size", (3, defaults.image_size, defaults.image_size))
+        _, size, width = config.get("input_size", (3, *defaults.output_size))
         if size != width:
             raise UsageError(f"the model takes {size}×{width} images, but the loader's are square. Give an image size.")
     return Recipe.evaluation(
@@ -179,7 +179,7 @@ def _recipe(model: nn.Module, size: int | None, mean: Sequence[float] | None, st
         background="same-class",
         image_size=size,
         # Here sigma counts output pixels, and would wipe out the objects of a small image unless it shrank too.
-        feather=defaults.feather * size / defaults.image_size,
+        feather=defaults.feather * size / defaults.output_size[0],
         mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
         std=tuple(config.get("std", defaults.std) if std is None else std),
     )

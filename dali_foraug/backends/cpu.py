@@ -16,6 +16,7 @@ class Output(ctypes.Structure):
         ("images", ctypes.c_void_p),
         ("masks", ctypes.c_void_p),
         ("levels", ctypes.c_void_p),
+        ("noise", ctypes.c_void_p),
         ("element_size", ctypes.c_int),
         ("channels_last", ctypes.c_int),
     )
@@ -39,14 +40,15 @@ class CpuBackend:
             data = work.data
             decodes, work, decoder_bytes = work.bind(one_at_a_time=True)
             encoded = decodes.ctypes.data, data.ctypes.data
-        jobs, job_bytes = work.bind(target, one_at_a_time=True)
+        jobs, stages, job_bytes = work.bind(target, one_at_a_time=True)
         threads = min(self._threads, len(jobs))
         if len(self._scratch) < threads * (job_bytes + decoder_bytes):
             self._scratch = np.empty(threads * (job_bytes + decoder_bytes), np.uint8)
-        levels = target.levels
-        output = Output(target.images, target.masks, levels.ctypes.data, levels.itemsize, target.channels_last)
+        levels, noise = target.levels, 0 if target.noise is None else target.noise.ctypes.data
+        output = Output(target.images, target.masks, levels.ctypes.data, noise, levels.itemsize, target.channels_last)
         library().render(
             jobs.ctypes.data,
+            stages.ctypes.data,
             len(jobs),
             work.masks.ctypes.data,
             *encoded,

@@ -21,16 +21,21 @@ NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 def cuda_source() -> str:
     """As one text, so that CuPy's cache sees a change in any of the files."""
     folder = library_path().with_name("_cuda")
-    names = ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "jpeg.h", "decode.cu")
+    names = ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "operations.h", "finish.cu", "jpeg.h", "decode.cu")
     lines = [line for name in names for line in (folder / name).read_text().splitlines()]
     return "\n".join(line for line in lines if not line.startswith(("#include", "#pragma once")))
 
 
-def pinned_bytes(device_id: int, size: int) -> NDArray[np.uint8]:
-    """From CuPy's pool, to which they return with the array."""
-    cuda = require("cupy", "cuda13").cuda
-    cuda.runtime.setDevice(device_id)  # or a reading thread would open a context on GPU 0
-    return np.frombuffer(cuda.alloc_pinned_memory(size), np.uint8, size)
+class PinnedMemory:
+    """Gives arrays from a pool of its own, which goes back to the driver with it. Any thread may call it."""
+
+    def __init__(self, device_id: int) -> None:
+        self._cuda, self._device_id = require("cupy", "cuda13").cuda, device_id
+        self._pool = self._cuda.PinnedMemoryPool()
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        self._cuda.runtime.setDevice(self._device_id)  # or a reading thread would open a context on GPU 0
+        return np.frombuffer(self._pool.malloc(size), np.uint8, size)
 
 
 @cache
@@ -51,6 +56,7 @@ class CudaBackend(Launcher):
         self.device_id = device_id
         # A pool of its own, so that the memory goes back to the driver with the back end.
         self._pool = self._cupy.cuda.MemoryPool()
+        self._pinned = PinnedMemory(device_id)
         self._buffers: dict[tuple[int, str], Any] = {}  # by stream: only one stream's order makes reuse safe
         self._uploading: deque[tuple[Any, Any]] = deque()
 
@@ -71,7 +77,7 @@ class CudaBackend(Launcher):
         return int(self._cupy.cuda.get_current_stream().ptr)
 
     def staging(self, size: int) -> NDArray[np.uint8]:
-        return pinned_bytes(self.device_id, size)
+        return self._pinned.take(size)
 
     def _memory(self, purpose: str, size: int) -> int:
         key = self.stream, purpose

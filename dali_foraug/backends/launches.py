@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..plan.scene import BLUR
 from .native import EncodedWork, Target, Work
 
-# As in kernels/foraug.cu, kernels/decode.cu and kernels/jpeg.h.
-LANES, BAND, SEGMENT_WARPS, SEGMENT_WIDTH = 32, 8, 4, 64
+# As in kernels/*.cu and kernels/jpeg.h.
+LANES, BAND, OPERATION_WARPS, SEGMENT_WARPS, SEGMENT_WIDTH = 32, 8, 16, 4, 64
 
 _MAX_BLOCKS_PER_IMAGE = 64  # blocks loop, so one huge image does not give every sample thousands of idle ones
 _PIXELS_PER_FINISH_BLOCK = 8 * LANES * BAND
@@ -41,11 +40,10 @@ def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
     ]
 
 
-def compositing_launches(table: NDArray[np.void]) -> list[Launch]:
+def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void]) -> list[Launch]:
     background, patch = table["background"], table["object"]
     height, width = _largest(background["count"])
     patch_height, patch_width = _largest(patch["count"])
-    needs_grey = np.any(table["jitter_factor"] != 1) or np.any(table["effect"] == BLUR)
     work = [
         ("fill_filters", 4, 1),
         ("narrow_object", int(patch["window_size"][:, 0].max()) if patch_height else 0, BAND),
@@ -53,30 +51,35 @@ def compositing_launches(table: NDArray[np.void]) -> list[Launch]:
         ("feather_columns", patch_width if table["feather_sigma"].any() else 0, LANES),
         ("narrow_background", int(background["window_size"][:, 0].max()), BAND),
         ("make_image", height, BAND),
-        ("blur_columns_and_sum", width if needs_grey else 0, LANES),
-        ("finish", height * width, _PIXELS_PER_FINISH_BLOCK),
     ]
-    return [Launch(name, (_blocks(items, per_block), len(table), 1)) for name, items, per_block in work if items > 0]
+    launches = [
+        Launch(name, (_blocks(items, per_block), len(table), 1)) for name, items, per_block in work if items > 0
+    ]
+    if operations.size:
+        launches.append(Launch("run_stages", (1, len(table), 1), (LANES, OPERATION_WARPS, 1)))
+    return [*launches, Launch("finish", (_blocks(height * width, _PIXELS_PER_FINISH_BLOCK), len(table), 1))]
 
 
 class Launcher(ABC):
     """Queues a batch on one stream. A subclass supplies the device, so that all of this also runs without one."""
 
     def render(self, work: Work | EncodedWork, target: Target) -> None:
-        if isinstance(work, EncodedWork):
-            decoded, masks_at = self.decode(work)
-            jobs, scratch_bytes = decoded.bind(target, one_at_a_time=False)
-            jobs_at, levels_at = self._upload_together("jobs", jobs, target.levels)
-        else:
-            jobs, scratch_bytes = work.bind(target, one_at_a_time=False)
-            jobs_at, levels_at, masks_at = self._upload_together("jobs", jobs, target.levels, work.masks)
-        addresses = jobs_at, masks_at, self._memory("scratch", scratch_bytes), target.images, target.masks, levels_at
+        decoded, masks_at = self.decode(work) if isinstance(work, EncodedWork) else (work, None)
+        jobs, stages, scratch_bytes = decoded.bind(target, one_at_a_time=False)
+        noise = target.levels[:0] if target.noise is None else target.noise
+        masks = decoded.masks if masks_at is None else decoded.masks[:0]
+        # The noise comes last, since its size would misalign what follows it.
+        jobs_at, stages_at, levels_at, own_masks_at, noise_at = self._upload_together(
+            "jobs", jobs, stages, target.levels, masks, noise
+        )
+        inputs = jobs_at, stages_at, own_masks_at if masks_at is None else masks_at
+        addresses = *inputs, self._memory("scratch", scratch_bytes), target.images, target.masks, levels_at, noise_at
         arguments: tuple[np.generic, ...] = (
             *(np.uint64(each) for each in addresses),
             np.int32(target.levels.itemsize),
             np.int32(target.channels_last),
         )
-        for launch in compositing_launches(work.table):
+        for launch in compositing_launches(work.table, work.operations):
             self._launch(launch, arguments)
 
     def decode(self, work: EncodedWork) -> tuple[Work, int]:

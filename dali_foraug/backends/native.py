@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from ..library import library
+from ..plan.operations import OPERATION, Operations
 from ..plan.table import SAMPLE
 
 IMAGE = np.dtype([("data", "u8"), ("strides", "i8", 3), ("size", "i4", 2), ("channels", "i4"), ("device_id", "i4")])
@@ -47,32 +48,27 @@ class Work:
     """One batch for a back end, with its images decoded."""
 
     table: NDArray[np.void]
+    operations: Operations
     backgrounds: NDArray[np.void]
     foregrounds: NDArray[np.void]
     masks: NDArray[np.uint32]
 
-    def bind(self, target: "Target", *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], int]:
-        """The kernels' Job records, and the scratch bytes that they need."""
-        count = len(self.table)
-        inputs = [np.ascontiguousarray(self.table, SAMPLE), self.backgrounds, self.foregrounds]
+    def bind(self, target: "Target", *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], NDArray[np.uint8], int]:
+        """The kernels' Job and Stage records, and the scratch bytes that they need."""
+        count, operations = len(self.table), np.ascontiguousarray(self.operations, OPERATION)
+        inputs = [np.ascontiguousarray(self.table, SAMPLE), self.backgrounds, self.foregrounds, operations]
         if any(len(each) != count or not each.flags.c_contiguous for each in inputs):
-            raise ValueError("the table and the images must be contiguous and of one length")
-        jobs, scratch_bytes = np.empty((count, library().job_size()), np.uint8), ctypes.c_int64()
-        pointers = [each.ctypes.data for each in inputs]
-        bad = library().bind(
-            *pointers,
-            count,
-            len(self.masks),
-            target.capacity,
-            one_at_a_time,
-            jobs.ctypes.data,
-            ctypes.byref(scratch_bytes),
-        )
+            raise ValueError("the table, the operations and the images must be contiguous and of one length")
+        jobs = np.empty((count, library().job_size()), np.uint8)
+        stages, scratch_bytes = np.empty((operations.size, library().stage_size()), np.uint8), ctypes.c_int64()
+        limits = count, operations.shape[1], len(self.masks), target.capacity, target.noise is not None
+        results = jobs.ctypes.data, stages.ctypes.data, ctypes.byref(scratch_bytes)
+        bad = library().bind(*(each.ctypes.data for each in inputs), *limits, one_at_a_time, *results)
         if bad == _OVER_CAPACITY:
             raise ValueError(f"the samples do not fit the {target.capacity} pixels of their target")
         if bad >= 0:
             raise UnsoundSample(*divmod(bad, 2))
-        return jobs, scratch_bytes.value
+        return jobs, stages, scratch_bytes.value
 
 
 @dataclass(frozen=True)
@@ -80,6 +76,7 @@ class EncodedWork:
     """One batch for a back end that also decodes. `data` starts with the masks, and holds the N×2 `jpegs`."""
 
     table: NDArray[np.void]
+    operations: Operations
     jpegs: NDArray[np.void]
     data: NDArray[np.uint8]
     mask_words: int
@@ -99,7 +96,7 @@ class EncodedWork:
         if bad >= 0:
             raise UnsoundSample(*divmod(bad, 2))
         masks = data[: 4 * self.mask_words].view(np.uint32)
-        return decodes, Work(self.table, images[0], images[1], masks), scratch_bytes.value
+        return decodes, Work(self.table, self.operations, images[0], images[1], masks), scratch_bytes.value
 
 
 class UnsoundSample(UsageError):
@@ -120,9 +117,9 @@ class Target:
     capacity: int  # the pixels that each of the two has room for
     levels: NDArray[Any]  # 3×256: what each channel's 8-bit levels become. Its item size is the output's
     channels_last: bool
+    noise: NDArray[Any] | None = None  # like `levels`, for erasing: see levels.py
 
 
-UINT8_LEVELS = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
 NO_MASKS = np.zeros(1, np.uint32)
 
 

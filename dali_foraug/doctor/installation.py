@@ -60,11 +60,11 @@ def clashes(found: Installation) -> list[Finding]:
         if len(packages) > 1:
             names = " ".join(packages)
             problems.append(f"{name}'s builds overwrite each other. Run pip uninstall {names}, and then {install}.")
-    if not found.cupy:
-        (problems if found.gpus else warnings).append(f"CuPy is missing, which a GPU needs. Run {install}.")
+    if found.gpus and not found.cupy:
+        problems.append(f"CuPy is missing, which a GPU needs. Run pip install cupy-cuda{builds.get('torch', 13)}x.")
     if not found.dali:
         warnings.append(
-            f'DALI is missing, so only the loader with decoder="builtin" works. For the rest, run {install}.'
+            f'DALI is missing, so the loader needs decoder="builtin", and fn cannot run. For those, run {install}.'
         )
     if len(set(builds.values())) > 1:
         listed = ", ".join(f"{name} for CUDA {major}" for name, major in builds.items())

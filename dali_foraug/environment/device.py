@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from ..errors import SetupError, UsageError
-from .ranks import local_rank
+from .ranks import local_rank, variable
 
 
 @cache
@@ -14,7 +14,8 @@ def _log_no_gpu() -> None:
     logging.getLogger("dali_foraug").warning("dali-foraug found no GPU and runs on the CPU.")
 
 
-def choose_device(wanted: torch.device | str | int | None) -> torch.device:
+def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool = False) -> torch.device:
+    """A program that `runs_alone`, as in a sweep under srun, puts its model on GPU 0 whichever task it is."""
     if wanted is None and not torch.cuda.is_available():
         _log_no_gpu()
         return torch.device("cpu")
@@ -33,4 +34,4 @@ def choose_device(wanted: torch.device | str | int | None) -> torch.device:
         return torch.device(name)
     # A device that the program has chosen comes before the launcher's.
     chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    return torch.device("cuda", chosen or local_rank() % count)
+    return torch.device("cuda", chosen or ((variable("LOCAL_RANK") or 0) if runs_alone else local_rank()) % count)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..backends.native import EncodedWork
+from ..backends.native import EncodedWork, Work
 from ..errors import PackError
 from ..pack import Split
 from ..pack.ranges import ShardReader, cause_of
@@ -34,7 +34,11 @@ class Fetched:
 
     def encoded(self) -> EncodedWork:
         """For the built-in decoder."""
-        return EncodedWork(self.step.table, self.step.jpegs, self.data, len(self.masks))
+        return EncodedWork(self.step.table, self.step.operations, self.step.jpegs, self.data, len(self.masks))
+
+    def decoded(self, backgrounds: NDArray[np.void], foregrounds: NDArray[np.void]) -> Work:
+        """With the IMAGE records of the windows that another decoder made."""
+        return Work(self.step.table, self.step.operations, backgrounds, foregrounds, self.masks)
 
     def files(self, jpegs: NDArray[np.void]) -> list[memoryview]:
         """The bytes of some of the step's JPEG records, for a decoder that takes them one by one."""

@@ -28,6 +28,7 @@ class Step:
     labels: NDArray[np.int64]
     is_original: NDArray[np.bool_]
     table: NDArray[np.void]
+    operations: NDArray[np.void]
     # N×2 each: the background or original, and the foreground, whose range is empty when it is out of view.
     ranges: NDArray[np.void]
     jpegs: NDArray[np.void]
@@ -72,9 +73,9 @@ def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterat
 
     source_ids = np.stack([plan.background_ids, plan.image_ids], axis=1)
     labels = images["label"].astype(np.int64)
-    columns: list[NDArray[Any]] = [plan.image_ids, labels, plan.is_original, table, ranges, jpegs, source_ids]
-    output_size = (planner.recipe.image_size,) * 2
+    columns: list[NDArray[Any]] = [plan.image_ids, labels, plan.is_original, table, instructions.operations]
+    columns += [ranges, jpegs, source_ids]
     start = 0
     for cursor, size in zip(cursors, sizes, strict=True):
         rows = slice(start, start := start + size)
-        yield Step(cursor, output_size, *(column[rows] for column in columns))
+        yield Step(cursor, planner.recipe.output_size, *(column[rows] for column in columns))

@@ -8,11 +8,14 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..backends.native import UINT8_LEVELS, EncodedWork, Target, Work
+from ..backends.levels import UINT8_LEVELS
+from ..backends.native import EncodedWork, Target, Work
 from ..errors import UsageError
 from ..graph import dali
 from ..graph.operator import Backend
+from ..recipe import Recipe
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -60,14 +63,22 @@ def hosting_pipeline(operator: str) -> Any:
     return pipeline
 
 
-def render_images(backend: Backend, work: Work | EncodedWork, *, with_masks: bool = False) -> list[list[Any]]:
+def refuse_what_augment_does(operator: str, recipe: Recipe) -> None:
+    for name in ("auto_augment", "erase"):
+        if getattr(recipe, name):
+            raise UsageError(f"fn.{operator} does not apply {name}. Leave it out of this recipe, and use fn.augment.")
+
+
+def render_images(
+    backend: Backend, work: Work | EncodedWork, *, with_masks: bool = False, noise: NDArray[np.uint8] | None = None
+) -> list[list[Any]]:
     """uint8 HWC samples and, if wanted, their HW masks."""
     sizes = work.table["background"]["count"]
     pixels = sizes.prod(axis=1, dtype=np.int64)
     ends, total = pixels.cumsum().tolist(), int(pixels.sum())
     images, images_at = backend.allocate(3 * total)
     masks, masks_at = backend.allocate(total if with_masks else 0)
-    backend.render(work, Target(images_at, masks_at if with_masks else 0, total, UINT8_LEVELS, channels_last=True))
+    backend.render(work, Target(images_at, masks_at if with_masks else 0, total, UINT8_LEVELS, True, noise))
     places = list(zip([0, *ends[:-1]], ends, sizes.tolist(), strict=True))
     outputs = [[images[3 * start : 3 * end].reshape(*size, 3) for start, end, size in places]]
     if with_masks:

@@ -6,14 +6,12 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.cuda import pinned_bytes
-from ..backends.native import Work
+from ..backends.cuda import PinnedMemory
 from ..decoders import check_decoder
 from ..errors import UsageError, require
 from ..feed import Feed, Fetched
@@ -25,7 +23,7 @@ from ..graph.tuning import gpu_decoder_settings
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
 from ..recipe import Recipe, number, recipe_or_default
-from .hosting import hosting_pipeline, render_images, unconverted
+from .hosting import hosting_pipeline, refuse_what_augment_does, render_images, unconverted
 
 
 def _dealing(split: str, batch_size: int, shard_id: int, num_shards: int) -> dict[str, Any]:
@@ -50,7 +48,7 @@ def _pinned(feed: Feed, start: Cursor, device_id: int | None) -> Iterator[Fetche
     """Reads into pinned memory. A pipeline with no `device_id` takes the current GPU once it runs."""
     if device_id is None:
         device_id = require("cupy", "cuda13").cuda.runtime.getDevice()
-    yield from feed.fetched(start, partial(pinned_bytes, device_id))
+    yield from feed.fetched(start, PinnedMemory(device_id).take)
 
 
 @unconverted
@@ -83,6 +81,7 @@ def reader(
             start_epoch,
         )
     recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
+    refuse_what_augment_does("reader", recipe)
     if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
         raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
     dealing = _dealing(split, pipeline.max_batch_size, shard_id, num_shards)
@@ -105,7 +104,7 @@ def reader(
     def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
         fetched = unrendered.popleft()
         step = fetched.step
-        work = fetched.encoded() if decoder == "builtin" else Work(step.table, images[0], images[-1], fetched.masks)
+        work = fetched.encoded() if decoder == "builtin" else fetched.decoded(images[0], images[-1])
         with naming_images(feed.split, step):
             return render_images(backend, work)
 

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backends.levels import uint8_noise
 from ..backends.native import NO_MASKS, Work, windows_of
 from ..graph import dali
 from ..graph.operator import Backend, kernel_operator
-from ..plan.draws import Draws, key_of
-from ..plan.scene import Crop, Ints, Scene, draw_look, draw_placement
+from ..plan.crops import Crop
+from ..plan.draws import Draws, Ints, key_of
+from ..plan.scene import Scene, draw_placement
+from ..plan.sequence import draw_operations
 from ..plan.table import instructions_for
 from ..recipe import Recipe, number, recipe_or_default
-from .hosting import hosting_pipeline, render_images, unconverted
+from .hosting import hosting_pipeline, refuse_what_augment_does, render_images, unconverted
 from .inputs import RGB, RGB_OR_RGBA, checked_ratios, checked_shapes, ratio_node
 
 Images = NDArray[np.void]
@@ -64,7 +67,8 @@ def recombine(
             after_crop=False,
         )
         instructions = instructions_for(Scene(Crop.whole(canvas_size), placement))
-        return Work(instructions.table, background, windows_of(foreground, instructions.foreground_windows), NO_MASKS)
+        window = windows_of(foreground, instructions.foreground_windows)
+        return Work(instructions.table, instructions.operations, background, window, NO_MASKS)
 
     values = [_keys(shapes, seed), last_channel_mean, *ratios.values()]
     outputs = _apply(work_for, [foregrounds, backgrounds], values, threads, return_masks)
@@ -74,15 +78,25 @@ def recombine(
 @unconverted
 def three_augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = None) -> Any:
     """One of greyscale, solarise and blur, and then colour jitter, on RGB images of any size."""
-    threads = hosting_pipeline("three_augment").num_threads
-    chosen = recipe_or_default(recipe)
+    threads, chosen = hosting_pipeline("three_augment").num_threads, recipe_or_default(recipe)
+    refuse_what_augment_does("three_augment", chosen)
+    return _augmented(images, chosen, seed, threads)
 
+
+@unconverted
+def augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = None) -> Any:
+    """The recipe's steps after the flips, on RGB images of any size: its policy, 3-augment, jitter and erasing."""
+    return _augmented(images, recipe_or_default(recipe), seed, hosting_pipeline("augment").num_threads)
+
+
+def _augmented(images: Any, recipe: Recipe, seed: int | None, threads: int) -> Any:
     def work_for(draws: Draws, inputs: list[Images], _: list[Values]) -> Work:
-        table = instructions_for(Scene(Crop.whole(_sizes(inputs[0])), look=draw_look(chosen, draws))).table
-        table["flip"] = 0
-        return Work(table, inputs[0], inputs[0], NO_MASKS)
+        sizes = _sizes(inputs[0])
+        table = instructions_for(Scene(Crop.whole(sizes))).table
+        return Work(table, draw_operations(recipe, draws, sizes), inputs[0], inputs[0], NO_MASKS)
 
-    return _apply(work_for, [images], [_keys(checked_shapes(images=(images, RGB)), seed)], threads, False)
+    keys = _keys(checked_shapes(images=(images, RGB)), seed)
+    return _apply(work_for, [images], [keys], threads, False, uint8_noise(recipe) if recipe.erase else None)
 
 
 def _keys(shapes: Any, seed: int | None) -> Any:
@@ -98,6 +112,7 @@ def _apply(
     values: Sequence[Any],
     threads: int,
     with_masks: bool,
+    noise: NDArray[np.uint8] | None = None,
 ) -> Any:
     """A GPU operator takes no CPU input, so a CPU operator before it queues `values`, keys first, for it."""
     queued: deque[list[Values]] = deque()
@@ -110,7 +125,7 @@ def _apply(
     def render(backend: Backend, inputs: list[Images]) -> list[list[Any]]:
         keys, *numbers = queued.popleft()
         work = work_for(Draws(key_of(0, *np.array(keys).T)), inputs[:-1], numbers)
-        return render_images(backend, work, with_masks=with_masks)
+        return render_images(backend, work, with_masks=with_masks, noise=noise)
 
     turn = dali.fn.python_function(*values, function=enqueue, batch_processing=True, output_layouts="HWC")
     inputs = [*images, turn.gpu() if images[0].device == "gpu" else turn]

@@ -5,4 +5,6 @@ from ..errors import SetupError, require
 try:
     dali = require("nvidia.dali", "cuda13")
 except SetupError as error:
-    raise SetupError(f'{error} ForAugLoader(decoder="builtin") needs no DALI.') from error.__cause__
+    raise SetupError(
+        f'{error} The loader needs no DALI with decoder="builtin", or --decoder builtin.'
+    ) from error.__cause__

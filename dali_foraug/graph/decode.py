@@ -60,7 +60,7 @@ def work_of_together(fetched: Fetched, decoded: NDArray[np.void]) -> Work:
     present = fetched.step.jpegs["size"].T > 0
     images = np.zeros(present.shape, IMAGE)
     images[present] = decoded
-    return Work(fetched.step.table, images[0], images[1], fetched.masks)
+    return fetched.decoded(*images)
 
 
 def decoded_apart(

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
-from ..backends.native import UINT8_LEVELS, EncodedWork, Target, Work
+from ..backends.levels import UINT8_LEVELS, normal_noise, normalised_levels, uint8_noise
+from ..backends.native import EncodedWork, Target, Work
 from ..backends.recycling import Recycler
 from ..errors import UsageError
 from ..feed import Step
@@ -38,13 +39,9 @@ class Batch:
         return self.tensors
 
 
-def normalised_levels(recipe: Recipe, dtype: torch.dtype) -> NDArray[Any]:
-    """The bits of each channel's 256 results, computed as torchvision's ToTensor and Normalize do."""
-    if dtype == torch.uint8:
-        return UINT8_LEVELS
-    mean, std = (np.array(values, np.float32)[:, None] for values in (recipe.mean, recipe.std))
-    levels = torch.from_numpy((UINT8_LEVELS / np.float32(255) - mean) / std).to(dtype)
-    return levels.view(torch.int32 if dtype == torch.float32 else torch.int16).numpy()
+def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
+    """As integers, since NumPy has no bfloat16."""
+    return torch.from_numpy(values).to(dtype).view(torch.int32 if dtype == torch.float32 else torch.int16).numpy()
 
 
 class BatchMaker:
@@ -69,7 +66,10 @@ class BatchMaker:
         self.device = device
         self._recipe, self._classes, self._seed, self._rank = recipe, classes, seed, rank
         self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(outputs)
-        self._levels = normalised_levels(recipe, dtype)
+        self._levels = UINT8_LEVELS if dtype == torch.uint8 else _bits_in(dtype, normalised_levels(recipe))
+        self._noise = None
+        if recipe.erase:
+            self._noise = uint8_noise(recipe) if dtype == torch.uint8 else _bits_in(dtype, normal_noise())
         self._host_memory = {name: Recycler(most_kept=2) for name in ("images", "masks")}
 
     def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
@@ -85,8 +85,8 @@ class BatchMaker:
             if "masks" in self._outputs:
                 made["masks"] = self._empty("masks", (count, height, width), torch.uint8)
             masks_at = made["masks"].data_ptr() if "masks" in made else 0
-            target = Target(images.data_ptr(), masks_at, count * height * width, self._levels, self._channels_last)
-            backend.render(work, target)
+            places = images.data_ptr(), masks_at, count * height * width
+            backend.render(work, Target(*places, self._levels, self._channels_last, self._noise))
 
             for name in {"labels", "image_ids"}.intersection(self._outputs):
                 made[name] = self._on_device(getattr(step, name))
@@ -99,7 +99,8 @@ class BatchMaker:
     def _empty(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if self.device.type == "cuda":
             return torch.empty(shape, dtype=dtype, device=self.device)
-        return torch.from_numpy(self._host_memory[name].take(math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)
+        memory = self._host_memory[name].take(math.prod(shape) * dtype.itemsize)
+        return torch.from_numpy(memory).view(dtype).view(shape).detach()  # torch refuses some calls on a view
 
     def _on_device(self, values: NDArray[np.int64]) -> torch.Tensor:
         tensor = torch.from_numpy(values.copy())

@@ -25,7 +25,8 @@ class BuiltinPipeline:
         self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
         if maker.device.type == "cuda":
             torch.cuda.set_device(maker.device)
-            self._stream, self._backend = torch.cuda.Stream(maker.device), CudaBackend(maker.device.index)
+            # torch shares out the streams of each priority, and one of the usual kind may be capturing a graph.
+            self._stream, self._backend = torch.cuda.Stream(maker.device, priority=-1), CudaBackend(maker.device.index)
         self._queued: deque[torch.cuda.Event] = deque()
         self._upcoming: Generator[Fetched, None, None]
 

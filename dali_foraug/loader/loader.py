@@ -83,7 +83,7 @@ class ForAugLoader:
             drop_last=self.drop_last,
         )
         planner, self._sharding = feed.planner, feed.sharding
-        self.device = choose_device(device)
+        self.device = choose_device(device, runs_alone=self.world_size == launched_ranks()[1] == 1)
         maker = BatchMaker(
             recipe,
             classes=len(opened.classes),

@@ -1,5 +1,6 @@
 """Mixup, CutMix and label smoothing, as timm's `Mixup` defines them in its batch mode."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,17 +24,22 @@ def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int) -> Mix:
         return Mix()
     # RandomState, because NumPy keeps its streams the same in every release.
     random = np.random.RandomState(key_of(seed, Stream.MIX, *cursor, rank).view(np.uint32))
-    random.rand()  # timm's draw of whether to mix at all: with it, one seed gives both the same batches
-    cut = random.rand() < 0.5 if recipe.mixup and recipe.cutmix else bool(recipe.cutmix)
+    if random.rand() >= recipe.mixup_prob:
+        return Mix()
+    cut = random.rand() < recipe.mixup_switch_prob if recipe.mixup and recipe.cutmix else bool(recipe.cutmix)
     alpha = recipe.cutmix if cut else recipe.mixup
     share = float(random.beta(alpha, alpha))
     if not cut:
         return Mix(share)
-    size = recipe.image_size
-    side = int(size * (1 - share) ** 0.5)
-    starts = (random.randint(0, size, 2) - side // 2).tolist()
-    rows, columns = (slice(max(start, 0), min(start + side, size)) for start in starts)
-    return Mix(1 - (rows.stop - rows.start) * (columns.stop - columns.start) / size**2, (rows, columns))
+
+    def span(size: int) -> slice:
+        side = int(size * (1 - share) ** 0.5)
+        start = random.randint(0, size) - side // 2
+        return slice(max(start, 0), min(start + side, size))
+
+    rows, columns = map(span, recipe.output_size)
+    area = (rows.stop - rows.start) * (columns.stop - columns.start)
+    return Mix(1 - area / math.prod(recipe.output_size), (rows, columns))
 
 
 def mix_images(images: torch.Tensor, mix: Mix) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
+from ..errors import SetupError
 from .foreground import encode_foreground
 from .format import MAX_JPEG_SIDE
 from .jpeg import PlainJpeg, plain_jpeg
@@ -43,7 +44,7 @@ def convert(data: bytes, part: str, max_side: int) -> Converted:
         raise BadImage("it is not an image, or its header is damaged") from None
     except Image.DecompressionBombError:
         raise BadImage(f"it is {_PIXEL_LIMIT}") from None
-    except (BadImage, MemoryError):
+    except (BadImage, MemoryError, SetupError):
         raise
     except Exception as error:  # Pillow's readers raise all kinds on damaged data
         raise BadImage(f"it is truncated or damaged ({error})") from None

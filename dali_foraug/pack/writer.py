@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ..environment.cores import usable_cores
 from ..errors import PackError, UsageError
+from ..library import library
 from .assemble import assemble_split
 from .format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
 from .manifest import Manifest, SplitRecord, encode_manifest, is_pack
@@ -29,6 +30,8 @@ from .workspace import Workspace, check_target
 log = logging.getLogger("dali_foraug")
 
 DEFAULT_MAX_SIDE = 1024
+_MEND_SOURCE = "Replace or remove each bad file, or leave them out with --skip-bad"
+_MEND_COPY = "Restore the old pack, or leave them out with --skip-bad, after which its loader states will not resume"
 _IMAGES_WORTH_A_WORKER = 32  # a worker takes about as long to start
 _MOST_WORKERS_BY_DEFAULT = 16  # they all feed one writing thread
 
@@ -54,6 +57,7 @@ def write_pack(
         raise UsageError(f"the longest side must be a whole number from 1 to {MAX_JPEG_SIDE:,}, not {max_side!r}.")
     if workers is not None and workers < 1:
         raise UsageError(f"the number of workers must be at least 1, not {workers}.")
+    library()  # which the workers need, and could not explain
     workspace, source = Workspace(_absolute(target)), _absolute(source)
     old = _pack_to_copy(source, workspace.target, originals, max_side) if is_pack(source) else None
     check_target(workspace.target, overwrite)
@@ -84,7 +88,7 @@ def write_pack(
                 progress_bar("packing", progress, total=total, unit=" images") as bar,
             ):
                 shards = {name: writers.pop(name)(pool, bar).write(workspace.folder) for name in list(writers)}
-            records, moves = _assemble(workspace, shards, skip_bad)
+            records, moves = _assemble(workspace, shards, skip_bad, _MEND_COPY if old else _MEND_SOURCE)
             manifest = Manifest(max_side, classes, records)
             workspace.commit(moves, encode_manifest(as_copy_of(old, manifest) if old else manifest))
         except OSError as error:
@@ -97,8 +101,8 @@ def write_pack(
 
 def _pack_to_copy(source: Path, target: Path, originals: object, max_side: int | None) -> Pack:
     old = Pack(source)
-    if target.resolve() == source.resolve():
-        raise UsageError(f"{source} cannot be copied onto itself. Give a new folder, and delete this one later.")
+    if target.resolve().is_relative_to(source.resolve()):
+        raise UsageError(f"{source} cannot be copied onto itself. Give a new folder outside it.")
     if originals:
         raise UsageError(f"{source} is a pack, and is copied as it is. To add --originals, pack its source again.")
     if max_side not in (None, old.max_side):
@@ -124,12 +128,12 @@ def _refuse_target_in_source(target: Path, splits: list[SourceSplit]) -> None:
 
 
 def _assemble(
-    workspace: Workspace, shards: dict[str, list[Shard]], skip_bad: bool
+    workspace: Workspace, shards: dict[str, list[Shard]], skip_bad: bool, remedy: str
 ) -> tuple[dict[str, SplitRecord], dict[str, str]]:
     """Each split's record, and the final name of each file in the work folder."""
     workspace.discard(keep={shard.tar_path.stem for group in shards.values() for shard in group})
     bad_files = {name: [bad for shard in group for bad in shard.receipt().bad_files] for name, group in shards.items()}
-    _report([bad for group in bad_files.values() for bad in group], skip_bad)
+    _report([bad for group in bad_files.values() for bad in group], skip_bad, remedy)
     records = {}
     moves: dict[str, str] = {}
     for name, group in shards.items():
@@ -146,11 +150,11 @@ def _assemble(
     return records, moves
 
 
-def _report(bad_files: list[dict[str, str]], skip_bad: bool) -> None:
+def _report(bad_files: list[dict[str, str]], skip_bad: bool, remedy: str) -> None:
     for bad in bad_files:
         log.warning("%s %s: %s", "skipped" if skip_bad else "bad file", bad["file"], bad["reason"])
     if bad_files and not skip_bad:
         raise UsageError(
-            f"cannot use {first_few([bad['file'] for bad in bad_files])}. Replace or remove each bad file, or leave "
-            "them out with --skip-bad, and run again: the work so far is kept."
+            f"cannot use {first_few([bad['file'] for bad in bad_files])}. {remedy}. "
+            "Then run again: the work so far is kept."
         )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..recipe import Recipe
-from .scene import Floats, Ints
+from .draws import Floats, Ints
 
 log = logging.getLogger("dali_foraug")
 

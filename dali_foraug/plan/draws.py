@@ -8,6 +8,9 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -29,8 +32,13 @@ class Slot(IntEnum):
     BLUR_AND_ORDER = 6
     BRIGHTNESS_AND_CONTRAST = 7
     SATURATION = 8
+    VERTICAL_FLIP_AND_INTERPOLATION = 9
+    ERASE = 10
     CROP_TRIES = 100  # and the next nine
     POSITION = 200  # and one more for each further Bates term
+    POLICY = 300  # three for each layer
+    CROP_REDRAWS = 400  # one for each
+    ERASURES = 500  # twelve for each
 
 
 def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -59,13 +67,21 @@ class Draws:
     def __getitem__(self, samples: NDArray[np.intp]) -> "Draws":
         return Draws(self._keys[samples])
 
-    def _bits(self, slot: int) -> NDArray[np.uint64]:
+    def bits(self, slot: int) -> NDArray[np.uint64]:
         return scramble(self._keys + np.uint64((slot + 1) * int(_GOLDEN) % 2**64))
 
     def uniform(self, slot: int) -> NDArray[np.float64]:
         """One number in [0, 1) for each sample, fine enough to choose among billions."""
-        return (self._bits(slot) >> np.uint64(11)).view(np.int64).astype(np.float64) * 2.0**-53
+        return (self.bits(slot) >> np.uint64(11)).view(np.int64).astype(np.float64) * 2.0**-53
 
     def pair(self, slot: int) -> NDArray[np.float64]:
         """Two independent numbers in [0, 1) for each sample, as 2×N."""
-        return np.multiply(self._bits(slot).view(np.uint32).reshape(-1, 2).T, 2.0**-32, order="C")
+        return np.multiply(self.bits(slot).view(np.uint32).reshape(-1, 2).T, 2.0**-32, order="C")
+
+
+def rounded(values: ArrayLike) -> Ints:
+    return np.rint(values).astype(np.int64)
+
+
+def offset_within(slack: Ints, uniform: Floats) -> Ints:
+    return (uniform * (slack + 1)).astype(np.int64)

@@ -11,9 +11,11 @@ from ..errors import UsageError
 from ..pack import Pack
 from ..recipe import SCHEDULES, Recipe, number
 from .backgrounds import BackgroundPool
-from .draws import Draws, Slot, Stream, key_of
+from .crops import draw_crop, keeping_box
+from .draws import Draws, Floats, Ints, Slot, Stream, key_of
 from .order import shuffled
-from .scene import Floats, Ints, Scene, draw_crop, draw_look, draw_placement
+from .scene import Scene, draw_flips, draw_placement
+from .sequence import draw_operations
 
 log = logging.getLogger("dali_foraug")
 
@@ -98,7 +100,8 @@ class Planner:
             canvases = np.where(is_original, images["original"], backgrounds["background"])
 
         canvas_size = _size_of(canvases)
-        crop = draw_crop(recipe, draws, canvas_size, self._crop_scale.take(labels, axis=1))
+        scale_range = self._crop_scale.take(labels, axis=1)
+        crop = draw_crop(recipe, draws, canvas_size, scale_range)
         placement = None
         if self._pool is not None:
             after_crop = recipe.order == "crop-paste"
@@ -112,7 +115,11 @@ class Planner:
                 random_cut=self._training,
                 after_crop=after_crop,
             )
-        scene = Scene(crop, placement, draw_look(recipe, draws))
+            if recipe.min_visible and not after_crop:
+                corners = placement.position, placement.position + placement.box_size * placement.present
+                box = [corner.clip(0, canvas_size) for corner in corners]
+                crop = keeping_box(recipe, draws, crop, canvas_size, scale_range, *box)
+        scene = Scene(crop, placement, draw_flips(recipe, draws), draw_operations(recipe, draws, crop.size))
         return Plan(image_ids, images, is_original, background_ids, canvases, scene)
 
     def _original_prob(self, epochs: Ints, labels: Ints) -> Floats:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .scene import Ints, Placement, Scene
+from .draws import Ints
+from .operations import OPERATION, Operations
+from .scene import Placement, Scene
 
 # These mirror kernels/table.h, which explains the fields.
-AXIS = np.dtype(
-    [(name, "i4") for name in ("source_size", "resized_size", "first", "count", "window_start", "window_size")]
-)
+_AXIS_SIZES = ("source_size", "resized_size", "first", "count", "window_start", "window_size")
+AXIS = np.dtype([(name, "i4") for name in (*_AXIS_SIZES, "bilinear")])
 SAMPLE = np.dtype(
     [
         ("background", AXIS, 2),
@@ -20,11 +21,7 @@ SAMPLE = np.dtype(
         ("feather_sigma", "f4"),
         ("mask_start", "i4"),
         ("mask_words", "i4"),
-        ("flip", "i4"),
-        ("effect", "i4"),
-        ("blur_sigma", "f4"),
-        ("jitter_step", "i4", 3),
-        ("jitter_factor", "f4", 3),
+        ("flips", "i4"),
     ]
 )
 
@@ -34,12 +31,13 @@ class Instructions:
     """The windows are 2×N×2: starts and then sizes, each as (y, x). Without an object in view, it is one pixel."""
 
     table: NDArray[np.void]
+    operations: Operations
     background_windows: NDArray[np.int32]
     foreground_windows: NDArray[np.int32]
 
 
 def instructions_for(scene: Scene) -> Instructions:
-    crop, placement, look = scene.crop, scene.placement, scene.look
+    crop, placement = scene.crop, scene.placement
     table = np.zeros(crop.size.shape[1], SAMPLE)
     window_start, window_size = _window(crop.region_size, crop.resized, crop.start, crop.size)
     _set_axes(table["background"], crop.region_size, crop.resized, crop.start, crop.size, window_start, window_size)
@@ -50,11 +48,12 @@ def instructions_for(scene: Scene) -> Instructions:
         view = (np.zeros_like(crop.size), crop.size) if placement.after_crop else (window_start, window_size)
         foreground_window = _set_object(table, placement, *view)
 
-    table["jitter_step"] = look.jitter_steps if look else range(3)
-    table["jitter_factor"] = look.jitter_factors if look else 1
-    if look:
-        table["flip"], table["effect"], table["blur_sigma"] = look.flip, look.effect, look.blur_sigma
-    return Instructions(table, _for_decoder(window_start, window_size), _for_decoder(*foreground_window))
+    for axis in range(2):
+        table["background"]["bilinear"][:, axis] = crop.bilinear
+    if scene.flips is not None:
+        table["flips"] = 2 * scene.flips[0] + scene.flips[1]
+    operations = np.empty((len(table), 0), OPERATION) if scene.operations is None else scene.operations
+    return Instructions(table, operations, _for_decoder(window_start, window_size), _for_decoder(*foreground_window))
 
 
 def _for_decoder(start: Ints, size: Ints) -> NDArray[np.int32]:
@@ -65,7 +64,7 @@ def _for_decoder(start: Ints, size: Ints) -> NDArray[np.int32]:
 
 
 def _set_axes(axes: NDArray[np.void], *values: Ints) -> None:
-    for name, value in zip(AXIS.names or (), values, strict=True):
+    for name, value in zip(_AXIS_SIZES, values, strict=True):
         axes[name][:, 0], axes[name][:, 1] = value
 
 

@@ -34,7 +34,7 @@ struct std::coroutine_traits<void, Arguments...> {
   };
 };
 
-#define KERNEL_LINKAGE static  // GCC cannot give a coroutine C linkage
+#define KERNEL_LINKAGE(threads) static  // GCC cannot give a coroutine C linkage
 #define __shared__ static
 #define __syncthreads() co_await Barrier{{}, true}
 #define __syncwarp() co_await Barrier{{}, false}
@@ -43,6 +43,7 @@ template <class T>
 static void atomicAdd(T* sum, T value) { *sum += value; }
 
 #include "decode.cu"
+#include "finish.cu"
 
 // `arguments` points to each argument's value, as it does for cuLaunchKernel.
 template <class... Parameters, std::size_t... I>
@@ -64,7 +65,7 @@ struct Kernel {
 static const std::map<std::string, Kernel> kernels = {
     NAMED(decode_segments, SEGMENT_WARPS), NAMED(convert_colours, BAND), NAMED(fill_filters, BAND),
     NAMED(narrow_object, BAND),            NAMED(make_patch, BAND),      NAMED(feather_columns, BAND),
-    NAMED(narrow_background, BAND),        NAMED(make_image, BAND),      NAMED(blur_columns_and_sum, BAND),
+    NAMED(narrow_background, BAND),        NAMED(make_image, BAND),      NAMED(run_stages, OPERATION_WARPS),
     NAMED(finish, BAND)};
 
 extern "C" void launch(const char* name, const Index* grid, const Index* block, void** arguments) {

@@ -13,8 +13,10 @@ from dali_foraug import library
 from dali_foraug.backends import cuda, native
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.backends.launches import Launcher
+from dali_foraug.backends.levels import UINT8_LEVELS
 from dali_foraug.pack.masks import encode_mask
-from dali_foraug.plan.scene import Crop, Scene
+from dali_foraug.plan.crops import Crop
+from dali_foraug.plan.scene import Scene
 from dali_foraug.plan.table import instructions_for
 
 ROOT = Path(__file__).parents[2]
@@ -26,11 +28,13 @@ class Case:
     """Each window is an allocation of its own, so that a sanitizer sees any read beyond it."""
 
     table: np.ndarray
+    operations: np.ndarray
     backgrounds: list
     foregrounds: list
     masks: np.ndarray
-    levels: np.ndarray = field(default_factory=native.UINT8_LEVELS.copy)
+    levels: np.ndarray = field(default_factory=UINT8_LEVELS.copy)
     channels_last: bool = True
+    noise: np.ndarray | None = None
 
     @classmethod
     def of(cls, scene, sources, own_alpha=False):
@@ -43,6 +47,7 @@ class Case:
             foregrounds = [each[..., :3] for each in foregrounds]
         return cls(
             instructions.table,
+            instructions.operations,
             _cut(canvases, instructions.background_windows),
             _cut(foregrounds, instructions.foreground_windows),
             np.concatenate(masks),
@@ -58,8 +63,9 @@ class EncodedCase:
     """A batch for the built-in decoder."""
 
     work: native.EncodedWork
-    levels: np.ndarray = field(default_factory=native.UINT8_LEVELS.copy)
+    levels: np.ndarray = field(default_factory=UINT8_LEVELS.copy)
     channels_last: bool = True
+    noise: np.ndarray | None = None
 
     @classmethod
     def of_windows(cls, files, windows):
@@ -69,8 +75,8 @@ class EncodedCase:
             padded = jpeg + bytes(-len(jpeg) % 8)
             record[0] = len(data), len(jpeg), len(padded), len(table), size, window[:2], window[2:]
             data += padded + table
-        table = instructions_for(Scene(Crop.whole(np.array(windows)[:, 2:].T))).table
-        return cls(native.EncodedWork(table, jpegs, np.frombuffer(data, np.uint8), 2))
+        plain = instructions_for(Scene(Crop.whole(np.array(windows)[:, 2:].T)))
+        return cls(native.EncodedWork(plain.table, plain.operations, jpegs, np.frombuffer(data, np.uint8), 2))
 
 
 class CudaOnHost(Launcher):
@@ -94,13 +100,21 @@ class CudaOnHost(Launcher):
         library.library().launch(launch.kernel.encode(), triple(*launch.grid), triple(*launch.block), pointers)
 
 
+class ExactlySized(cuda.CudaBackend):
+    """With no pool and no room to grow, so that compute-sanitizer sees each buffer's ends."""
+
+    def _memory(self, purpose, size):
+        self._buffers[purpose] = self._cupy.cuda.Memory(max(size, 1))
+        return self._buffers[purpose].ptr
+
+
 def run(name, case):
     """The samples' images and masks, as two lists."""
     if name == "gpu":
         import cupy
 
         cupy.cuda.set_allocator(None)  # unpooled, so that compute-sanitizer sees each buffer's ends
-        backend, upload, download = cuda.CudaBackend(0), cupy.asarray, cupy.asnumpy
+        backend, upload, download = ExactlySized(0), cupy.asarray, cupy.asnumpy
     else:
         backend = CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, portable=name == "portable")
         upload, download = np.array, np.asarray
@@ -109,15 +123,17 @@ def run(name, case):
     else:
         inputs = [[upload(image) for image in images] for images in (case.backgrounds, case.foregrounds)]
         images = (native.describe(list(map(backend.export, each))) for each in inputs)
-        work = native.Work(case.table, *images, case.masks)
-        work.bind(native.Target(0, 0, 2**62, case.levels, True), one_at_a_time=True)  # before its sizes are believed
+        work = native.Work(case.table, case.operations, *images, case.masks)
+        work.bind(
+            native.Target(0, 0, 2**62, case.levels, True, case.noise), one_at_a_time=True
+        )  # before its sizes are believed
     sizes = work.table["background"]["count"]
     ends = sizes.prod(axis=1).cumsum()
     (images, images_at), (masks, masks_at) = (
         backend.allocate(int(n * ends[-1])) for n in (3 * case.levels.itemsize, 1)
     )
     images[:], masks[:] = POISON, POISON
-    backend.render(work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last))
+    backend.render(work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last, case.noise))
     images, masks = (
         np.split(download(images).view(case.levels.dtype), 3 * ends[:-1]),
         np.split(download(masks), ends[:-1]),

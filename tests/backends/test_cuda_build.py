@@ -18,7 +18,7 @@ SPEC = ((40, 50), (30, 30), 0.4, "blocks")
 
 def launches_of(pack, batch_size):
     step = next(Feed(Pack(pack), "train", Recipe(original_prob=0), batch_size=batch_size).steps(Cursor(0, 0)))
-    return decoder_launches(step.jpegs) + compositing_launches(step.table)
+    return decoder_launches(step.jpegs) + compositing_launches(step.table, step.operations)
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
@@ -49,4 +49,4 @@ def test_the_sanitizer_is_watching(sanitized, capfd):
     sanitized.close()  # so that the next process writes to this test's stderr
     with pytest.raises(AssertionError, match="died"):
         sanitized.call(run, "cuda-on-host", case)
-    assert re.search(r"AddressSanitizer: .*foraug\.cu", capfd.readouterr().err, re.DOTALL)
+    assert re.search(r"AddressSanitizer: .*finish\.cu", capfd.readouterr().err, re.DOTALL)

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from dali_foraug import ForAugError, ForAugLoader, Recipe
+from dali_foraug.decoders import installed_decoders
 from dali_foraug.demo import FORNET
 from dali_foraug.feed import Feed
 from dali_foraug.pack import Pack
@@ -116,12 +117,11 @@ def test_more_segments_and_rows_than_a_grid_has_threads(backend):
 
 
 @pytest.mark.parametrize("options", [{}, {"order": "crop-paste", "crop": "simple"}])
-def test_from_the_pack_to_the_batch_every_back_end_equals_dalis_loader(backend, photo_pack, options):
-    pytest.importorskip("nvidia.dali")
+def test_from_the_pack_to_the_batch_every_back_end_equals_the_default_loader(backend, photo_pack, options):
     recipe = Recipe(original_prob=0.3, image_size=64, **options)
     steps = Feed(Pack(photo_pack), "train", recipe, batch_size=6).fetched(Cursor(0, 0))
     common = {"batch_size": 6, "device": "cpu", "dtype": torch.uint8, "outputs": ("images", "masks")}
-    with ForAugLoader(photo_pack, recipe=recipe, **common) as loader:
+    with ForAugLoader(photo_pack, recipe=recipe, decoder=installed_decoders()[0], **common) as loader:
         expected = list(islice((batch for _ in range(3) for batch in loader), 3))
     for (images, masks), fetched in zip(expected, steps, strict=False):
         ours = backend(EncodedCase(fetched.encoded(), channels_last=False))

@@ -7,8 +7,10 @@ import pytest
 
 from dali_foraug import Recipe
 from dali_foraug.pack import Pack
+from dali_foraug.plan.crops import Crop
+from dali_foraug.plan.operations import Kind
 from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.scene import Crop, Scene
+from dali_foraug.plan.scene import Scene
 from tests import pillow_statement as pillow
 from tests.backends.running import Case, run
 
@@ -30,6 +32,10 @@ OPTIONS = [
     {"crop": "simple"},
     {"crop": "center", "crop_pct": 0.875},
     {"image_size": 57},
+    {"image_size": (96, 200), "crop_ratio": (1.5, 3), "interpolation": "random", "vertical_flip": 0.5},
+    {"image_size": (160, 90), "crop": "simple", "order": "crop-paste", "interpolation": "bilinear", "vertical_flip": 1},
+    {"image_size": (100, 120), "crop": "squash", "crop_pct": 0.9},
+    {"min_visible": 0.9},
     {"image_size": 384, "crop_scale": (0.02, 0.3)},
 ]
 
@@ -60,8 +66,11 @@ def test_recombination_and_crop_match_pillow(photo_pack, options):
 def test_colour_steps_match_pillow(photo_pack, jitter):
     scene, sources = planned(photo_pack, 36, color_jitter=jitter)
     sizes = np.array([canvas.shape[:2] for canvas, _ in sources]).T
-    scene = Scene(Crop.whole(sizes), look=scene.look)
-    assert min(scores(scene, sources, run("simd", Case.of(scene, sources)))[0]) >= 45
+    scene = Scene(Crop.whole(sizes), flips=scene.flips, operations=scene.operations)
+    psnr = np.array(scores(scene, sources, run("simd", Case.of(scene, sources)))[0])
+    blurred = scene.operations["kind"][:, 0] == Kind.BLUR
+    assert np.median(psnr) == 99 and set(psnr[~blurred]) == {99}
+    assert psnr.min() >= 55  # one level off everywhere would be 48
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)

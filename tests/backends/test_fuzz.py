@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from dali_foraug import ForAugError, Recipe
+from dali_foraug.backends.levels import uint8_noise
 from dali_foraug.backends.native import host_bytes
 from dali_foraug.feed import Feed
 from dali_foraug.feed.fetch import fetch
@@ -57,6 +58,21 @@ def test_any_table_is_refused_or_stays_in_bounds(backend):
     assert min(outcomes["ran"], outcomes["refused"]) > ROUNDS / 3
 
 
+def test_any_operations_are_refused_or_stay_in_bounds(backend):
+    recipe = Recipe(image_size=12, auto_augment="rand-n4-p1", erase=1, erase_count=2)
+    random, outcomes = np.random.default_rng(2), Counter()
+    for seed in range(3 * ROUNDS):
+        case = Case.of(*drawn(recipe, [((21, 17), (13, 19), 0.5, "soft")], seed))
+        case.noise = uint8_noise(recipe) if seed % 10 else None
+        corrupt(case.operations.reshape(-1).view(np.uint32), random, random.integers(1, 12))
+        case.operations["values"].flat[random.integers(60)] = random.choice([-1, 1]) * 10 ** random.uniform(-2, 8)
+        try:
+            outcomes[backend(case)[0][0].shape] += 1
+        except ForAugError:
+            outcomes["refused"] += 1
+    assert min(outcomes[12, 12, 3], outcomes["refused"]) > ROUNDS / 3
+
+
 def serve_corrupt_index(path, seed):
     """Rows that got past the checks at open, through the plan, the reader and the kernels. Says how far they came."""
     random = np.random.default_rng(seed)
@@ -83,7 +99,7 @@ def serve_corrupt_index(path, seed):
     images = [[np.zeros((*size.clip(1, 200), 3), np.uint8) for size in each] for each in windows]
     with suppress(ForAugError):
         for name in ("simd", "cuda-on-host"):
-            run(name, Case(step.table, *images, fetched.masks.copy()))
+            run(name, Case(step.table, step.operations, *images, fetched.masks.copy()))
         return "unreadable" if fetched.error else "served"
     return "refused"
 

@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dali_foraug import Recipe
+from dali_foraug.plan.crops import draw_crop
 from dali_foraug.plan.draws import Draws, key_of
-from dali_foraug.plan.scene import Scene, draw_crop, draw_look, draw_placement
+from dali_foraug.plan.scene import Scene, draw_flips, draw_placement
+from dali_foraug.plan.sequence import draw_operations
 from tests import pillow_statement as pillow
 from tests.backends.running import Case, run
 
@@ -17,8 +19,10 @@ sides = st.sampled_from([1, 2, 3, 7, 8, 31, 33, 64, 97])
 sizes = st.tuples(sides, sides)
 recipes = st.builds(
     Recipe,
-    image_size=st.sampled_from([8, 9, 35, 70]),
-    crop=st.sampled_from(["random-resized", "simple", "center"]),
+    image_size=st.sampled_from([8, 9, 35, 70, (9, 40)]),
+    crop=st.sampled_from(["random-resized", "simple", "center", "squash"]),
+    interpolation=st.sampled_from(["bicubic", "random"]),
+    vertical_flip=st.just(0.5),
     order=st.sampled_from(["paste-crop", "crop-paste"]),
     feather=st.sampled_from([0, 0.3, 4, 64]),
     jut_out=st.sampled_from([0, 0.5, 1]),
@@ -51,13 +55,13 @@ def drawn(recipe, specs, seed):
         random_cut=True,
         after_crop=after_crop,
     )
-    return Scene(crop, placement, draw_look(recipe, draws)), sources
+    return Scene(crop, placement, draw_flips(recipe, draws), draw_operations(recipe, draws, crop.size)), sources
 
 
 def check(backend, scene, sources, own_alpha=False):
     case = Case.of(scene, sources, own_alpha)
     np.testing.assert_equal(backend(case), run("simd", case))
-    plain = replace(scene, look=None)
+    plain = replace(scene, operations=None)
     case = Case.of(plain, sources, own_alpha)
     for i, (image, mask) in enumerate(zip(*run("simd", case), strict=True)):
         expected_image, expected_mask = pillow.render(plain, i, *sources[i])

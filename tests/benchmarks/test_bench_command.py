@@ -44,7 +44,7 @@ def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     assert not multiprocessing.active_children()
 
     output, log = capfd.readouterr()
-    assert "turn 6 of 19, warm: ours\n" in log and "\r" not in log
+    assert "turn 5 of 15, warm: ours\n" in log and "\r" not in log
     report = json.loads(output)
     results = report["contenders"]
     assert [result["status"] for result in results.values()] == ["ok", "ok", "ok", "skipped", "ok"]
@@ -127,6 +127,7 @@ def test_a_contender_that_crashes_is_reported(pack, tmp_path, monkeypatch, capfd
     ("options", "message"),
     [
         (["--batch-size", "7"], "6 training images do not fill a batch of 7"),
+        (["--only", "dali-rand"], "dali-rand does only randaugment"),
         (["--cores", "100000"], "--cores 100000 is more than"),
         (["--model", "resnet0"], "'resnet0' is not one of timm's"),
         (["--chart", "chart.txt"], "cannot save the chart as chart.txt"),

@@ -14,13 +14,13 @@ from PIL import Image
 from dali_foraug.benchmarks import inputs
 from dali_foraug.benchmarks.contenders import CONTENDERS, COSINE_MEAN
 from dali_foraug.benchmarks.pillow_peer import recombine
-from dali_foraug.benchmarks.workload import RECIPE, Workload
+from dali_foraug.benchmarks.workload import RECIPE, RECIPES, Workload
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
 
 ORANGE = (200, 100, 40)
 IMAGES = 8
-LOADERS = [name for name, contender in CONTENDERS.items() if contender.is_loader]
+LOADERS = [name for name, contender in CONTENDERS.items() if contender.is_loader and name != "dali-rand"]
 WITHOUT_COLOUR_STEPS = ("dali", "ffcv")
 
 
@@ -83,6 +83,13 @@ def test_every_loader_serves_the_same_kind_of_batch_for_many_epochs(name, work):
     assert min(grey.sum(), solarised.sum(), blurred.sum()) >= 10
     assert colours[blurred].std(axis=0).min() > 5  # jittered
     assert np.abs(colours[blurred].mean(axis=0) - ORANGE).max() < 20
+
+
+@pytest.mark.parametrize("name", ["ours", "builtin", "pillow", "torchvision", "timm", "dali-rand"])
+def test_the_loaders_do_randaugment_when_it_is_chosen(name, work):
+    images = torch.cat([images for images, _ in first_batches(name, replace(work, recipe=RECIPES["randaugment"]), 20)])
+    is_flat = images.flatten(2).std(2).amax(1) < 0.05
+    assert 10 < is_flat.sum() < 70  # only an affine step's fill or erasing can break up an orange picture
 
 
 def test_pillow_reads_the_pack_unless_fornet_is_named(work):

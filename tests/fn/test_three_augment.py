@@ -1,12 +1,14 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from nvidia.dali import fn
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from scipy import stats
 
 from dali_foraug import Recipe
 from dali_foraug import fn as foraug
+from dali_foraug.errors import UsageError
 from tests.fn.graphs import decoded, fed, pair_files, run, same
 
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 28, 3), np.uint8))
@@ -71,3 +73,24 @@ def test_in_both_branches_of_nested_conditionals():
 
     images, outer, inner = map(np.array, run(graph, 12, batch_size=3, enable_conditionals=True))
     assert np.array_equal((images == np.asarray(NOISE)).all(axis=(1, 2, 3)), outer & (1 - inner))
+
+
+def test_augment_applies_the_policy_and_erases():
+    photo = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
+    plain = {"three_augment": False, "color_jitter": 0}
+    (erased,) = run(lambda: foraug.augment(fed(photo), recipe=Recipe(erase=1, erase_mode="const", **plain)))
+    for image in erased:
+        changed = (image != photo).any(axis=2)
+        assert changed.any() and (image[changed] == (124, 116, 104)).all()
+    (images,) = run(lambda: foraug.augment(fed(photo), recipe=Recipe(auto_augment="rand-n1-p1", **plain)), 16)
+    assert any(np.array_equal(image, 255 - photo) for image in images)
+    assert any((image[:, -27:] == (124, 116, 104)).all() for image in images)  # moved by 45% of its width
+    assert same(*run(lambda: (foraug.augment(fed(photo), seed=1), foraug.three_augment(fed(photo), seed=1))))
+
+
+@pytest.mark.parametrize("options", [{"auto_augment": "rand"}, {"erase": 0.25}])
+def test_the_other_operators_point_to_augment(pack, options):
+    with pytest.raises(UsageError, match=rf"three_augment does not apply {next(iter(options))}.*fn\.augment"):
+        run(lambda: foraug.three_augment(fed(np.zeros((4, 4, 3), np.uint8)), recipe=Recipe(**options)))
+    with pytest.raises(UsageError, match="reader does not apply"):
+        run(lambda: foraug.reader(pack, epochs=1, recipe=Recipe(**options)))

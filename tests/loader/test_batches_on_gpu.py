@@ -13,7 +13,7 @@ from torch.utils.dlpack import to_dlpack
 from dali_foraug import Recipe
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.backends.cuda import CudaBackend
-from dali_foraug.backends.native import Work, describe, windows_of
+from dali_foraug.backends.native import describe, windows_of
 from dali_foraug.environment.device import choose_device
 from dali_foraug.feed import Feed
 from dali_foraug.feed.fetch import wanted_windows
@@ -43,7 +43,7 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
     def make(stream=0):
         images = map(windows_of, map(describe, capsules), map(wanted_windows, step.jpegs.T))
         with backend.on_stream(stream):
-            return maker.make(backend, step, Work(step.table, *images, fetched.masks), mixing=True)
+            return maker.make(backend, step, fetched.decoded(*images), mixing=True)
 
     return make
 

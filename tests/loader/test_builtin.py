@@ -64,7 +64,7 @@ def test_what_is_kept_of_a_batch_never_changes(small, seekable_pack, keep):
     expected = kept.tolist()
     for _ in range(4):
         for images, _ in loader:
-            images.zero_()
+            images.detach_().zero_()
     assert kept.tolist() == expected and kept.any()
 
 
@@ -90,7 +90,7 @@ def test_the_loader_and_the_commands_need_no_dali(demo_pack, tmp_path):
     program = f"""
 import sys
 sys.modules["nvidia.dali"] = None
-from dali_foraug import ForAugLoader
+from dali_foraug import *
 from dali_foraug.cli import main
 loader = ForAugLoader({str(demo_pack)!r}, batch_size=3, epochs=1, decoder="builtin")
 assert [len(labels) for _, labels in loader] == [3, 3]

@@ -35,6 +35,17 @@ def test_batches_equal_timms_given_its_random_numbers(small, mixup, cutmix, dtyp
         torch.testing.assert_close(ours[1], theirs[1])
 
 
+def test_the_two_probabilities_and_oblong_images_equal_timms(small):
+    options = {"outputs": OUTPUTS, "dtype": torch.float32, "batch_size": 12}
+    mixing = Recipe(image_size=(12, 30), mixup=0.8, cutmix=1.0, mixup_prob=0.6, mixup_switch_prob=0.8)
+    plain, mixed = small(recipe=Recipe(image_size=(12, 30)), **options), small(recipe=mixing, **options)
+    timm = Mixup(0.8, 1.0, prob=0.6, switch_prob=0.8, label_smoothing=0, num_classes=3)
+    for epoch in range(24):
+        (batch,), (ours,) = plain, mixed
+        seed_timm_as(Cursor(epoch, 0), rank=0)
+        torch.testing.assert_close(ours, timm(*batch), atol=1e-5, rtol=0)
+
+
 def test_draws_follow_their_distributions_and_differ_by_step_and_rank():
     recipe = Recipe(mixup=0.8, cutmix=1.0)
     mixes = [

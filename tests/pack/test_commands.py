@@ -38,3 +38,12 @@ def test_verify_names_the_images_that_a_short_shard_lost(pack_copy, capsys):
 def test_the_pack_package_needs_neither_torch_nor_dali():
     code = "import sys, dali_foraug.pack; print({'torch', 'nvidia', 'cupy'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_unbuilt_kernels_are_not_blamed_on_the_photos(drawn, tmp_path):
+    code = "import sys, dali_foraug.cli; sys.modules['dali_foraug._libforaug'] = None; dali_foraug.cli.main()"
+    ended = subprocess.run(
+        [sys.executable, "-c", code, "pack", drawn[0], tmp_path / "pack"], capture_output=True, text=True
+    )
+    (line,) = ended.stderr.splitlines()
+    assert "the kernels are not built" in line

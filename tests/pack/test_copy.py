@@ -89,6 +89,7 @@ def test_damage_in_the_old_pack_is_named_and_may_be_skipped(old, tmp_path):
 def test_what_a_copy_cannot_do_is_refused(old, drawn_pack, tmp_path):
     for target, options, message in [
         (old, {"overwrite": True}, "onto itself"),
+        (old / "new", {}, "onto itself"),
         (tmp_path / "new", {"originals": tmp_path}, "To add --originals"),
         (tmp_path / "new", {"max_side": 20}, "with --max-side 1024"),
     ]:

@@ -103,7 +103,7 @@ def test_repeats_are_neighbours_with_draws_of_their_own(drawn_pack):
     plan = planner(drawn_pack, original_prob=0, repeats=3).plan_positions(np.zeros(12, int), np.arange(12))
     ids = plan.image_ids.reshape(4, 3)
     assert np.all(ids == ids[:, :1]) and len(set(ids[:, 0])) == 4
-    assert len(set(plan.scene.look.blur_sigma)) == 12
+    assert len(set(plan.scene.operations["values"][:, 1, 0])) == 12
 
 
 def test_refusals(drawn_pack, tmp_path):

@@ -7,8 +7,9 @@ from scipy import stats
 from torchvision.transforms import RandomResizedCrop
 
 from dali_foraug import Recipe
+from dali_foraug.plan.crops import draw_crop, keeping_box
 from dali_foraug.plan.draws import Draws, key_of
-from dali_foraug.plan.scene import BLUR, GREYSCALE, SOLARISE, draw_crop, draw_look, draw_placement
+from dali_foraug.plan.scene import draw_placement
 
 N = 6000
 DRAWS = Draws(key_of(7, np.arange(N)))
@@ -117,18 +118,34 @@ def test_the_simple_crop_roams_over_the_padded_image():
     assert is_even(crop.start[0], 9) and is_even(crop.start[1], 19)
 
 
-def test_looks():
-    look = draw_look(Recipe(flip=0.3), DRAWS)
-    assert stats.binomtest(int(look.flip.sum()), N, 0.3).pvalue > LEVEL
-    assert set(look.effect) == {GREYSCALE, SOLARISE, BLUR}
-    assert is_even(np.column_stack([look.effect, look.jitter_steps]), 3 * 6)
-    assert is_uniform(look.blur_sigma, 0.1, 2)
-    assert all(is_uniform(factors, 0.7, 1.3) for factors in look.jitter_factors.T)
-    correlations = np.corrcoef([look.flip, look.effect, look.blur_sigma, *look.jitter_factors.T])
-    assert np.abs(correlations - np.eye(6)).max() < 0.05
+def test_crops_of_any_aspect_range_are_torchvisions():
+    torch.manual_seed(0)
+    for aspects in (0.5, 1.0), (5, 6):
+        theirs = [RandomResizedCrop.get_params(torch.empty(1, 300, 200), (0.3, 1), aspects) for _ in range(2000)]
+        crop = draw_crop(Recipe(crop_ratio=aspects), DRAWS, each(300, 200), each(0.3, 1))
+        for ours, expected in zip([*crop.region_start, *crop.region_size], np.array(theirs).T, strict=True):
+            assert stats.ks_2samp(ours, expected).pvalue > LEVEL
 
 
-def test_without_three_augment_flip_and_jitter_stay():
-    look, full = draw_look(Recipe(three_augment=False), DRAWS), draw_look(Recipe(), DRAWS)
-    assert not look.effect.any()
-    np.testing.assert_equal([look.flip, look.jitter_factors], [full.flip, full.jitter_factors])
+@pytest.mark.parametrize("least", [0.3, 1.0])
+@pytest.mark.parametrize("kind", ["random-resized", "simple"])
+def test_min_visible_redraws_only_the_crops_that_miss(kind, least):
+    recipe, size, scale = Recipe(crop=kind, min_visible=least), each(200, 900), each(0.08, 0.3)
+    start = (DRAWS.pair(99) * [[140], [780]]).astype(int)
+    end, first = start + np.array([[60], [120]]), draw_crop(recipe, DRAWS, size, scale)
+    crop = keeping_box(recipe, DRAWS, first, size, scale, start, end)
+    factor = crop.region_size / crop.resized
+    corner = crop.region_start + crop.start * factor
+    kept = (np.minimum(end, corner + 224 * factor) - np.maximum(start, corner)).clip(0).prod(axis=0) / (60 * 120)
+    assert kept.min() >= least - 1e-6 and (crop.region_start + crop.region_size <= size).all()
+    same = (
+        np.r_[crop.region_start, crop.region_size, crop.start]
+        == np.r_[first.region_start, first.region_size, first.start]
+    ).all(axis=0)
+    np.testing.assert_array_equal(same, first.kept_share(start, end) >= least - 1e-9)
+    assert 0 < same.mean() < 0.6
+
+
+def test_on_a_lone_background_min_takes_the_objects_own_ratio():
+    lone, alike = (placed(ratios, foreground_size="min") for ratios in [(0.05, 0), (0.05, 0.05)])
+    np.testing.assert_array_equal(lone.resized, alike.resized)

@@ -1,0 +1,39 @@
+"""The record of one operation for the kernels, and the ways to fill it. kernels/operations.h carries them out."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Operations = NDArray[np.void]
+
+
+class Kind(IntEnum):
+    """As in kernels/table.h, which explains each one's values."""
+
+    NOTHING = 0
+    GREYSCALE = 1
+    SOLARISE = 2
+    BLUR = 3
+    BRIGHTNESS = 4
+    CONTRAST = 5
+    SATURATION = 6
+    SOLARISE_ADD = 7
+    POSTERISE = 8
+    AUTOCONTRAST = 9
+    EQUALISE = 10
+    SHARPNESS = 11
+    AFFINE = 12
+    ERASE = 13
+
+
+OPERATION = np.dtype([("kind", "i4"), ("option", "i4"), ("values", "f4", 6), ("word", "u8")])
+
+
+def operations_of(count: int, kind: ArrayLike, *values: ArrayLike) -> Operations:
+    """One for each of `count` samples."""
+    operations = np.zeros(count, OPERATION)
+    operations["kind"] = kind
+    for place, value in enumerate(values):
+        operations["values"][:, place] = value
+    return operations
