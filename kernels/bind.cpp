@@ -11,6 +11,7 @@ namespace {
 
 constexpr int MAX_SIZE = 1 << 24;     // of an axis in memory
 constexpr int MAX_RESIZED = 1 << 30;  // of an axis of which only a part is made
+constexpr int MAX_AFFINE_SIDE = 1 << 16;  // so that a float can tell its phases apart
 constexpr float MAX_SIGMA = 64.f, MAX_VALUE = 1 << 24;
 constexpr int OVER_CAPACITY = -2;
 

@@ -104,7 +104,6 @@ FORAUG_FN Pixel boxed(const Pixel* line, int step, int place, int size, const Bo
 
 // An affine step finds its source to 1/256 of a pixel, and weighs 4×4 pixels with 10 bits along each axis.
 constexpr int PHASE_BITS = 8, PHASES = 1 << PHASE_BITS, AFFINE_BITS = 10;
-constexpr int MAX_AFFINE_SIDE = 1 << 16;
 
 struct alignas(8) AffineWeights {
   short before, own, next, after;

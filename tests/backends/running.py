@@ -154,6 +154,7 @@ class Sanitized:
         built = folder / "libforaug_sanitized.so"
         sources = [*(ROOT / "kernels").glob("*.cpp"), Path(__file__).with_name("cuda_on_host.cpp")]
         flags = "-std=c++20 -O1 -g1 -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all"
+        flags += " -Wno-subobject-linkage"  # of the coroutines' frames
         subprocess.run(
             ["g++", *flags.split(), "-shared", "-fPIC", "-pthread", f"-I{ROOT}/kernels", *sources, "-o", built],
             check=True,
