@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from textwrap import wrap
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from .plan.operations import Kind
 from .plan.planner import Planner
 from .recipe import Recipe
 
-_COLUMNS, _GAP, _LINE = 6, 6, 15
+_COLUMNS, _GAP, _LINE, _CHARACTER_WIDTH = 6, 6, 15, 6
 _MIN_CELL_WIDTH = 150  # so that captions fit under small images
 _CHANGES = {
     Kind.GREYSCALE: "greyscale",
@@ -30,7 +31,7 @@ _CHANGES = {
 _JITTERS = 3
 
 
-Tile = tuple[Image.Image, str, str]  # a picture and two lines of caption
+Tile = tuple[Image.Image, str, str]  # a picture, its title and its details
 
 
 def captioned(
@@ -86,7 +87,7 @@ def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> l
         if planner.recipe.color_jitter:  # which every sample has
             end = len(names) - names.count(_CHANGES[Kind.ERASE])
             del names[end - _JITTERS : end]
-        captions.append((f"{classes[label]}, {source}", ", ".join(dict.fromkeys(names))))
+        captions.append((classes[label], ", ".join([source, *names])))
     return captions
 
 
@@ -101,15 +102,18 @@ def write_grid(tiles: list[Tile], path: str) -> None:
     if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UsageError(f"cannot write a picture to {path}. Give a name that ends in .png, .jpg or .webp.")
     picture_width, size = tiles[0][0].size
-    columns, width, height = min(len(tiles), _COLUMNS), max(picture_width, _MIN_CELL_WIDTH), size + 2 * _LINE + 4
+    columns, width = min(len(tiles), _COLUMNS), max(picture_width, _MIN_CELL_WIDTH)
+    details = [wrap(detail, width // _CHARACTER_WIDTH) for _, _, detail in tiles]
+    height = size + (1 + max(map(len, details))) * _LINE + 4
     rows = -(-len(tiles) // columns)
     sheet = Image.new("RGB", (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP), "white")
     font = ImageFont.load_default(12)
-    for i, (picture, title, detail) in enumerate(tiles):
+    for i, ((picture, title, _), lines) in enumerate(zip(tiles, details, strict=True)):
         cell = Image.new("RGB", (width, height), "white")  # of its own, to clip long captions
         cell.paste(picture)
         pen = ImageDraw.Draw(cell)
         pen.text((0, size + 2), title, "black", font)
-        pen.text((0, size + 2 + _LINE), detail, "dimgray", font)
+        for number, line in enumerate(lines, 1):
+            pen.text((0, size + 2 + number * _LINE), line, "dimgray", font)
         sheet.paste(cell, (_GAP + i % columns * (width + _GAP), _GAP + i // columns * (height + _GAP)))
     sheet.save(path, quality=90)

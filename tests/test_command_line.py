@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dali_foraug import __version__
+from dali_foraug import Recipe, __version__
 from dali_foraug.cli import COMMANDS, main
 from dali_foraug.demo import FORNET
 from dali_foraug.pack import write_pack
+from dali_foraug.preview import captioned, write_grid
 
 HEAVY = {"numpy", "torch", "nvidia", "cupy", "transformers", "PIL", "scipy"}
 
@@ -79,3 +80,13 @@ def test_preview_errors_are_one_line(demo_pack, capsys, words, message):
     assert main(["preview", *(str(demo_pack) if word == "PACK" else word for word in words)]) == 1
     (line,) = [line for line in capsys.readouterr().err.splitlines() if "found no GPU" not in line]
     assert message in line
+
+
+def test_preview_names_every_operation_and_makes_room_for_them(demo_pack, tmp_path):
+    tiles = captioned(demo_pack, Recipe(auto_augment="rand-n6-p1", erase=1, original_prob=0, image_size=160), count=6)
+    for _, _, detail in tiles:
+        source, *policy, effect, erasure = detail.split(", ")
+        assert source.startswith("on ") and len(policy) == 6
+        assert effect in ("greyscale", "solarised", "blurred") and erasure == "erased"
+    write_grid(tiles, str(tmp_path / "sheet.png"))
+    assert Image.open(tmp_path / "sheet.png").height > 160 + 4 * 15

@@ -64,9 +64,8 @@ def hosting_pipeline(operator: str) -> Any:
 
 
 def refuse_what_augment_does(operator: str, recipe: Recipe) -> None:
-    for name in ("auto_augment", "erase"):
-        if getattr(recipe, name):
-            raise UsageError(f"fn.{operator} does not apply {name}. Leave it out of this recipe, and use fn.augment.")
+    if names := [name for name in ("auto_augment", "erase") if getattr(recipe, name)]:
+        raise UsageError(f"fn.{operator} does not apply {' or '.join(names)}. Leave that to fn.augment.")
 
 
 def render_images(

@@ -81,9 +81,9 @@ def reader(
             start_epoch,
         )
     recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
-    refuse_what_augment_does("reader", recipe)
     if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
         raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
+    refuse_what_augment_does("reader", recipe)
     dealing = _dealing(split, pipeline.max_batch_size, shard_id, num_shards)
     opened = Pack(pack)
     check_decoder(decoder, opened, decoder_options)

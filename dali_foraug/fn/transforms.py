@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..backends.levels import uint8_noise
 from ..backends.native import NO_MASKS, Work, windows_of
+from ..errors import UsageError
 from ..graph import dali
 from ..graph.operator import Backend, kernel_operator
 from ..plan.crops import Crop
@@ -86,7 +87,10 @@ def three_augment(images: Any, *, recipe: Recipe | None = None, seed: int | None
 @unconverted
 def augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = None) -> Any:
     """The recipe's steps after the flips, on RGB images of any size: its policy, 3-augment, jitter and erasing."""
-    return _augmented(images, recipe_or_default(recipe), seed, hosting_pipeline("augment").num_threads)
+    threads, chosen = hosting_pipeline("augment").num_threads, recipe_or_default(recipe)
+    if chosen.mixup or chosen.cutmix or chosen.label_smoothing:
+        raise UsageError("fn.augment does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
+    return _augmented(images, chosen, seed, threads)
 
 
 def _augmented(images: Any, recipe: Recipe, seed: int | None, threads: int) -> Any:

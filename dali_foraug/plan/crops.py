@@ -109,6 +109,10 @@ def keeping_box(
         )
     else:
         end = np.maximum(end, (crop.region_start + crop.region_size)[:, pending])
-        crop.region_start[:, pending] = start = np.minimum(start, crop.region_start[:, pending])
-        crop.region_size[:, pending] = end - start
+        start, limit = np.minimum(start, crop.region_start[:, pending]), image_size[:, pending]
+        (height, width), (narrowest, widest) = end - start, recipe.crop_ratio
+        # It grows to take in the box, and then to an allowed aspect, as far as the image lets it.
+        size = np.clip(rounded([width / widest, height * narrowest]), end - start, limit)
+        crop.region_start[:, pending] = (start - (size - (end - start)) // 2).clip(0, limit - size)
+        crop.region_size[:, pending] = size
     return crop

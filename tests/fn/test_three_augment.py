@@ -94,3 +94,8 @@ def test_the_other_operators_point_to_augment(pack, options):
         run(lambda: foraug.three_augment(fed(np.zeros((4, 4, 3), np.uint8)), recipe=Recipe(**options)))
     with pytest.raises(UsageError, match="reader does not apply"):
         run(lambda: foraug.reader(pack, epochs=1, recipe=Recipe(**options)))
+
+
+def test_augment_refuses_to_mix():
+    with pytest.raises(UsageError, match="does not mix or smooth"):
+        run(lambda: foraug.augment(fed(np.zeros((4, 4, 3), np.uint8)), recipe=Recipe.deit()))

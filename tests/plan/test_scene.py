@@ -149,3 +149,11 @@ def test_min_visible_redraws_only_the_crops_that_miss(kind, least):
 def test_on_a_lone_background_min_takes_the_objects_own_ratio():
     lone, alike = (placed(ratios, foreground_size="min") for ratios in [(0.05, 0), (0.05, 0.05)])
     np.testing.assert_array_equal(lone.resized, alike.resized)
+
+
+def test_a_crop_that_grows_round_its_box_keeps_an_allowed_aspect():
+    recipe, size, scale = Recipe(min_visible=1, crop_ratio=(1, 1)), each(500, 500), each(0.08, 0.1)
+    start, end = each(10, 200), each(460, 240)
+    crop = keeping_box(recipe, DRAWS, draw_crop(recipe, DRAWS, size, scale), size, scale, start, end)
+    assert (crop.region_start <= start).all() and (end <= crop.region_start + crop.region_size).all()
+    assert (crop.region_size[0] == crop.region_size[1]).all() and (crop.region_start + crop.region_size <= 500).all()
