@@ -155,7 +155,8 @@ class Renderer {
 
 using Render = void(const Job&, const Stage*, const Encoded&, const u32*, u8*, const Output&);
 
-void render_portable(const Job& job, const Stage* stages, const Encoded& encoded, const u32* masks, u8* scratch, const Output& output) {
+void render_portable(const Job& job, const Stage* stages, const Encoded& encoded, const u32* masks, u8* scratch,
+                     const Output& output) {
   Renderer<PortableRows>(job, encoded, masks, scratch).render();
   Finisher<PortableRows>(job, stages, scratch, output).finish();
 }

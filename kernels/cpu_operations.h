@@ -45,7 +45,8 @@ void blur(const Box& box, u8* in, u8* out, int rows, int columns) {
   }
   for (int pass = 0; pass < BOX_PASSES; ++pass, std::swap(in, out))
     for (int y = 0; y < rows; ++y)
-      Rows::weigh_box([=](int tap) { return in + clamp(y + tap - reach, 0, rows - 1) * stride; }, box, out + y * stride, stride);
+      Rows::weigh_box([=](int tap) { return in + clamp(y + tap - reach, 0, rows - 1) * stride; }, box, out + y * stride,
+                      stride);
 }
 
 template <class Rows>
@@ -114,20 +115,23 @@ class Finisher {
       if (operation.kind != KIND || passes_of(KIND)) return map<KIND + 1>(operation, changed, count);
       const Statistics statistics = statistics_for(KIND);
       const float amount = operation.values[0];
-      change_each(changed, count, [&](Pixel pixel) { return mapped(KIND, amount, statistics.mean_grey, statistics.lookup[0], pixel); });
+      change_each(changed, count,
+                  [&](Pixel pixel) { return mapped(KIND, amount, statistics.mean_grey, statistics.lookup[0], pixel); });
     }
   }
 
   // What `gathered` gives, in faster loops.
   void gather(const Stage& stage) {
     const Operation operation = stage.operation;
-    if (operation.kind == BLUR) return blur<Rows, 4>(stage.box, reinterpret_cast<u8*>(image), reinterpret_cast<u8*>(spare), height, width);
+    if (operation.kind == BLUR)
+      return blur<Rows, 4>(stage.box, reinterpret_cast<u8*>(image), reinterpret_cast<u8*>(spare), height, width);
     if (operation.kind == AFFINE) Rows::transform(operation, image, spare, height, width);
     else
       for (int y = 0; y < height; ++y) {
         const bool inner_row = operation.kind == SHARPNESS && y > 0 && y < height - 1;
         if (inner_row) sharpen_row(image + y * width, spare + y * width, width, operation.values[0]);
-        for (int x = 0; x < width; x += inner_row ? greater(width - 1, 1) : 1) spare[y * width + x] = gathered(stage, 0, image, height, width, y, x);
+        for (int x = 0; x < width; x += inner_row ? greater(width - 1, 1) : 1)
+          spare[y * width + x] = gathered(stage, 0, image, height, width, y, x);
       }
     std::swap(image, spare);
     if (operation.kind == AFFINE) write_mask();
@@ -154,11 +158,13 @@ class Finisher {
     }
     for (int i = job.stages; i < job.stages + job.erasures; ++i) {
       const Operation erase = stages[i].operation;
-      const int top = erase.values[0], left = erase.values[1], bottom = top + int(erase.values[2]), right = left + int(erase.values[3]);
+      const int top = erase.values[0], left = erase.values[1], bottom = top + int(erase.values[2]),
+                right = left + int(erase.values[3]);
       for (int y = top; y < bottom; ++y)
         for (int pixel = y * width + left; pixel < y * width + right; ++pixel) {
           const u64 bits = noise_bits(erase, pixel);
-          for (int c = 0; c < 3; ++c) out[pixel * pixel_step + c * channel_step] = static_cast<const Element*>(output.noise)[noise_index(bits, c)];
+          for (int c = 0; c < 3; ++c)
+            out[pixel * pixel_step + c * channel_step] = static_cast<const Element*>(output.noise)[noise_index(bits, c)];
         }
     }
   }

@@ -31,7 +31,8 @@ DECODE_KERNEL(decode_segments) {
     for (int segment = first + thread; segment < segments; segment += gridDim.x / 2 * SEGMENTS) {
       const int row = decode.first_mcu[Y] + segment / across, left = segment % across * per_segment;
       const int column = decode.first_mcu[X] + left;
-      const u64 entry = reinterpret_cast<const u64*>(data + decode.entries)[row * segments_across(header) + column / per_segment];
+      const u64 entry =
+          reinterpret_cast<const u64*>(data + decode.entries)[row * segments_across(header) + column / per_segment];
       StuffedBits bits(jpeg, position_of(entry), decode.jpeg_size);
       Predictors predictors = predictors_of(entry);
       const BlockRow planes = block_row(decode, scratch, row);

@@ -14,7 +14,8 @@ FORAUG_FN Pixel through(const Stage* first, const Stage* end, u8* scratch, Pixel
   for (const Stage* stage = first; stage < end; ++stage) {
     const Statistics* statistics = at<Statistics>(scratch, stage->statistics);
     const int kind = stage->operation.kind;
-    pixel = mapped(kind, stage->operation.values[0], kind == CONTRAST ? statistics->mean_grey : 0, statistics->lookup[0], pixel);
+    pixel = mapped(kind, stage->operation.values[0], kind == CONTRAST ? statistics->mean_grey : 0, statistics->lookup[0],
+                   pixel);
   }
   return pixel;
 }

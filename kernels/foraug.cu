@@ -107,7 +107,8 @@ FORAUG_FN void box_row(const AlphaRows& rows, int pass, const Box& box, int widt
 
 // The three passes along a column start in the second plane, and so end in the first.
 FORAUG_FN void box_column(const Job& job, u8* scratch, int pass, int x, int height, int width) {
-  box_pass(scratch + job.alpha[1 - pass % 2] + x, scratch + job.alpha[pass % 2] + x, width, height, job.feather, threadIdx.y, BAND);
+  box_pass(scratch + job.alpha[1 - pass % 2] + x, scratch + job.alpha[pass % 2] + x, width, height, job.feather,
+           threadIdx.y, BAND);
 }
 
 }  // namespace

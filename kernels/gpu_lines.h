@@ -66,7 +66,8 @@ FORAUG_FN void box_pass(const u8* in, u8* out, int step, int size, const Box box
       leaving[k] = in[clamp(i + k - box.radius, 0, size - 1) * step];
     }
     for (int k = 0; k < AHEAD; ++k) {
-      if (i + k < end) out[(i + k) * step] = (sum * box.weight + (before + entering[k]) * box.end_weight + WEIGHT_HALF) >> WEIGHT_BITS;
+      if (i + k < end)
+        out[(i + k) * step] = (sum * box.weight + (before + entering[k]) * box.end_weight + WEIGHT_HALF) >> WEIGHT_BITS;
       sum += entering[k] - leaving[k];
       before = leaving[k];
     }

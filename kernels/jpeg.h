@@ -154,7 +154,8 @@ struct StuffedBits {
   u64 buffer;  // the coming bits, from the top down
   int count;
 
-  FORAUG_METHOD StuffedBits(const u8* jpeg, u32 position, u32 end) : jpeg(jpeg), next(position / 8), end(end), buffer(0), count(0) {
+  FORAUG_METHOD StuffedBits(const u8* jpeg, u32 position, u32 end)
+      : jpeg(jpeg), next(position / 8), end(end), buffer(0), count(0) {
     peek();
     buffer <<= position % 8;
     count -= position % 8;

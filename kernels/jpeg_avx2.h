@@ -85,8 +85,10 @@ struct Avx2Blocks {
 
   // Four bytes for each of the eight rows.
   FORAUG_AVX2 static __m256i four_columns(const __m256i* columns) {
-    const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(columns[0], columns[1]), _mm256_packs_epi32(columns[2], columns[3]));
-    return _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)));
+    const __m256i bytes =
+        _mm256_packus_epi16(_mm256_packs_epi32(columns[0], columns[1]), _mm256_packs_epi32(columns[2], columns[3]));
+    return _mm256_shuffle_epi8(
+        bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)));
   }
 
   // Rows 0, 1, 4 and 5 from `out` on.
@@ -120,7 +122,8 @@ struct Avx2Blocks {
     const u8 *luma = row.luma + row.first, *near = row.near_blue + row.first / 2 - 1, *far = row.far_blue + row.first / 2 - 1;
     const i64 to_red = row.to_red;
     for (int x = 0; x < width; x += 16, near += 8, far += 8)
-      store_colours(widened(luma + x), smoothed(near, far, places, bias), smoothed(near + to_red, far + to_red, places, bias), out + x);
+      store_colours(widened(luma + x), smoothed(near, far, places, bias),
+                    smoothed(near + to_red, far + to_red, places, bias), out + x);
   }
 
   FORAUG_AVX2 static __m256i smoothed(const u8* near, const u8* far, __m256i places, __m256i bias) {
@@ -136,16 +139,20 @@ struct Avx2Blocks {
 
   // `pixel_at`'s factors, split into a whole number and a fraction that 16 bits hold. These round as those do.
   FORAUG_AVX2 static void store_colours(__m256i luma, __m256i blue, __m256i red, Pixel* out) {
-    const __m256i green = _mm256_packs_epi32(green_share(_mm256_unpacklo_epi16(blue, red)), green_share(_mm256_unpackhi_epi16(blue, red)));
+    const __m256i green =
+        _mm256_packs_epi32(green_share(_mm256_unpacklo_epi16(blue, red)), green_share(_mm256_unpackhi_epi16(blue, red)));
     store_pixels(_mm256_add_epi16(_mm256_add_epi16(luma, red), _mm256_mulhrs_epi16(red, _mm256_set1_epi16(13173))),
                  _mm256_add_epi16(_mm256_sub_epi16(luma, red), green),
-                 _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(blue, blue)), _mm256_mulhrs_epi16(blue, _mm256_set1_epi16(-7471))),
+                 _mm256_add_epi16(_mm256_add_epi16(luma, _mm256_add_epi16(blue, blue)),
+                                  _mm256_mulhrs_epi16(blue, _mm256_set1_epi16(-7471))),
                  out);
   }
 
   FORAUG_AVX2 static void store_pixels(__m256i red, __m256i green, __m256i blue, Pixel* out) {
-    const __m256i red_then_blue = _mm256_packus_epi16(red, blue), green_then_0 = _mm256_packus_epi16(green, _mm256_setzero_si256());
-    const __m256i red_green = _mm256_unpacklo_epi8(red_then_blue, green_then_0), blue_0 = _mm256_unpackhi_epi8(red_then_blue, green_then_0);
+    const __m256i red_then_blue = _mm256_packus_epi16(red, blue),
+                  green_then_0 = _mm256_packus_epi16(green, _mm256_setzero_si256());
+    const __m256i red_green = _mm256_unpacklo_epi8(red_then_blue, green_then_0),
+                  blue_0 = _mm256_unpackhi_epi8(red_then_blue, green_then_0);
     store(out, _mm256_unpacklo_epi16(red_green, blue_0));
     store(out + 8, _mm256_unpackhi_epi16(red_green, blue_0));
   }

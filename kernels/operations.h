@@ -56,14 +56,17 @@ FORAUG_FN Pixel each_channel(Pixel pixel, Change change) {
 // `amount` is the operation's first value, and `mean` and `lookup` are its Statistics.
 FORAUG_FN Pixel mapped(int kind, float amount, int mean, const u8* lookup, Pixel pixel) {
   const int whole = int(amount);
-  auto stretched = [=](int pivot) { return each_channel(pixel, [=](int level, int) { return stretch(level, pivot, amount); }); };
+  auto stretched = [=](int pivot) {
+    return each_channel(pixel, [=](int level, int) { return stretch(level, pivot, amount); });
+  };
   switch (kind) {
     case GREYSCALE: return grey_of(pixel) * 0x010101 | (pixel & ALPHA);
     case BRIGHTNESS: return stretched(0);
     case CONTRAST: return stretched(mean);
     case SATURATION: return stretched(grey_of(pixel));
     case SOLARISE: return each_channel(pixel, [=](int level, int) { return level < whole ? level : 255 - level; });
-    case SOLARISE_ADD: return each_channel(pixel, [=](int level, int) { return level < 128 ? clamp(level + whole, 0, 255) : level; });
+    case SOLARISE_ADD:
+      return each_channel(pixel, [=](int level, int) { return level < 128 ? clamp(level + whole, 0, 255) : level; });
     case POSTERISE: return pixel & (ALPHA | (0xff00 >> clamp(whole, 0, 8) & 255) * 0x010101);
     case AUTOCONTRAST:
     case EQUALISE: return each_channel(pixel, [=](int level, int c) { return lookup[256 * c + level]; });
@@ -99,7 +102,8 @@ FORAUG_FN Pixel boxed(const Pixel* line, int step, int place, int size, const Bo
   const ChannelSums ends = plus(plus(ChannelSums{}, at_offset(-box.radius - 1)), at_offset(box.radius + 1));
   ChannelSums inner = {};
   for (int offset = -box.radius; offset <= box.radius; ++offset) inner = plus(inner, at_offset(offset));
-  return each_channel(0, [=](int, int c) { return level_of(sum_of(inner, c) * box.weight + sum_of(ends, c) * box.end_weight); });
+  return each_channel(
+      0, [=](int, int c) { return level_of(sum_of(inner, c) * box.weight + sum_of(ends, c) * box.end_weight); });
 }
 
 // An affine step finds its source to 1/256 of a pixel, and weighs 4×4 pixels with 10 bits along each axis.
@@ -148,7 +152,8 @@ FORAUG_FN Pixel interpolated(const Operation& affine, const Pixel* in, int heigh
 FORAUG_FN Pixel gathered(const Stage& stage, int pass, const Pixel* in, int height, int width, int y, int x) {
   const Operation& operation = stage.operation;
   switch (operation.kind) {
-    case BLUR: return pass < BOX_PASSES ? boxed(in + y * width, 1, x, width, stage.box) : boxed(in + x, width, y, height, stage.box);
+    case BLUR:
+      return pass < BOX_PASSES ? boxed(in + y * width, 1, x, width, stage.box) : boxed(in + x, width, y, height, stage.box);
     case AFFINE:
       return interpolated(operation, in, height, width, affine_source(operation.values + 3, y, x, height),
                           affine_source(operation.values, y, x, width));

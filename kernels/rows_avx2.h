@@ -97,8 +97,9 @@ struct Avx2Rows {
           const Pixel* corner = in + top * width + first;
           const AffineWeights& columns = across[sources[X][i] & (PHASES - 1)];
           const __m256i* rows = down[sources[Y][i] & (PHASES - 1)];
-          const __m256i halves = _mm256_add_epi32(_mm256_mullo_epi32(weigh_two_rows(corner, width, columns), rows[0]),
-                                                  _mm256_mullo_epi32(weigh_two_rows(corner + 2 * width, width, columns), rows[1]));
+          const __m256i halves =
+              _mm256_add_epi32(_mm256_mullo_epi32(weigh_two_rows(corner, width, columns), rows[0]),
+                               _mm256_mullo_epi32(weigh_two_rows(corner + 2 * width, width, columns), rows[1]));
           const __m128i sums = _mm_add_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
           const __m128i levels = _mm_packs_epi32(_mm_srai_epi32(sums, 2 * AFFINE_BITS), sums);
           *out = _mm_cvtsi128_si32(_mm_packus_epi16(levels, levels));
@@ -109,7 +110,8 @@ struct Avx2Rows {
  private:
   // Four pixels of two rows, weighed along each row: a row's four channels in each half.
   FORAUG_AVX2 static __m256i weigh_two_rows(const Pixel* in, int width, const AffineWeights& across) {
-    return _mm256_sub_epi32(weigh_columns(in, width, reinterpret_cast<const short*>(&across), 4), _mm256_set1_epi32(WEIGHT_HALF));
+    return _mm256_sub_epi32(weigh_columns(in, width, reinterpret_cast<const short*>(&across), 4),
+                            _mm256_set1_epi32(WEIGHT_HALF));
   }
 
   FORAUG_AVX2 static __m256i load_halves(const void* low, const void* high) {
@@ -169,7 +171,8 @@ struct Avx2Rows {
 
   // The weights add up to one, so this is the middle plus a share of its differences from the ends: one product.
   FORAUG_AVX2 static __m256i towards_ends(__m256i middle, __m256i ends, __m256i twice_end_weight) {
-    return _mm256_add_epi16(middle, _mm256_mulhrs_epi16(_mm256_sub_epi16(ends, _mm256_add_epi16(middle, middle)), twice_end_weight));
+    return _mm256_add_epi16(
+        middle, _mm256_mulhrs_epi16(_mm256_sub_epi16(ends, _mm256_add_epi16(middle, middle)), twice_end_weight));
   }
 
   FORAUG_AVX2 static void weigh_three(const u8* before, const u8* at, const u8* after, int end_weight, u8* out, int bytes) {
@@ -177,7 +180,8 @@ struct Avx2Rows {
     for (int next = 0; next < bytes; next += 32) {
       const int i = lesser(next, bytes - 32);
       const Wide middle = widened(load(at + i)), ends = sum_of(load(before + i), load(after + i));
-      store(out + i, _mm256_packus_epi16(towards_ends(middle.low, ends.low, weight), towards_ends(middle.high, ends.high, weight)));
+      store(out + i,
+            _mm256_packus_epi16(towards_ends(middle.low, ends.low, weight), towards_ends(middle.high, ends.high, weight)));
     }
   }
 

@@ -48,7 +48,8 @@ struct PortableRows {
 
   // One channel of the output, as what `levels` makes of each level.
   template <class Element>
-  static void write_plane(const Pixel* __restrict image, int c, const Element* __restrict levels, Element* __restrict out, int count) {
+  static void write_plane(const Pixel* __restrict image, int c, const Element* __restrict levels, Element* __restrict out,
+                          int count) {
     for (int i = 0; i < count; ++i) out[i] = levels[channel(image[i], c)];
   }
 

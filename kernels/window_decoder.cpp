@@ -85,7 +85,8 @@ void WindowDecoder::decode_mcu_row() {
   // The segments of one row follow each other in the scan, so they are read as one.
   const int following = mcu_row * across + (first + count - 1) / per_segment + 1;
   const u32 size = decode.jpeg_size, start = lesser(position_of(entry) / 8, size);
-  const u32 end = following < mcus_along(header, Y) * across ? clamp(position_of(entries[following]) / 8 + 1, start, size) : size;
+  const u32 end =
+      following < mcus_along(header, Y) * across ? clamp(position_of(entries[following]) / 8 + 1, start, size) : size;
   u8* const stream = scratch + decode.rest;
   const u8* stream_end = unstuff<Blocks>(data + decode.jpeg + start, data + decode.jpeg + end, stream);
   PlainBits bits(stream, stream_end + sizeof(u64), position_of(entry) % 8);
@@ -95,11 +96,13 @@ void WindowDecoder::decode_mcu_row() {
   decode_mcus<false>(header, tables, bits, predictors, first_in_image - skipped, skipped, nullptr, [](int, int, int, int) {});
   alignas(32) short block[BLOCK_SLOTS] = {};
   const BlockRow planes = block_row(decode, scratch, mcu_row++);
-  decode_mcus<true>(header, tables, bits, predictors, first_in_image, count, block, [&](int component, int mcu, int index, int last) {
-    u8* out = planes.block(component, mcu, index);
-    if (last == END_OF_BLOCK) fill_flat(block, tables.quantisers[component][0], out, planes.stride(component));
-    else Blocks::inverse_dct(block, tables.quantisers[component], out, planes.stride(component));
-  });
+  decode_mcus<true>(header, tables, bits, predictors, first_in_image, count, block,
+                    [&](int component, int mcu, int index, int last) {
+                      u8* out = planes.block(component, mcu, index);
+                      if (last == END_OF_BLOCK)
+                        fill_flat(block, tables.quantisers[component][0], out, planes.stride(component));
+                      else Blocks::inverse_dct(block, tables.quantisers[component], out, planes.stride(component));
+                    });
 }
 
 #ifdef __x86_64__
