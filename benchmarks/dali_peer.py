@@ -64,9 +64,8 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
     )
     images = fn.resize(images, size=[SIZE] * 2, interp_type=types.INTERP_CUBIC, antialias=True)
     if augment and work.recipe.auto_augment:
-        images = rand_augment(
-            images, n=1, m=27, shape=[SIZE] * 2
-        )  # one always, where timm's two each come half the time
+        # One operation always, where timm's two each come half the time.
+        images = rand_augment(images, n=1, m=27, shape=[SIZE] * 2)
     elif augment:
         images = _colour_steps(images)
     images = fn.crop_mirror_normalize(

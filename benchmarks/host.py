@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dali_foraug import ForAugLoader, Recipe
+from dali_foraug import ForAugLoader
 from dali_foraug.feed import Feed
 from dali_foraug.library import library
 from dali_foraug.pack import Pack
@@ -27,10 +27,10 @@ from dali_foraug.plan.order import Cursor
 from .cpu_time import cpu_time_in, cpu_time_of_python_threads
 from .host_builtin import builtin_host_share
 from .synthetic import pack_of_at_least
+from .workload import RECIPE
 
 BATCH = 256
 _STEPS_PER_EPOCH = 4  # few, so that a short run crosses many boundaries
-_RECIPE = Recipe(original_prob=0.0)
 _COPIES = 16  # of a small pack's shards, so that its bytes do not stay in the processor's cache
 _NAP = 100e-6
 
@@ -38,7 +38,7 @@ _NAP = 100e-6
 @contextmanager
 def _batches(pack: Path, threads: int | None = None) -> Iterator[tuple[Iterator[Any], int]]:
     """A warm, endless stream, and the length of its epochs."""
-    with ForAugLoader(pack, batch_size=BATCH, recipe=_RECIPE, num_threads=threads) as loader:
+    with ForAugLoader(pack, batch_size=BATCH, recipe=RECIPE, num_threads=threads) as loader:
         batches = chain.from_iterable(repeat(loader))
         _take(batches, min(len(loader), 16))
         yield batches, len(loader)
@@ -50,7 +50,7 @@ def _take(batches: Iterator[Any], count: int) -> None:
 
 
 def planning(pack: Path) -> dict[str, float]:
-    steps = Feed(Pack(pack), "train", _RECIPE, batch_size=BATCH).steps(Cursor(0, 0))
+    steps = Feed(Pack(pack), "train", RECIPE, batch_size=BATCH).steps(Cursor(0, 0))
     turns = []
     for _ in range(9):
         start = time.perf_counter()

@@ -65,18 +65,17 @@ def _original_prob(name: str, value: Any) -> float | str:
     return value
 
 
-def _crop_scale(name: str, value: Any) -> tuple[float, float]:
-    low, high = _numbers(2, _positive_fraction)(name, value)
-    if low > high:
-        raise _refuse(name, value, "the smaller share first")
-    return low, high
+def _range_of(quantity: str, each: Check) -> Check:
+    def check(name: str, value: Any) -> tuple[float, float]:
+        low, high = _numbers(2, each)(name, value)
+        if low > high:
+            raise _refuse(name, value, f"the smaller {quantity} first")
+        return low, high
+
+    return check
 
 
-def _crop_ratio(name: str, value: Any) -> tuple[float, float]:
-    low, high = _numbers(2, number(0.001, 1000))(name, value)
-    if low > high:
-        raise _refuse(name, value, "the smaller ratio first")
-    return low, high
+_crop_scale = _range_of("share", _positive_fraction)
 
 
 def _image_size(name: str, value: Any) -> int | tuple[int, int]:
@@ -130,7 +129,7 @@ _CHECKS: dict[str, Check] = {
     "crop": _one_of("random-resized", "simple", "center", "squash"),
     "crop_scale": _crop_scale,
     "crop_pct": number(0.25, 1),
-    "crop_ratio": _crop_ratio,
+    "crop_ratio": _range_of("ratio", number(0.001, 1000)),
     "interpolation": _one_of("bicubic", "bilinear", "random"),
     "min_visible": _fraction,
     "flip": _fraction,

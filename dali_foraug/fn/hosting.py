@@ -63,6 +63,13 @@ def hosting_pipeline(operator: str) -> Any:
     return pipeline
 
 
+def refuse_mixing(operator: str, recipe: Recipe) -> None:
+    if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
+        raise UsageError(
+            f"fn.{operator} does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe."
+        )
+
+
 def refuse_what_augment_does(operator: str, recipe: Recipe) -> None:
     if names := [name for name in ("auto_augment", "erase") if getattr(recipe, name)]:
         raise UsageError(f"fn.{operator} does not apply {' or '.join(names)}. Leave that to fn.augment.")

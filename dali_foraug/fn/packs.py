@@ -23,7 +23,7 @@ from ..graph.tuning import gpu_decoder_settings
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
 from ..recipe import Recipe, number, recipe_or_default
-from .hosting import hosting_pipeline, refuse_what_augment_does, render_images, unconverted
+from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
 
 
 def _dealing(split: str, batch_size: int, shard_id: int, num_shards: int) -> dict[str, Any]:
@@ -81,8 +81,7 @@ def reader(
             start_epoch,
         )
     recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
-    if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
-        raise UsageError("fn.reader does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
+    refuse_mixing("reader", recipe)
     refuse_what_augment_does("reader", recipe)
     dealing = _dealing(split, pipeline.max_batch_size, shard_id, num_shards)
     opened = Pack(pack)

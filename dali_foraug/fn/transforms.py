@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ..backends.levels import uint8_noise
 from ..backends.native import NO_MASKS, Work, windows_of
-from ..errors import UsageError
 from ..graph import dali
 from ..graph.operator import Backend, kernel_operator
 from ..plan.crops import Crop
@@ -18,7 +17,7 @@ from ..plan.scene import Scene, draw_placement
 from ..plan.sequence import draw_operations
 from ..plan.table import instructions_for
 from ..recipe import Recipe, number, recipe_or_default
-from .hosting import hosting_pipeline, refuse_what_augment_does, render_images, unconverted
+from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
 from .inputs import RGB, RGB_OR_RGBA, checked_ratios, checked_shapes, ratio_node
 
 Images = NDArray[np.void]
@@ -88,8 +87,7 @@ def three_augment(images: Any, *, recipe: Recipe | None = None, seed: int | None
 def augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = None) -> Any:
     """The recipe's steps after the flips, on RGB images of any size: its policy, 3-augment, jitter and erasing."""
     threads, chosen = hosting_pipeline("augment").num_threads, recipe_or_default(recipe)
-    if chosen.mixup or chosen.cutmix or chosen.label_smoothing:
-        raise UsageError("fn.augment does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe.")
+    refuse_mixing("augment", chosen)
     return _augmented(images, chosen, seed, threads)
 
 

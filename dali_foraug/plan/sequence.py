@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..recipe import ERASE_MODES, Recipe
-from .draws import Draws, Slot
+from .draws import Draws, Slot, offset_within
 from .operations import OPERATION, Kind, Operations, operations_of
 from .policies import draw_policy
 
@@ -27,10 +27,9 @@ def draw_operations(recipe: Recipe, draws: Draws, size: NDArray[np.int64]) -> Op
         *_draw_erasures(recipe, draws, size),
     ]
     operations = np.empty((len(draws), len(columns)), OPERATION)
+    whole = f"V{OPERATION.itemsize}"  # or NumPy would copy field by field
     for place, column in enumerate(columns):
-        operations.view(f"V{OPERATION.itemsize}")[:, place] = column.view(
-            f"V{OPERATION.itemsize}"
-        )  # not field by field
+        operations.view(whole)[:, place] = column.view(whole)
     return operations
 
 
@@ -70,7 +69,7 @@ def _draw_erasures(recipe: Recipe, draws: Draws, size: NDArray[np.int64]) -> lis
             fits = (tried < size[:, pending]).all(axis=0)
             box[:, pending[fits]] = tried[:, fits]
             pending = pending[~fits]
-        start = np.floor(draws.pair(slot + _ERASURE_TRIES) * (size - box + 1))
+        start = offset_within(size - box, draws.pair(slot + _ERASURE_TRIES))
         erasure = operations_of(len(draws), Kind.ERASE * box.all(axis=0), *start, *box)
         erasure["option"], erasure["word"] = ERASE_MODES.index(recipe.erase_mode), draws.bits(slot + _ERASURE_TRIES + 1)
         erasures.append(erasure)
