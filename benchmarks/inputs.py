@@ -12,7 +12,7 @@ from dali_foraug.environment.cores import cores_of_rank
 from dali_foraug.environment.ranks import local_rank
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Split, write_pack
-from dali_foraug.pack.sources import SourceSplit, find_sources
+from dali_foraug.packing.sources import SourceSplit, find_sources
 
 from .contenders import Contender
 

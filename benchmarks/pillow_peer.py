@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, Split
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.pack.trees import FolderTree
+from dali_foraug.packing.trees import FolderTree
 from dali_foraug.plan.backgrounds import BackgroundPool
 from dali_foraug.recipe import Recipe
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .errors import UsageError
 
-__all__ = ["Row", "append_table", "has_columns", "read_table", "write_table"]
+__all__ = ["Row", "append_table", "has_columns", "iter_table", "read_table", "write_table"]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
@@ -51,11 +51,15 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], optional: S
 
     The separator, letter case, column order, other columns, rows above the header and empty rows make no difference.
     """
+    return list(iter_table(path, columns, optional))
+
+
+def iter_table(path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """`read_table`, a row at a time."""
     path = Path(path)
     text = _read_text(path)
     header = _find_header(path, text, columns, optional)
     places = {name: header.names.index(name) for name in (*columns, *optional) if name in header.names}
-    rows = []
     for line, cells in _records(path, text, header.delimiter):
         if line <= header.line or not any(cells):
             continue
@@ -69,8 +73,7 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], optional: S
             )
         if empty := [name for name in columns if not row[name]]:
             raise UsageError(f"{row.where}: no {' or '.join(empty)} is given. Fill that in, or delete the row.")
-        rows.append(row)
-    return rows
+        yield row
 
 
 def has_columns(path: Path, columns: Sequence[str]) -> bool:

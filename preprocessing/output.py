@@ -14,7 +14,7 @@ from PIL import Image
 
 from dali_foraug import __version__
 from dali_foraug.errors import UsageError
-from dali_foraug.pack.trees import is_hidden
+from dali_foraug.packing.names import is_hidden
 
 from .stages import Concept
 

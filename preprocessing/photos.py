@@ -10,9 +10,9 @@ from PIL import Image
 from tqdm import tqdm
 
 from dali_foraug.errors import UsageError
-from dali_foraug.pack.images import BadImage, convert
-from dali_foraug.pack.sources import find_sources
-from dali_foraug.pack.trees import Tree
+from dali_foraug.packing.images import BadImage, convert
+from dali_foraug.packing.sources import find_sources
+from dali_foraug.packing.trees import Tree
 
 
 class Photo(NamedTuple):

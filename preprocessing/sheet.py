@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dali_foraug.pack.images import BadImage
+from dali_foraug.packing.pixels import BadImage
 
 from .output import Output, encode
 from .photos import Photo, read_photo

@@ -1,7 +1,19 @@
-"""Packs: the files that the loader reads."""
+"""Packs: the files that the loader reads. `dali_foraug.packing` builds and verifies them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from .reader import Pack, Split
-from .verify import verify_pack
-from .writer import write_pack
+
+if TYPE_CHECKING:
+    from ..packing.verify import verify_pack
+    from ..packing.writer import write_pack
 
 __all__ = ["Pack", "Split", "verify_pack", "write_pack"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that reading a pack imports none of the code that builds one.
+    if module := {"verify_pack": "..packing.verify", "write_pack": "..packing.writer"}.get(name):
+        return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

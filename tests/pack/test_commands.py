@@ -35,8 +35,8 @@ def test_verify_names_the_images_that_a_short_shard_lost(pack_copy, capsys):
     assert status == 1 and [problem["image"] for problem in json.loads(output)["problems"]] == [None, "wedge/val0"]
 
 
-def test_the_pack_package_needs_neither_torch_nor_dali():
-    code = "import sys, dali_foraug.pack; print({'torch', 'nvidia', 'cupy'} & sys.modules.keys())"
+def test_reading_a_pack_needs_neither_torch_nor_dali_nor_the_writer():
+    code = "import sys, dali_foraug.pack; print({'torch', 'nvidia', 'cupy', 'dali_foraug.packing'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageFilter
 
-from dali_foraug.pack.images import BadImage, convert
 from dali_foraug.pack.masks import decode_mask, encode_mask
+from dali_foraug.packing.images import BadImage, convert
 from tests.pack.pictures import cutout, decode, encode, photo, psnr
 
 PHOTO = photo(size=(97, 65))

@@ -13,19 +13,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..errors import UsageError
-from .images import BadImage
+from .names import is_hidden
+from .pixels import BadImage, ReadFailed
 
 # torchvision's ImageFolder takes the same.
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 MAX_FILE_BYTES = 1 << 29
-
-
-class ReadFailed(BadImage):
-    """A fault that may pass though the file's stamp stays, so the next run tries again."""
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
 
 
 def is_image_name(name: str) -> bool:

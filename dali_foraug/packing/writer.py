@@ -14,12 +14,12 @@ from tqdm import tqdm
 from ..environment.cores import usable_cores
 from ..errors import PackError, UsageError
 from ..library import library
+from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
+from ..pack.manifest import Manifest, SplitRecord, encode_manifest, is_pack
+from ..pack.reader import Pack
 from .assemble import assemble_split
-from .format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
-from .manifest import Manifest, SplitRecord, encode_manifest, is_pack
 from .progress import progress_bar
 from .ratios import read_ratios
-from .reader import Pack
 from .shards import Shard
 from .sources import SourceSplit, find_sources, first_few
 from .split_copier import SplitCopier, as_copy_of

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..library import library
-from .format import SEEK_HEADER
+from ..pack.format import SEEK_HEADER
 
 _BASELINE_FRAME, _HUFFMAN_TABLES, _SCAN, _QUANTISATION_TABLES, _RESTART_INTERVAL = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD
 _ADOBE, _COMMENT = 0xEE, 0xFE

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import UsageError
-from .format import MANIFEST_NAME, WORK_FOLDER_NAME
+from ..pack.format import MANIFEST_NAME, WORK_FOLDER_NAME
 from .shards import sync
 
 _PACK_FILE = re.compile(r"(train|val|test)-(index\.npy|keys\.bin|\d{6,}\.tar)")

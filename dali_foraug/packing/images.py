@@ -7,19 +7,16 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from ..errors import SetupError
+from ..pack.format import MAX_JPEG_SIDE
+from ..pack.masks import encode_mask
 from .foreground import encode_foreground
-from .format import MAX_JPEG_SIDE
 from .jpeg import PlainJpeg, plain_jpeg
-from .masks import encode_mask
+from .pixels import BadImage
 
 MAX_PIXELS = 100_000_000
 # Whatever the file's name says. Pillow's other readers are little used, and one of them starts Ghostscript.
 _FORMATS = ("JPEG", "WEBP", "PNG", "BMP", "TIFF", "PPM", "GIF")
 _PIXEL_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} million pixels and {MAX_JPEG_SIDE:,} a side"
-
-
-class BadImage(Exception):
-    """Says what is wrong with a file, in words that do not depend on where it lies."""
 
 
 class Converted(NamedTuple):

@@ -2,8 +2,8 @@
 
 import hashlib
 
-from .format import TAR_BLOCK
-from .keys import encode_name
+from ..pack.format import TAR_BLOCK
+from ..pack.keys import encode_name
 
 END_OF_TAR = bytes(2 * TAR_BLOCK)
 # In the order of the members. A JPEG is followed by what goes with it, so that one read gets it all.

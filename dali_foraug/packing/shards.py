@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .format import PARTS, ROW
+from ..pack.format import PARTS, ROW
 from .images import BadImage, Converted
 from .sources import SourceImage
 from .tar import END_OF_TAR, tar_record

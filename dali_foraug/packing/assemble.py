@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .format import PARTS, index_name, keys_name
-from .index import index_header, is_image, write_file
-from .keys import encode_keys, encode_name
-from .manifest import ShardRecord, SplitRecord
+from ..pack.format import PARTS, index_name, keys_name
+from ..pack.index import index_header, is_image, write_file
+from ..pack.keys import encode_keys, encode_name
+from ..pack.manifest import ShardRecord, SplitRecord
 from .shards import Shard, empty_counts
 
 

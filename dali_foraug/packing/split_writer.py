@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from .. import __version__
 from ..errors import PackError
-from .format import FORMAT_VERSION, MAX_JPEG_SIDE
+from ..pack.format import FORMAT_VERSION, MAX_JPEG_SIDE
+from ..pack.keys import encode_name
 from .images import BadImage, Converted
-from .keys import encode_name
 from .shards import Packable, Shard
 from .sources import SourceImage, SourceSplit
 from .workers import Request, WorkerDied, Workers

@@ -13,12 +13,12 @@ import numpy as np
 from ..environment.cores import usable_cores
 from ..errors import PackError
 from ..hashing import sha256_of
-from .format import PARTS, shard_name
-from .index import check_size
+from ..pack.format import PARTS, shard_name
+from ..pack.index import check_size
+from ..pack.manifest import REMEDY, ShardRecord, unreadable
+from ..pack.reader import Pack, Split
 from .jpeg import plain_jpeg
-from .manifest import REMEDY, ShardRecord, unreadable
 from .progress import progress_bar
-from .reader import Pack, Split
 from .tar import tar_record
 
 

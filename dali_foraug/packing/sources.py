@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from ..errors import UsageError
-from .manifest import is_pack
+from ..pack.manifest import is_pack
 from .trees import FolderTree, Tree, ZipTree, flat_folder_error, is_image_name, list_folder
 
 log = logging.getLogger("dali_foraug")

@@ -8,10 +8,10 @@ from dataclasses import replace
 from tqdm import tqdm
 
 from ..errors import PackError
-from .format import MAX_JPEG_SIDE, PARTS
+from ..pack.format import MAX_JPEG_SIDE, PARTS
+from ..pack.manifest import Manifest, SplitRecord
+from ..pack.reader import Pack, Split
 from .images import BadImage, Converted
-from .manifest import Manifest, SplitRecord
-from .reader import Pack, Split
 from .shards import Packable
 from .sources import SourceImage
 from .split_writer import RELEASES, SplitWriter

@@ -1,0 +1,60 @@
+"""What the names of files and folders mean, for every kind of source."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from .pixels import image_suffixes
+
+SPLITS = ("train", "val", "test")
+SPLIT_BY_NAME = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+# What operating systems, file servers and Python leave among photos.
+_LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "system volume information", "lost+found"}
+_LITTER |= {"@recycle", "#snapshot", "thumbs.db", "desktop.ini"}
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def suffix_of(name: str) -> str:
+    """In lower case, with its dot."""
+    _, dot, suffix = name.rpartition(".")
+    return dot + suffix.lower() if dot and "/" not in suffix else ""
+
+
+def is_image_name(name: str) -> bool:
+    return suffix_of(name) in image_suffixes() and not is_hidden(name)
+
+
+def composed(name: str) -> str:
+    """One spelling for each name. macOS writes an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def stem_of(name: str) -> str:
+    """The composed name without its suffix, if that is an image's."""
+    return composed(name.rpartition(".")[0] if suffix_of(name) in image_suffixes() else name)
+
+
+def as_class_name(text: str) -> str:
+    """Makes free text fit to be a visible folder's name, which a class must be in keys and in `segment`'s output."""
+    name = re.sub(r"[/\\\0]", "_", composed(text))
+    return f"_{name}" if is_hidden(name) or not name else name
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a name such as "seg_train" or "validation-00001-of-00014" speaks of."""
+    splits = {SPLIT_BY_NAME[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_BY_NAME}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def first_few(names: Sequence[str], total: int | None = None) -> str:
+    """Such as "a, b, c, d, e and 7 more". `total` is for names that are only the first of that many."""
+    shown = names[:5]
+    more = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
