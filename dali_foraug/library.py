@@ -21,9 +21,10 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "find_segments": (c_int, [c_void_p, c_char_p, c_uint32, c_uint32, c_void_p], True),
     "has_avx2": (c_int, [], False),
     "render": (None, [c_void_p, c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
-    "open_shards": (c_void_p, [c_void_p, c_int, c_int], False),
+    "open_shards": (c_void_p, [c_void_p, c_int, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
-    "read": (None, [c_void_p, c_void_p, c_int], True),
+    "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
+    "gather": (c_int, [c_int, c_void_p, c_int64, c_int64, c_void_p], True),
 }
 
 

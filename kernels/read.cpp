@@ -1,9 +1,10 @@
-// Reads byte ranges of a pack's shards, and checks each against its checksum.
+// Reads byte ranges of a pack's shards, each checked against its checksum, and rows of its index.
 #include <fcntl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <string>
 
 #include "adler32.h"
@@ -11,14 +12,28 @@
 
 namespace foraug {
 
-// Keeps up to `spare` shards open, and opens the others for each read.
+// A count of files that stay open, with its limit.
+struct Allowance {
+  std::atomic<int> taken{0};
+
+  bool take(int limit) {
+    if (++taken <= limit) return true;
+    --taken;
+    return false;
+  }
+};
+
+// Keeps shards open while its own allowance and the process's last, and opens the others for each read.
 struct Shards {
   std::vector<std::string> paths;
   std::vector<std::atomic<int>> descriptors;
-  std::atomic<i64> spare;
+  int own_limit, process_limit;
+  Allowance own;
 };
 
 namespace {
+
+Allowance of_process;
 
 bool matches_checksum(const Range& range) {
   return adler32(adler32(1, range.head, range.head_size), range.tail, range.tail_size) == range.checksum;
@@ -46,26 +61,38 @@ int read_from(int descriptor, const Range& range) {
   return matches_checksum(range) ? 0 : WRONG_CHECKSUM;
 }
 
-int read_range(Shards& shards, const Range& range) {
+bool keep_open(Shards& shards, std::atomic<int>& place, int descriptor) {
+  if (!shards.own.take(shards.own_limit)) return false;
+  if (of_process.take(shards.process_limit)) {
+    int none = -1;
+    if (place.compare_exchange_strong(none, descriptor)) return true;
+    --of_process.taken;
+  }
+  --shards.own.taken;
+  return false;
+}
+
+int read_range(Shards& shards, const Range& range, bool reopen) {
   if (range.shard >= shards.paths.size()) return ENOENT;
   std::atomic<int>& kept = shards.descriptors[range.shard];
-  if (kept >= 0) return read_from(kept, range);
+  if (kept >= 0 && !reopen) return read_from(kept, range);
   const int descriptor = open(shards.paths[range.shard].c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return errno;
   posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);  // what follows a range is some other batch's
   const int status = read_from(descriptor, range);
-  int none = -1;
-  if (--shards.spare < 0 || !kept.compare_exchange_strong(none, descriptor)) {
-    ++shards.spare;
-    close(descriptor);
-  }
+  // A stale descriptor is replaced where it stands, since other threads may be using its number.
+  if (reopen && kept >= 0) dup3(descriptor, kept, O_CLOEXEC);
+  if (!keep_open(shards, kept, descriptor)) close(descriptor);
   return status;
 }
 
+// Python looks at the statuses meanwhile, to name a shard that does not answer.
+void set_status(Range& range, int status) { __atomic_store_n(&range.status, status, __ATOMIC_RELAXED); }
+
 }  // namespace
 
-extern "C" Shards* foraug_open_shards(const char* const* paths, int count, int keep_open) {
-  Shards* shards = new Shards{{paths, paths + count}, std::vector<std::atomic<int>>(count), {keep_open}};
+extern "C" Shards* foraug_open_shards(const char* const* paths, int count, int own_limit, int process_limit) {
+  Shards* shards = new Shards{{paths, paths + count}, std::vector<std::atomic<int>>(count), own_limit, process_limit, {}};
   for (std::atomic<int>& descriptor : shards->descriptors) descriptor = -1;
   return shards;
 }
@@ -73,19 +100,48 @@ extern "C" Shards* foraug_open_shards(const char* const* paths, int count, int k
 extern "C" void foraug_close_shards(Shards* shards) {
   for (int descriptor : shards->descriptors)
     if (descriptor >= 0) close(descriptor);
+  of_process.taken -= shards->own.taken;
   delete shards;
 }
 
-// Threads are for waiting on storage side by side. Starting them costs more than it saves on what is cached.
-extern "C" void foraug_read(Shards* shards, Range* ranges, int count) {
+// A retry takes only the ranges that failed, one at a time and each from a reopened file.
+extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_retry) {
   constexpr int MAX_THREADS = 16, READS_PER_THREAD = 16;
-  std::vector<Range*> uncached;
+  std::vector<Range*> left;
   for (Range* range = ranges; range < ranges + count; ++range) {
-    range->status = 0;
-    if (!read_if_cached(*shards, *range)) uncached.push_back(range);
+    if (is_retry) {
+      if (range->status) left.push_back(range);
+      continue;
+    }
+    set_status(*range, UNDER_WAY);
+    if (!read_if_cached(*shards, *range)) left.push_back(range);
+    set_status(*range, 0);
   }
-  const int threads = lesser<int>(uncached.size() / READS_PER_THREAD + 1, MAX_THREADS);
-  parallel_for(uncached.size(), threads, [&](int i, int) { uncached[i]->status = read_range(*shards, *uncached[i]); });
+  // Threads are for waiting on storage side by side. Starting them costs more than it saves on what is cached.
+  const int threads = is_retry ? 1 : lesser<int>(left.size() / READS_PER_THREAD + 1, MAX_THREADS);
+  // Storage that is down may take long to refuse each read. Then the rest share that fault without being tried.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
+  std::atomic<int> slow_fault{0};
+  parallel_for(left.size(), threads, [&](int i, int) {
+    set_status(*left[i], UNDER_WAY);
+    const int status = slow_fault ? slow_fault.load() : read_range(*shards, *left[i], is_retry);
+    set_status(*left[i], status);
+    if (status > 0 && std::chrono::steady_clock::now() > deadline) slow_fault = status;
+  });
+}
+
+// Reads `size` bytes from each offset, end to end into `out`. Returns a status as a Range's.
+extern "C" int foraug_gather(int descriptor, const i64* offsets, i64 count, i64 size, u8* out) {
+  for (i64 first = 0, end; first < count; first = end) {
+    for (end = first + 1; end < count && offsets[end] == offsets[end - 1] + size;) ++end;  // neighbours take one read
+    for (i64 done = 0, wanted = (end - first) * size; done < wanted;) {
+      const ssize_t got = pread(descriptor, out + first * size + done, wanted - done, offsets[first] + done);
+      if (got == 0) return CUT_SHORT;
+      if (got > 0) done += got;
+      else if (errno != EINTR) return errno;
+    }
+  }
+  return 0;
 }
 
 }  // namespace foraug

@@ -149,6 +149,6 @@ struct Range {
   u32 head_size, tail_size, shard, checksum;
   int status, unused;  // 0, an errno, or one of the values below
 };
-enum { CUT_SHORT = -1, WRONG_CHECKSUM = -2 };
+enum { CUT_SHORT = -1, WRONG_CHECKSUM = -2, UNDER_WAY = -3 };
 
 }  // namespace foraug

@@ -36,7 +36,7 @@ def memory_paddings(split: Split) -> dict[str, int]:
 
     The host holds an image's coefficients, up to 6 bytes a pixel, and the device holds its pixels twice as well.
     """
-    rows = split.index[:: -(-len(split.index) // _SAMPLED_ROWS)]
+    rows = split.rows(np.arange(0, len(split.keys), -(-len(split.keys) // _SAMPLED_ROWS)))
     pixels = max(float(np.percentile(rows[part]["height"] * rows[part]["width"].astype(float), 99)) for part in PARTS)
     host = max(math.ceil(6 * pixels / _MEBIBYTE), 1) * _MEBIBYTE
     return {"host_memory_padding": host, "device_memory_padding": 2 * host}

@@ -1,18 +1,16 @@
-"""A split's index and keys files, and the checks that they pass before they are mapped.
-
-The checks stream through a small buffer. Through the map, a failing disk would be a SIGBUS and not an error.
-"""
+"""A split's index, and the checks that it passes when it is opened."""
 
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ..errors import PackError
+from .files import CheckedFile
 from .format import MAX_JPEG_SIDE, PARTS, ROW, SEEK_HEADER, seek_table_start
-from .manifest import REMEDY, FileRecord, SplitRecord, damaged, unreadable
+from .manifest import FileRecord, SplitRecord, damaged
+from .retries import unreadable, with_retries
 
 _CHUNK_ROWS = 4096  # stays in the L2 cache over the many passes of the range check
 
@@ -36,59 +34,46 @@ def is_image(rows: NDArray[np.void]) -> NDArray[np.bool_]:
     return (rows["original"]["size"] | rows["foreground"]["size"]) > 0
 
 
-def check_size(path: Path, expected: int) -> None:
-    try:
-        size = path.stat().st_size
-    except FileNotFoundError:
-        raise PackError(f"{path} is missing. {REMEDY}") from None
-    except OSError as error:
-        raise unreadable(path, error) from error
-    if size != expected:
-        raise damaged(path, f"it is too {'short' if size < expected else 'long'}, {size:,} bytes for {expected:,}")
+class Index:
+    """Reads rows of a split's index file, which it checks whole when it opens it. Any thread may call it."""
+
+    def __init__(self, path: Path, split: SplitRecord, num_classes: int, row: np.dtype) -> None:
+        header = index_header(split.rows, row)
+        if split.index.size != len(header) + split.rows * row.itemsize:
+            raise damaged(path, "its size does not fit the manifest's count of rows")
+        self._file, self._row, self._start, self._count = CheckedFile(path, split.index), row, len(header), split.rows
+        chunks = self._file.chunks(len(header), _CHUNK_ROWS * row.itemsize)
+        if next(chunks).tobytes() != header:
+            raise damaged(path, "its header is wrong")
+        if fault := _first_fault((chunk.view(row) for chunk in chunks), split, num_classes):
+            raise damaged(path, fault)
+
+    def take(self, numbers: ArrayLike) -> NDArray[np.void]:
+        numbers = np.asarray(numbers, np.int64)
+        if len(numbers) and not 0 <= numbers.min() <= numbers.max() < self._count:
+            raise IndexError(f"the rows of {self._file.path} go from 0 to {self._count - 1}")
+        size = self._row.itemsize
+        return self._file.gather(self._start + numbers * size, size).view(self._row)[:, 0]
+
+    def mapped(self) -> NDArray[np.void]:
+        try:
+            return with_retries(lambda _: np.memmap(self._file.path, self._row, "r", self._start, (self._count,)))
+        except OSError as error:
+            raise unreadable(self._file.path, error) from error
 
 
-def check_keys(path: Path, split: SplitRecord) -> None:
-    if split.keys.size < 8 * (split.rows + 1):
-        raise damaged(path, "it has too few keys")
-    for _ in _checked_chunks(path, split.keys, b"", 1 << 18):
-        pass
-
-
-def open_index(path: Path, split: SplitRecord, num_classes: int, row: np.dtype) -> NDArray[np.void]:
-    header = index_header(split.rows, row)
-    if split.index.size != len(header) + split.rows * row.itemsize:
-        raise damaged(path, "its size does not fit the manifest's count of rows")
+def _first_fault(chunks: Iterable[NDArray[np.void]], split: SplitRecord, num_classes: int) -> str | None:
     shard_sizes = np.array([shard.size for shard in split.shards], np.uint64)
     start, last_order, fault = 0, 0, None
     # To the end even after a fault: a wrong checksum is the likelier and plainer cause.
-    for chunk in _checked_chunks(path, split.index, header, _CHUNK_ROWS * row.itemsize):
-        rows = np.frombuffer(chunk, row)
+    for rows in chunks:
         lone = np.arange(start, start + len(rows)) >= split.images
         order = rows["label"] + lone * num_classes
         for what, wrong in _faults(rows, lone, np.diff(order, prepend=last_order), shard_sizes, num_classes):
             if fault is None and wrong.any():
                 fault = f"row {start + wrong.argmax()} has an impossible {what}"
         start, last_order = start + len(rows), order[-1]
-    if fault:
-        raise damaged(path, fault)
-    return np.memmap(path, row, "r", len(header), (split.rows,))
-
-
-def _checked_chunks(path: Path, record: FileRecord, header: bytes, chunk_size: int) -> Iterator[memoryview]:
-    check_size(path, record.size)
-    buffer = memoryview(bytearray(chunk_size))
-    crc = zlib.crc32(header)
-    try:
-        with path.open("rb") as file:
-            if file.read(len(header)) != header:
-                raise damaged(path, "its header is wrong")
-            while size := file.readinto(buffer):
-                crc = zlib.crc32(buffer[:size], crc)
-                yield buffer[:size]
-    except OSError as error:
-        raise unreadable(path, error) from error
-    if crc != record.crc32:
-        raise damaged(path, "its checksum does not match")
+    return fault
 
 
 def _faults(

@@ -1,12 +1,18 @@
 """The images' names. The file is rows + 1 little-endian uint64 offsets, and then the UTF-8 stems that they bound."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .files import CheckedFile
+from .index import Index
+from .manifest import SplitRecord, damaged
+
+_CHUNK_ROWS = 4096
 
 
 def encode_name(name: str) -> bytes:
@@ -21,29 +27,42 @@ def encode_keys(stem_sizes: NDArray[np.integer], stems: bytes) -> list[bytes | m
 
 
 class Keys(Sequence[str]):
-    """Each row's "class/stem", decoded on demand."""
+    """Each row's "class/stem", read on demand."""
 
-    def __init__(self, path: Path, labels: NDArray[np.uint32], classes: Sequence[str]) -> None:
-        data = np.asarray(np.memmap(path, np.uint8, "r"))
-        text_start = 8 * (len(labels) + 1)
-        self._offsets = data[:text_start].view("<u8")
-        self._text = data[text_start:].data
-        self._labels = np.asarray(labels)
-        self._classes = classes
+    def __init__(self, path: Path, split: SplitRecord, index: Index, classes: Sequence[str]) -> None:
+        self._count, self._text_start = split.rows, 8 * (split.rows + 1)
+        if split.keys.size < self._text_start:
+            raise damaged(path, "it has too few keys")
+        self._file, self._index, self._classes = CheckedFile(path, split.keys), index, classes
+        self._text_size = split.keys.size - self._text_start
+        self._file.check()
 
     def __len__(self) -> int:
-        return len(self._labels)
+        return self._count
 
     @overload
     def __getitem__(self, row: int) -> str: ...
     @overload
     def __getitem__(self, row: slice) -> list[str]: ...
     def __getitem__(self, row: int | slice) -> str | list[str]:
+        rows = range(len(self))
         if isinstance(row, slice):
-            return [self[each] for each in range(len(self))[row]]
-        row = range(len(self))[operator.index(row)]
-        stem = str(self._text[self._offsets[row] : self._offsets[row + 1]], "utf-8", "surrogateescape")
-        return f"{self._classes[self._labels[row]]}/{stem}"
+            return list(self.of_rows(rows[row]))
+        return next(self.of_rows([rows[operator.index(row)]]))
+
+    def __iter__(self) -> Iterator[str]:
+        return self.of_rows(range(len(self)))
+
+    def of_rows(self, rows: Sequence[int] | NDArray[np.integer]) -> Iterator[str]:
+        """Much quicker than asking for each."""
+        for first in range(0, len(rows), _CHUNK_ROWS):
+            chunk = np.asarray(rows[first : first + _CHUNK_ROWS], np.int64)
+            labels = self._index.take(chunk)["label"].tolist()
+            starts, ends = self._file.gather(8 * chunk, 16).view("<u8").clip(max=self._text_size).T.tolist()
+            low = min(starts)
+            text = self._file.gather([self._text_start + low], max(*ends, low) - low).tobytes()
+            for label, start, end in zip(labels, starts, ends, strict=True):
+                yield f"{self._classes[label]}/{text[start - low : end - low].decode('utf-8', 'surrogateescape')}"
 
     def __repr__(self) -> str:
         return f"<{len(self):,} keys, from {self[0]!r}>"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import PackError
 from .format import FORMAT_VERSION, MANIFEST_NAME, ROW_BY_FORMAT, WORK_FOLDER_NAME
+from .retries import unreadable, with_retries
 
 REMEDY = "Copy the pack again, or rebuild it with `dali-foraug pack --overwrite`."
 _KIND = "dali-foraug pack"
@@ -51,10 +52,6 @@ def damaged(path: Path, cause: str) -> PackError:
     return PackError(f"{path} is damaged: {cause}. {REMEDY}")
 
 
-def unreadable(path: Path, error: OSError) -> PackError:
-    return PackError(f"cannot read {path}: {error.strerror}. Check its permissions and its disk.")
-
-
 def encode_manifest(manifest: Manifest) -> bytes:
     fields = {"kind": _KIND, "format": manifest.format, "checksum": _BLANK_CHECKSUM, **asdict(manifest)}
     blank = json.dumps(fields, indent=1).encode() + b"\n"
@@ -65,7 +62,7 @@ def read_manifest(folder: Path) -> tuple[Manifest, str]:
     """Returns the manifest and its checksum, which covers the whole pack through the checksums that it lists."""
     path = folder / MANIFEST_NAME
     try:
-        data = path.read_bytes()
+        data = with_retries(lambda _: path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         raise _not_a_pack(folder) from None
     except OSError as error:

@@ -5,12 +5,14 @@ import os
 import resource
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..library import library
+from .retries import is_transient, with_retries
 
 # Mirrors Range in kernels/table.h.
 RANGE = np.dtype(
@@ -20,6 +22,7 @@ RANGE = np.dtype(
 )
 # The statuses that mean a damaged pack. Any other but 0 is an errno.
 DAMAGE = {-1: "the file ends early", -2: "its bytes do not match their checksum"}
+UNDER_WAY = -3  # what another thread sees while a range is being read
 
 
 def locate(ranges: NDArray[np.void], parts: NDArray[np.void] | np.void) -> None:
@@ -34,18 +37,37 @@ def cause_of(status: int) -> str:
 
 
 class ShardReader:
-    """Any thread may call `read`. The shards that it opens stay open, up to a limit, until the reader is dropped."""
+    """Any thread may call `read`. Shards stay open until the reader is dropped, as far as `ulimit -n` allows.
+
+    One reader keeps at most a quarter of that limit open, and all of a process's together at most half.
+    """
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        names = (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
-        keep_open = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, len(paths))
-        self._shards = library().open_shards(names, len(paths), keep_open)
+        self._paths, names = paths, (ctypes.c_char_p * len(paths))(*map(os.fsencode, paths))
+        limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 30)
+        self._shards = library().open_shards(names, len(paths), limit // 4, limit // 2)
         # Not at exit, when a thread may still be reading.
         weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
     def read(self, ranges: NDArray[np.void]) -> None:
-        """Fills the memory that contiguous RANGE records point to, and sets their statuses."""
-        library().read(self._shards, ranges.ctypes.data, ranges.size)
+        """Fills the memory that contiguous RANGE records point to, and sets their statuses.
+
+        A range that fails is read again from a reopened file: for a minute after a fault of the storage, else once.
+        """
+
+        def attempt(is_retry: bool) -> None:
+            library().read(self._shards, ranges.ctypes.data, ranges.size, is_retry)
+            if not is_retry and not ranges["status"].any():
+                return
+            failed = ranges[ranges["status"] != 0]
+            for status, shard in zip(failed["status"].tolist(), failed["shard"].tolist(), strict=True):
+                if is_transient(status):
+                    raise OSError(status, cause_of(status), self._paths[shard])
+            if len(failed) and not is_retry:
+                attempt(True)
+
+        with suppress(OSError):  # the statuses say it
+            with_retries(attempt)
 
 
 def read_part(path: Path, part: np.void) -> tuple[bytes, int]:

@@ -1,19 +1,28 @@
-"""Opening a pack. Pack reads the manifest alone; Split checks and maps one index."""
+"""Opening a pack. Pack reads the manifest alone; Split checks and reads one index."""
 
 import os
-from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from ..errors import PackError, UsageError
+from .files import check_size
 from .format import PARTS, ROW_BY_FORMAT, index_name, jpeg_sizes, keys_name, shard_name
-from .index import check_keys, check_size, open_index
+from .index import Index
 from .keys import Keys
 from .manifest import REMEDY, read_manifest
 from .ranges import DAMAGE, cause_of, read_part
+from .retries import unreadable
 
 
 class Pack:
+    """A pack's folder, known by its checked manifest. It keeps no file open and never writes. Any thread may use it."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+            raise UsageError(f"pack={path!r} is not valid: give the path of a pack's folder.")
         self.path = Path(path).expanduser().absolute()
         self.manifest, checksum = read_manifest(self.path)
         self.fingerprint = checksum[:16]
@@ -36,7 +45,7 @@ class Split:
     """One split's rows. Get it from `Pack.split`, which also checks that the shards are there."""
 
     def __init__(self, pack: Pack, name: str) -> None:
-        if name not in pack.splits:
+        if not isinstance(name, str) or name not in pack.splits:
             raise PackError(f"{pack.path} has no split {name!r}. Choose one of: {', '.join(pack.splits)}.")
         record = pack.manifest.splits[name]
         self.name, self.format = name, pack.format
@@ -47,15 +56,23 @@ class Split:
         self.num_reencoded = sum(record.counts[part]["reencoded"] for part in ("original", "background"))
         self.num_resized = sum(record.counts[part]["resized"] for part in ("original", "background"))
         self.shard_paths = [pack.path / shard_name(name, number) for number in range(len(record.shards))]
-        self.index = open_index(pack.path / index_name(name), record, len(pack.classes), ROW_BY_FORMAT[pack.format])
-        check_keys(pack.path / keys_name(name), record)
-        self.keys: Sequence[str] = Keys(pack.path / keys_name(name), self.index["label"], pack.classes)
+        self._index = Index(pack.path / index_name(name), record, len(pack.classes), ROW_BY_FORMAT[pack.format])
+        self.keys = Keys(pack.path / keys_name(name), record, self._index, pack.classes)
+
+    @cached_property
+    def index(self) -> NDArray[np.void]:
+        """All rows, mapped, for a scan. If the file is cut short during one, the process ends with a SIGBUS."""
+        return self._index.mapped()
+
+    def rows(self, numbers: ArrayLike) -> NDArray[np.void]:
+        """Some rows of the index. They are read, so a fault is a PackError: use this while training."""
+        return self._index.take(numbers)
 
     def read(self, row: int, part: str) -> bytes:
         """The JPEG of a row's "original", "background" or "foreground", or the runs of its "mask"."""
         if part not in (*PARTS, "mask"):
             raise UsageError(f"there is no part {part!r}. Choose one of: {', '.join(PARTS)}, mask.")
-        entry = self.index[row]
+        (entry,) = self.rows([range(len(self.keys))[row]])
         place = entry["foreground" if part == "mask" else part]
         if not place["size"]:
             raise PackError(f"{self.keys[row]} has no {part} in the {self.name} split.")
@@ -64,9 +81,7 @@ class Split:
         if status in DAMAGE:
             raise PackError(f"the {part} of {self.keys[row]} is damaged in {path}. {REMEDY}")
         if status:
-            raise PackError(
-                f"cannot read the {part} of {self.keys[row]} from {path}: {cause_of(status)}. Check its disk."
-            )
+            raise unreadable(f"the {part} of {self.keys[row]} from {path}", OSError(status, cause_of(status)))
         if part == "mask":
             return data[-int(entry["mask_size"]) :]
         return data[: jpeg_sizes(entry, part)]

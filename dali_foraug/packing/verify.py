@@ -13,10 +13,11 @@ import numpy as np
 from ..environment.cores import usable_cores
 from ..errors import PackError
 from ..hashing import sha256_of
+from ..pack.files import check_size
 from ..pack.format import PARTS, shard_name
-from ..pack.index import check_size
-from ..pack.manifest import REMEDY, ShardRecord, unreadable
+from ..pack.manifest import REMEDY, ShardRecord
 from ..pack.reader import Pack, Split
+from ..pack.retries import unreadable
 from .jpeg import plain_jpeg
 from .progress import progress_bar
 from .tar import tar_record

@@ -1,0 +1,102 @@
+"""A split's index and keys files, kept open and read in pieces.
+
+They are not mapped, since a failing disk or a file that is copied over would then end the process with a SIGBUS.
+A node's ranks still share one copy: the page cache's.
+"""
+
+import os
+import weakref
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import PackError
+from ..library import library
+from .manifest import REMEDY, FileRecord, damaged
+from .retries import unreadable, with_retries
+
+_CHUNK_BYTES = 1 << 18
+
+
+def check_size(path: Path, expected: int) -> None:
+    try:
+        size = with_retries(lambda _: path.stat().st_size)
+    except FileNotFoundError:
+        raise PackError(f"{path} is missing. {REMEDY}") from None
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if size != expected:
+        raise damaged(path, f"it is too {'short' if size < expected else 'long'}, {size:,} bytes for {expected:,}")
+
+
+class CheckedFile:
+    """Gives only bytes of the file that the manifest describes, or else raises PackError. Any thread may call it."""
+
+    def __init__(self, path: Path, record: FileRecord) -> None:
+        check_size(path, record.size)
+        self.path, self._record = path, record
+        try:
+            self._descriptor = with_retries(lambda _: os.open(path, os.O_RDONLY))
+        except OSError as error:
+            raise unreadable(path, error) from error
+        weakref.finalize(self, os.close, self._descriptor).atexit = False  # at exit a thread may still be reading
+        self._checked_version: tuple[int, ...] | None = None
+
+    def chunks(self, first_size: int = _CHUNK_BYTES, size: int = _CHUNK_BYTES) -> Iterator[NDArray[np.uint8]]:
+        """The whole file. Its checksum is compared after the last chunk."""
+        crc, start, total, versions = 0, 0, self._record.size, set()
+        while start < total:
+            (chunk,), version = self._read([start], min(size if start else first_size, total - start))
+            if version is None:
+                raise damaged(self.path, "it ends early")
+            crc, start = zlib.crc32(chunk, crc), start + len(chunk)
+            versions.add(version)
+            yield chunk
+        if crc != self._record.crc32:
+            raise damaged(self.path, "its checksum does not match")
+        self._checked_version = versions.pop() if len(versions) == 1 else None
+
+    def check(self) -> None:
+        for _ in self.chunks():
+            pass
+
+    def gather(self, offsets: ArrayLike, size: int) -> NDArray[np.uint8]:
+        """A row of `size` bytes from each offset."""
+        while True:
+            pieces, version = self._read(offsets, size)
+            if version is not None and version == self._checked_version:
+                return pieces
+            try:
+                self.check()  # a file that was only touched, or copied over with the same bytes, is still good
+            except PackError as error:
+                if error.__cause__:
+                    raise
+                raise PackError(
+                    f"{self.path} changed while it was in use. If the same pack is being copied over it, go on once "
+                    "that is done. Give a different pack a folder of its own."
+                ) from None
+            if np.max(offsets) + size > self._record.size:
+                raise damaged(self.path, "it points past its own end")
+
+    def _read(self, offsets: ArrayLike, size: int) -> tuple[NDArray[np.uint8], tuple[int, ...] | None]:
+        """Also gives what tells this version of the file from others, or None where the file ended early."""
+        starts = np.ascontiguousarray(offsets, np.int64)
+        pieces = np.empty((len(starts), size), np.uint8)
+
+        def attempt(is_retry: bool) -> tuple[int, ...] | None:
+            if is_retry:
+                with self.path.open("rb") as file:  # in the old one's place, which other threads may be using
+                    os.dup2(file.fileno(), self._descriptor, inheritable=False)
+            status = library().gather(self._descriptor, starts.ctypes.data, len(starts), size, pieces.ctypes.data)
+            if status > 0:
+                raise OSError(status, os.strerror(status), self.path)
+            found = os.fstat(self._descriptor)
+            return None if status else (found.st_ino, found.st_size, found.st_mtime_ns)
+
+        try:
+            return pieces, with_retries(attempt)
+        except OSError as error:
+            raise unreadable(self.path, error) from error
