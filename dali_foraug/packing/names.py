@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
 
+from ..messages import first_few as first_few
 from .pixels import image_suffixes
 
 SPLITS = ("train", "val", "test")
@@ -51,10 +51,3 @@ def split_in(name: str) -> str | None:
     """The one split that a name such as "seg_train" or "validation-00001-of-00014" speaks of."""
     splits = {SPLIT_BY_NAME[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_BY_NAME}
     return splits.pop() if len(splits) == 1 else None
-
-
-def first_few(names: Sequence[str], total: int | None = None) -> str:
-    """Such as "a, b, c, d, e and 7 more". `total` is for names that are only the first of that many."""
-    shown = names[:5]
-    more = (len(names) if total is None else total) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
