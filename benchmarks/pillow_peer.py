@@ -16,6 +16,7 @@ from dali_foraug.pack import Pack, Split
 from dali_foraug.pack.masks import decode_mask
 from dali_foraug.packing.trees import FolderTree
 from dali_foraug.plan.backgrounds import BackgroundPool
+from dali_foraug.plan.selection import Selection
 from dali_foraug.recipe import Recipe
 
 from .torchvision_peer import augmentation, worker_stream
@@ -25,10 +26,10 @@ _INNER_HALF = [max(0, 2 * alpha - 255) for alpha in range(256)]
 
 
 def open_pillow(work: Workload) -> Stream:
-    pack = Pack(work.pack)
-    split = pack.split("train")
+    selection = Selection(Pack(work.pack), "train")
+    split = selection.split
     parts = _FornetFiles(split, work.fornet_folders) if work.fornet_folders else _PackedParts(split)
-    return worker_stream(work, _Recombined(split, pack.classes, parts, work.recipe), parts.files)
+    return worker_stream(work, _Recombined(selection, parts, work.recipe), parts.files)
 
 
 def recombine(foreground: Image.Image, background: Image.Image, box_area: float) -> Image.Image:
@@ -98,10 +99,10 @@ def _decode(file: str | io.BytesIO, mode: str) -> Image.Image:
 class _Recombined(Dataset[tuple[torch.Tensor, int]]):
     """Labels, ratios and mean alpha come from the pack's index, which spares the workers computing them."""
 
-    def __init__(self, split: Split, classes: list[str], parts: _FornetFiles | _PackedParts, recipe: Recipe) -> None:
-        self._index, self._parts, self._transform = np.asarray(split.index), parts, augmentation(recipe)
+    def __init__(self, selection: Selection, parts: _FornetFiles | _PackedParts, recipe: Recipe) -> None:
+        self._index, self._parts, self._transform = np.asarray(selection.split.index), parts, augmentation(recipe)
         self._rows = np.flatnonzero(self._index["foreground"]["size"])
-        self._backgrounds = BackgroundPool(self._index, classes, RECIPE)
+        self._backgrounds = BackgroundPool(selection, RECIPE)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -15,6 +15,7 @@ from .loader import ForAugLoader
 from .pack import Pack
 from .plan.operations import Kind
 from .plan.planner import Planner
+from .plan.selection import Selection
 from .recipe import Recipe
 
 _COLUMNS, _GAP, _LINE, _CHARACTER_WIDTH = 6, 6, 15, 6
@@ -48,7 +49,7 @@ def captioned(
     """The first `count` samples from `epoch` on, shuffled, and unmixed so that each shows one class."""
     recipe = replace(recipe, mixup=0.0, cutmix=0.0)
     pack = Pack(path)
-    planner = Planner(pack, split, recipe, seed=seed, epochs=epochs, training=True)
+    planner = Planner(Selection(pack, split), recipe, seed=seed, epochs=epochs, training=True)
     tiles: list[Tile] = []
     with ForAugLoader(
         path,
@@ -80,9 +81,9 @@ def _captions(planner: Planner, classes: list[str], epoch: int, count: int) -> l
     assert plan.scene.operations is not None
     captions = []
     for label, original, background, operations in zip(
-        plan.images["label"], plan.is_original, plan.background_ids, plan.scene.operations, strict=True
+        plan.images["label"], plan.is_original, plan.backgrounds["label"], plan.scene.operations, strict=True
     ):
-        source = "original" if original else f"on {classes[planner.split.index['label'][background]]}"
+        source = "original" if original else f"on {classes[background]}"
         names = [_name_of(each) for each in operations if each["kind"] != Kind.NOTHING]
         if planner.recipe.color_jitter:  # which every sample has
             end = len(names) - names.count(_CHANGES[Kind.ERASE])

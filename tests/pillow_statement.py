@@ -90,10 +90,10 @@ def sources(split, plan, i):
         return np.asarray(Image.open(io.BytesIO(split.read(row, part))).convert("RGB"))
 
     if plan.is_original[i]:
-        return decoded(plan.image_ids[i], "original"), np.zeros((1, 1, 4), np.uint8)
-    colours = decoded(plan.image_ids[i], "foreground")
-    alpha = decode_mask(split.read(plan.image_ids[i], "mask"), *colours.shape[:2])
-    return decoded(plan.background_ids[i], "background"), np.dstack([colours, alpha])
+        return decoded(plan.image_rows[i], "original"), np.zeros((1, 1, 4), np.uint8)
+    colours = decoded(plan.image_rows[i], "foreground")
+    alpha = decode_mask(split.read(plan.image_rows[i], "mask"), *colours.shape[:2])
+    return decoded(plan.background_rows[i], "background"), np.dstack([colours, alpha])
 
 
 def psnr(ours, theirs):

@@ -9,6 +9,7 @@ from ..pack import Pack
 from ..pack.ranges import ShardReader
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
+from ..plan.selection import Classes, Selection, Subset, Weights
 from ..recipe import Recipe
 from .fetch import Allocate, Fetched, fetch
 from .steps import Step, planned_steps
@@ -35,10 +36,14 @@ class Feed:
         rank: int = 0,
         world_size: int = 1,
         drop_last: bool = True,
+        classes: Classes | None = None,
+        subset: Subset | None = None,
+        weights: Weights | None = None,
     ) -> None:
-        self.planner = Planner(pack, split, recipe, seed=seed, epochs=epochs, training=training)
+        selection = Selection(pack, split, classes=classes, subset=subset, weights=weights)
+        self.planner = Planner(selection, recipe, seed=seed, epochs=epochs, training=training)
         self.split = self.planner.split
-        self.sharding = Sharding(self.split.num_images, batch_size, rank, world_size, drop_last, training)
+        self.sharding = Sharding(len(selection), batch_size, rank, world_size, drop_last, training)
         self._shards = ShardReader(self.split.shard_paths)
 
     def steps(self, cursor: Cursor) -> Iterator[Step]:

@@ -11,7 +11,7 @@ from ..backends.native import JPEG
 from ..pack.format import jpeg_sizes, seek_table_start
 from ..pack.ranges import RANGE, locate
 from ..plan.order import Cursor, Sharding
-from ..plan.planner import Planner
+from ..plan.planner import Plan, Planner
 from ..plan.table import instructions_for
 
 # NumPy's cost per call is spread over this many samples, or steps if those come first.
@@ -26,13 +26,14 @@ class Step:
     output_size: tuple[int, int]  # each sample's height and width
     image_ids: NDArray[np.int64]
     labels: NDArray[np.int64]
+    background_labels: NDArray[np.int64]  # -1 for an original
     is_original: NDArray[np.bool_]
     table: NDArray[np.void]
     operations: NDArray[np.void]
     # N×2 each: the background or original, and the foreground, whose range is empty when it is out of view.
     ranges: NDArray[np.void]
     jpegs: NDArray[np.void]
-    source_ids: NDArray[np.int64]
+    source_ids: NDArray[np.int64]  # rows of the split's index
 
 
 def planned_steps(planner: Planner, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
@@ -46,10 +47,24 @@ def planned_steps(planner: Planner, sharding: Sharding, cursor: Cursor) -> Itera
         yield from _plan(planner, sharding, cursors)
 
 
+def single_step(planner: Planner, epoch: int, image_id: int) -> Step:
+    """A step of that image's first sample in the epoch."""
+    plan = planner.plan(np.array([epoch]), np.array([image_id]), np.array([0]))
+    return Step(Cursor(epoch, 0), planner.recipe.output_size, *_columns(planner, plan))
+
+
 def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterator[Step]:
     positions = [sharding.positions(cursor.position) for cursor in cursors]
     sizes = [len(each) for each in positions]
     plan = planner.plan_positions(np.repeat([each.epoch for each in cursors], sizes), np.concatenate(positions))
+    columns, start = _columns(planner, plan), 0
+    for cursor, size in zip(cursors, sizes, strict=True):
+        rows = slice(start, start := start + size)
+        yield Step(cursor, planner.recipe.output_size, *(column[rows] for column in columns))
+
+
+def _columns(planner: Planner, plan: Plan) -> list[NDArray[Any]]:
+    """Step's arrays, in its order, for all the plan's samples."""
     instructions = instructions_for(plan.scene)
     table, images = instructions.table, plan.images
     in_view = table["object"]["count"][:, 0] > 0
@@ -63,7 +78,7 @@ def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterat
     ranges["head_size"][:, 1] = images["foreground"]["size"] * in_view - mask_sizes
     ranges["tail_size"][:, 1] = mask_sizes
 
-    backgrounds = jpeg_sizes(planner.index, "background")[plan.background_ids]
+    backgrounds = jpeg_sizes(plan.backgrounds, "background")
     jpegs["size"][:, 0] = np.where(plan.is_original, jpeg_sizes(images, "original"), backgrounds)
     jpegs["size"][:, 1] = images["foreground_jpeg_size"] * in_view
     jpegs["table_start"] = table_starts = seek_table_start(jpegs["size"])
@@ -71,11 +86,7 @@ def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterat
     for part, windows in enumerate([instructions.background_windows, instructions.foreground_windows]):
         jpegs["window_start"][:, part], jpegs["window_size"][:, part] = windows
 
-    source_ids = np.stack([plan.background_ids, plan.image_ids], axis=1)
-    labels = images["label"].astype(np.int64)
-    columns: list[NDArray[Any]] = [plan.image_ids, labels, plan.is_original, table, instructions.operations]
-    columns += [ranges, jpegs, source_ids]
-    start = 0
-    for cursor, size in zip(cursors, sizes, strict=True):
-        rows = slice(start, start := start + size)
-        yield Step(cursor, planner.recipe.output_size, *(column[rows] for column in columns))
+    source_ids = np.stack([plan.background_rows, plan.image_rows], axis=1)
+    served = planner.selection.served_labels
+    labels = served[images["label"]], np.where(plan.is_original, -1, served[plan.backgrounds["label"]])
+    return [plan.image_ids, *labels, plan.is_original, table, instructions.operations, ranges, jpegs, source_ids]

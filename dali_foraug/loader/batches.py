@@ -1,7 +1,7 @@
 """Renders steps straight into new torch tensors, which the trainer then owns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -20,23 +20,24 @@ from ..feed import Step
 from ..recipe import Recipe
 from .mixing import Mix, draw_mix, mix_images, soft_labels
 
-OUTPUTS = ("images", "labels", "masks", "image_ids")
+OUTPUTS = ("images", "labels", "masks", "image_ids", "background_labels")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
 
 @dataclass(frozen=True)
 class Batch:
     tensors: tuple[torch.Tensor, ...]
-    ready: torch.cuda.Event | None
+    keys: tuple[str, ...] | None  # of a dict batch
+    ready: torch.cuda.Event | None = None
 
-    def claim(self) -> tuple[torch.Tensor, ...]:
-        """Makes the tensors safe to use on the caller's stream, without blocking the host."""
+    def claim(self) -> Any:
+        """The trainer's tuple or dict, made safe to use on the caller's stream without blocking the host."""
         if self.ready:
             stream = torch.cuda.current_stream(self.tensors[0].device)
             stream.wait_event(self.ready)
             for tensor in self.tensors:
                 tensor.record_stream(stream)
-        return self.tensors
+        return dict(zip(self.keys, self.tensors, strict=True)) if self.keys else self.tensors
 
 
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
@@ -45,6 +46,12 @@ def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
 
 
 class BatchMaker:
+    """Turns a step and its images into the loader's outputs: renders, mixes, and adds the labels.
+
+    The same step gives the same batch. A batch shares no memory with another that is still in use.
+    One thread at a time may call `make`.
+    """
+
     def __init__(
         self,
         recipe: Recipe,
@@ -55,17 +62,22 @@ class BatchMaker:
         device: torch.device,
         dtype: torch.dtype,
         channels_last: bool,
-        outputs: Sequence[str],
+        outputs: Sequence[str] | Mapping[str, str],
     ) -> None:
         if dtype not in DTYPES:
             raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
-        if not isinstance(outputs, tuple | list) or not outputs or not set(outputs) <= set(OUTPUTS):
-            raise UsageError(f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}.")
-        if "masks" in outputs and (recipe.mixup or recipe.cutmix):
+        names = tuple(outputs.values()) if isinstance(outputs, Mapping) else outputs
+        if not isinstance(names, tuple | list) or not names or not all(name in OUTPUTS for name in names):
+            raise UsageError(
+                f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}, "
+                "or a dict from your own keys to those names."
+            )
+        if "masks" in names and (recipe.mixup or recipe.cutmix):
             raise UsageError("a mixed image has no one mask. Drop 'masks' from outputs, or set mixup and cutmix to 0.")
         self.device = device
         self._recipe, self._classes, self._seed, self._rank = recipe, classes, seed, rank
-        self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(outputs)
+        self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(names)
+        self._keys = tuple(outputs) if isinstance(outputs, Mapping) else None
         self._levels = UINT8_LEVELS if dtype == torch.uint8 else _bits_in(dtype, normalised_levels(recipe))
         self._noise = None
         if recipe.erase:
@@ -88,13 +100,14 @@ class BatchMaker:
             places = images.data_ptr(), masks_at, count * height * width
             backend.render(work, Target(*places, self._levels, self._channels_last, self._noise))
 
-            for name in {"labels", "image_ids"}.intersection(self._outputs):
+            for name in {"labels", "image_ids", "background_labels"}.intersection(self._outputs):
                 made[name] = self._on_device(getattr(step, name))
             mix = draw_mix(recipe, self._seed, step.cursor, self._rank) if mixing else Mix()
             mix_images(images, mix)
             if "labels" in made and (recipe.mixup or recipe.cutmix or recipe.label_smoothing):
                 made["labels"] = soft_labels(made["labels"], self._classes, recipe.label_smoothing, mix)
-            return Batch(tuple(made[name] for name in self._outputs), stream.record_event() if stream else None)
+            tensors = tuple(made[name] for name in self._outputs)
+            return Batch(tensors, self._keys, stream.record_event() if stream else None)
 
     def _empty(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if self.device.type == "cuda":

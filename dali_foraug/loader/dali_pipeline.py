@@ -115,6 +115,6 @@ class DaliPipeline:
         for job in jobs:
             if named := find_undecodable(feed.split, job.fetched):
                 return named
-        keys = [feed.split.keys[row] for job in jobs[:1] for row in job.fetched.step.image_ids[:3]]
+        keys = [feed.split.keys[row] for job in jobs[:1] for row in job.fetched.step.source_ids[:3, 1]]
         where = f" on the batch that starts with {', '.join(keys)}" if keys else ""
         return ForAugError(f"DALI failed{where}: {' '.join(str(error).split())} Run dali-foraug doctor.")

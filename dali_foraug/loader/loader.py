@@ -16,13 +16,15 @@ from ..errors import UsageError, require
 from ..feed import Feed
 from ..pack import Pack
 from ..plan.order import Cursor
+from ..plan.selection import Classes, Subset, Weights
 from ..recipe import Recipe, number, recipe_or_default
 from .batches import BatchMaker
 from .builtin_pipeline import BuiltinPipeline
 from .pipeline import Pipeline, Request
 from .producer import Producer
 from .progress import Progress, cursor_from, state_of
-from .views import DatasetView, SamplerView
+from .single import SampleRenderer
+from .views import LOADER_REMEDIES, DatasetView, SamplerView, WarnsOnAssignment
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 _positive = number(1, math.inf, whole=True)
 
 
-class ForAugLoader:
+class ForAugLoader(WarnsOnAssignment):
     """Serves ForAug batches from a pack, on this rank's device. docs/loader.md describes each argument."""
 
     batch_sampler = None
@@ -43,6 +45,9 @@ class ForAugLoader:
         split: str = "train",
         training: bool | None = None,
         recipe: Recipe | None = None,
+        classes: Classes | None = None,
+        subset: Subset | None = None,
+        weights: Weights | None = None,
         epochs: int | None = None,
         seed: int = 0,
         device: torch.device | str | int | None = None,
@@ -51,7 +56,7 @@ class ForAugLoader:
         drop_last: bool | None = None,
         dtype: torch.dtype = torch.float32,
         channels_last: bool = False,
-        outputs: Sequence[str] = ("images", "labels"),
+        outputs: Sequence[str] | Mapping[str, str] = ("images", "labels"),
         num_threads: int | None = None,
         prefetch: int = 2,
         decoder: str = "dali",
@@ -81,24 +86,33 @@ class ForAugLoader:
             rank=self.rank,
             world_size=self.world_size,
             drop_last=self.drop_last,
+            classes=classes,
+            subset=subset,
+            weights=weights,
         )
         planner, self._sharding = feed.planner, feed.sharding
         self.device = choose_device(device, runs_alone=self.world_size == launched_ranks()[1] == 1)
-        maker = BatchMaker(
+        maker_on = partial(
+            BatchMaker,
             recipe,
-            classes=len(opened.classes),
+            classes=len(planner.selection.classes),
             seed=planner.seed,
             rank=self.rank,
-            device=self.device,
             dtype=dtype,
             channels_last=channels_last,
             outputs=outputs,
         )
+        maker = maker_on(device=self.device)
         self._identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
+        self._identity |= planner.selection.fingerprints
         self._copy_of = opened.manifest.copy_of
-        self._progress = Progress()
-        self.dataset = DatasetView(planner.split, opened.classes, self._progress)
-        self.sampler = SamplerView(self._sharding.samples_per_epoch(), self._progress)
+        self._progress = progress = Progress()
+        # The views must not refer to the loader, or dropping it would not stop its threads.
+        samples = SampleRenderer(planner, maker_on(device=torch.device("cpu")), self.device)
+        self.dataset = DatasetView(
+            planner.selection, lambda image_id: samples.render(progress.cursor.epoch, image_id), progress.set_epoch
+        )
+        self.sampler = SamplerView(self._sharding.samples_per_epoch(), progress.set_epoch)
 
         build: Callable[..., Pipeline] = BuiltinPipeline
         if decoder == "dali":
@@ -109,6 +123,7 @@ class ForAugLoader:
             require("cupy", "cuda13")
         self._build: partial[Pipeline] | None = partial(build, feed, maker, threads=self.num_threads)
         self._producer: Producer | None = None
+        self._remedies = LOADER_REMEDIES
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -123,7 +138,7 @@ class ForAugLoader:
         """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
         self._progress.set_epoch(epoch)
 
-    def __iter__(self) -> Iterator[tuple[torch.Tensor, ...]]:
+    def __iter__(self) -> Iterator[Any]:
         # A generator, so that nothing happens before the first next(): trainers call iter() and then set_epoch.
         if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_ranks()[1] > 1:
             raise UsageError(
@@ -139,7 +154,7 @@ class ForAugLoader:
             yield self._hand_out(iteration, cursor)
             cursor = self._sharding.after(cursor)
 
-    def _hand_out(self, iteration: object, cursor: Cursor) -> tuple[torch.Tensor, ...]:
+    def _hand_out(self, iteration: object, cursor: Cursor) -> Any:
         if not self._build:
             raise UsageError("this loader is closed. Build a new one.")
         if not self._producer:

@@ -11,6 +11,8 @@ from ..plan.order import Cursor
 from ..recipe import Recipe, number
 
 STATE_VERSION = 1
+# A state has "classes", "subset" and "weights" only where the loader selects by them.
+_ALWAYS_SAVED = {"version", *Cursor._fields, "pack", "split", "training", "seed", "recipe"}
 
 _count = number(0, math.inf, whole=True)
 
@@ -42,20 +44,21 @@ class Progress:
 
 
 def state_of(cursor: Cursor, identity: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
+    given = {name: value for name, value in identity.items() if value is not None}
     plain_recipe = json.loads(json.dumps(asdict(recipe)))
-    return {"version": STATE_VERSION, **cursor._asdict(), **identity, "recipe": plain_recipe}
+    return {"version": STATE_VERSION, **cursor._asdict(), **given, "recipe": plain_recipe}
 
 
 def cursor_from(state: Mapping[str, Any], identity: Mapping[str, Any], recipe: Recipe | None, images: int) -> Cursor:
     """With no `recipe`, the state's may be any."""
     if isinstance(state, Mapping) and _count("version", state.get("version", 0)) > STATE_VERSION:
         raise UsageError(f"the state has version {state['version']}, from a newer dali-foraug. Upgrade to load it.")
-    if not isinstance(state, Mapping) or not {"version", *Cursor._fields, *identity, "recipe"} <= state.keys():
+    if not isinstance(state, Mapping) or not state.keys() >= _ALWAYS_SAVED:
         raise UsageError("this is not a ForAugLoader's state. Pass what its state_dict() returned.")
     for name, value in identity.items():
-        if state[name] != value:
+        if state.get(name) != value:
             raise UsageError(
-                f"the state was saved with {name}={state[name]!r}, and this loader has {name}={value!r}. "
+                f"the state was saved with {name}={state.get(name)!r}, and this loader has {name}={value!r}. "
                 "Build the loader as it was, or start a new epoch with set_epoch."
             )
     if recipe:

@@ -64,7 +64,7 @@ def _covering(image_size: Ints, least: tuple[int, int]) -> Ints:
 def _random_region(
     draws: Draws, image_size: Ints, scale_range: Floats, aspects: tuple[float, float]
 ) -> tuple[Ints, Ints]:
-    # Where no try fits: the largest central region of an allowed aspect.
+    # Where no try is accepted: the largest central region of an allowed aspect.
     size = np.minimum(image_size, rounded([image_size[1] / aspects[0], image_size[0] * aspects[1]]).clip(1))
     low, high = scale_range * image_size.prod(axis=0)
     middle, spread = np.log(aspects[0] * aspects[1]) / 4, np.log(math.sqrt(aspects[1] / aspects[0]))
@@ -74,10 +74,10 @@ def _random_region(
         side = np.sqrt(low[pending] + area_draw * (high - low)[pending])
         stretch = np.exp((aspect_draw - 0.5) * spread + middle)
         tried = rounded(np.stack([side / stretch, side * stretch]))
-        fits = ((tried > 0) & (tried <= image_size.take(pending, axis=1))).all(axis=0)
+        accepted = ((tried > 0) & (tried <= image_size.take(pending, axis=1))).all(axis=0)
         for axis in range(2):
-            size[axis, pending[fits]] = tried[axis, fits]
-        pending = pending[~fits]
+            size[axis, pending[accepted]] = tried[axis, accepted]
+        pending = pending[~accepted]
         if not len(pending):
             break
     start = offset_within(image_size - size, draws.pair(Slot.CROP_AT))

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     SAMPLE = 0
     ORDER = 1
     MIX = 2
+    WEIGHTED_ORDER = 3
 
 
 class Slot(IntEnum):

@@ -2,19 +2,20 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UsageError
-from ..pack import Pack
 from ..recipe import SCHEDULES, Recipe, number
 from .backgrounds import BackgroundPool
 from .crops import draw_crop, keeping_box
 from .draws import Draws, Floats, Ints, Slot, Stream, key_of
 from .order import shuffled
 from .scene import Scene, draw_flips, draw_placement
+from .selection import Selection
 from .sequence import draw_operations
 
 log = logging.getLogger("dali_foraug")
@@ -22,24 +23,37 @@ log = logging.getLogger("dali_foraug")
 
 @dataclass(frozen=True)
 class Plan:
+    """Every choice for some samples, one entry for each."""
+
     image_ids: Ints
-    images: NDArray[np.void]  # their index rows
+    image_rows: Ints  # their places in the split's index
+    images: NDArray[np.void]  # what the index says there
     is_original: NDArray[np.bool_]
-    background_ids: Ints  # the image's own for an original
+    background_rows: Ints  # the image's own for an original
+    backgrounds: NDArray[np.void]
     canvases: NDArray[np.void]  # the stored part to decode: the background or the original
     scene: Scene
 
 
 class Planner:
-    def __init__(
-        self, pack: Pack, split: str, recipe: Recipe, *, seed: int, epochs: int | None, training: bool
-    ) -> None:
-        self.split = pack.split(split)
+    """Decides which image comes at each place of an epoch, and everything that happens to it. It touches no pixels.
+
+    A sample's plan depends on the seed, the epoch, the image and its repeat, and not on what is planned with it or
+    before it. Building a planner refuses a recipe that the images cannot serve. After that it does not change, so any
+    thread may call it. Planning reads the index, and raises PackError if that fails.
+    """
+
+    def __init__(self, selection: Selection, recipe: Recipe, *, seed: int, epochs: int | None, training: bool) -> None:
+        pack = selection.pack
+        self.selection, self.split = selection, selection.split
         self.recipe, self._training = recipe, training
         self.seed = number(-math.inf, math.inf, whole=True)("seed", seed)
         self._epochs = None if epochs is None else number(1, math.inf, whole=True)("epochs", epochs)
-        self.index = np.asarray(self.split.index)
-        where = f"split {split!r} of {pack.path}"
+        where = f"split {self.split.name!r} of {pack.path}"
+        if len(selection) < self.split.num_images:
+            where = f"what is kept of {where}"
+        if selection.is_weighted and not training:
+            raise UsageError("weights leave images out of an epoch, so they need training=True.")
         if recipe.repeats > 1 and not training:
             raise UsageError("repeats above 1 leave images out of an epoch, so they need training=True.")
 
@@ -54,9 +68,10 @@ class Planner:
         self._constant = np.array([0.0 if each in SCHEDULES else each for each in chances])
         self._crop_scale = np.array([each.get("crop_scale", recipe.crop_scale) for each in overrides]).T.copy()
 
-        images = self.index[: self.split.num_images]
-        without_original = len(images) - np.count_nonzero(images["original"]["size"])
-        if without_original == len(images) and any(chances):
+        without_original = 0
+        if self.split.counts["original"]["stored"] < self.split.num_images:
+            without_original = len(selection) - sum(_counts_with("original", selection))
+        if without_original == len(selection) and any(chances):
             raise UsageError(
                 f"original_prob={next(filter(None, chances))!r} needs originals, and {where} has none. "
                 "Pack again with --originals, or use a recipe with original_prob=0."
@@ -70,8 +85,8 @@ class Planner:
             log.warning("%d image(s) in %s have no original and are always recombined.", without_original, where)
 
         self._pool = None
-        if (without_original or self._constant.min() < 1) and images["foreground"]["size"].any():
-            self._pool = BackgroundPool(self.index, pack.classes, recipe)
+        if (without_original or self._constant.min() < 1) and any(_counts_with("foreground", selection)):
+            self._pool = BackgroundPool(selection, recipe)
             if not len(self._pool):
                 raise UsageError(f"{where} has foregrounds but no backgrounds. Pack again from a source with both.")
 
@@ -82,21 +97,25 @@ class Planner:
     def plan_positions(self, epochs: Ints, positions: Ints) -> Plan:
         """The samples at these places of their epochs' global order."""
         places, repeats = np.divmod(positions, self.recipe.repeats)
-        image_ids = shuffled(places, self.split.num_images, self.seed, epochs) if self._training else places
+        if self.selection.is_weighted:
+            uniform = Draws(key_of(self.seed, Stream.WEIGHTED_ORDER, epochs, places)).uniform(0)
+            # The position stands in for the repeat, so that an image drawn twice gives two different samples.
+            return self.plan(epochs, self.selection.draw_weighted(uniform), positions)
+        image_ids = shuffled(places, len(self.selection), self.seed, epochs) if self._training else places
         return self.plan(epochs, image_ids, repeats)
 
     def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
-        recipe = self.recipe
-        draws = Draws(key_of(self.seed, Stream.SAMPLE, epochs, image_ids, repeats))
-        images = self.index.take(image_ids)
+        recipe, rows = self.recipe, self.selection.rows_of(image_ids)
+        draws = Draws(key_of(self.seed, Stream.SAMPLE, epochs, rows, repeats))
+        images = backgrounds = self.split.rows(rows)
         labels = images["label"].astype(np.intp)
-        is_original, background_ids, canvases = np.ones(len(images), bool), image_ids, images["original"]
+        is_original, background_rows, canvases = np.ones(len(images), bool), rows, images["original"]
         if self._pool is not None:
-            drawn_ids, suits = self._pool.draw(image_ids, images, draws.uniform(Slot.BACKGROUND))
-            wants_original = (draws.uniform(Slot.ORIGINAL) < self._original_prob(epochs, labels)) | ~suits
+            drawn_rows, as_asked = self._pool.draw(rows, images, draws.uniform(Slot.BACKGROUND))
+            wants_original = (draws.uniform(Slot.ORIGINAL) < self._original_prob(epochs, labels)) | ~as_asked
             is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
-            background_ids = np.where(is_original, image_ids, drawn_ids)
-            backgrounds = self.index.take(background_ids)
+            background_rows = np.where(is_original, rows, drawn_rows)
+            backgrounds = self.split.rows(background_rows)
             canvases = np.where(is_original, images["original"], backgrounds["background"])
 
         canvas_size = _size_of(canvases)
@@ -120,7 +139,7 @@ class Planner:
                 box = [corner.clip(0, canvas_size) for corner in corners]
                 crop = keeping_box(recipe, draws, crop, canvas_size, scale_range, *box)
         scene = Scene(crop, placement, draw_flips(recipe, draws), draw_operations(recipe, draws, crop.size))
-        return Plan(image_ids, images, is_original, background_ids, canvases, scene)
+        return Plan(image_ids, rows, images, is_original, background_rows, backgrounds, canvases, scene)
 
     def _original_prob(self, epochs: Ints, labels: Ints) -> Floats:
         if not self._schedule.any():
@@ -128,6 +147,11 @@ class Planner:
         done = np.minimum(epochs / (self._epochs or 1), 1)
         curves = {"cosine": 1 - np.cos(np.pi / 2 * done), "linear": done, "reverse-linear": 1 - done}
         return np.choose(self._schedule[labels], [self._constant[labels], *(curves[name] for name in SCHEDULES)])
+
+
+def _counts_with(part: str, selection: Selection) -> Iterator[int]:
+    """How many kept images have this part, in each chunk of the index."""
+    return (int(np.count_nonzero(rows[part]["size"][kept])) for _, rows, kept in selection.scan())
 
 
 def _size_of(parts: NDArray[np.void]) -> Ints:

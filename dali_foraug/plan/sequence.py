@@ -66,9 +66,9 @@ def _draw_erasures(recipe: Recipe, draws: Draws, size: NDArray[np.int64]) -> lis
             share = (_ERASED_AREAS[0] + area_draw * (_ERASED_AREAS[1] - _ERASED_AREAS[0])) / counts[pending]
             side, stretch = np.sqrt(share * size[:, pending].prod(axis=0)), _NARROWEST_ERASURE ** (aspect_draw - 0.5)
             tried = np.rint([side * stretch, side / stretch])
-            fits = (tried < size[:, pending]).all(axis=0)
-            box[:, pending[fits]] = tried[:, fits]
-            pending = pending[~fits]
+            accepted = (tried < size[:, pending]).all(axis=0)
+            box[:, pending[accepted]] = tried[:, accepted]
+            pending = pending[~accepted]
         start = offset_within(size - box, draws.pair(slot + _ERASURE_TRIES))
         erasure = operations_of(len(draws), Kind.ERASE * box.all(axis=0), *start, *box)
         erasure["option"], erasure["word"] = ERASE_MODES.index(recipe.erase_mode), draws.bits(slot + _ERASURE_TRIES + 1)

@@ -11,6 +11,7 @@ from dali_foraug.plan.crops import Crop
 from dali_foraug.plan.operations import Kind
 from dali_foraug.plan.planner import Planner
 from dali_foraug.plan.scene import Scene
+from dali_foraug.plan.selection import Selection
 from tests import pillow_statement as pillow
 from tests.backends.running import Case, run
 
@@ -41,7 +42,9 @@ OPTIONS = [
 
 
 def planned(pack, count, **options):
-    planner = Planner(Pack(pack), "train", Recipe(**{"original_prob": 0, **options}), seed=1, epochs=1, training=True)
+    planner = Planner(
+        Selection(Pack(pack), "train"), Recipe(**{"original_prob": 0, **options}), seed=1, epochs=1, training=True
+    )
     plan = planner.plan_positions(*np.divmod(np.arange(count), planner.split.num_images))
     return plan.scene, [pillow.sources(planner.split, plan, i) for i in range(count)]
 

@@ -90,6 +90,7 @@ def serve_corrupt_index(path, seed):
         split.index[part]["shard"] %= len(split.shard_paths)
     split.index["foreground"]["size"] %= 2**16
     split.index["mask_size"] = np.minimum(split.index["mask_size"], split.index["foreground"]["size"])
+    split.rows = split.index.take
     pack.split = lambda name: split
     feed = Feed(pack, "train", Recipe(original_prob=0.2, image_size=12), batch_size=4, seed=seed)
     with np.errstate(all="ignore"):

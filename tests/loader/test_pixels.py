@@ -10,6 +10,7 @@ from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.demo import ORIGINALS
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.plan.planner import Planner
+from dali_foraug.plan.selection import Selection
 from tests import pillow_statement as pillow
 from tests.loader.samples import samples
 
@@ -21,7 +22,7 @@ def test_batches_match_the_pillow_statement_from_the_packs_bytes(small, photo_pa
     loader = small(photo_pack, recipe=recipe, batch_size=6, outputs=("image_ids", "masks", "labels", "images"), seed=5)
     loader.set_epoch(2)
     ids, masks, labels, images = (torch.cat(each).numpy() for each in zip(*loader, strict=True))
-    planner = Planner(Pack(photo_pack), "train", recipe, seed=5, epochs=4, training=True)
+    planner = Planner(Selection(Pack(photo_pack), "train"), recipe, seed=5, epochs=4, training=True)
     plan = planner.plan(np.full(len(ids), 2), ids, np.zeros(len(ids), int))
     for i, row in enumerate(ids):
         image, mask = pillow.render(plan.scene, i, *pillow.sources(planner.split, plan, i))

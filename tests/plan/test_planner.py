@@ -9,13 +9,14 @@ from dali_foraug.demo import FORNET, ORIGINALS
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.plan.planner import Planner
+from dali_foraug.plan.selection import Selection
 
 N = 6000
 LEVEL = 1e-3
 
 
 def planner(pack, epochs=10, training=True, **options):
-    return Planner(Pack(pack), "train", Recipe(**options), seed=3, epochs=epochs, training=training)
+    return Planner(Selection(Pack(pack), "train"), Recipe(**options), seed=3, epochs=epochs, training=training)
 
 
 def many(planner, key, epoch=0):
@@ -24,7 +25,7 @@ def many(planner, key, epoch=0):
 
 
 def backgrounds(planner, key):
-    rows, counts = np.unique(many(planner, key).background_ids, return_counts=True)
+    rows, counts = np.unique(many(planner, key).background_rows, return_counts=True)
     assert len(rows) == 1 or stats.chisquare(counts).pvalue > LEVEL
     return {planner.split.keys[row] for row in rows}
 
@@ -83,7 +84,7 @@ def test_the_size_draws_on_the_backgrounds_ratio(drawn_pack):
     plan = many(chosen, "wedge/train0")
     share = plan.scene.placement.resized.prod(axis=0) * plan.images["mean_alpha"]
     share /= plan.canvases["height"] * plan.canvases["width"].astype(float)
-    expected = np.maximum(plan.images["ratio"], chosen.split.index["ratio"][plan.background_ids])
+    expected = np.maximum(plan.images["ratio"], chosen.split.index["ratio"][plan.background_rows])
     np.testing.assert_allclose(share, expected, rtol=0.05)
 
 
