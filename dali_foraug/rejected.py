@@ -42,7 +42,7 @@ def _key(line: str) -> str:
 def _has_files(folder: Path, key: str) -> bool:
     split, _, name = key.partition("/")
     return any(
-        (folder / split / unicodedata.normalize(form, file)).exists()
-        for file in (f"foregrounds/{name}.WEBP", f"backgrounds/{name}.JPEG")
+        (folder / unicodedata.normalize(form, file)).exists()
+        for file in (f"{split}/foregrounds/{name}.WEBP", f"{split}/backgrounds/{name}.JPEG", f"masks/{key}.png")
         for form in ("NFC", "NFD")
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dali_foraug.errors import UsageError
+from dali_foraug.rejected import REJECTED_NAME
 
 from .settings import INFILLERS, Settings
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("photos", metavar="PHOTOS", type=Path, help="an ImageFolder: CLASS/IMAGE, or train/CLASS/IMAGE and val/...")
+    add("photos", metavar="PHOTOS", type=Path, help="CLASS/IMAGE or train/CLASS/IMAGE; with --labels, any folder")
     add("out", metavar="OUT", type=Path, nargs="?", help="where to write ForNet's layout; a rerun goes on from there")
     add(
         "--preset",
@@ -25,16 +26,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="default",
         help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM, OpenCV and ResNet-18",
     )
+    add("--labels", type=Path, metavar="FILE", help="a CSV file (file, class and optionally split) for a flat folder")
+    add("--upright", action="store_true", help="turn photos as their EXIF says; give it to pack as well")
     add("--dry-run", action="store_true", help="print each class's prompts, and stop")
     add("--json", action="store_true", help="print the report as JSON")
 
     add = parser.add_argument_group("stages").add_argument
     add("--prompts", metavar="FILE", help="a CSV file (class, name, category) whose rows replace WordNet's prompts")
+    add("--category", metavar="WORD", help="what every class is a kind of, such as bird")
     add("--wordnet", metavar="DIR", help="a local copy of WordNet 3.0")
     add("--detector", metavar="MODEL", help="a Grounding DINO or OWL-ViT, by hub name or folder")
     add("--threshold", type=float, metavar="SCORE", help="the least score of a box (Grounding DINO 0.3, OWL-ViT 0.05)")
     add("--sam", metavar="MODEL", help="a SAM by hub name or folder, or an official .pth checkpoint")
-    add("--masks", metavar="DIR", help="your own masks, laid out like PHOTOS, in place of prompts, detector and SAM")
+    add("--boxes", metavar="PATH", help="a COCO file or a folder of VOC files, in place of prompts and detector")
+    add(
+        "--masks", metavar="PATH", help="a folder of masks, a COCO file or an earlier OUT, in place of detector and SAM"
+    )
+    add("--mask-values", nargs="+", metavar="VALUE", help="the object's values in the masks: 1 3, 1-20 or cat=8 dog=12")
     add("--infill", choices=INFILLERS, help="how to fill the hole that the object leaves")
     add("--infill-model", metavar="MODEL", help="a local big-lama.pt, or for eraser an SDXL by hub name or folder")
     add("--grow", type=int, metavar="PIXELS", help=f"how far the hole reaches past the mask ({Settings.grow})")
@@ -61,12 +69,20 @@ def run(args: argparse.Namespace) -> int:
     from .runner import segment
 
     limit_torch_threads()
-    report = segment(args.photos, args.out, settings, device=args.device, batch_size=args.batch_size, shard=args.shard)
+    report = segment(
+        args.photos,
+        args.out,
+        settings,
+        labels=args.labels,
+        device=args.device,
+        batch_size=args.batch_size,
+        shard=args.shard,
+    )
     if args.json:
         print(json.dumps(asdict(report), indent=2, default=str))
     else:
         _print_report(args, report)
-    # Not for a few bad photos, nor while shards still work: torchrun would stop the others.
+    # A few bad photos are no failure. Nor is an unfinished run, or torchrun would stop the other shards.
     return int(not report.done and not report.remaining)
 
 
@@ -78,12 +94,15 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
-    from .photos import find_photos
+    from dali_foraug.packing.photos import list_photos
+
+    from .output import prompts_in_use
     from .prompts import describe_classes
 
-    if settings.masks is not None:
-        raise UsageError("--masks uses no prompts, so --dry-run has nothing to print. Give one of the two.")
-    concepts = describe_classes(find_photos(args.photos), settings)
+    if settings.masks is not None or settings.boxes is not None:
+        raise UsageError("--masks and --boxes use no prompts, so --dry-run has nothing to print. Leave it out.")
+    class_names = sorted({photo.class_name for photo in list_photos(args.photos, args.labels)})
+    concepts = describe_classes(class_names, settings, prompts_in_use(args.out) if args.out else None)
     prompts = {name: [str(prompt) for prompt in concept.prompts] for name, concept in concepts.items()}
     if args.json:
         print(json.dumps(prompts, indent=2))
@@ -93,15 +112,26 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
 
 
 def _print_report(args: argparse.Namespace, report: "Report") -> None:
+    from .review import REVIEW_NAME
+
+    rejected = f", {report.rejected:,} rejected" if report.rejected else ""
     remaining = f", {report.remaining:,} left to other shards" if report.remaining else ""
-    print(f"{report.done:,} done, {report.nothing_found:,} nothing found, {report.failed:,} failed{remaining}")
+    print(
+        f"{report.done:,} done, {report.nothing_found:,} nothing found, {report.failed:,} failed{rejected}{remaining}"
+    )
     if report.processed:
         stages = ", ".join(f"{stage} {seconds / report.processed:.2f}" for stage, seconds in report.seconds.items())
         print(f"Seconds per photo, over this run's {report.processed:,}: {stages}")
     if report.failed:
-        print(f"The reasons are in {args.out / 'journal'}. A rerun tries the failed photos again.")
+        print(f"The reasons are in {args.out / REVIEW_NAME}. A rerun tries the failed photos again.")
     if report.contact_sheet:
-        print(f"Look at {report.contact_sheet}")
+        print(
+            f"Look at {report.contact_sheet}"
+            + f", which leads with the doubtful cut-outs ({report.doubtful:,})" * bool(report.doubtful)
+        )
+    if report.done:
+        print(f"To reject a cut-out, put its name from the sheet on a line of {args.out / REJECTED_NAME}")
     if report.done and not report.remaining:
         words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
+        words += ["--labels", args.labels] * bool(args.labels) + ["--upright"] * args.upright
         print("Then run:", shlex.join(map(str, words)))

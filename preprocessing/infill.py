@@ -13,7 +13,7 @@ from PIL import Image
 from dali_foraug.errors import SetupError, require
 from dali_foraug.hashing import sha256_of
 
-from .models import finite, loading, to_tensor
+from .models import finite, loading
 from .settings import PathLike
 from .stages import Infiller
 
@@ -86,6 +86,9 @@ class AttentiveEraser:
     """diffusers' community pipeline, which takes one 1024×1024 image at a time."""
 
     _SIDE = 1024
+    # The authors' values. The model also repaints a margin round the hole, and the paste fades out across the edge.
+    _MARGIN_KERNEL, _MARGIN_LEVEL = 77, 0.1
+    feather = 10
 
     def __init__(self, model: PathLike, device: torch.device) -> None:
         diffusers = require("diffusers", "eraser")
@@ -115,7 +118,9 @@ class AttentiveEraser:
 
     def _erase(self, photo: Image.Image, hole: np.ndarray) -> Image.Image:
         square = (self._SIDE, self._SIDE)
-        mask = to_tensor(Image.fromarray(hole).resize(square).convert("RGB"), self._device)[None, :1]
+        scaled = np.asarray(Image.fromarray(hole).resize(square), np.float32)
+        blurred = require("cv2", "segment").GaussianBlur(scaled, (self._MARGIN_KERNEL,) * 2, 0)
+        mask = torch.from_numpy(blurred >= self._MARGIN_LEVEL).to(self._device)[None, None]
         pixels = self._pipeline(
             prompt="",
             image=photo.resize(square, Image.Resampling.BICUBIC),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from dali_foraug.errors import require
 
@@ -36,6 +36,32 @@ def merge_alike(masks: Iterable[np.ndarray]) -> list[np.ndarray]:
 
 def grow(mask: np.ndarray, pixels: int) -> np.ndarray:
     return cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE) <= pixels
+
+
+def edge_share(mask: np.ndarray) -> float:
+    """How much of the picture's outermost pixels the mask covers."""
+    return float(outermost(mask).mean())
+
+
+def outermost(pixels: np.ndarray) -> np.ndarray:
+    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+
+
+def count_pieces(mask: np.ndarray) -> int:
+    """Specks of under a hundredth of the mask do not count."""
+    areas = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+    return int(np.count_nonzero(areas >= areas.sum() / 100))
+
+
+def resize(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return np.asarray(Image.fromarray(mask).convert("L").resize(size, Image.Resampling.BILINEAR)) > 127
+
+
+def paste_weights(mask: np.ndarray, hole: np.ndarray, feather: float) -> Image.Image:
+    """How much of the infill each pixel takes. However soft the hole's edge, nothing of the object shows through."""
+    weights = Image.fromarray(hole).convert("L").filter(ImageFilter.GaussianBlur(feather))
+    weights.paste(255, mask=Image.fromarray(mask))
+    return weights
 
 
 def cut_out(photo: Image.Image, mask: np.ndarray) -> Image.Image:

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from dali_foraug.errors import ForAugError, SetupError
+from dali_foraug.messages import first_line
 
 from .settings import PathLike
 
@@ -34,10 +35,6 @@ def load_pretrained(model_class: Any, name: PathLike, device: torch.device) -> A
     if report["missing_keys"]:
         raise ValueError(f"it lacks {len(report['missing_keys'])} of {type(model).__name__}'s weights")
     return model.to(device).eval()
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".")[:300] or type(error).__name__
 
 
 def half_precision(device: torch.device) -> torch.autocast:

@@ -6,31 +6,85 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from dali_foraug import __version__
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.names import is_hidden
+from dali_foraug.packing.names import composed, is_hidden
+from dali_foraug.rejected import REJECTED_NAME
 
 from .stages import Concept
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_NAME = "segment.json"
 JOURNAL_NAME = "journal"
+MASKS_NAME = "masks"
 DONE, NOTHING_FOUND, FAILED = "done", "nothing found", "failed"
+# A photo that fails may ask for one of these, so a later run may add it. It is recorded only once it is given.
+_LATE_SETTINGS = ("upright", "mask_values", "category")
 
 
 class Entry(NamedTuple):
+    """What the journal says of one photo. Version 1 has only the first three."""
+
     status: str
     ratio: float = 0.0
+    reason: str = ""
+    sideways: bool | None = None  # whether it was cut with an EXIF rotation not applied
+    edge_share: float = 0.0
+    pieces: int = 1
+    probabilities: list[float] | None = None  # of the class, on the foreground and on the background
+
+
+class Record(NamedTuple):
+    version: int
+    settings: dict[str, Any]
+    prompts: dict[str, list[str]]
+
+
+def read_record(folder: Path) -> Record | None:
+    path = folder / RECORD_NAME
+    if not path.is_file():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+        if record["version"] <= FORMAT_VERSION:
+            prompts = {composed(name): texts for name, texts in dict(record["prompts"]).items()}
+            return Record(record["version"], dict(record["settings"]), prompts)
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(f"{path} is damaged. Restore it, or give a new folder.") from None
+    raise UsageError(f"{path} was written by a later release. Upgrade dali-foraug, or give a new folder.")
+
+
+def prompts_in_use(folder: Path) -> dict[str, list[str]]:
+    """The recorded prompts of the classes that have cut-outs."""
+    if (record := read_record(folder)) is None:
+        return {}
+    cut = {composed(path.name) for path in folder.glob("*/foregrounds/*") if any(path.rglob("*.WEBP"))}
+    return {name: texts for name, texts in record.prompts.items() if name in cut}
+
+
+def pair_paths(folder: Path, key: str) -> tuple[Path, Path]:
+    split, name = key.split("/", 1)
+    return folder / split / "foregrounds" / f"{name}.WEBP", folder / split / "backgrounds" / f"{name}.JPEG"
+
+
+def kept_mask_path(folder: Path, key: str) -> Path:
+    return folder / MASKS_NAME / f"{key}.png"
 
 
 class Output:
-    """Any number of processes may share one, with no locks: each appends to a journal file of its own."""
+    """One run's view of the folder. Each file appears whole or not at all, and the journal names only whole pairs.
+
+    Any number of processes may share a folder, with no locks: each appends to a journal file of its own. Within a
+    process, one thread at a time may write.
+    """
 
     def __init__(self, path: Path, settings: dict[str, Any], concepts: Mapping[str, Concept]) -> None:
         self.path = path
@@ -40,70 +94,66 @@ class Output:
         # Named by time, so that a later run's entry for a photo replaces an earlier one's.
         self._journal = path / JOURNAL_NAME / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl"
 
-    def pair_paths(self, key: str) -> tuple[Path, Path]:
-        split, name = key.split("/", 1)
-        return self.path / split / "foregrounds" / f"{name}.WEBP", self.path / split / "backgrounds" / f"{name}.JPEG"
-
-    def check(self) -> dict[str, list[str]]:
-        """Refuses a folder that holds anything but work done with these settings. Returns its prompts."""
+    def check(self) -> Record | None:
+        """Refuses a folder that holds anything but work done with these settings."""
         if self.path.is_file():
             raise UsageError(f"{self.path} is a file. Give a new or empty folder.")
         names = os.listdir(self.path) if self.path.exists() else []
-        if RECORD_NAME not in names:
-            if any(name != JOURNAL_NAME and not is_hidden(name) for name in names):
+        if (record := read_record(self.path)) is None:
+            if any(name not in (JOURNAL_NAME, REJECTED_NAME) and not is_hidden(name) for name in names):
                 raise UsageError(f"{self.path} holds files that segment did not write. Give a new or empty folder.")
-            return {}
-        settings, prompts = self._read_record()
-        if changes := [
-            f"{name} {settings.get(name)}, not {value}"
-            for name, value in self._settings.items()
-            if settings.get(name, value) != value
-        ]:
-            raise UsageError(f"{self.path} was made with {'; '.join(changes)}. Use its settings, or a new folder.")
-        for name, texts in self._prompts.items():
-            if prompts.get(name, texts) != texts and any(
-                any((split / "foregrounds" / name).rglob("*.WEBP")) for split in self.path.iterdir()
-            ):
+            return None
+        ours = dict.fromkeys(_LATE_SETTINGS) | self._settings
+        if changed := [name for name, value in ours.items() if record.settings.get(name, value) != value]:
+            changes = "; ".join(
+                "--upright" if name == "upright" else f"{name} {record.settings[name]}, not {ours[name]}"
+                for name in changed
+            )
+            remedy = "Use its settings, or a new folder."
+            if set(changed) <= {"infill", "infill_model", "grow"}:
+                remedy += f" With --masks {self.path}, a new folder takes these masks and runs only the infill."
+            raise UsageError(f"{self.path} was made with {changes}. {remedy}")
+        for name, texts in prompts_in_use(self.path).items():
+            if self._prompts.get(name, texts) != texts:
                 raise UsageError(
-                    f"{self.path} has cut-outs of {name} from the prompts {prompts[name]}, not {texts}. Use the same "
-                    "prompts, or delete that class's foregrounds to have it done again."
+                    f"{self.path} has cut-outs of {name} from the prompts {texts}, not {self._prompts[name]}. Use the "
+                    "same prompts, or delete that class's foregrounds to have it done again."
                 )
-        return prompts
+        return record
 
     def claim(self) -> None:
-        """Records the settings."""
+        """Records the settings, and so brings a folder of version 1 up to date."""
         self._journal.parent.mkdir(parents=True, exist_ok=True)
-        recorded = self.check()
-        if not self._prompts.items() <= recorded.items():
-            record = {
-                "version": FORMAT_VERSION,
-                "written_by": f"dali-foraug {__version__}",
-                "settings": self._settings,
-                "prompts": recorded | self._prompts,
-            }
+        old = self.check()
+        new = Record(FORMAT_VERSION, self._settings, (old.prompts if old else {}) | self._prompts)
+        if new != old:
+            record = {"written_by": f"dali-foraug {__version__}", **new._asdict()}
             self.write(self.path / RECORD_NAME, json.dumps(record, indent=1, sort_keys=True).encode())
             self.check()  # another process may have claimed it at the same moment
 
-    def save_pair(self, key: str, foreground: Image.Image, background: Image.Image, ratio: float) -> None:
-        foreground_path, background_path = self.pair_paths(key)
-        # `exact` keeps the colour under transparent pixels, which a lossy edge would otherwise bleed from.
-        encoded = encode(foreground, "WEBP", quality=95, exact=True), encode(background, "JPEG", quality=90)
-        self.write(foreground_path, encoded[0])
-        self.write(background_path, encoded[1])
-        self.note(key, DONE, ratio=ratio)
+    def save_pair(self, key: str, foreground: Image.Image, background: Image.Image, mask: np.ndarray) -> None:
+        foreground_path, background_path = pair_paths(self.path, key)
+        files = {
+            kept_mask_path(self.path, key): encode(Image.fromarray(mask), "PNG"),
+            # `exact` keeps the colour under transparent pixels, which a lossy edge would otherwise bleed from.
+            foreground_path: encode(foreground, "WEBP", quality=95, exact=True),
+            background_path: encode(background, "JPEG", quality=90),
+        }
+        for path, data in files.items():
+            self.write(path, data)
 
     def remove_pair(self, key: str) -> None:
-        """Half of a pair may be left from other prompts."""
-        for path in self.pair_paths(key):
+        """An earlier run may have left files, which `pack` would take."""
+        for path in (*pair_paths(self.path, key), kept_mask_path(self.path, key)):
             path.unlink(missing_ok=True)
 
-    def note(self, key: str, status: str, **details: Any) -> None:
-        entry = {"photo": key, "status": status, "prompts": self._prompt_sums[key.split("/")[1]], **details}
+    def note(self, key: str, entry: Entry) -> None:
+        facts = {name: value for name, value in entry._asdict().items() if value != Entry._field_defaults.get(name)}
         with self._journal.open("a") as file:
-            file.write(json.dumps(entry) + "\n")
+            file.write(json.dumps({"photo": key, "prompts": self._prompt_sums[key.split("/")[1]], **facts}) + "\n")
 
     def entries(self) -> dict[str, Entry]:
-        """The latest word on each photo that still holds: the prompts are the same, and a pair's files are there."""
+        """Each photo's latest entry, unless its class has other prompts now, or a file of its pair is gone."""
         entries = {}
         for journal in sorted(self._journal.parent.glob("*.jsonl")):
             with journal.open("rb") as file:
@@ -112,8 +162,9 @@ class Output:
                         entry = json.loads(line)
                     except ValueError:
                         continue  # cut short by a kill, or still being written
-                    if self._prompt_sums.get(entry["photo"].split("/")[1], entry["prompts"]) == entry["prompts"]:
-                        entries[entry["photo"]] = Entry(entry["status"], entry.get("ratio", 0.0))
+                    key, prompts = composed(entry.pop("photo")), entry.pop("prompts")
+                    if self._prompt_sums.get(key.split("/")[1], prompts) == prompts:
+                        entries[key] = Entry(**entry)
         whole = self._keys_in("foregrounds", ".WEBP") & self._keys_in("backgrounds", ".JPEG")
         return {key: entry for key, entry in entries.items() if entry.status != DONE or key in whole}
 
@@ -127,11 +178,15 @@ class Output:
             self.write(self.path / f"fg_bg_ratios_{split}.json", json.dumps(own, indent=0, sort_keys=True).encode())
 
     def write(self, path: Path, data: bytes) -> None:
-        """Whole or not at all. One thread at a time."""
+        with self.replacing(path) as part:
+            part.write_bytes(data)
+
+    @contextmanager
+    def replacing(self, path: Path) -> Iterator[Path]:
+        """Gives a scratch path to write, which then takes the place of `path` in one step."""
         part = self._journal.with_suffix(".part")
-        with part.open("wb") as file:
-            file.write(data)
-            file.flush()
+        yield part
+        with part.open("ab") as file:
             os.fsync(file.fileno())
         path.parent.mkdir(parents=True, exist_ok=True)
         part.replace(path)
@@ -139,21 +194,11 @@ class Output:
     def _keys_in(self, kind: str, suffix: str) -> set[str]:
         """By listing: a million calls of stat would take many minutes on network storage."""
         return {
-            f"{root.parent.name}{folder.removeprefix(str(root))}/{name.removesuffix(suffix)}"
+            composed(f"{root.parent.name}{folder.removeprefix(str(root))}/{name.removesuffix(suffix)}")
             for root in self.path.glob(f"*/{kind}")
             for folder, _, names in os.walk(root)
             for name in names
         }
-
-    def _read_record(self) -> tuple[dict[str, Any], dict[str, list[str]]]:
-        path = self.path / RECORD_NAME
-        try:
-            record = json.loads(path.read_bytes())
-            if record["version"] <= FORMAT_VERSION:
-                return dict(record["settings"]), dict(record["prompts"])
-        except (ValueError, KeyError, TypeError):
-            raise UsageError(f"{path} is damaged. Restore it, or give a new folder.") from None
-        raise UsageError(f"{path} was written by a later release. Upgrade dali-foraug, or give a new folder.")
 
 
 def encode(image: Image.Image, image_format: str, **options: Any) -> bytes:

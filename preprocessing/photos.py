@@ -1,86 +1,53 @@
-"""Lists and reads the photos, and the masks that a user may have for them."""
+"""Reads a photo as the models are to see it."""
 
-import io
-from contextlib import ExitStack
-from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
-from dali_foraug.errors import UsageError
-from dali_foraug.packing.images import BadImage, convert
-from dali_foraug.packing.sources import find_sources
-from dali_foraug.packing.trees import Tree
+from dali_foraug.packing.photos import Photo
+from dali_foraug.packing.pixels import BadImage, exif_turn, open_photo, opened, read_file
 
-
-class Photo(NamedTuple):
-    split: str
-    class_name: str
-    stem: str
-    tree: Tree
-    file_name: str
-
-    @property
-    def key(self) -> str:
-        return f"{self.split}/{self.class_name}/{self.stem}"
-
-    @property
-    def path(self) -> str:
-        return self.tree.locate(self.class_name, self.file_name)
+_QUARTER_TURNS = (
+    Image.Transpose.ROTATE_90,
+    Image.Transpose.ROTATE_270,
+    Image.Transpose.TRANSPOSE,
+    Image.Transpose.TRANSVERSE,
+)
 
 
-def find_photos(folder: Path) -> list[Photo]:
-    """An ImageFolder's photos, sorted, and named just as `pack --originals` names them."""
-    with ExitStack() as stack:
-        classes, splits = find_sources(folder, None, stack, tqdm(disable=True))
-        if any("original" not in split.trees for split in splits):
-            raise UsageError(f"{folder} holds foregrounds and backgrounds already. Give the folder of whole photos.")
-        return [
-            Photo(split.name, image.class_name, image.stem, split.trees["original"], image.files["original"])
-            for split in splits
-            for image in split.images(classes)
-        ]
+class ReadPhoto(NamedTuple):
+    source: Photo
+    image: Image.Image  # RGB, shrunk
+    full_size: tuple[int, int]
+    sideways: bool  # whether it has an EXIF rotation that was not applied
+
+    def check_annotation(self, what: str, size: tuple[int, int] | None) -> None:
+        """Raises BadImage unless a mask or boxes, drawn on a picture of `size`, are sure to lie as this photo does."""
+        width, height = self.full_size
+        # Tools draw either on the stored pixels or on the upright ones. Only an oblong's quarter turn tells which.
+        if self.sideways and not (
+            size == self.full_size and width != height and turn_of(self.source) in _QUARTER_TURNS
+        ):
+            raise BadImage(f"it has an EXIF rotation, which {what} may follow. Give --upright to segment and to pack")
+        if size is not None and size != self.full_size:
+            ignores_exif = size == (height, width) and turn_of(self.source) is not None
+            cause = ", so it ignores the photo's EXIF rotation. Turn it upright" if ignores_exif else ""
+            raise BadImage(f"it is {width}×{height}, but {what} is {size[0]}×{size[1]}{cause}")
 
 
-def read_photo(photo: Photo, max_side: int) -> tuple[Image.Image, tuple[int, int]]:
-    """The photo in RGB, shrunk to `max_side`, and its size in the file."""
-    data = photo.tree.read(photo.class_name, photo.file_name)
-    checked = convert(data, "original", max_side)
-    image = Image.open(io.BytesIO(checked.jpeg or data)).convert("RGB")
-    image.info.clear()  # or its EXIF rotation would pass to the output
-    return image, checked.source_size
+def read_photo(photo: Photo, max_side: int, upright: bool) -> ReadPhoto:
+    """Raises BadImage."""
+    image, has_rotation = open_photo(photo.path, upright)
+    scale = min(1, max_side / max(image.size))
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    shrunk = image.resize((width, height), Image.Resampling.BICUBIC)
+    return ReadPhoto(photo, shrunk, image.size, has_rotation and not upright)
 
 
-class GivenMasks:
-    """A folder laid out like the photos, with a mask under each photo's stem."""
-
-    def __init__(self, folder: Path, photos: list[Photo]) -> None:
-        self._folder = folder
-        self._masks = {mask.key: mask for mask in find_photos(folder)}
-        if not any(photo.key in self._masks for photo in photos):
-            raise UsageError(
-                f"the masks in {folder} match no photo: they are named like {next(iter(self._masks))}, the photos "
-                f"like {photos[0].key}. Give each mask its photo's folders and stem."
-            )
-
-    def read(self, photo: Photo, source_size: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
-        if (mask := self._masks.get(photo.key)) is None:
-            raise BadImage(f"it has no mask in {self._folder}")
-        with Image.open(mask.path) as image:
-            if image.size != source_size:
-                raise BadImage("it is {}×{}, but its mask {} is {}×{}".format(*source_size, mask.path, *image.size))
-            inside = _inside(image)
-        return np.asarray(Image.fromarray(inside).convert("L").resize(size, Image.Resampling.BILINEAR)) > 127
-
-
-def _inside(image: Image.Image) -> np.ndarray:
-    if image.has_transparency_data:
-        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
-        if alpha.min() < 255:
-            return alpha > 127
-    levels = np.atleast_3d(np.asarray(image.convert("RGB") if image.mode in ("P", "LA", "RGBA") else image)).max(axis=2)
-    # Black to white may have soft edges or JPEG's noise. Anything else holds labels, of which 0 is the background.
-    is_black_to_white = image.format == "JPEG" or (image.mode != "P" and levels.max() == 255)
-    return levels > (127 if is_black_to_white else 0)
+def turn_of(photo: Photo) -> Image.Transpose | None:
+    """What EXIF asks for. None also for a photo that cannot be read."""
+    try:
+        with opened(read_file(photo.path)) as image:
+            return exif_turn(image)
+    except BadImage:
+        return None

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
 
+from dali_foraug.messages import first_few, first_line
+
 from .detection import load_detector
 from .infill import load_infiller
-from .masks import cut_out, grow, merge_alike
-from .models import first_line
-from .prompts import some
+from .masks import cut_out, grow, merge_alike, paste_weights
 from .sam import load_sam
 from .selection import TimmEnsemble, Variant, select
 from .settings import Settings
@@ -26,10 +26,12 @@ from .stages import Classifier, Concept, Detector, Masker
 log = logging.getLogger("dali_foraug")
 
 
-class Job(NamedTuple):
+class Subject(NamedTuple):
+    """A photo, and what is known of its object."""
+
     photo: Image.Image
     concept: Concept
-    mask: np.ndarray | None = None  # the user's own
+    given: np.ndarray | None = None  # the user's H×W mask or N×4 boxes, as the settings say
 
 
 @dataclass(frozen=True)
@@ -59,63 +61,74 @@ class Stopwatch:
 
 
 class Pipeline:
-    """Loads every model at once, so that a missing one stops the run before it starts."""
+    """Gives each photo an outcome, and never raises for one. One thread at a time may call `run`.
+
+    Every model is loaded at once, so that a missing one stops the run before it starts.
+    """
 
     def __init__(self, settings: Settings, concepts: Sequence[Concept], device: torch.device) -> None:
         self.stopwatch = Stopwatch()
         self.embedded = 0
         self._grow = settings.grow
-        self._finders: tuple[Detector, Masker] | None = None
+        self._detector: Detector | None = None
+        self._masker: Masker | None = None
         self._classifier: Classifier | None = None
-        if settings.masks is None:
-            detector, sam = settings.detector, settings.sam
-            self._finders = (
+        detector, sam = settings.detector, settings.sam
+        if settings.masks is None and settings.boxes is None:
+            self._detector = (
                 load_detector(detector, settings.threshold, device)
                 if isinstance(detector, str | os.PathLike)
-                else detector,
-                load_sam(sam, device) if isinstance(sam, str | os.PathLike) else sam,
+                else detector
             )
             self._classifier = _classifier_for(settings, concepts, device)
+        if settings.masks is None:
+            self._masker = load_sam(sam, device) if isinstance(sam, str | os.PathLike) else sam
         infill = settings.infill
         self._infiller = load_infiller(infill, settings.infill_model, device) if isinstance(infill, str) else infill
 
-    def run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def run(self, subjects: Sequence[Subject]) -> list[Outcome]:
         """A batch that fails is tried photo by photo, which finds the culprit and also needs less memory."""
         try:
-            return self._run(jobs)
+            return self._run(subjects)
         except Exception as error:
-            log.debug("a batch of %d failed", len(jobs), exc_info=True)
+            log.debug("a batch of %d failed", len(subjects), exc_info=True)
             reason = f"{type(error).__name__}: {first_line(error)}"
-        if len(jobs) == 1:
+        if len(subjects) == 1:
             return [Failed(reason)]
         log.warning("a batch failed (%s): trying its photos one at a time", reason)
-        return [outcome for job in jobs for outcome in self.run([job])]
+        return [outcome for subject in subjects for outcome in self.run([subject])]
 
-    def _run(self, jobs: Sequence[Job]) -> list[Outcome]:
-        if self._finders:
-            masks = self._find_masks(jobs, *self._finders)
+    def _run(self, subjects: Sequence[Subject]) -> list[Outcome]:
+        if self._masker is not None:
+            masks = self._find_masks(subjects, self._masker)
         else:
-            masks = [[job.mask] if job.mask is not None and job.mask.any() else [] for job in jobs]
+            masks = [
+                [subject.given] if subject.given is not None and subject.given.any() else [] for subject in subjects
+            ]
         with self.stopwatch("infill"):
-            choices = self._make_variants(jobs, masks)
+            choices = self._make_variants(subjects, masks)
         rows = [row for row, variants in enumerate(choices) if variants]
         with self.stopwatch("select"):
-            best = select([choices[row] for row in rows], [jobs[row].concept for row in rows], self._classifier)
+            best = select([choices[row] for row in rows], [subjects[row].concept for row in rows], self._classifier)
         chosen = dict(zip(rows, best, strict=True))
-        empty = "no object was detected" if self._finders else "its mask is empty"
+        empty = "no object was detected" if self._detector is not None else "its mask is empty"
         return [
             chosen.get(row) or NothingFound("the object leaves no background" if masks[row] else empty)
-            for row in range(len(jobs))
+            for row in range(len(subjects))
         ]
 
-    def _find_masks(self, jobs: Sequence[Job], detector: Detector, masker: Masker) -> list[list[np.ndarray]]:
-        with self.stopwatch("detect"):
-            found = detector.detect([job.photo for job in jobs], [job.concept.prompts for job in jobs])
-        rows = [row for row in range(len(jobs)) if any(map(len, found[row]))]
+    def _find_masks(self, subjects: Sequence[Subject], masker: Masker) -> list[list[np.ndarray]]:
+        found: Sequence[Sequence[Any]] = [[subject.given] for subject in subjects]
+        if self._detector is not None:
+            with self.stopwatch("detect"):
+                found = self._detector.detect(
+                    [subject.photo for subject in subjects], [subject.concept.prompts for subject in subjects]
+                )
+        rows = [row for row in range(len(subjects)) if any(map(len, found[row]))]
         with self.stopwatch("embed"):
-            embeddings = masker.embed([jobs[row].photo for row in rows]) if rows else []
+            embeddings = masker.embed([subjects[row].photo for row in rows]) if rows else []
         self.embedded += len(rows)
-        masks: list[list[np.ndarray]] = [[] for _ in jobs]
+        masks: list[list[np.ndarray]] = [[] for _ in subjects]
         with self.stopwatch("mask"):
             for row, embedding in zip(rows, embeddings, strict=True):
                 by_prompt = [boxes for boxes in found[row] if len(boxes)]
@@ -126,22 +139,22 @@ class Pipeline:
                 masks[row] = merge_alike(np.logical_or.reduce(by_box[group]) for group in groups)
         return masks
 
-    def _make_variants(self, jobs: Sequence[Job], masks: list[list[np.ndarray]]) -> list[list[Variant]]:
+    def _make_variants(self, subjects: Sequence[Subject], masks: list[list[np.ndarray]]) -> list[list[Variant]]:
         cuts = [
             (row, mask, hole)
             for row, own in enumerate(masks)
             for mask in own
             if not (hole := grow(mask, self._grow)).all()
         ]
-        blanked = [Image.fromarray(np.asarray(jobs[row].photo) * ~mask[..., None]) for row, mask, _ in cuts]
+        blanked = [Image.fromarray(np.asarray(subjects[row].photo) * ~mask[..., None]) for row, mask, _ in cuts]
         filled = self._infiller.infill(blanked, [hole for _, _, hole in cuts]) if cuts else []
-        choices: list[list[Variant]] = [[] for _ in jobs]
+        choices: list[list[Variant]] = [[] for _ in subjects]
         for (row, mask, hole), image in zip(cuts, filled, strict=True):
-            photo = jobs[row].photo
+            photo = subjects[row].photo
             if image.size != photo.size:
                 raise ValueError(f"the infill has the size {image.size}, and the photo {photo.size}")
-            background = Image.composite(image, photo, Image.fromarray(hole))
-            choices[row].append(Variant(cut_out(photo, mask), background, float(mask.mean())))
+            background = Image.composite(image, photo, paste_weights(mask, hole, getattr(self._infiller, "feather", 0)))
+            choices[row].append(Variant(cut_out(photo, mask), background, float(mask.mean()), mask))
         return choices
 
 
@@ -155,5 +168,5 @@ def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: tor
     elif any(concept.imagenet_outputs for concept in with_choice):
         classifier = TimmEnsemble(settings.classifiers, device)
     if unknown := [concept.name for concept in with_choice if classifier is None or not classifier.knows(concept)]:
-        log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", some(unknown))
+        log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
     return classifier

@@ -3,143 +3,150 @@
 import logging
 import os
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dali_foraug.errors import SetupError, UsageError
+from dali_foraug.messages import first_few
+from dali_foraug.senses import Sense, choose_senses, embedded_id, plain_words
 from dali_foraug.spreadsheet import read_table
-from dali_foraug.wordnet import imagenet_ids, imagenet_positions, is_wordnet_id, open_wordnet, synset_of, wordnet_id
+from dali_foraug.wordnet import imagenet_ids, imagenet_positions, open_wordnet, wordnet_id
 
-from .photos import Photo
+from .matching import loosely
 from .settings import PathLike, Settings
 from .stages import Concept, Prompt
 
 log = logging.getLogger("dali_foraug")
 
 _LEVELS = 3
-_PHYSICAL_ENTITY = "n00001930"
-_WRITE_A_ROW = "--prompts FILE (CSV: class,name,category)"
+_PROMPT_TEXT = re.compile(r"an? (.*?)(?:, a type of (.+))?\.", re.DOTALL)
+_REMEDY = "--category, or --prompts FILE (CSV: class,name,category)"
 
 
-def describe_classes(photos: Sequence[Photo], settings: Settings) -> dict[str, Concept]:
-    names = sorted({photo.class_name for photo in photos})
-    if settings.masks is not None:
-        return {name: Concept(name, ()) for name in names}
+def describe_classes(
+    class_names: Sequence[str], settings: Settings, used: Mapping[str, Sequence[str]] | None = None
+) -> dict[str, Concept]:
+    """`used` has the prompts of the classes that the output holds cut-outs of."""
+    if settings.masks is not None or settings.boxes is not None:
+        return {name: Concept(name, ()) for name in class_names}
     prompter = settings.prompts
     if prompter is None or isinstance(prompter, str | os.PathLike):
-        prompter = WordNetPrompter(prompter, settings.wordnet, settings.require_wordnet)
-    return dict(zip(names, prompter.describe(names), strict=True))
+        prompter = WordNetPrompter(prompter, settings.wordnet, settings.require_wordnet, settings.category, used)
+    return dict(zip(class_names, prompter.describe(class_names), strict=True))
 
 
 class WordNetPrompter:
-    def __init__(self, table: PathLike | None, folder: PathLike | None, require_wordnet: bool) -> None:
+    """A class's prompts are the first of these that it has: the table's rows, the category's, `used`, WordNet's.
+
+    So a run can go on though WordNet's choice has changed, as it may when a class is added.
+    """
+
+    def __init__(
+        self,
+        table: PathLike | None,
+        folder: PathLike | None,
+        require_wordnet: bool,
+        category: str | None = None,
+        used: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self._table = table
         self._folder = folder
         self._require_wordnet = require_wordnet
+        self._category = category and _words(category)
+        self._used = {} if category else {name: tuple(map(_parse, texts)) for name, texts in (used or {}).items()}
 
     def describe(self, class_names: Sequence[str]) -> list[Concept]:
         given = _read_prompts(self._table, class_names) if self._table is not None else {}
-        others = [name for name in class_names if name not in given]
+        open_names = [name for name in class_names if name not in given and name not in self._used]
+        wordnet = self._open_wordnet(open_names)
+        senses = choose_senses(wordnet, class_names, self._category) if wordnet else {}
+        if wordnet and (unknown := [name for name in open_names if senses[name] is None]):
+            if self._needs_wordnet(unknown):
+                raise UsageError(f"WordNet has no object named {first_few(unknown)}. Say what it is with {_REMEDY}.")
+            if not self._category:
+                log.warning(
+                    "WordNet has no object named %s: using the bare name. Give %s.", first_few(unknown), _REMEDY
+                )
+        concepts = []
+        for name in class_names:
+            sense = senses.get(name)
+            own = self._own_prompts(wordnet, name, sense)
+            prompts = given.get(name) or self._used.get(name) or own
+            if name in given or prompts != own:
+                sense = wordnet and choose_senses(wordnet, [prompts[0].name], prompts[0].category)[prompts[0].name]
+                sense = senses.get(name) if embedded_id(name) else sense
+                if name not in given:
+                    log.warning('%s: keeping the prompts that its cut-outs came from, "%s"', name, prompts[0])
+            elif sense and not self._category and (guess := sense.explanation()):
+                log.warning("%s: %s. If that is wrong, give --category or --prompts.", name, guess)
+            concepts.append(Concept(name, prompts, _imagenet_outputs(wordnet, name, sense)))
+        return concepts
+
+    def _needs_wordnet(self, names: Sequence[str]) -> bool:
+        return any(not plain_words(name) or (self._require_wordnet and not self._category) for name in names)
+
+    def _open_wordnet(self, names: Sequence[str]) -> Any | None:
         try:
-            wordnet = open_wordnet(self._folder)
+            return open_wordnet(self._folder)
         except SetupError as error:
-            if others and (self._require_wordnet or any(map(is_wordnet_id, others))):
+            if self._needs_wordnet(names):
                 raise
-            log.warning("going on %s, since %s", "with bare class names" if others else "without WordNet", error)
-            return [_without_wordnet(name, given.get(name)) for name in class_names]
-        synsets = {name: _find_synset(wordnet, name, given.get(name)) for name in class_names}
-        if unknown := [name for name in others if synsets[name] is None]:
-            if self._require_wordnet or any(map(is_wordnet_id, unknown)):
-                raise UsageError(f"WordNet has no noun for {some(unknown)}. Describe each with {_WRITE_A_ROW}.")
-            log.warning("WordNet has no noun for %s: using the bare name. %s does better.", some(unknown), _WRITE_A_ROW)
-        return [
-            Concept(
-                name,
-                given.get(name) or _hypernym_prompts(synset, None if is_wordnet_id(name) else _singular(wordnet, name)),
-                tuple(imagenet_positions(wordnet, wordnet_id(synset))),
-            )
-            if synset
-            else _without_wordnet(name, given.get(name))
-            for name, synset in synsets.items()
-        ]
+            how = "with bare class names" if names and not self._category else "without WordNet"
+            log.warning("going on %s, since %s", how, error)
+            return None
 
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    def _own_prompts(self, wordnet: Any, class_name: str, sense: Sense | None) -> tuple[Prompt, ...]:
+        # A folder's own words are kept: the synset's first lemma for "hot dog" is "frank".
+        words = plain_words(class_name) or (_name_of(sense.synset) if sense else class_name)
+        if sense and sense.match == "name" and not embedded_id(class_name):
+            words = _singular(wordnet, words)
+        if self._category:
+            return Prompt(words, self._category), Prompt(self._category)
+        if sense is None:
+            return (Prompt(words),)
+        synset = sense.synset
+        names = [words] if sense.match == "name" else [words, _name_of(synset)]
+        while len(names) <= _LEVELS and (parents := synset.hypernyms() or synset.instance_hypernyms()):
+            # The deepest is the most telling: a dog is a canine before it is a domestic animal.
+            synset = max(parents, key=lambda parent: (parent.max_depth(), -parent.offset()))
+            names.append(_name_of(synset))
+        return tuple(map(Prompt, names, names[1:])) or (Prompt(words),)
 
 
 def _words(name: str) -> str:
     return " ".join(name.replace("_", " ").split())
 
 
-def _singular(wordnet: Any, name: str) -> str:
-    lemma_name = _words(name).replace(" ", "_").lower()
+def _name_of(synset: Any) -> str:
+    return _words(synset.lemma_names()[0])
+
+
+def _singular(wordnet: Any, words: str) -> str:
+    lemma_name = words.replace(" ", "_").lower()
     base = wordnet.morphy(lemma_name, "n")
-    return _words(name if base in (None, lemma_name) else base)
+    return words if base in (None, lemma_name) else _words(base)
 
 
-def _without_wordnet(name: str, given: tuple[Prompt, ...] | None) -> Concept:
-    outputs = (imagenet_ids().index(name),) if is_wordnet_id(name) and name in imagenet_ids() else ()
-    return Concept(name, given or (Prompt(_words(name)),), outputs)
+def _parse(text: str) -> Prompt:
+    return Prompt(*match.groups()) if (match := _PROMPT_TEXT.fullmatch(text)) else Prompt(text)
 
 
-def _hypernym_prompts(synset: Any, name: str | None) -> tuple[Prompt, ...]:
-    """A folder's own words are kept: the synset's first lemma for "hot dog" is "frank"."""
-    names = [name or _words(synset.lemma_names()[0])]
-    while len(names) <= _LEVELS and (parents := synset.hypernyms() or synset.instance_hypernyms()):
-        # The deepest is the most telling: a dog is a canine before it is a domestic animal.
-        synset = max(parents, key=lambda parent: (parent.max_depth(), -parent.offset()))
-        names.append(_words(synset.lemma_names()[0]))
-    return tuple(map(Prompt, names, names[1:])) or (Prompt(names[0]),)
-
-
-def _find_synset(wordnet: Any, class_name: str, given: tuple[Prompt, ...] | None) -> Any | None:
-    if synset := synset_of(wordnet, class_name):
-        return synset
-    prompt = given[0] if given else Prompt(class_name)
-    senses = _senses(wordnet, prompt.name)
-    if prompt.category:
-        categories = {wordnet_id(category) for category in _senses(wordnet, prompt.category)}
-        senses = [sense for sense in senses if categories & _ancestors(sense)]
-    if not senses:
-        return None
-    lemma_name = _words(prompt.name).replace(" ", "_").lower()
-
-    def likelihood(sense: Any) -> tuple[bool, int, bool]:
-        is_thing = _PHYSICAL_ENTITY in _ancestors(sense)  # false for instances too, such as Stephen Crane
-        uses = sum(lemma.count() for lemma in sense.lemmas() if lemma.name().lower() == lemma_name)
-        return is_thing, uses, bool(imagenet_positions(wordnet, wordnet_id(sense)))
-
-    chosen = max(senses, key=likelihood)
-    if len(senses) > 1:
-        log.warning(
-            '%s: of %d senses, chose %s, "%s". For another, give its category with --prompts.',
-            *(class_name, len(senses), wordnet_id(chosen), chosen.definition()),
-        )
-    return chosen
-
-
-def _senses(wordnet: Any, name: str) -> list[Any]:
-    for spelling in (_words(name), _words(name.replace("-", " "))):
-        if senses := wordnet.synsets(spelling.replace(" ", "_"), "n"):
-            return list(dict.fromkeys(senses))
-    return []
-
-
-def _ancestors(synset: Any) -> set[str]:
-    return {wordnet_id(synset)}.union(*map(_ancestors, synset.hypernyms()))
+def _imagenet_outputs(wordnet: Any, class_name: str, sense: Sense | None) -> tuple[int, ...]:
+    if sense:
+        return tuple(imagenet_positions(wordnet, wordnet_id(sense.synset)))
+    noun_id = embedded_id(class_name)
+    return (imagenet_ids().index(noun_id),) if noun_id and noun_id in imagenet_ids() else ()
 
 
 def _read_prompts(path: PathLike, class_names: Sequence[str]) -> dict[str, tuple[Prompt, ...]]:
     """Each row is one prompt of its class."""
     by_spelling: dict[str, list[str]] = {}
     for name in class_names:
-        by_spelling.setdefault(_loosely(name), []).append(name)
+        by_spelling.setdefault(loosely(name), []).append(name)
     prompts: dict[str, tuple[Prompt, ...]] = {}
     strangers = []
     for row in read_table(path, ("class", "name"), optional=("category",)):
-        matches = by_spelling.get(_loosely(row["class"]), [])
+        matches = by_spelling.get(loosely(row["class"]), [])
         if row["class"] in matches:
             matches = [row["class"]]
         if len(matches) > 1:
@@ -151,13 +158,8 @@ def _read_prompts(path: PathLike, class_names: Sequence[str]) -> dict[str, tuple
         prompts[matches[0]] = tuple(dict.fromkeys([*prompts.get(matches[0], ()), prompt]))
     if not prompts:
         raise UsageError(
-            f"{path} names none of the class folders ({some(class_names)}). Put those in its class column."
+            f"{path} names none of the class folders ({first_few(class_names)}). Put those in its class column."
         )
     if strangers:
-        log.warning("%s has rows for classes that have no folder: %s", path, some(strangers))
+        log.warning("%s has rows for classes that have no folder: %s", path, first_few(strangers))
     return prompts
-
-
-def _loosely(name: str) -> str:
-    """Spreadsheets save the class 007 as 7, and people type Hot dog for hot_dog."""
-    return re.sub(r"^0+(?=\d+$)", "", _words(unicodedata.normalize("NFKC", name)).casefold())

@@ -1,40 +1,44 @@
-"""Runs this process's share of a photo folder, reading and writing beside the models."""
+"""`segment`: works out what this process has left to do, has it done, and sums up all shards' work."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
-from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import array_task, launched_tasks
 from dali_foraug.errors import UsageError
+from dali_foraug.messages import first_few
+from dali_foraug.packing.photos import Photo, list_photos
+from dali_foraug.rejected import read_rejected
+from dali_foraug.spreadsheet import write_table
 
-from .models import first_line
-from .output import DONE, FAILED, NOTHING_FOUND, Entry, Output
-from .photos import GivenMasks, Photo, find_photos, read_photo
-from .pipeline import Failed, Job, NothingFound, Outcome, Pipeline
+from .annotations import open_annotations
+from .batches import BatchRunner, batches_with, share_of
+from .output import DONE, FAILED, NOTHING_FOUND, Entry, Output, prompts_in_use
+from .photos import turn_of
+from .pipeline import Pipeline
 from .prompts import describe_classes
-from .settings import PathLike, Settings, describe
+from .review import REVIEW_NAME, review
+from .settings import PathLike, Settings, describe, unused_fields
 from .sheet import SHEET_NAME, write_sheet
-from .stages import Concept
 
 log = logging.getLogger("dali_foraug")
 
 _GPU_BATCH_SIZE = 4
-_READERS = 4
-_UNSEEN = Entry("unseen")
 
 
 @dataclass(frozen=True)
 class Report:
-    """The first four counts are of all the photos, whichever run or shard took them. The rest is of this call."""
+    """`processed`, `embedded` and `seconds` are of this call. The other counts are of all runs and shards.
+
+    Each photo is done, nothing found, failed, remaining or rejected. The doubtful ones are among the done.
+    """
 
     done: int
     nothing_found: int
@@ -44,6 +48,8 @@ class Report:
     processed: int = 0
     embedded: int = 0
     seconds: dict[str, float] = field(default_factory=dict)
+    doubtful: int = 0
+    rejected: int = 0
 
 
 def segment(
@@ -51,126 +57,115 @@ def segment(
     out: PathLike,
     settings: Settings | None = None,
     *,
+    labels: PathLike | None = None,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
     shard: tuple[int, int] | None = None,
     progress: bool = True,
 ) -> Report:
-    """Cuts an ImageFolder's photos into ForNet's layout, and skips those that `out` has already."""
-    settings = settings or Settings()
+    """Cuts labelled photos into ForNet's layout, and skips those that `out` has already or has rejected.
+
+    `photos` is an ImageFolder, or any folder with a `labels` file. Input or settings that cannot be used raise a
+    ForAugError before anything is written. A bad photo is logged and counted, and the run goes on. Other processes may
+    work on the same `out` meanwhile, each on its own `shard`, given as (index, count).
+    """
+    settings, out = settings or Settings(), Path(out)
     device = choose_device(device)
     index, shards = find_shard(shard)
     if batch_size is None:
         batch_size = _GPU_BATCH_SIZE if device.type == "cuda" else 1
     if batch_size < 1:
         raise UsageError(f"the batch size is {batch_size}. Give 1 or more.")
-    if Path(out).resolve().is_relative_to(Path(photos).resolve()):
+    if out.resolve().is_relative_to(Path(photos).resolve()):
         raise UsageError(f"{out} lies within {photos}, where it would pass for a class. Give a folder outside it.")
-    everything = find_photos(Path(photos))
-    masks = None if settings.masks is None else GivenMasks(Path(settings.masks), everything)
-    concepts = describe_classes(everything, settings)
-    output = Output(Path(out), describe(settings), concepts)
-    output.check()
+    if unused := unused_fields(settings):
+        log.warning("not using %s, since masks or boxes are given", ", ".join(unused))
+    everything = list_photos(Path(photos), None if labels is None else Path(labels))
+    annotations = open_annotations(settings, everything)
+    if annotations and annotations.source.resolve() == out.resolve():
+        raise UsageError(f"{out} is both the source of the masks and the output. Give a new folder for the output.")
+    concepts = describe_classes(sorted({photo.class_name for photo in everything}), settings, prompts_in_use(out))
+    given = annotations.settings if annotations else {}
+    output = Output(out, describe(settings) | given, concepts)
+    if (record := output.check()) and (added := given.keys() - record.settings.keys()):
+        log.warning("%s keeps the cut-outs that were made without %s. A new folder redoes them.", out, added.pop())
 
-    final = (DONE,) if masks else (DONE, NOTHING_FOUND)  # a given mask may have been mended since
-    finished = {key for key, entry in output.entries().items() if entry.status in final}
-    # A result depends, in its last bits, on the rest of its batch. So batches are cut from the whole list, whatever
-    # is finished and however many shards there are.
-    starts = range(index * batch_size, len(everything), shards * batch_size)
-    batches = [everything[start : start + batch_size] for start in starts]
-    batches = [batch for batch in batches if any(photo.key not in finished for photo in batch)]
-    if not batches:
-        return _conclude(output, everything)
+    inherited = annotations.rejected if annotations else frozenset()
+    for key in inherited.intersection(photo.key for photo in everything):
+        output.remove_pair(key)  # pack reads only this folder's own list
+    rejected = read_rejected(out) | inherited
+    entries = output.entries()
+    wanted = {
+        photo.key
+        for photo in share_of(everything, index, shards)
+        if photo.key not in rejected and not _is_finished(photo, entries.get(photo.key), settings)
+    }
+    if not wanted:
+        return _conclude(output, everything, rejected, settings.upright)
 
     pipeline = Pipeline(settings, list(concepts.values()), device)
-    output.claim()  # only now, so that models which cannot be had leave the folder free for others
-    to_do = sum(photo.key not in finished for batch in batches for photo in batch)
+    output.claim()  # only now, so that a model which fails to load leaves the folder free for other settings
     title = f"shard {index}/{shards}" if shards > 1 else "segment"
     start = time.perf_counter()
-    with tqdm(total=to_do, desc=title, unit="photo", smoothing=0.05, disable=not progress) as bar:
-        _Shift(pipeline, output, concepts, masks, settings.max_side, finished, bar).work(batches)
+    with tqdm(total=len(wanted), desc=title, unit="photo", smoothing=0.05, disable=not progress) as bar:
+        runner = BatchRunner(pipeline, output, settings, concepts, annotations, wanted, bar)
+        runner.run(batches_with(everything, wanted, batch_size))
     seconds = {**pipeline.stopwatch.seconds, "total": time.perf_counter() - start}
-    return replace(_conclude(output, everything), processed=to_do, embedded=pipeline.embedded, seconds=seconds)
+    report = _conclude(output, everything, rejected, settings.upright)
+    return replace(report, processed=len(wanted), embedded=pipeline.embedded, seconds=seconds)
 
 
-@dataclass
-class _Shift:
-    """While the models work on one batch, threads read the next and write the last."""
-
-    pipeline: Pipeline
-    output: Output
-    concepts: dict[str, Concept]
-    masks: GivenMasks | None
-    max_side: int
-    finished: set[str]
-    bar: tqdm
-
-    def work(self, batches: list[list[Photo]]) -> None:
-        with ThreadPoolExecutor(_READERS) as readers, ThreadPoolExecutor(1) as writer, logging_redirect_tqdm():
-            reading = readers.map(self._read, batches[0])
-            writing: Future[None] = writer.submit(self._write, [])
-            for batch, following in zip(batches, [*batches[1:], []], strict=True):
-                with self.pipeline.stopwatch("wait"):
-                    jobs = list(reading)
-                reading = readers.map(self._read, following)
-                outcomes = list(self._process(batch, jobs))
-                with self.pipeline.stopwatch("wait"):
-                    writing.result()
-                writing = writer.submit(self._write, outcomes)
-            writing.result()
-
-    def _read(self, photo: Photo) -> Job | Failed:
-        try:
-            image, source_size = read_photo(photo, self.max_side)
-            mask = self.masks.read(photo, source_size, image.size) if self.masks else None
-        except Exception as error:  # Pillow raises all kinds on a damaged mask
-            return Failed(first_line(error))
-        return Job(image, self.concepts[photo.class_name], mask)
-
-    def _process(self, batch: list[Photo], jobs: list[Job | Failed]) -> Iterator[tuple[Photo, Outcome]]:
-        readable = {photo.key: job for photo, job in zip(batch, jobs, strict=True) if isinstance(job, Job)}
-        results: dict[str, Outcome] = {}
-        if not readable.keys() <= self.finished:
-            results = dict(zip(readable, self.pipeline.run(list(readable.values())), strict=True))
-        for photo, job in zip(batch, jobs, strict=True):
-            if photo.key not in self.finished:
-                yield photo, job if isinstance(job, Failed) else results[photo.key]
-
-    def _write(self, outcomes: list[tuple[Photo, Outcome]]) -> None:
-        for photo, outcome in outcomes:
-            if isinstance(outcome, Failed | NothingFound):
-                status = FAILED if isinstance(outcome, Failed) else NOTHING_FOUND
-                log.warning("%s: %s: %s", photo.path, status, outcome.reason)
-                if status == NOTHING_FOUND:
-                    self.output.remove_pair(photo.key)
-                self.output.note(photo.key, status, reason=outcome.reason)
-            else:
-                self.output.save_pair(photo.key, *outcome)
-            self.bar.update()
+def _is_finished(photo: Photo, entry: Entry | None, settings: Settings) -> bool:
+    if entry is None or entry.status == FAILED:
+        return False
+    if entry.status == NOTHING_FOUND and (settings.masks is not None or settings.boxes is not None):
+        return False  # its annotation may have been mended since
+    if settings.upright and entry.sideways is None:  # version 1 did not note it
+        return turn_of(photo) is None
+    return not (settings.upright and entry.sideways)
 
 
-def _conclude(output: Output, photos: list[Photo]) -> Report:
-    """Writes the ratios and the sheet from all shards' work so far."""
+def _conclude(output: Output, photos: Sequence[Photo], rejected: Set[str], upright: bool) -> Report:
+    """Writes the ratios, the review and the sheet from all shards' work so far."""
+    kept = {photo.key: photo for photo in photos if photo.key not in rejected}
     entries = output.entries()
     while True:
-        done = [photo for photo in photos if entries.get(photo.key, _UNSEEN).status == DONE]
+        seen = {key: entries[key] for key in kept if key in entries}
+        notes = review(seen)
         output.write_ratios(entries)
-        if done:
-            write_sheet(output, done)
+        if seen:
+            with output.replacing(output.path / REVIEW_NAME) as part:
+                write_table(part, ("photo", "note"), (notes.doubtful | notes.missed).items())
+            write_sheet(output, notes, kept, upright)
         # The last shard may have ended meanwhile, and we may have written over its files.
         written, entries = entries, output.entries()
-        if entries == written or any(photo.key not in entries for photo in photos):
+        if entries == written or not kept.keys() <= entries.keys():
             break
-    counts = Counter(entries.get(photo.key, _UNSEEN).status for photo in photos)
-    sheet = output.path / SHEET_NAME if done else None
-    return Report(counts[DONE], counts[NOTHING_FOUND], counts[FAILED], counts[_UNSEEN.status], sheet)
+    if sideways := [key for key, entry in seen.items() if entry.sideways]:
+        log.warning(
+            "photos with an EXIF rotation were cut as they are stored (%d: %s). A rerun with --upright turns them.",
+            *(len(sideways), first_few(sideways)),
+        )
+    done = [key for key, entry in entries.items() if entry.status == DONE]
+    if strays := [key for key in done if key not in kept and key not in rejected]:
+        log.warning("%s has cut-outs with no photo of that name and class: %s", output.path, first_few(strays))
+    counts = Counter(entry.status for entry in seen.values())
+    return Report(
+        done=counts[DONE],
+        nothing_found=counts[NOTHING_FOUND],
+        failed=counts[FAILED],
+        remaining=len(kept) - len(seen),
+        contact_sheet=output.path / SHEET_NAME if seen else None,
+        doubtful=len(notes.doubtful),
+        rejected=len(photos) - len(kept),
+    )
 
 
 def find_shard(given: tuple[int, int] | None = None) -> tuple[int, int]:
-    """This process's number and their count. A job is `given` or a SLURM array's task; torchrun or srun splits it."""
-    job, jobs = given or array_task()
-    if not 0 <= job < jobs:
-        raise UsageError(f"there is no shard {job}/{jobs}. Shards count from 0, as in 0/2 and 1/2.")
-    task, tasks = launched_tasks()
-    # In this order, so that a job keeps its photos however many processes it has.
-    return job + jobs * task, jobs * tasks
+    """This process's number and their count. torchrun or srun splits the `given` shard, or a SLURM array task's."""
+    shard, shards = given or array_task()
+    if not 0 <= shard < shards:
+        raise UsageError(f"there is no shard {shard}/{shards}. Shards count from 0, as in 0/2 and 1/2.")
+    rank, ranks = launched_tasks()
+    # A shard's ranks get neighbouring numbers, so it has the same photos with any number of ranks.
+    return shard * ranks + rank, shards * ranks

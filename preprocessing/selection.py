@@ -25,6 +25,8 @@ class Variant(NamedTuple):
     foreground: Image.Image
     background: Image.Image
     ratio: float
+    mask: np.ndarray
+    probabilities: tuple[float, float] | None = None  # of the class, on the foreground and on the background
 
 
 def score(ratio: float, on_foreground: float = 1.0, on_background: float = 0.0) -> float:
@@ -39,11 +41,11 @@ def score(ratio: float, on_foreground: float = 1.0, on_background: float = 0.0) 
 def select(
     choices: Sequence[Sequence[Variant]], concepts: Sequence[Concept], classifier: Classifier | None
 ) -> list[Variant]:
-    """The best of each photo's variants. A tie goes to the more specific prompt."""
+    """The best of each photo's variants, with the classifier's verdict. A tie goes to the more specific prompt."""
     asked = [
         (row, place)
         for row, variants in enumerate(choices)
-        if len(variants) > 1 and classifier is not None and classifier.knows(concepts[row])
+        if classifier is not None and classifier.knows(concepts[row])
         for place in range(len(variants))
     ]
     evidence = {}
@@ -55,7 +57,8 @@ def select(
     best = []
     for row, variants in enumerate(choices):
         scores = [score(variant.ratio, *evidence.get((row, place), ())) for place, variant in enumerate(variants)]
-        best.append(variants[scores.index(max(scores))])
+        place = scores.index(max(scores))
+        best.append(variants[place]._replace(probabilities=evidence.get((row, place))))
     return best
 
 

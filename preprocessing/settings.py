@@ -15,7 +15,8 @@ PathLike = str | os.PathLike[str]
 
 INFILLERS = ("lama", "eraser", "opencv")
 _MAX_SIDE_LIMIT = 4096
-_PAPER_ENSEMBLE = (
+# The paper's six architectures with timm's weights. Its authors use torchvision's.
+_DEFAULT_ENSEMBLE = (
     "resnet50.a1_in1k",
     "resnet101.a1_in1k",
     "vit_base_patch16_224.augreg2_in21k_ft_in1k",
@@ -27,20 +28,29 @@ _PAPER_ENSEMBLE = (
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The paper's models, with LaMa. A stage is a built-in one's name or path, or an object of your own."""
+    """What `segment` does to each photo. docs/segment.md gives each field's meaning.
+
+    The defaults are the paper's detector and SAM, LaMa, and an ensemble like the paper's. A stage is a built-in one's
+    name or path, or an object of your own. `masks` replaces the prompts, detector, SAM and classifiers, and `boxes`
+    all of those but SAM. Settings that contradict each other raise UsageError.
+    """
 
     prompts: PathLike | Prompter | None = None
+    category: str | None = None
     wordnet: PathLike | None = None
     require_wordnet: bool = True
     detector: PathLike | Detector = "IDEA-Research/grounding-dino-tiny"
     threshold: float | None = None
     sam: PathLike | Masker = "facebook/sam-vit-base"
     masks: PathLike | None = None
+    mask_values: Sequence[int | str] | None = None
+    boxes: PathLike | None = None
     infill: str | Infiller = "lama"
     infill_model: PathLike | None = None
     grow: int = 18
-    classifiers: Sequence[PathLike] | Classifier = _PAPER_ENSEMBLE
+    classifiers: Sequence[PathLike] | Classifier = _DEFAULT_ENSEMBLE
     max_side: int = 512
+    upright: bool = False
 
     @classmethod
     def light(cls, **changes: Any) -> "Settings":
@@ -66,18 +76,44 @@ class Settings:
             raise UsageError("an infill model is given, but only lama and eraser take one. Choose one with --infill.")
         if isinstance(self.classifiers, str | os.PathLike):
             raise UsageError(f"classifiers is one name. Give a list: [{os.fspath(self.classifiers)!r}].")
-        if self.masks is not None and self.prompts is not None:
-            raise UsageError("masks are given, so the prompts would not be used. Give one of the two.")
+        if self.masks is not None and self.boxes is not None:
+            raise UsageError("masks are given, so the boxes would not be used. Give one of the two.")
+        if self.prompts is not None and (self.masks is not None or self.boxes is not None):
+            given = "boxes" if self.masks is None else "masks"
+            raise UsageError(f"{given} are given, so the prompts would not be used. Give one of the two.")
+        if self.mask_values is not None and self.masks is None:
+            raise UsageError("mask values are given, but no masks. Name their folder with --masks.")
+        if self.mask_values is not None and (
+            isinstance(self.mask_values, str) or not isinstance(self.mask_values, Sequence)
+        ):
+            raise UsageError(
+                f"mask_values is {self.mask_values!r}. Give a list, such as [1, 3] or ['cat=8', 'dog=12']."
+            )
+        if self.category is not None and not self.category.strip(" _"):
+            raise UsageError("the category is empty. Give a word such as bird.")
+        if self.category is not None and not isinstance(self.prompts, str | os.PathLike | None):
+            raise UsageError("a prompter is given, so the category would not be used. Give one of the two.")
+
+
+def unused_fields(settings: Settings) -> list[str]:
+    """The fields that differ from both presets, though given masks or boxes leave them nothing to do."""
+    if settings.masks is None and settings.boxes is None:
+        return []
+    names = ["wordnet", "detector", "threshold", "classifiers"] + ["sam"] * (settings.boxes is None)
+    presets = Settings(), Settings.light()
+    return [name for name in names if all(getattr(settings, name) != getattr(preset, name) for preset in presets)]
 
 
 def describe(settings: Settings) -> dict[str, Any]:
     """What must stay the same throughout one output, as JSON. The prompts are compared class by class instead."""
-    names = ["infill", "infill_model", "grow", "max_side"]
-    if settings.masks is None:
-        names += ["detector", "threshold", "sam", "classifiers"]
-    return {"masks": "detected" if settings.masks is None else "given"} | {
-        name: _identify(getattr(settings, name)) for name in names
-    }
+    names = ["infill", "infill_model", "grow", "max_side"] + ["upright"] * settings.upright
+    if settings.masks is not None:
+        masks = "given"
+    elif settings.boxes is not None:
+        masks, names = "from given boxes", [*names, "sam"]
+    else:
+        masks, names = "detected", [*names, "detector", "threshold", "sam", "classifiers"]
+    return {"masks": masks} | {name: _identify(getattr(settings, name)) for name in names}
 
 
 def _identify(value: Any) -> Any:

@@ -56,7 +56,11 @@ class Masker(Protocol):
 
 class Infiller(Protocol):
     def infill(self, photos: Sequence[Image], holes: Sequence[np.ndarray]) -> Sequence[Image]:
-        """Each photo with its H×W boolean hole filled. Only the pixels inside the hole are used."""
+        """Each photo with its H×W boolean hole filled.
+
+        Only the pixels inside the hole are used, unless the infiller has an attribute `feather`: the sigma, in pixels,
+        of a blur that fades them into the photo.
+        """
 
 
 class Classifier(Protocol):

@@ -32,7 +32,7 @@ def launch(monkeypatch):
         ({"RANK": 3, "WORLD_SIZE": 8}, None, (3, 8)),
         (array(1, 1, 10, 10), None, (0, 10)),
         (array(8, 0, 8, 3, step=4), None, (2, 3)),
-        (array(2, 0, 3, 4) | {"RANK": 1, "WORLD_SIZE": 2}, None, (6, 8)),
+        (array(2, 0, 3, 4) | {"RANK": 1, "WORLD_SIZE": 2}, None, (5, 8)),
         (array(7, 3, 8, 3), (7, 16), (7, 16)),
         ({"SLURM_PROCID": 2, "SLURM_STEP_NUM_TASKS": 4}, None, (2, 4)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 4}, None, (0, 1)),

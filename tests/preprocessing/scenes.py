@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 import dali_foraug
-from dali_foraug.preprocessing import Concept, Prompt, Settings
+from dali_foraug.preprocessing import Concept, Prompt, Settings, segment
 
 DEMO_PHOTOS = Path(dali_foraug.__file__).parent / "demo_data" / "originals"
 BOX = (30, 20, 60, 44)
@@ -75,3 +75,17 @@ def own_stages(**changes):
     finder = RedFinder()
     stages = {"prompts": Names(), "detector": finder, "sam": finder, "infill": "opencv", "classifiers": (), "grow": 4}
     return Settings(**stages | changes)
+
+
+def counts(report):
+    return report.done, report.nothing_found, report.failed, report.remaining
+
+
+def kept_mask(out, key):
+    return np.asarray(Image.open(out / "masks" / f"{key}.png"))
+
+
+def cut_with(folder, masks="masks", out="out", labels=None, **settings):
+    """Segments the folder's `photos` with given masks."""
+    settings = Settings(masks=folder / masks, infill="opencv", grow=2, **settings)
+    return segment(folder / "photos", folder / out, settings, labels=labels, progress=False)

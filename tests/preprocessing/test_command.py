@@ -15,6 +15,7 @@ def run(*words):
     return main(["segment", *map(str, words)])
 
 
+@pytest.mark.slow
 def test_the_light_preset_with_real_weights_and_no_wordnet(tmp_path, no_wordnet, capsys, caplog):
     shutil.copytree(DEMO_PHOTOS / "train/cup", tmp_path / "photos/cup")
     assert run(tmp_path / "photos", tmp_path / "out", "--preset", "light", "--json") == 0
@@ -29,6 +30,7 @@ def test_the_light_preset_with_real_weights_and_no_wordnet(tmp_path, no_wordnet,
     assert changed[25:170, 170:310].mean() > 40 and changed[:, :40].mean() < 5
 
 
+@pytest.mark.slow
 def test_the_light_presets_classifier_with_real_weights(wordnet):
     import torch
 
@@ -72,6 +74,12 @@ def test_the_report_and_the_exit_status(tmp_path, capsys):
         (["out", "--batch-size", "0"], "1 or more"),
         (["out", "--preset", "light", "--infill-model", "big-lama.pt"], "only lama and eraser"),
         (["out", "--masks", "m", "--prompts", "p.csv"], "one of the two"),
+        (["out", "--masks", "m", "--boxes", "b"], "one of the two"),
+        (["out", "--mask-values", "1"], "no masks"),
+        (["out", "--masks", "absent"], "no folder absent"),
+        (["out", "--masks", "photos"], "passes for a photo"),
+        (["out", "--masks", "photos", "--category", "bird"], "--category has no meaning"),
+        (["out", "--boxes", "absent.json"], "cannot read absent.json"),
         (["--dry-run", "--prompts", "absent.csv"], "cannot read absent.csv"),
     ],
 )

@@ -1,47 +1,68 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from dali_foraug.preprocessing.photos import GivenMasks, find_photos, read_photo
-from tests.preprocessing.scenes import SIZE, box_mask, save, scene, write_scenes
+from dali_foraug.errors import UsageError
+from dali_foraug.packing.photos import list_photos
+from dali_foraug.preprocessing import segment
+from dali_foraug.preprocessing.photos import read_photo
+from tests.preprocessing.scenes import box_mask, counts, cut_with, kept_mask, own_stages, save, scene
 
-
-def levels(inside, outside=0, dtype=np.uint8):
-    return Image.fromarray(np.where(box_mask(), inside, outside).astype(dtype))
-
-
-def palette():
-    image = levels(3).convert("P")
-    image.putpalette([0, 0, 0] * 3 + [0, 0, 60])
-    return image
-
-
-MASKS = {
-    "bits.png": Image.fromarray(box_mask()),
-    "white.PNG": levels(255),
-    "soft.png": levels(255, 20),
-    "ones.png": levels(1),
-    "deep.tif": levels(300, dtype=np.uint16),
-    "lossy.jpg": levels(255).convert("RGB"),
-    "palette.png": palette(),
-    "cutout.png": Image.merge("RGBA", (*scene().split(), levels(255))),
-    "opaque.png": levels(255).convert("RGBA"),
-}
+# What a camera stores, so that a viewer which applies this orientation shows the scene.
+STORED = dict(
+    enumerate(
+        ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_90", "TRANSVERSE", "ROTATE_270"], 2
+    )
+)
 
 
-@pytest.mark.parametrize("name", MASKS)
-def test_masks_as_tools_save_them(tmp_path, name):
-    photos = find_photos(write_scenes(tmp_path / "photos", [f"box/{name.split('.')[0]}"]))
-    save(MASKS[name], tmp_path / "masks/box" / name)
-    assert np.array_equal(GivenMasks(tmp_path / "masks", photos).read(photos[0], SIZE, SIZE), box_mask())
+def save_turned(image, path, orientation, tagged=True):
+    exif = Image.Exif()
+    exif[0x0112] = orientation if tagged else 1
+    save(image.transpose(Image.Transpose[STORED[orientation]]), path, exif=exif)
 
 
-def test_photos_come_shrunk_in_rgb_and_unrotated(tmp_path):
-    turned = Image.Exif()
-    turned[0x0112] = 6
-    save(scene(size=(200, 100)).convert("CMYK"), tmp_path / "box/a.jpg", exif=turned)
-    save(scene(size=(64, 48)).convert("L"), tmp_path / "box/b.jpg", exif=turned)
-    (large, large_size), (small, small_size) = (read_photo(photo, 100) for photo in find_photos(tmp_path))
-    assert (large.mode, large.size, large_size) == ("RGB", (100, 50), (200, 100))
-    assert (small.mode, small.size, small_size) == ("RGB", (64, 48), (64, 48))
-    assert not small.getexif()
+@pytest.mark.parametrize("upright", [False, True])
+def test_photos_come_as_pillow_reads_and_shrinks_them(tmp_path, upright):
+    save_turned(scene(size=(200, 100)).convert("CMYK"), tmp_path / "box/a.jpg", 6)
+    save(scene(), tmp_path / "box/b.png")
+    large, small = (read_photo(photo, 110, upright) for photo in list_photos(tmp_path))
+    expected = Image.open(tmp_path / "box/a.jpg")
+    expected = (ImageOps.exif_transpose(expected) if upright else expected).convert("RGB")
+    assert (large.full_size, large.sideways) == (expected.size, not upright)
+    assert np.array_equal(large.image, ImageOps.contain(expected, (110, 110)))
+    assert np.array_equal(small.image, scene()) and not large.image.getexif()
+
+
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_rotated_photo_with_an_upright_mask_fails_until_it_is_turned(tmp_path, caplog, orientation):
+    save_turned(scene(), tmp_path / "photos/box/a.jpg", orientation)
+    save(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png")
+    assert counts(cut_with(tmp_path)) == (0, 0, 1, 0)
+    assert "EXIF rotation" in caplog.text and "--upright" in caplog.text
+    assert counts(cut_with(tmp_path, upright=True)) == (1, 0, 0, 0)
+    assert np.asarray(Image.open(tmp_path / "out/train/foregrounds/box/a.WEBP"))[..., 0].mean() > 200
+
+
+def test_masks_that_lie_as_the_stored_pixels_do(tmp_path, caplog):
+    for stem, orientation, tagged in ("by_its_size", 6, False), ("by_its_tag", 3, True):
+        save_turned(scene(), tmp_path / f"photos/box/{stem}.jpg", orientation)
+        save_turned(Image.fromarray(box_mask()), tmp_path / f"masks/box/{stem}.png", orientation, tagged)
+    assert counts(cut_with(tmp_path)) == (2, 0, 0, 0)
+    assert all(np.asarray(Image.open(path))[..., 0].mean() > 200 for path in tmp_path.rglob("*.WEBP"))
+    assert counts(cut_with(tmp_path, upright=True)) == (1, 0, 1, 0)
+    assert "ignores the photo's EXIF rotation" in caplog.text
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/box/by_its_tag"), box_mask())
+    assert not (tmp_path / "out/train/foregrounds/box/by_its_size.WEBP").exists()
+
+
+def test_upright_redoes_only_the_rotated_photos_and_then_must_stay(tmp_path, caplog):
+    photos, out = tmp_path / "photos", tmp_path / "out"
+    save_turned(scene(), photos / "box/a.png", 6)
+    save(scene(), photos / "box/b.png")
+    segment(photos, out, own_stages())
+    assert "cut as they are stored (1: train/box/a)" in caplog.text
+    assert [segment(photos, out, own_stages(upright=True)).processed for _ in range(2)] == [1, 0]
+    assert np.array_equal(kept_mask(out, "train/box/a"), box_mask())
+    with pytest.raises(UsageError, match="made with --upright"):
+        segment(photos, out, own_stages())

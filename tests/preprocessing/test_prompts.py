@@ -9,8 +9,8 @@ from dali_foraug.preprocessing.prompts import WordNetPrompter
 from dali_foraug.wordnet import imagenet_ids, imagenet_positions, open_wordnet
 
 
-def describe(*names, table=None, folder=None, require_wordnet=True):
-    return WordNetPrompter(table, folder, require_wordnet).describe(names)
+def describe(*names, table=None, folder=None, require_wordnet=True, **options):
+    return WordNetPrompter(table, folder, require_wordnet, **options).describe(names)
 
 
 def texts(concept):
@@ -65,6 +65,13 @@ def test_a_hypernym_stands_for_its_descendants(wordnet):
         ("fire-engine", "a fire-engine, a type of truck."),
         ("mouse", "a mouse, a type of rodent."),
         ("crane", "a crane, a type of lifting device."),
+        ("Persian", "a Persian, a type of domestic cat."),
+        ("boxer", "a boxer, a type of working dog."),
+        ("chicken", "a chicken, a type of domestic fowl."),
+        ("001.Black_footed_Albatross", "a Black footed Albatross, a type of albatross."),
+        ("n02085620-Chihuahua", "a Chihuahua, a type of toy dog."),
+        ("crane_n02012849", "a crane, a type of wading bird."),
+        ("american_bulldog", "an american bulldog, a type of bulldog."),
         ("owls", "an owl, a type of bird of prey."),
     ],
 )
@@ -73,9 +80,47 @@ def test_plain_words(wordnet, folder, prompt):
 
 
 def test_the_chosen_sense_is_told_only_where_there_are_several(wordnet, caplog):
-    describe("crane", "jaguar")
+    describe("crane", "bulldozer")
     (message,) = caplog.messages
     assert message.startswith("crane: of 5 senses") and "lifts and moves heavy objects" in message
+
+
+@pytest.mark.parametrize(
+    ("names", "category"),
+    [
+        ("crane eagle owl", "wading bird"),
+        ("crane bulldozer excavator", "lifting device"),
+        ("chicken beef pork", "poultry"),
+        ("boxer wrestler swimmer", "combatant"),
+        ("mouse keyboard monitor", "electronic device"),
+        ("bass guitar drum", "musical instrument"),
+        ("cat cup person rocket", "feline"),
+        ("cat bicycle car truck bus train bench umbrella bottle fork chair laptop clock dog", "feline"),
+        ("Bengal Abyssinian american_bulldog", "domestic animal"),
+        ("Maine_Coon Persian beagle pug boxer", "domestic animal"),
+    ],
+)
+def test_the_first_class_gets_the_sense_that_fits_the_others(wordnet, names, category):
+    assert describe(*names.split())[0].prompts[0].category == category
+
+
+def test_one_category_for_all_classes(wordnet, table):
+    crane, unknown, own = describe(
+        "017.crane", "Sayornis_x", "nest", category="bird", table=table("class,name\nnest,nest")
+    )
+    assert (texts(crane), crane.imagenet_outputs) == (["a crane, a type of bird.", "a bird."], (134,))
+    assert (texts(unknown)[0], len(unknown.imagenet_outputs)) == ("a Sayornis x, a type of bird.", 59)
+    assert texts(own) == ["a nest."]
+
+
+def test_a_category_needs_no_wordnet(no_wordnet):
+    assert texts(describe("n02085620-Chihuahua", category="dog")[0]) == ["a Chihuahua, a type of dog.", "a dog."]
+
+
+def test_a_class_with_cut_outs_keeps_its_prompts(wordnet, caplog):
+    used = {"Bengal": ["a Bengal, a type of geographical area."], "boxer": ["a boxer, a type of combatant."]}
+    assert list(map(texts, describe(*used, used=used))) == list(used.values())
+    assert "boxer: keeping the prompts" in caplog.text
 
 
 def test_a_category_in_the_table_settles_the_sense(wordnet, table):
@@ -112,10 +157,10 @@ def test_rows_that_match_no_folder_or_two(no_wordnet, table, caplog):
 
 
 def test_classes_that_wordnet_lacks(wordnet, caplog):
-    with pytest.raises(UsageError, match=r"no noun for zzyzx, n99999999\. .*--prompts"):
-        describe("cat", "zzyzx", "n99999999")
+    with pytest.raises(UsageError, match=r"no object named zzyzx, n99999999, Bengal\. .*--category.*--prompts"):
+        describe("cat", "zzyzx", "n99999999", "Bengal")
     assert texts(describe("zzyzx", require_wordnet=False)[0]) == ["a zzyzx."]
-    assert "no noun for zzyzx" in caplog.text
+    assert "no object named zzyzx" in caplog.text
 
 
 def test_without_the_corpus(no_wordnet, caplog):

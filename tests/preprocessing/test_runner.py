@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import ndimage
 
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import Settings, segment
+from dali_foraug.preprocessing.infill import AttentiveEraser
 from dali_foraug.preprocessing.masks import grow
-from tests.preprocessing.scenes import Names, box_mask, files_of, own_stages, save, scene, write_scenes
+from tests.preprocessing.scenes import Names, box_mask, counts, files_of, own_stages, save, scene, write_scenes
 
 KEYS = ["train/box/a", "train/box/b.1", "train/crate/deep/a", "val/box/a"]
 
@@ -37,10 +39,6 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(before)
-
-
-def counts(report):
-    return report.done, report.nothing_found, report.failed, report.remaining
 
 
 class Green:
@@ -169,11 +167,12 @@ def test_folders_that_must_not_be_written(photos, out, tmp_path):
     segment(photos, out, own_stages())
     with pytest.raises(UsageError, match="foregrounds and backgrounds already"):
         segment(out, tmp_path / "again", own_stages())
-    (out / "segment.json").write_text('{"version": 2}')
+    (out / "segment.json").write_text('{"version": 3}')
     with pytest.raises(UsageError, match="later release"):
         segment(photos, out, own_stages())
 
 
+@pytest.mark.slow
 def test_two_processes_killed_and_resumed_as_three_give_the_same_files(tmp_path, out, tiny, one_thread):
     photos = tmp_path / "photos"
     for n in range(24):  # of many sizes, which Grounding DINO pads to the largest in their batch
@@ -187,10 +186,10 @@ def test_two_processes_killed_and_resumed_as_three_give_the_same_files(tmp_path,
     launcher = os.environ | {"WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
     running = [subprocess.Popen(command, env=launcher | {"RANK": rank}) for rank in "01"]
     try:
-        # Each is killed at its first photo: in the order of names, their batches are 0 and 1, and 10 and 11.
+        # Each is killed at its first photo. In the order of names, the second half starts at 2.
         while any(process.poll() is None for process in running):
             journals = "".join(path.read_text() for path in out.glob("journal/*.jsonl"))
-            for process, first in zip(running, ("cup/0", "cup/10"), strict=True):
+            for process, first in zip(running, ("cup/0", "cup/2"), strict=True):
                 if f'{first}"' in journals:
                     process.kill()
             time.sleep(0.01)
@@ -207,6 +206,34 @@ def test_two_processes_killed_and_resumed_as_three_give_the_same_files(tmp_path,
     assert files_of(out) == files_of(tmp_path / "whole")
 
 
+@pytest.mark.parametrize("batch_sizes", [(4, 1), (1, 16), (3, 5, 2)])
+def test_each_photo_has_one_shard_whatever_the_batch_sizes(tmp_path, out, batch_sizes):
+    photos = write_scenes(tmp_path / "photos", [f"box/{number}" for number in range(16)])
+    reports = [
+        segment(photos, out, own_stages(), batch_size=size, shard=(index, len(batch_sizes)))
+        for index, size in enumerate(batch_sizes)
+    ]
+    assert counts(reports[-1]) == (16, 0, 0, 0)
+    assert {report.processed for report in reports} <= {5, 6, 8}
+
+
+def test_a_feathered_infill_fades_out_and_leaves_nothing_of_the_object(photos, out):
+    infill = Green()
+    infill.feather = AttentiveEraser.feather
+    segment(photos, out, own_stages(infill=infill, grow=10))
+    green = np.asarray(Image.open(out / "train/backgrounds/box/a.JPEG"))[..., 1]
+    faded = ndimage.gaussian_filter(grow(box_mask(), 10).astype(float), 10, mode="nearest")
+    np.testing.assert_allclose(green[32, 64:], 15 + 240 * faded[32, 64:], atol=25)
+    assert green[22:42, 32:58].min() > 235
+
+
+def test_cut_outs_of_photos_that_have_moved_are_named(photos, out, caplog):
+    segment(photos, out, own_stages())
+    (photos / "train/box/a.png").rename(photos / "train/crate/a.png")
+    segment(photos, out, own_stages())
+    assert "no photo of that name and class: train/box/a" in caplog.text
+
+
 def test_a_mended_mask_is_used(tmp_path, out):
     photos, settings = write_scenes(tmp_path / "photos", ["box/a"]), Settings(masks=tmp_path / "masks", infill="opencv")
     for mask, expected in (box_mask() & False, (0, 1, 0, 0)), (box_mask(), (1, 0, 0, 0)):
@@ -217,4 +244,4 @@ def test_a_mended_mask_is_used(tmp_path, out):
 def test_the_output_is_not_a_file(photos, out):
     out.touch()
     with pytest.raises(UsageError, match="out is a file"):
-        segment(photos, out, Settings(masks=photos, infill="opencv"))
+        segment(photos, out, own_stages())

@@ -44,15 +44,16 @@ class Redness:
         return [0.9 if image.getchannel("R").getextrema()[1] > 240 else 0.1 for image in images]
 
 
-def test_classifiers_outweigh_size_and_are_asked_only_where_they_can_help():
+def test_classifiers_outweigh_size_and_are_asked_only_about_classes_that_they_know():
     empty = scene(box=(0, 0, 0, 0))
-    right = Variant(cut_out(scene(), box_mask()), empty, 0.5)
-    wrong = Variant(cut_out(empty, box_mask()), scene(), 0.1)
+    right = Variant(cut_out(scene(), box_mask()), empty, 0.5, box_mask())
+    wrong = Variant(cut_out(empty, box_mask()), scene(), 0.1, box_mask())
     classifier = Redness()
     best = select([[wrong], [right, wrong], [wrong, right]], [KNOWN, UNKNOWN, KNOWN], classifier)
-    assert best == [wrong, wrong, right]
-    assert len(classifier.seen) == 2 * 4
-    canvas = np.asarray(classifier.seen[5])
+    assert [variant.ratio for variant in best] == [0.1, 0.1, 0.5]
+    assert [variant.probabilities for variant in best] == [pytest.approx((0.1, 0.9)), None, pytest.approx((0.9, 0.1))]
+    assert len(classifier.seen) == 3 * 4
+    canvas = np.asarray(classifier.seen[9])
     assert (tuple(canvas[0, 0]), tuple(canvas[112, 112])) == ((128, 128, 128), (250, 10, 10))
 
 

@@ -1,0 +1,104 @@
+"""Shares the photos among processes, and takes one process's batches from their files to the output."""
+
+import logging
+from collections.abc import Sequence, Set
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from dali_foraug.messages import first_line
+from dali_foraug.packing.photos import Photo
+
+from .annotations import Annotations
+from .masks import count_pieces, edge_share
+from .output import DONE, FAILED, NOTHING_FOUND, Entry, Output
+from .photos import read_photo
+from .pipeline import Failed, NothingFound, Outcome, Pipeline, Subject
+from .settings import Settings
+from .stages import Concept
+
+log = logging.getLogger("dali_foraug")
+
+_READERS = 4
+
+
+def share_of(photos: Sequence[Photo], index: int, shards: int) -> Sequence[Photo]:
+    """A run of the sorted list. It depends on nothing else, so shards may differ in batch size and hardware."""
+    return photos[len(photos) * index // shards : len(photos) * (index + 1) // shards]
+
+
+def batches_with(photos: Sequence[Photo], wanted: Set[str], batch_size: int) -> list[Sequence[Photo]]:
+    """The batches that hold a wanted photo.
+
+    A result depends, in its last bits, on the rest of its batch. So batches are cut from the whole list and run whole,
+    whichever of their photos are finished or belong to another shard.
+    """
+    batches = (photos[start : start + batch_size] for start in range(0, len(photos), batch_size))
+    return [batch for batch in batches if any(photo.key in wanted for photo in batch)]
+
+
+@dataclass
+class BatchRunner:
+    """Writes the outcomes of the wanted photos. Threads read the next batch and write the last meanwhile."""
+
+    pipeline: Pipeline
+    output: Output
+    settings: Settings
+    concepts: dict[str, Concept]
+    annotations: Annotations | None
+    wanted: Set[str]
+    bar: tqdm
+
+    def run(self, batches: Sequence[Sequence[Photo]]) -> None:
+        with ThreadPoolExecutor(_READERS) as readers, ThreadPoolExecutor(1) as writer, logging_redirect_tqdm():
+            reading = readers.map(self._read, batches[0])
+            writing: Future[None] = writer.submit(self._write, [], [], [])
+            for batch, following in zip(batches, [*batches[1:], []], strict=True):
+                with self.pipeline.stopwatch("wait"):
+                    inputs, sideways = zip(*reading, strict=True)
+                reading = readers.map(self._read, following)
+                outcomes = self._process(batch, inputs)
+                with self.pipeline.stopwatch("wait"):
+                    writing.result()
+                writing = writer.submit(self._write, batch, outcomes, sideways)
+            writing.result()
+
+    def _read(self, photo: Photo) -> tuple[Subject | Failed | NothingFound, bool]:
+        """The pipeline's input or the reason that there is none, and whether the photo lies sideways."""
+        try:
+            read = read_photo(photo, self.settings.max_side, self.settings.upright)
+            given = self.annotations.read(read) if self.annotations else None
+        except Exception as error:  # one damaged file must not end a run of days
+            return Failed(first_line(error)), False
+        if self.annotations and given is None:
+            return NothingFound(f"{self.annotations.source} has no object for it"), read.sideways
+        return Subject(read.image, self.concepts[photo.class_name], given), read.sideways
+
+    def _process(self, batch: Sequence[Photo], inputs: Sequence[Subject | Failed | NothingFound]) -> list[Outcome]:
+        subjects = {photo.key: each for photo, each in zip(batch, inputs, strict=True) if isinstance(each, Subject)}
+        if self.wanted.isdisjoint(subjects):  # as when a damaged photo is tried again
+            return [NothingFound("not wanted") if isinstance(each, Subject) else each for each in inputs]
+        results = iter(self.pipeline.run(list(subjects.values())))
+        return [next(results) if isinstance(each, Subject) else each for each in inputs]
+
+    def _write(self, batch: Sequence[Photo], outcomes: Sequence[Outcome], sideways: Sequence[bool]) -> None:
+        for photo, outcome, is_sideways in zip(batch, outcomes, sideways, strict=True):
+            if photo.key not in self.wanted:
+                continue
+            if isinstance(outcome, Failed | NothingFound):
+                entry = Entry(FAILED if isinstance(outcome, Failed) else NOTHING_FOUND, reason=outcome.reason)
+                log.warning("%s: %s: %s", photo.path, entry.status, entry.reason)
+                self.output.remove_pair(photo.key)
+            else:
+                self.output.save_pair(photo.key, outcome.foreground, outcome.background, outcome.mask)
+                entry = Entry(
+                    DONE,
+                    outcome.ratio,
+                    edge_share=round(edge_share(outcome.mask), 3),
+                    pieces=count_pieces(outcome.mask),
+                    probabilities=[round(each, 3) for each in outcome.probabilities or ()] or None,
+                )
+            self.output.note(photo.key, entry._replace(sideways=is_sideways))
+            self.bar.update()

@@ -1,0 +1,165 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+
+from dali_foraug.errors import UsageError
+from tests.preprocessing.scenes import box_mask, counts, cut_with, kept_mask, save, scene, write_scenes
+
+RING, OTHER = box_mask((26, 16, 64, 48)) & ~box_mask(), box_mask((70, 50, 90, 70))
+
+
+def levels(inside, outside=0, dtype=np.uint8):
+    return Image.fromarray(np.where(box_mask(), inside, outside).astype(dtype))
+
+
+def with_palette(image, colours):
+    image = image.convert("P")
+    image.putpalette(colours)
+    return image
+
+
+def voc(own=8, other=12):
+    return Image.fromarray((own * box_mask() + 255 * RING + other * OTHER).astype(np.uint8))
+
+
+def coloured(image):
+    return with_palette(image, [part for index in range(256) for part in (index, 3 * index % 256, 0)])
+
+
+def trimap():
+    return Image.fromarray((2 - box_mask() + RING).astype(np.uint8))
+
+
+def cut_one(tmp_path, mask, name="a.png", **settings):
+    write_scenes(tmp_path / "photos", ["cat/a"])
+    save(mask, tmp_path / "masks/cat" / name)
+    assert counts(cut_with(tmp_path, **settings)) == (1, 0, 0, 0)
+    return kept_mask(tmp_path / "out", "train/cat/a")
+
+
+BINARY = {
+    "bits.png": Image.fromarray(box_mask()),
+    "white.PNG": levels(255),
+    "greyish.png": levels(255, 20),
+    "soft.png": levels(255).filter(ImageFilter.BoxBlur(0.3)),
+    "ones.png": levels(1),
+    "deep.tif": levels(300, dtype=np.uint16),
+    "float.tif": levels(0.9, dtype=np.float32),
+    "lossy.jpg": levels(255).convert("RGB"),
+    "palette.png": with_palette(levels(3), [0, 0, 0] * 3 + [0, 0, 60]),
+    "white_first.png": with_palette(levels(0, 1), [255, 255, 255, 0, 0, 0]),
+    "red.png": Image.merge("RGB", (levels(200), levels(0), levels(0))),
+    "cutout.png": Image.merge("RGBA", (*scene().split(), levels(255))),
+    "opaque.png": levels(255).convert("RGBA"),
+    "inverted.png": levels(0, 255),
+    "inverted.jpg": levels(0, 255),
+    "inverted_ones.png": levels(0, 1),
+}
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_masks_as_tools_save_them_and_what_was_decided(tmp_path, caplog, name):
+    assert np.array_equal(cut_one(tmp_path, BINARY[name], f"a.{name.split('.')[1]}"), box_mask())
+    decided = "black" if "inverted" in name else "the opaque part" if "cutout" in name else "white"
+    assert f"the object is {decided}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("mask", "found", "values", "expected"),
+    [
+        (trimap(), r"1 \(10%, 0%\), 2 \(84%, 100%\), 3 \(7%, 0%\)", [1, 3], box_mask() | RING),
+        (trimap(), "1 ", ["1"], box_mask()),
+        (voc(other=0), r"0 .*, 8 .*, 255 ", ["1-20"], box_mask()),
+        (voc(), r"0 .*, 8 .*, 12 .*, 255 ", ["8,12"], box_mask() | OTHER),
+        (coloured(voc()), r"0 .*, 8 .*, 12 .*, 255 ", ["Cat=8"], box_mask()),
+        (coloured(voc()).convert("RGB"), "#081800", ["#081800"], box_mask()),
+        (Image.fromarray((255 * box_mask() + 128 * RING).astype(np.uint8)), "128 ", [255], box_mask()),
+    ],
+)
+def test_labels_stop_the_run_until_their_values_are_given(tmp_path, mask, found, values, expected):
+    with pytest.raises(UsageError, match=f"several labels.*{found}.*--mask-values"):
+        cut_one(tmp_path, mask)
+    assert not (tmp_path / "out").exists()
+    assert np.array_equal(cut_one(tmp_path, mask, mask_values=values), expected)
+
+
+def test_each_class_has_its_own_value_and_the_values_must_stay(tmp_path):
+    write_scenes(tmp_path / "photos", ["cat/a", "dog/b"])
+    for stem in "ab":
+        save(coloured(voc()), tmp_path / f"masks/{stem}.png")
+    cut_with(tmp_path, mask_values=["cat=8", "dog=12"])
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/cat/a"), box_mask())
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/dog/b"), OTHER)
+    assert cut_with(tmp_path, mask_values=["dog=12", "cat=8"]).processed == 0
+    for values, message in [
+        ([8], "made with mask_values"),
+        (["cat=8"], "no mask value is given for dog"),
+        (["cow=8"], "names no class"),
+        (["white"], "not a mask value"),
+        (["9-3"], "not a mask value"),
+        ([7], "none of the given values"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            cut_with(tmp_path, mask_values=values)
+
+
+def test_the_folder_decides_and_not_each_mask(tmp_path):
+    close_up = ~box_mask((0, 0, 30, 30))
+    write_scenes(tmp_path / "photos", ["cat/a", "cat/b"])
+    save(levels(0, 255), tmp_path / "masks/a.png")
+    save(Image.fromarray(~close_up), tmp_path / "masks/b.png")
+    with pytest.raises(UsageError, match="do not agree"):
+        cut_with(tmp_path)
+    write_scenes(tmp_path / "photos", [f"cat/{number}" for number in range(10)])
+    for number in range(10):
+        save(levels(0, 255), tmp_path / f"masks/{number}.png")
+    assert cut_with(tmp_path).done == 12
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/cat/b"), close_up)
+
+
+def test_a_mask_unlike_the_sample_fails_and_values_may_be_added(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("dali_foraug.preprocessing.mask_files._SURVEYED_MASKS", 1)
+    write_scenes(tmp_path / "photos", ["cat/a", "cat/b"])
+    save(levels(8), tmp_path / "masks/a.png")
+    save(voc(), tmp_path / "masks/b.png")
+    assert counts(cut_with(tmp_path)) == (1, 0, 1, 0)
+    assert "it has the values 0, 8, 12, 255" in caplog.text
+    assert counts(cut_with(tmp_path, mask_values=[8])) == (2, 0, 0, 0)
+    assert "keeps the cut-outs that were made without mask_values" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{split}/{cls}/{stem}", "{cls}/{stem}_mask", "{stem}", "{stem}.png", "{split}/{stem}-seg_v2", "all/png/{stem}"],
+)
+def test_layouts_and_suffixes(tmp_path, layout):
+    boxes = {"train/cat/x_1": (5, 5, 20, 20), "train/dog/x_1_2": (9, 9, 30, 30), "val/cat/x": (40, 9, 60, 30)}
+    write_scenes(tmp_path / "photos", boxes)
+    for key, box in boxes.items():
+        name = layout.format(**dict(zip(("split", "cls", "stem"), key.split("/"), strict=True)))
+        save(Image.fromarray(box_mask(box)), tmp_path / f"masks/{name}.png")
+    cut_with(tmp_path)
+    assert all(np.array_equal(kept_mask(tmp_path / "out", key), box_mask(box)) for key, box in boxes.items())
+
+
+def test_a_photo_never_gets_anothers_mask(tmp_path):
+    write_scenes(tmp_path / "photos", ["train/cat/1", "train/dog/1", "train/cat/2", "val/cat/3"])
+    for name in "cat/1", "dog/2", "train/cat/3":
+        save(levels(255), tmp_path / f"masks/{name}.png")
+    assert counts(cut_with(tmp_path)) == (1, 0, 3, 0)
+    save(levels(255), tmp_path / "masks/1.png")
+    with pytest.raises(UsageError, match="may belong to train/cat/1, train/dog/1"):
+        cut_with(tmp_path)
+    for name in "2_color", "2_ids":
+        save(levels(255), tmp_path / f"two/{name}.png")
+    with pytest.raises(UsageError, match="suffixes _color, _ids"):
+        cut_with(tmp_path, "two")
+
+
+def test_a_flat_folder_with_its_masks_among_the_photos(tmp_path):
+    write_scenes(tmp_path / "photos", ["a", "b"])
+    for stem in "ab":
+        save(levels(255), tmp_path / f"photos/{stem}_mask.png")
+    (labels := tmp_path / "labels.csv").write_text("File;Class;Split\na.png;cat;train\nb.png;dog;val\n")
+    assert counts(cut_with(tmp_path, "photos", labels=labels)) == (2, 0, 0, 0)
+    assert np.array_equal(kept_mask(tmp_path / "out", "val/dog/b"), box_mask())

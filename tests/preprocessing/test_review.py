@@ -1,0 +1,145 @@
+"""Looking at an output, rejecting from it, and making another from its masks."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dali_foraug.errors import UsageError
+from dali_foraug.pack import write_pack
+from dali_foraug.preprocessing import Settings, segment
+from dali_foraug.preprocessing.output import DONE, Entry
+from dali_foraug.preprocessing.review import doubt_about
+from dali_foraug.rejected import read_rejected
+from dali_foraug.spreadsheet import read_table
+from tests.preprocessing.scenes import (
+    SIZE,
+    box_mask,
+    counts,
+    cut_with,
+    files_of,
+    kept_mask,
+    own_stages,
+    save,
+    scene,
+    write_scenes,
+)
+
+VERSION_1 = Path(__file__).parents[1] / "data/segment1"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    save(scene(box=(0, 0, 0, 0)), tmp_path / "photos/box/empty.png")
+    return write_scenes(tmp_path / "photos", ["box/a", "box/b", "box/caf\u00e9"])
+
+
+def halves(pack, split="train"):
+    """Each key's foreground, background and original."""
+    index = pack.split(split).index
+    sizes = np.stack([index[part]["size"] > 0 for part in ("foreground", "background", "original")], axis=1)
+    return dict(zip(pack.split(split).keys, sizes.tolist(), strict=True))
+
+
+def test_a_rejected_cut_out_is_not_made_again(photos, tmp_path):
+    out = tmp_path / "out"
+    segment(photos, out, own_stages())
+    (out / "rejected.txt").write_text("train/box/a\n")
+    (out / "train/foregrounds/box/a.WEBP").unlink()
+    report = segment(photos, out, own_stages())
+    assert (counts(report), report.rejected, report.processed) == ((2, 1, 0, 0), 1, 0)
+    (out / "rejected.txt").write_text("")
+    assert segment(photos, out, own_stages()).processed == 1
+
+
+def test_the_list_as_people_type_it(photos, tmp_path, caplog):
+    out = tmp_path / "out"
+    segment(photos, out, own_stages())
+    lines = [
+        "\ufeff# blurred",
+        "",
+        " train/box/a ",
+        '"C:\\cut\\train\\foregrounds\\box\\b.WEBP"',
+        "train/box/cafe\u0301",
+        "box/z",
+    ]
+    (out / "rejected.txt").write_text("\r\n".join(lines), "utf-8")
+    caplog.clear()
+    assert read_rejected(out) == {"train/box/a", "train/box/b", "train/box/caf\u00e9", "box/z"}
+    (message,) = caplog.messages
+    assert "line 6: there is no cut-out box/z" in message
+    (out / "rejected.txt").write_text("train/box/a", "utf-16")
+    with pytest.raises(UsageError, match="UTF-8"):
+        read_rejected(out)
+
+
+def test_the_sheet_and_the_review_lead_with_the_doubtful_and_show_the_misses(photos, tmp_path):
+    save(scene(box=(5, 5, 9, 9)), photos / "box/speck.png")
+    save(scene(box=(0, 0, 85, 75)), photos / "box/large.png")
+    report = segment(photos, tmp_path / "out", own_stages())
+    rows = read_table(tmp_path / "out/review.csv", ("photo", "note"))
+    assert [(row["photo"], row["note"]) for row in rows] == [
+        ("train/box/speck", "only 0.2% of the photo"),
+        ("train/box/large", "along 70% of the photo's edge"),
+        ("train/box/empty", "nothing found: no object was detected"),
+    ]
+    sheet = np.asarray(Image.open(report.contact_sheet))
+    # The first photo of each of the three sections, and the second of the first.
+    first, missed, other, second = (
+        sheet[y + 30 : y + 234, x : x + 166] for y, x in ((0, 0), (234, 0), (468, 0), (0, 492))
+    )
+    red = [np.count_nonzero((tile[..., 0] > 220) & (tile[..., 1] < 40)) for tile in (first, missed, other, second)]
+    assert report.doubtful == 2 and red[1] == 0 < red[0] < red[2] < red[3]
+    assert (missed[..., 2].astype(int) - missed[..., 0] > 100).sum() > 5000
+
+
+def test_the_other_signs_of_doubt():
+    assert doubt_about(Entry(DONE, 0.3, pieces=3, probabilities=[0.01, 0.05])) is None
+    assert doubt_about(Entry(DONE, 0.3, pieces=7)).reason == "in 7 pieces"
+    assert "60% on the background" in doubt_about(Entry(DONE, 0.3, probabilities=[0.2, 0.6])).reason
+
+
+@pytest.mark.parametrize("masks", ["out", "out/masks"])
+def test_another_infill_takes_the_kept_masks_and_rejections(photos, tmp_path, tiny, masks):
+    out, lama = tmp_path / "out", {"infill": "lama", "infill_model": tiny("lama")}
+    segment(photos, out, own_stages(max_side=64))
+    with pytest.raises(UsageError, match=f"With --masks {out}, a new folder"):
+        segment(photos, out, own_stages(max_side=64, **lama))
+    segment(photos, tmp_path / "direct", own_stages(max_side=64, **lama))
+    (out / "rejected.txt").write_text("train/box/b")
+    report = segment(photos, tmp_path / "new", Settings(masks=tmp_path / masks, grow=4, max_side=64, **lama))
+    assert (counts(report), report.rejected, report.embedded) == ((2, 1, 0, 0), 1, 0)
+    assert files_of(tmp_path / "new/train").items() < files_of(tmp_path / "direct/train").items()
+    (out / "rejected.txt").write_text("train/box/a")
+    segment(photos, tmp_path / "new", Settings(masks=tmp_path / masks, grow=4, max_side=64, **lama))
+    assert sorted(path.stem for path in (tmp_path / "new").rglob("*.WEBP")) == ["b", "caf\u00e9"]
+    with pytest.raises(UsageError, match="both the source of the masks and the output"):
+        cut_with(tmp_path, masks)
+
+
+def test_the_masks_of_version_1_are_recovered_from_its_cut_outs(tmp_path, caplog):
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    save(Image.new("RGB", SIZE, "green"), tmp_path / "photos/val/box/a.jpg")
+    assert counts(cut_with(tmp_path, "cut")) == (1, 3, 1, 0)
+    assert "a.WEBP was not cut from it" in caplog.text
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/box/a"), box_mask())
+
+
+def test_an_output_of_version_1_resumes_and_packs(tmp_path):
+    shutil.copytree(VERSION_1, tmp_path, dirs_exist_ok=True)
+    photos, out = tmp_path / "photos", tmp_path / "cut"
+    whole, alone = [True, True, True], [False, False, True]
+    pack = write_pack(out, tmp_path / "before.pack", originals=photos)
+    assert halves(pack) == {"box/a": whole, "box/b": alone, "box/empty": alone, "crate/deep/a": alone}
+
+    before = files_of(out / "train")
+    report = segment(photos, out, own_stages())
+    assert (counts(report), report.processed) == ((4, 1, 0, 0), 2)
+    assert before.items() < files_of(out / "train").items()
+    assert np.mean(kept_mask(out, "train/box/b") != box_mask()) < 0.02
+    assert segment(photos, out, own_stages(upright=True)).processed == 0
+    pack = write_pack(out, tmp_path / "after.pack", originals=photos)
+    assert halves(pack) == {"box/a": whole, "box/b": whole, "box/empty": alone, "crate/deep/a": whole}
+    assert halves(pack, "val") == {"box/a": whole}
