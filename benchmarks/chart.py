@@ -3,18 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from dali_foraug.errors import UsageError, require
+from dali_foraug.errors import require
 
 from .contenders import CONTENDERS
 from .report import Figures, describe_run
 
 _OURS, _PEER, _FLOOR = "#0072b2", "#999999", "#dddddd"
-
-
-def check_chart_path(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".pdf", ".svg") or not path.parent.is_dir():
-        raise UsageError(f"cannot save the chart as {path}. Name a .png, .pdf or .svg file in a folder that exists.")
-    require("matplotlib", "bench")
 
 
 def save_chart(report: Figures, path: Path) -> None:

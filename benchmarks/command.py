@@ -38,7 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from .chart import check_chart_path, save_chart
+    from dali_foraug.charts import check_chart_path
+
+    from .chart import save_chart
     from .report import format_report
 
     if not args.pack and (args.originals or args.fornet):
@@ -47,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         if CONTENDERS[name].recipe not in (None, args.recipe):
             raise UsageError(f"{name} does only {CONTENDERS[name].recipe}. Give that as --recipe, or leave {name} out.")
     if args.chart:
-        check_chart_path(args.chart)
+        check_chart_path(args.chart, "bench")
 
     from dali_foraug.environment.ranks import launched_ranks
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -33,7 +34,7 @@ def class_activation_maps(model: nn.Module, layer: nn.Module, images: Tensor, ta
         (gradient,) = torch.autograd.grad(scores.sum(), outputs[-1], allow_unused=True)
     if gradient is None:
         raise UsageError("the model's output does not depend on the chosen layer. Name another as the layer.")
-    features, gradient = (_as_map(model, tensor.detach().float()) for tensor in (outputs[-1], gradient))
+    features, gradient = (_as_map(model, tensor.detach().float(), images) for tensor in (outputs[-1], gradient))
     # Grad-CAM++'s weight g² / (2g² + g³ ΣA), with g² cancelled so that small gradients do not underflow.
     denominator = 2 + gradient * features.sum((2, 3), keepdim=True)
     channel_weights = {
@@ -71,7 +72,7 @@ def choose_layer(model: nn.Module, images: Tensor, name: str | None = None) -> n
     calls: list[tuple[nn.Module, Tensor]] = []
 
     def record(module: nn.Module, _: Any, output: Any) -> None:
-        if isinstance(output, Tensor) and output.requires_grad and _has_positions(model, output):
+        if isinstance(output, Tensor) and output.requires_grad and _has_positions(model, output, images):
             calls.append((module, output))
 
     with ExitStack() as hooks, torch.enable_grad():
@@ -83,7 +84,7 @@ def choose_layer(model: nn.Module, images: Tensor, name: str | None = None) -> n
         calls = [(module, output) for module, output in calls if isinstance(module, nn.LayerNorm)]
     for module, output in reversed(calls):
         (gradient,) = torch.autograd.grad(score, output, retain_graph=True, allow_unused=True)
-        if gradient is not None and _as_map(model, gradient).any():
+        if gradient is not None and _as_map(model, gradient, images).any():
             return module
     raise UsageError(
         "found no feature map in the model for Grad-CAM. Name one as the layer, or use only integrated-gradients."
@@ -105,24 +106,32 @@ def _tap(layer: nn.Module) -> Iterator[list[Tensor]]:
         yield outputs
 
 
-def _has_positions(model: nn.Module, features: Tensor) -> bool:
+def _has_positions(model: nn.Module, features: Tensor, images: Tensor) -> bool:
     try:
-        return _as_map(model, features).shape[-1] > 1
+        return _as_map(model, features, images).shape[2:].numel() > 1
     except UsageError:
         return False
 
 
-def _as_map(model: nn.Module, features: Tensor) -> Tensor:
-    """N×C×S×S from that, from N×S×S×C, or from tokens that follow any class and register tokens."""
+def _as_map(model: nn.Module, features: Tensor, images: Tensor) -> Tensor:
+    """N×C×H×W from that, from N×H×W×C, or from tokens that follow any class and register tokens."""
+    height, width = images.shape[2:]
+
+    def has_images_shape(rows: int, columns: int) -> bool:
+        return abs(rows * width - columns * height) < max(height, width)  # a stride rounds each by less than one
+
     shape = features.shape
     if len(shape) == 3:
-        side = math.isqrt(max(shape[1] - getattr(model, "num_prefix_tokens", 0), 0))
-        if side:
-            return features[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    elif len(shape) == 4 and shape[2] == shape[3]:
+        tokens = max(shape[1] - getattr(model, "num_prefix_tokens", 0), 0)
+        rows, columns = math.isqrt(tokens * height // width), math.isqrt(tokens * width // height)
+        grids = product((rows, rows + 1), (columns, columns + 1))
+        fitting = [grid for grid in grids if has_images_shape(*grid) and 0 < math.prod(grid) <= tokens]
+        if grid := max(fitting, key=math.prod, default=None):
+            return features[:, -math.prod(grid) :].unflatten(1, grid).permute(0, 3, 1, 2)
+    elif len(shape) == 4 and has_images_shape(*shape[2:]):
         return features
-    elif len(shape) == 4 and shape[1] == shape[2]:
+    elif len(shape) == 4 and has_images_shape(*shape[1:3]):
         return features.permute(0, 3, 1, 2)
     raise UsageError(
-        f"the layer's output has shape {tuple(shape)}. Name one that gives a square feature map or tokens."
+        f"the layer's output has shape {tuple(shape)}. Name one that gives tokens, or a map of the image's proportions."
     )

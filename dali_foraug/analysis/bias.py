@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from ..errors import UsageError
+from ..messages import first_line
 from ..pack import Pack
 from ..recipe import Recipe
 from . import attribution
@@ -34,7 +35,8 @@ def measure_bias(
     split: str = "val",
     measures: Sequence[str] = MEASURES,
     head: str | None = None,
-    image_size: int | None = None,
+    category: str | None = None,
+    image_size: int | tuple[int, int] | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     size_factors: Sequence[float] = (0.1, 0.25, 0.5, 2, 3),
@@ -81,7 +83,7 @@ def measure_bias(
     with _evaluating(model):
         probe = torch.randn(1, 3, *recipe.output_size, generator=torch.Generator().manual_seed(0))
         probe = probe.to(weight)
-        judge = _Judge(model, class_outputs(classes, _count_outputs(model, probe), head).to(weight.device))
+        judge = _Judge(model, class_outputs(classes, _count_outputs(model, probe), head, category).to(weight.device))
         methods = [method for method in FOCUS_METHODS if method in focus_methods and "focus" in measures]
         cam_methods = [method for method in methods if method != "integrated-gradients"]
         cam_layer = attribution.choose_layer(model, probe, layer) if cam_methods else None
@@ -102,13 +104,14 @@ def measure_bias(
             focus["integrated-gradients"] = replace(conditions, image_ids=image_ids[spread]).scores(
                 "Integrated Gradients", lambda batch: judge.gradient_focus(batch, ig_steps, batch_size)
             )[0]
-        return summarise(
+        report = summarise(
             same_class,
             accuracy("any background", background="all") if "background" in measures else None,
             [accuracy(f"cell {cell + 1} of 9", cell=cell) for cell in range(9) if "centre" in measures],
             {f: accuracy(f"size {f:g}", foreground_size="mean", size_factor=f) for f in factors},
             focus,
         )
+    return replace(report, image_size=recipe.output_size, mean=recipe.mean, std=recipe.std)
 
 
 class _Judge:
@@ -167,19 +170,18 @@ def _unwrapped(model: nn.Module) -> nn.Module:
     return model if inner is None else _unwrapped(inner)
 
 
-def _recipe(model: nn.Module, size: int | None, mean: Sequence[float] | None, std: Sequence[float] | None) -> Recipe:
+def _recipe(
+    model: nn.Module, size: int | tuple[int, int] | None, mean: Sequence[float] | None, std: Sequence[float] | None
+) -> Recipe:
     config, defaults = getattr(model, "pretrained_cfg", {}), Recipe.evaluation()
-    if size is None:
-        _, size, width = config.get("input_size", (3, *defaults.output_size))
-        if size != width:
-            raise UsageError(f"the model takes {size}×{width} images, but the loader's are square. Give an image size.")
+    sized = Recipe(image_size=config.get("input_size", defaults.output_size)[-2:] if size is None else size)
     return Recipe.evaluation(
         original_prob=0.0,
         order="crop-paste",
         background="same-class",
-        image_size=size,
+        image_size=sized.image_size,
         # Here sigma counts output pixels, and would wipe out the objects of a small image unless it shrank too.
-        feather=defaults.feather * size / defaults.output_size[0],
+        feather=defaults.feather * min(sized.output_size) / min(defaults.output_size),
         mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
         std=tuple(config.get("std", defaults.std) if std is None else std),
     )
@@ -199,9 +201,8 @@ def _count_outputs(model: nn.Module, probe: torch.Tensor) -> int:
         with torch.no_grad():
             logits = model(probe)
     except (AssertionError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UsageError(
-            f"the model fails on input of shape {tuple(probe.shape)}: {cause}. Give its image size."
+            f"the model fails on input of shape {tuple(probe.shape)}: {first_line(error)}. Give its image size."
         ) from error
     if not isinstance(logits, torch.Tensor) or logits.ndim != 2:
         raise UsageError("the model does not return an N×classes tensor. Wrap it in a module that returns its logits.")

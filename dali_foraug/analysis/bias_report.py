@@ -34,6 +34,9 @@ class BiasReport:
     centre_bias: Estimate | None = None
     grid: list[Estimate] = field(default_factory=list)  # accuracy in each of the 3×3 cells, by rows
     sizes: dict[float, Estimate] = field(default_factory=dict)  # accuracy at each size factor over that at 1
+    image_size: tuple[int, int] | None = None  # the height and width that the model was served
+    mean: tuple[float, float, float] | None = None  # and the normalisation
+    std: tuple[float, float, float] | None = None
 
 
 def summarise(
@@ -99,7 +102,11 @@ def _estimate(values: np.ndarray) -> Estimate:
 
 
 def _column(report: BiasReport) -> dict[str, str]:
-    column = {"images": str(report.images), "accuracy, same-class background (%)": _text(report.same_class, 100)}
+    column = {"images": str(report.images)}
+    if report.image_size and report.mean and report.std:
+        column["  height × width"] = "{} × {}".format(*report.image_size)
+        column["  mean"], column["  std"] = ("{:.3g} {:.3g} {:.3g}".format(*rgb) for rgb in (report.mean, report.std))
+    column["accuracy, same-class background (%)"] = _text(report.same_class, 100)
     if report.any and report.background_gap:
         column["accuracy, any background (%)"] = _text(report.any, 100)
         column["background gap (points)"] = _text(report.background_gap, 100)

@@ -2,12 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean, stdev
 
 from ..errors import UsageError, require
+from ..messages import first_few
 from .runs import Runs, read_runs
 
 _ROUNDING = 1e-12  # 57% and 0.57 differ in their last bits
@@ -62,8 +62,8 @@ def _compare(baseline: Runs, setting: Runs, alpha: float) -> Comparison:
     shared = [name for name in baseline.accuracies if name in setting.accuracies]
     if not shared:
         raise UsageError(
-            f"{baseline.path} ({_some(list(baseline.accuracies))}) and {setting.path} "
-            f"({_some(list(setting.accuracies))}) share no class. Name the classes alike in both."
+            f"{baseline.path} ({_quoted(list(baseline.accuracies))}) and {setting.path} "
+            f"({_quoted(list(setting.accuracies))}) share no class. Name the classes alike in both."
         )
     effects = [_test(name, baseline.accuracies[name], setting.accuracies[name]) for name in shared]
     tested = [effect for effect in effects if effect.test != "none"]
@@ -119,9 +119,8 @@ def _notes(baseline: Runs, setting: Runs, effects: list[ClassEffect]) -> list[st
     groups["Constant in both files, so given an exact permutation test in place of Welch's"] = [
         effect.name for effect in effects if effect.test == "permutation"
     ]
-    return [f"{reason}: {_some(sorted(names))}." for reason, names in groups.items() if names]
+    return [f"{reason}: {_quoted(sorted(names))}." for reason, names in groups.items() if names]
 
 
-def _some(names: Sequence[str], most: int = 5) -> str:
-    listed = ", ".join(map(repr, names[:most]))
-    return listed if len(names) <= most else f"{listed} and {len(names) - most} more"
+def _quoted(names: list[str]) -> str:
+    return first_few([repr(name) for name in names])

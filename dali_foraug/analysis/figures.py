@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError, require
+from ..charts import check_chart_path
+from ..errors import require
 from .bias_report import FOCUS_METHODS, BiasReport, Estimate
 from .effects import Comparison
 from .effects_report import sweep_curves
@@ -26,14 +26,6 @@ _STYLE = {
 _VERDICT_COLOURS = {"harmed": "#d55e00", "helped": "#0072b2", "unclear": "#999999", "untested": "#cccccc"}
 _MOST_NAMED_BARS = 40
 _MOST_NAMED_CURVES = 10
-
-
-def check_figure_path(path: str | os.PathLike[str]) -> None:
-    """Fails now, rather than after the measurements, if the figure could not be saved."""
-    require("matplotlib", "analysis")
-    if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise UsageError(f"cannot save a figure as {path}. End its name with .png, .pdf or .svg.")
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
 
 
 def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -> None:
@@ -82,7 +74,7 @@ def plot_effects(comparisons: Sequence[Comparison], path: str | os.PathLike[str]
 
 @contextmanager
 def _figure(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Any]:
-    check_figure_path(path)
+    check_chart_path(path, "analysis")
     with require("matplotlib", "analysis").rc_context(_STYLE):
         figure = require("matplotlib.figure", "analysis").Figure(figsize=(width, height), layout="constrained")
         yield figure

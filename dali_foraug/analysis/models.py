@@ -1,6 +1,7 @@
 """Builds timm models for the `bias` command."""
 
 import argparse
+import logging
 import pickle
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,30 @@ from typing import Any
 import torch
 
 from ..errors import SetupError, UsageError, require
+from ..messages import first_line
+from ..recipe import Recipe
+
+log = logging.getLogger("dali_foraug")
+
+_INPUT_FIELDS = ("image_size", "mean", "std")
+_DEEPEST_STATE = 8
+ImageSize = int | tuple[int, int]
 
 
-def load_model(name: str, checkpoint: Path | None = None, image_size: int | None = None) -> torch.nn.Module:
-    """The model with its published weights, or with a checkpoint's, whose head may be of any size."""
+def load_model(
+    name: str, checkpoint: Path | None = None, image_size: ImageSize | None = None, normalisation_given: bool = False
+) -> torch.nn.Module:
+    """The model with its published weights, or with a checkpoint's, whose head may be of any size.
+
+    If the checkpoint holds a loader's state, the model's `pretrained_cfg` gets that recipe's size and normalisation.
+    """
     timm = require("timm", "analysis")
     source, architecture = timm.models.parse_model_name(name)
     if not source and not timm.is_model(architecture):
         raise UsageError(f"timm has no model named {name!r}. See timm.list_models() for the names.")
-    weights = _read_weights(checkpoint) if checkpoint else None
+    weights, recipe = _read_checkpoint(checkpoint) if checkpoint else (None, None)
+    if recipe and not image_size:
+        image_size = recipe.image_size
     options: dict[str, Any] = {}
     if weights is not None or image_size:
         with torch.device("meta"):
@@ -40,18 +56,32 @@ def load_model(name: str, checkpoint: Path | None = None, image_size: int | None
                 f"such as {unfit[0]!r}. Give the --model and --image-size that it was trained with."
             )
         model.load_state_dict(weights)
+    if recipe:
+        model.pretrained_cfg.update(input_size=(3, *recipe.output_size), mean=recipe.mean, std=recipe.std)
+    elif checkpoint and not normalisation_given:
+        _warn_of_other_normalisation(checkpoint, model.pretrained_cfg)
     return model.eval()
+
+
+def _warn_of_other_normalisation(checkpoint: Path, config: dict[str, Any]) -> None:
+    ours = Recipe()
+    if (tuple(config.get("mean", ours.mean)), tuple(config.get("std", ours.std))) != (ours.mean, ours.std):
+        log.warning(
+            "%s does not say how its images were normalised, so timm's values are used. If it was trained with "
+            "Recipe's defaults, give --mean %s %s %s --std %s %s %s.",
+            *(checkpoint, *ours.mean, *ours.std),
+        )
 
 
 def _create(name: str, **options: Any) -> Any:
     try:
         return require("timm", "analysis").create_model(name, **options)
     except Exception as error:  # timm, the hub client and its HTTP library share no base class
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error)
         raise SetupError(f"cannot load {name}: {cause}. Check the name, or give weights with --checkpoint.") from error
 
 
-def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+def _read_checkpoint(path: Path) -> tuple[dict[str, torch.Tensor], Recipe | None]:
     if not path.is_file():
         raise UsageError(f"there is no checkpoint at {path}. Check the path.")
     torch.serialization.add_safe_globals([argparse.Namespace])  # timm and DeiT save their arguments
@@ -70,8 +100,24 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     if isinstance(saved, dict):
         for weights in saved.get("state_dict"), saved.get("model"), saved:
             if isinstance(weights, dict) and weights and all(isinstance(w, torch.Tensor) for w in weights.values()):
-                return weights
+                return weights, _recipe_in(saved, path)
     raise UsageError(f'{path} holds no weights at its top, nor under "state_dict" or "model". Save a state_dict().')
+
+
+def _recipe_in(saved: dict[str, Any], path: Path) -> Recipe | None:
+    """The input size and normalisation of the first loader's state, wherever the trainer put it."""
+    level = [saved]
+    for _ in range(_DEEPEST_STATE):
+        for each in level:
+            if isinstance(recipe := each.get("recipe"), dict) and recipe.keys() >= set(_INPUT_FIELDS):
+                try:
+                    return Recipe(**{name: recipe[name] for name in _INPUT_FIELDS})
+                except UsageError as error:
+                    raise UsageError(f"{path} holds a damaged recipe: {error}") from None
+        values = (value for each in level for value in each.values())
+        items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+        level = [item for item in items if isinstance(item, dict)]
+    return None
 
 
 def _without_prefix(weights: dict[str, torch.Tensor], first_key: str) -> dict[str, torch.Tensor]:

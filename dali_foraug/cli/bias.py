@@ -27,6 +27,14 @@ class _AddCheckpoint(argparse.Action):
         namespace.models.append((name, path))
 
 
+def _image_size(text: str) -> int | tuple[int, int]:
+    height, by, width = text.lower().replace("×", "x").partition("x")
+    try:
+        return (int(height), int(width)) if by else int(height)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 224 or 256x192") from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("pack", type=Path, metavar="PACK")
@@ -46,13 +54,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     # These go to measure_bias, which holds their defaults.
     add = parser.add_argument_group("measurement", argument_default=argparse.SUPPRESS).add_argument
+    own = "default: the checkpoint's, or else the model's"
     options = [
         add("--split", help="default: val"),
         add("--measures", nargs="+", choices=["background", "focus", "centre", "size"], help="default: all"),
         add("--head", choices=["imagenet", "pack"], help="what the model's outputs are (default: by their number)"),
-        add("--image-size", type=int, metavar="PIXELS", help="default: the model's"),
-        add("--mean", type=float, nargs=3, metavar=("R", "G", "B"), help="default: the model's"),
-        add("--std", type=float, nargs=3, metavar=("R", "G", "B"), help="default: the model's"),
+        add("--category", metavar="WORD", help="what every class is a kind of, to match its name to ImageNet's"),
+        add(
+            "--image-size",
+            type=_image_size,
+            metavar="PIXELS",
+            help=f"such as 224, or 256x192 for height and width ({own})",
+        ),
+        add("--mean", type=float, nargs=3, metavar=("R", "G", "B"), help=own),
+        add("--std", type=float, nargs=3, metavar=("R", "G", "B"), help=own),
         add("--size-factors", type=float, nargs="+", metavar="F", help="default: 0.1 0.25 0.5 2 3"),
         add(
             "--focus-methods",
@@ -74,19 +89,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..analysis.bias import measure_bias
     from ..analysis.bias_report import format_bias
-    from ..analysis.figures import check_figure_path, plot_bias
+    from ..analysis.figures import plot_bias
     from ..analysis.models import load_model
     from ..analysis.text import short_names
+    from ..charts import check_chart_path
     from ..pack import Pack
 
     options = {name: getattr(args, name) for name in args.option_names if name in args}
-    check_figure_path(args.plot)
+    check_chart_path(args.plot, "analysis")
     Pack(args.pack)  # a mistyped path fails before any download
     entries = list(dict.fromkeys(args.models))
     stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
     # All are loaded first, so that a bad last checkpoint does not cost the others' results.
+    size, normalisation_given = options.get("image_size"), "mean" in options or "std" in options
     models = {
-        f"{name} {next(stems)}" if checkpoint else name: load_model(name, checkpoint, options.get("image_size"))
+        f"{name} {next(stems)}" if checkpoint else name: load_model(name, checkpoint, size, normalisation_given)
         for name, checkpoint in entries
     }
     reports = {}

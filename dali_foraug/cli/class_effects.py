@@ -29,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..analysis.effects import class_effects
     from ..analysis.effects_report import format_effects, write_effects
-    from ..analysis.figures import check_figure_path, plot_effects
+    from ..analysis.figures import plot_effects
     from ..analysis.runs import holds_runs
+    from ..charts import check_chart_path
 
     overrides = _overrides(args)
     if args.top < 1:
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     if args.policy and len(last.named("untested")) == len(last.classes):
         raise UsageError(f"a policy needs two or more runs in both {last.baseline} and {last.file}. Add runs.")
 
-    check_figure_path(args.plot)
+    check_chart_path(args.plot, "analysis")
     for path in outputs:
         path.parent.mkdir(parents=True, exist_ok=True)
     write_effects(comparisons, args.csv)

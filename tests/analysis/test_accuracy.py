@@ -59,6 +59,7 @@ def count_on_rank(rank, folder):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_exact_over_ranks_with_uneven_shares(tmp_path):
     torch.multiprocessing.start_processes(count_on_rank, (tmp_path,), nprocs=3, start_method="spawn")
     assert read_runs(tmp_path / "runs.csv")[0].accuracies == {name: [value] for name, value in expected().items()}

@@ -95,6 +95,15 @@ def test_finds_the_usual_layer(name):
         assert importance.shape == (3, 64, 64) and importance.isfinite().all() and importance.any()
 
 
+@pytest.mark.parametrize("layout", ["tokens", "channels last"])
+def test_an_oblong_image_gets_a_map_of_its_own_shape(layout):
+    model, images = Rearranged(layout), torch.zeros(1, 3, 16, 28)
+    images[..., 4:8, 20:24] = 1
+    (importance,) = attribution.class_activation_maps(model, model.layer, images, torch.tensor([[True]]))["grad-cam"]
+    assert importance.shape == (16, 28)
+    assert importance[4:8, 20:24].min() > importance[10:].max() == importance[:, :18].max() == 0
+
+
 class Rearranged(nn.Module):
     """Scores the brightness of 4×4 patches, which pass through `self.layer` in another layout."""
 

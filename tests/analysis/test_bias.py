@@ -114,6 +114,7 @@ def sharded_report(pack):
     return asdict(measure_bias(model, pack, measures=measures, ig_images=1, ig_steps=2, batch_size=8, **INPUT))
 
 
+@pytest.mark.slow
 def test_ranks_give_the_report_of_one_process(colour_pack, tmp_path, request):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     subprocess.run(

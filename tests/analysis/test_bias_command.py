@@ -1,5 +1,6 @@
 import argparse
 import json
+import re
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 
+from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.analysis.models import load_model
 from dali_foraug.cli import main
 from dali_foraug.errors import UsageError
@@ -51,7 +53,7 @@ def test_refuses_what_it_cannot_load(name, saved, message):
         load_model(name, Path("bad.pt"))
 
 
-def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys, weights):
+def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys, caplog, weights):
     torch.save(weights, "b.pt")
     torch.save(timm.create_model("test_vit", num_classes=3).state_dict(), "vit.pt")
     models = "--model test_resnet --checkpoint a.pt --checkpoint b.pt --model test_vit --checkpoint vit.pt"
@@ -72,6 +74,29 @@ def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys
     served = next(images for images in inputs if len(images) > 1)
     assert served.shape[1:] == (3, 160, 160)
     assert served[0].median().item() == pytest.approx((64 / 255 - 0.5) / 0.5, abs=0.02)
+    assert "vit.pt does not say how its images were normalised" in caplog.text
+
+
+@pytest.mark.parametrize("size", [32, (32, 64)])
+def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pack, capsys, caplog, size):
+    recipe = Recipe(image_size=size, original_prob=0)
+    with ForAugLoader(colour_pack, split="val", batch_size=4, recipe=recipe, decoder="builtin") as loader:
+        state = loader.state_dict()
+    weights = timm.create_model("test_vit", num_classes=3, img_size=size).state_dict()
+    torch.save({"state_dict": weights, "loops": {"fit_loop": {"combined_loader": [state]}}}, "vit.pt")
+    options = "--model test_vit --checkpoint vit.pt --head pack --measures focus --focus-methods grad-cam"
+    inputs = []
+    with torch.nn.modules.module.register_module_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+        assert main(["bias", str(colour_pack), *options.split()]) == 0
+    served = next(images for images in inputs if len(images) > 1)
+    assert served.shape[2:] == recipe.output_size
+    assert served[0, 0].median().item() == pytest.approx((64 / 255 - 0.485) / 0.229, abs=0.03)
+    assert re.search(r"mean +0.485 0.456 0.406\n +std +0.229 0.224 0.225\n", capsys.readouterr().out)
+    assert "normalised" not in caplog.text
+
+    assert main(["bias", str(colour_pack), *options.split(), "--json", "--mean", "0", "0", "0"]) == 0
+    (report,) = json.loads(capsys.readouterr().out)["models"].values()
+    assert (report["mean"], report["std"]) == ([0, 0, 0], [0.229, 0.224, 0.225])
 
 
 def test_both_decoders_give_one_report(colour_pack, drawn_pack, capsys):
@@ -85,6 +110,7 @@ def test_both_decoders_give_one_report(colour_pack, drawn_pack, capsys):
     assert "pack OLD NEW" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_pretrained_resnet_on_real_photos(real_data, capsys):
     write_pack(real_data / "fornet-sample", "sample.pack")
     assert main(["bias", "sample.pack", "--model", "resnet18.a1_in1k", "--measures", "background", "--json"]) == 0

@@ -10,33 +10,51 @@ from dali_foraug.errors import SetupError, UsageError
 TENCH, TOILET_TISSUE, DOG, BIRD, UNICORN = "n01440764", "n15075141", "n02084071", "n01503061", "n09492877"
 
 
+@pytest.fixture
+def corpus():
+    try:
+        wordnet.open_wordnet()
+    except SetupError as error:
+        pytest.skip(str(error))
+
+
 def test_imagenet_and_its_subsets():
     assert torch.equal(class_outputs(sorted(wordnet.imagenet_ids()), 1000, None), torch.eye(1000).bool())
     assert class_outputs([TENCH, TOILET_TISSUE], 1000, None).nonzero().tolist() == [[0, 0], [1, 999]]
 
 
-def test_hypernyms():
-    try:
-        wordnet.open_wordnet()
-    except SetupError as error:
-        pytest.skip(str(error))
+def test_hypernyms(corpus):
     birds, dogs = class_outputs([BIRD, DOG], 1000, None)
     assert dogs.nonzero()[:, 0].tolist() == list(range(151, 269))
     assert birds.sum() == 59
-    with pytest.raises(UsageError, match=f"{UNICORN} is not one of ImageNet's"):
+    with pytest.raises(UsageError, match=f"no class that is {UNICORN}"):
         class_outputs([DOG, UNICORN], 1000, None)
+
+
+def test_plain_names_are_read_as_segment_reads_them(corpus, caplog):
+    names = ["Persian", "boxer", "002.Golden_Retriever", "n02085620-Chihuahua", "american_bulldog"]
+    assert class_outputs(names, 1000, None).nonzero()[:, 1].tolist() == [283, 242, 207, 151, 245]
+    assert "american_bulldog: WordNet has no such object" in caplog.text
+    assert torch.equal(class_outputs(["bird", "dog"], 1000, None), class_outputs([BIRD, DOG], 1000, None))
+    with pytest.raises(UsageError, match="no class that is Bengal, zzyzx"):
+        class_outputs(["Bengal", "Persian", "boxer", "zzyzx"], 1000, None)
+
+
+def test_a_category_settles_the_sense(corpus):
+    assert class_outputs(["crane"], 1000, None).nonzero().tolist() == [[0, 517]]
+    assert class_outputs(["crane"], 1000, None, "bird").nonzero().tolist() == [[0, 134]]
 
 
 def test_a_head_trained_on_the_pack():
     assert class_outputs([TENCH, TOILET_TISSUE], 2, None).nonzero().tolist() == [[0, 0], [1, 1]]
     assert class_outputs([TENCH, TOILET_TISSUE], 1000, "pack").nonzero().tolist() == [[0, 0], [1, 1]]
+    assert torch.equal(class_outputs([f"part {n}" for n in range(1000)], 1000, None), torch.eye(1000).bool())
 
 
 @pytest.mark.parametrize(
     ("outputs", "head", "message"),
     [
-        (1000, None, "such as 'cat' by WordNet id"),
-        (1000, "imagenet", "'cat' is not a WordNet id"),
+        (10, None, "10 outputs, but the pack has 2 classes.*--head pack"),
         (2, "imagenet", "2 outputs, not ImageNet's"),
         (1, "pack", "1 outputs, but the pack has 2"),
     ],
