@@ -2,11 +2,14 @@
 
 Trains a timm model with ForAug, in mixed precision. Stop it at any time: the same command goes on from the last
 checkpoint, in mid-epoch too. At the end it adds each class's accuracy to a CSV file for `dali-foraug class-effects`.
+
+The checkpoint records the image size, mean and std, in the loader's state, where `dali-foraug bias` finds them.
 """
 
 import argparse
 import math
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.analysis import ClassAccuracy
+from dali_foraug.errors import ForAugError
+from dali_foraug.pack import Pack
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--output", type=Path, required=True, help="this run's folder, which every node can read")
     parser.add_argument("--accuracy", type=Path, help="a CSV file that runs may share (default: OUTPUT/accuracy.csv)")
     parser.add_argument("--model", default="resnet50")
+    parser.add_argument("--pretrained", action="store_true", help="start from timm's weights; lower --lr to suit")
     parser.add_argument("--epochs", type=int, default=300)
     parser.add_argument("--batch-size", type=int, default=256, help="on each rank")
     parser.add_argument("--image-size", type=int, default=224)
@@ -40,6 +46,12 @@ def learning_rate(peak: float, epoch: int, epochs: int) -> float:
     return peak * warm_up * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
 
+def create_network(args: argparse.Namespace, classes: int) -> Any:
+    config = timm.get_pretrained_cfg(args.model)
+    size = {"img_size": args.image_size} if config and config.fixed_input_size else {}  # as a ViT has
+    return timm.create_model(args.model, pretrained=args.pretrained, num_classes=classes, **size)
+
+
 def save(parts: dict[str, Any], path: Path) -> None:
     if dist.get_rank() == 0:  # the loader's state is the same on every rank
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -49,11 +61,23 @@ def save(parts: dict[str, Any], path: Path) -> None:
 
 def main() -> None:
     args = parse_arguments()
+    pack = Pack(args.pack)
+    if "val" not in pack.splits:
+        sys.exit(
+            f"{args.pack} has no val split to validate on. Put the photos in train/ and val/ folders, or give "
+            "--labels a split column, and segment and pack them again."
+        )
+    torch.manual_seed(args.seed)
+    network = create_network(args, len(pack.classes))
+    pixels = {"image_size": args.image_size}
+    if args.pretrained:  # the weights expect the normalisation that they were trained with
+        pixels |= {name: network.pretrained_cfg[name] for name in ("mean", "std")}
+
     # The loaders find their rank, device and threads in torchrun's variables.
-    recipe = Recipe(image_size=args.image_size, cutmix=1.0, label_smoothing=0.1)
+    recipe = Recipe(**pixels, cutmix=1.0, label_smoothing=0.1)
     common: dict[str, Any] = {"batch_size": args.batch_size, "channels_last": True, "decoder": args.decoder}
     train = ForAugLoader(args.pack, recipe=recipe, epochs=args.epochs, seed=args.seed, **common)
-    val = ForAugLoader(args.pack, split="val", recipe=Recipe.evaluation(image_size=args.image_size), **common)
+    val = ForAugLoader(args.pack, split="val", recipe=Recipe.evaluation(**pixels), **common)
     device = train.device
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -63,8 +87,6 @@ def main() -> None:
     else:  # started with plain python
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
-    torch.manual_seed(args.seed)
-    network = timm.create_model(args.model, num_classes=len(train.dataset.classes))
     model = DistributedDataParallel(network.to(device, memory_format=torch.channels_last))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     mixed_precision = torch.autocast(device.type, torch.bfloat16)
@@ -103,4 +125,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ForAugError as error:
+        sys.exit(f"error: {error}")

@@ -1,9 +1,15 @@
 import csv
 import re
+import runpy
+from dataclasses import replace
 
 import pytest
+import timm
 import torch
+from PIL import Image
 
+from dali_foraug.analysis.models import load_model
+from dali_foraug.pack import write_pack
 from tests.fn.drawn import COLOURS, IMAGES
 from tests.trainers.launch import run_together, torchrun
 
@@ -52,3 +58,34 @@ def test_killed_in_mid_epoch_and_resumed_on_two_nodes_it_ends_with_the_same_weig
     printed = run_together(torchrun(*example(pack, tmp_path), nodes=2, ranks_per_node=1))
     assert re.findall(r"epoch (\d+): loss", printed) == ["2", "3", "4", "5"]
     torch.testing.assert_close(checkpoint_of(tmp_path)["model"], checkpoint_of(unbroken[0])["model"], rtol=0, atol=0)
+
+
+@pytest.fixture
+def main(request, monkeypatch):
+    def run(*words):
+        monkeypatch.setattr("sys.argv", list(map(str, words)))
+        runpy.run_path(str(request.config.rootpath / words[0]), run_name="__main__")
+
+    return run
+
+
+@pytest.mark.parametrize(("flags", "mean"), [([], (0.485, 0.456, 0.406)), (["--pretrained"], (0.5, 0.5, 0.5))])
+def test_bias_serves_a_vit_as_it_was_trained(pack, tmp_path, main, monkeypatch, flags, mean):
+    published = timm.create_model("test_vit").state_dict()
+    torch.save(published, tmp_path / "published.pt")
+    config = timm.get_pretrained_cfg("test_vit")
+    monkeypatch.setitem(
+        timm.models._registry._model_pretrained_cfgs, "test_vit", replace(config, file=str(tmp_path / "published.pt"))
+    )
+    main(*example(pack, tmp_path), "--model=test_vit", "--epochs=1", "--lr=0", "--batch-size=32", *flags)
+    model = load_model("test_vit", tmp_path / "checkpoint.pt")
+    assert (model.pretrained_cfg["input_size"], model.pretrained_cfg["mean"]) == ((3, 32, 32), mean)
+    assert torch.equal(model.patch_embed.proj.weight, published["patch_embed.proj.weight"]) == bool(flags)
+
+
+def test_a_pack_with_no_val_split(tmp_path, main):
+    (tmp_path / "photos/cat").mkdir(parents=True)
+    Image.new("RGB", (32, 32)).save(tmp_path / "photos/cat/a.jpg")
+    write_pack(tmp_path / "photos", tmp_path / "cats.pack", workers=1)
+    with pytest.raises(SystemExit, match=r"cats\.pack has no val split.*train/ and val/"):
+        main(*example(tmp_path / "cats.pack", tmp_path / "run"))
