@@ -5,6 +5,8 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from ..backends.native import host_bytes
+from ..checks import number
+from ..errors import UsageError
 from ..pack import Pack
 from ..pack.ranges import ShardReader
 from ..plan.order import Cursor, Sharding
@@ -39,11 +41,16 @@ class Feed:
         classes: Classes | None = None,
         subset: Subset | None = None,
         weights: Weights | None = None,
+        epoch_size: int | None = None,
     ) -> None:
+        if epoch_size is not None:
+            epoch_size = number(1, 2**48, whole=True)("epoch_size", epoch_size)
+            if not training:
+                raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
         selection = Selection(pack, split, classes=classes, subset=subset, weights=weights)
         self.planner = Planner(selection, recipe, seed=seed, epochs=epochs, training=training)
         self.split = self.planner.split
-        self.sharding = Sharding(len(selection), batch_size, rank, world_size, drop_last, training)
+        self.sharding = Sharding(epoch_size or len(selection), batch_size, rank, world_size, drop_last, training)
         self._shards = ShardReader(self.split.shard_paths)
 
     def steps(self, cursor: Cursor) -> Iterator[Step]:

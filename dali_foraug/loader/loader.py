@@ -54,6 +54,7 @@ class ForAugLoader(WarnsOnAssignment):
         rank: int | None = None,
         world_size: int | None = None,
         drop_last: bool | None = None,
+        epoch_size: int | None = None,
         dtype: torch.dtype = torch.float32,
         channels_last: bool = False,
         outputs: Sequence[str] | Mapping[str, str] = ("images", "labels"),
@@ -89,8 +90,10 @@ class ForAugLoader(WarnsOnAssignment):
             classes=classes,
             subset=subset,
             weights=weights,
+            epoch_size=epoch_size,
         )
         planner, self._sharding = feed.planner, feed.sharding
+        self.epoch_size = self._sharding.images
         self.device = choose_device(device, runs_alone=self.world_size == launched_ranks()[1] == 1)
         maker_on = partial(
             BatchMaker,

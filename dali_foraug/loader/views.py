@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from ..plan.selection import Selection
 
+_ARGUMENTS = "recipe", "batch_size", "drop_last", "epoch_size", "device", "rank", "world_size", "num_threads", "decoder"
 LOADER_REMEDIES = {
     **dict.fromkeys(("sampler", "batch_sampler", "dataset"), "Choose its images with classes=, subset= or weights=."),
     "collate_fn": "Choose a batch's form with outputs=, and its mixing with the recipe.",
     **{
         name: f"Build a new loader with {name}=, and load this one's state_dict() into it with strict=False."
-        for name in ("recipe", "batch_size", "drop_last", "device", "rank", "world_size", "num_threads", "decoder")
+        for name in _ARGUMENTS
     },
 }
 _DATASET_REMEDIES = {

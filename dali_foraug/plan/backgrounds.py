@@ -19,7 +19,7 @@ class BackgroundPool:
 
     def __init__(self, selection: Selection, recipe: Recipe) -> None:
         self._strategy = recipe.background
-        classes, is_kept = selection.pack.classes, selection.served_labels >= 0
+        classes, is_kept = selection.pack.classes, selection.kept_classes()
         chunks = (chunk[:2] for chunk in _backgrounds_below(selection, recipe.max_infill, is_kept))
         rows, labels = map(np.concatenate, zip(*chunks, strict=True))
         counts = np.bincount(labels, minlength=len(classes))

@@ -101,8 +101,10 @@ class Planner:
             uniform = Draws(key_of(self.seed, Stream.WEIGHTED_ORDER, epochs, places)).uniform(0)
             # The position stands in for the repeat, so that an image drawn twice gives two different samples.
             return self.plan(epochs, self.selection.draw_weighted(uniform), positions)
+        # An epoch that is longer than the images goes through their order again, as further repeats.
+        laps, places = np.divmod(places, len(self.selection))
         image_ids = shuffled(places, len(self.selection), self.seed, epochs) if self._training else places
-        return self.plan(epochs, image_ids, repeats)
+        return self.plan(epochs, image_ids, repeats + laps * self.recipe.repeats)
 
     def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
         recipe, rows = self.recipe, self.selection.rows_of(image_ids)
@@ -115,7 +117,9 @@ class Planner:
             wants_original = (draws.uniform(Slot.ORIGINAL) < self._original_prob(epochs, labels)) | ~as_asked
             is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
             background_rows = np.where(is_original, rows, drawn_rows)
-            backgrounds = self.split.rows(background_rows)
+            whole = f"V{images.itemsize}"  # or NumPy would copy field by field
+            backgrounds = images.view(whole).copy().view(images.dtype)
+            backgrounds.view(whole)[~is_original] = self.split.rows(drawn_rows[~is_original]).view(whole)
             canvases = np.where(is_original, images["original"], backgrounds["background"])
 
         canvas_size = _size_of(canvases)

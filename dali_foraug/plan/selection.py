@@ -65,7 +65,7 @@ class Selection:
         self._weight_sums: Floats | None = None
         if isinstance(weights, str) and weights == "balanced":
             labels = self.labels()
-            self._weight_sums = _weight_sums((1 / np.bincount(labels).clip(1))[labels], len(self))
+            self._weight_sums = _weight_sums((1 / np.bincount(labels).clip(1)).take(labels), len(self))
             self.fingerprints["weights"] = weights
         elif weights is not None:
             self._weight_sums = _weight_sums(weights, len(self))
@@ -90,23 +90,33 @@ class Selection:
         assert self._weight_sums is not None
         return self._weight_sums.searchsorted(uniform, side="right")
 
+    def kept_classes(self) -> NDArray[np.bool_]:
+        """For each of the pack's labels, whether anything of that class may be kept."""
+        if not self._is_subset:
+            return self.served_labels >= 0
+        ends = self._class_sizes.cumsum()
+        return np.array([images.any() for images in np.split(self._is_row_kept, ends)[:-1]])
+
     def scan(self) -> Iterator[tuple[int, NDArray[np.void], NDArray[np.bool_]]]:
         """The index in chunks: the number of a chunk's first row, its rows, and which of them are kept.
 
         A background with no image of its own is kept with its class, but never in a subset, which cannot name it.
         """
-        images = self.split.num_images
-        kept = np.ones(len(self.split.keys), bool)
-        if self._rows is not None:
-            kept[: len(kept) if self._is_subset else images] = False
-            kept[self._rows] = True
-        for start in range(0, len(kept), _SCAN_ROWS):
-            kept_here = kept[start : start + _SCAN_ROWS]
-            if kept_here.any():
-                rows = self.split.rows(np.arange(start, start + len(kept_here)))
-                if start + len(rows) > images:
-                    kept_here &= self.served_labels[rows["label"]] >= 0
-                yield start, rows, kept_here
+        for start in range(0, len(self._is_row_kept), _SCAN_ROWS):
+            kept = self._is_row_kept[start : start + _SCAN_ROWS]
+            if kept.any():
+                rows = self.split.rows(np.arange(start, start + len(kept)))
+                if start + len(rows) > self.split.num_images:
+                    kept = kept & (self.served_labels[rows["label"]] >= 0)
+                yield start, rows, kept
+
+    @cached_property
+    def _is_row_kept(self) -> NDArray[np.bool_]:
+        if self._rows is None:
+            return np.broadcast_to(True, len(self.split.keys))
+        kept = np.zeros(len(self.split.keys), bool)
+        kept[self._rows], kept[self.split.num_images :] = True, not self._is_subset
+        return kept
 
     @property
     def _pack_labels(self) -> NDArray[np.unsignedinteger]:

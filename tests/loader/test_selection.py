@@ -84,6 +84,12 @@ def test_a_selection_resumes_exactly_on_other_ranks(small, selection):
         assert samples(resumed) == whole[4 + rank :: 2]
 
 
+def test_an_epoch_of_another_size_follows_the_same_order(small):
+    whole, short, long = (samples(small(epoch_size=size)) for size in (None, 8, 20))
+    assert short == whole[:8] and long[:12] == whole
+    assert [i for i, _ in long[12:]] == [i for i, _ in short] and len(set(long)) == 20
+
+
 def test_a_state_refuses_another_selection(small):
     selections = [
         {},
@@ -121,6 +127,8 @@ def test_a_state_refuses_another_selection(small):
         *(({"weights": [each] + [0] * 11}, "not all 0") for each in (0, -1, np.nan, np.inf)),
         ({"weights": "equal"}, "give 'balanced'"),
         ({"weights": "balanced", "training": False}, "need training=True"),
+        ({"epoch_size": 8, "training": False}, "epoch_size .* needs training=True"),
+        ({"epoch_size": 0}, "epoch_size=0"),
         ({"outputs": {"x": "pixels"}}, "a dict from your own keys"),
     ],
 )
