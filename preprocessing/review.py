@@ -21,7 +21,7 @@ def doubt_about(entry: Entry) -> Doubt | None:
     """The strongest sign that a finished cut-out is wrong. Each sign is weighed by how far it is past its limit."""
     signs = [
         Doubt(_LEAST_RATIO / max(entry.ratio, 1e-6), f"only {entry.ratio:.1%} of the photo"),
-        Doubt(entry.ratio / _MOST_RATIO, f"{entry.ratio:.0%} of the photo"),
+        Doubt(entry.ratio / _MOST_RATIO, f"as much as {entry.ratio:.0%} of the photo"),
         Doubt(entry.edge_share / _MOST_EDGE_SHARE, f"along {entry.edge_share:.0%} of the photo's edge"),
         Doubt(entry.pieces / _MOST_PIECES, f"in {entry.pieces} pieces"),
     ]
