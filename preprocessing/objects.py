@@ -129,19 +129,21 @@ def _names(class_name: str) -> set[str]:
 def _read_coco(path: Path) -> dict[str, _Listing]:
     try:
         coco = json.loads(path.read_bytes())
-        categories = {category["id"]: str(category["name"]) for category in coco.get("categories", [])}
+        categories = {str(category["id"]): str(category["name"]) for category in coco.get("categories", [])}
         by_name: dict[str, _Listing] = {}
         by_id = {}
         for image in coco["images"]:
             size = (int(image["width"]), int(image["height"])) if image.get("width") else None
-            by_id[image["id"]] = by_name.setdefault(str(image["file_name"]), _Listing(size, []))
+            by_id[str(image["id"])] = by_name.setdefault(str(image["file_name"]), _Listing(size, []))
         for annotation in coco["annotations"]:
             box = None
-            if annotation.get("bbox") and not annotation.get("iscrowd"):  # SAM would find one object in a crowd's box
+            is_crowd = int(annotation.get("iscrowd") or 0)  # some exporters write numbers as text
+            if annotation.get("bbox") and not is_crowd:  # SAM would find one object in a crowd's box
                 left, top, width, height = map(float, annotation["bbox"])
                 box = (left, top, left + width, top + height)
-            category = categories.get(annotation.get("category_id"), str(annotation.get("category_id")))
-            by_id[annotation["image_id"]].objects.append(_Object(category, box, annotation.get("segmentation")))
+            category_id = str(annotation.get("category_id"))
+            category = categories.get(category_id, category_id)
+            by_id[str(annotation["image_id"])].objects.append(_Object(category, box, annotation.get("segmentation")))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
     except (ValueError, KeyError, TypeError, AttributeError) as error:

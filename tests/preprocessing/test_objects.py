@@ -94,6 +94,12 @@ def test_coco_boxes_prompt_sam(tmp_path, caplog):
     assert np.array_equal(kept_mask(tmp_path / "dogs", "train/Cat/1"), box_mask((70, 50, 90, 70)))
 
 
+def test_coco_with_numbers_written_as_text(tmp_path):
+    write_coco(tmp_path, [{"category_id": "1", "iscrowd": "0", "bbox": ["30", "20", "30", "24"]}, DOG])
+    cut_boxes(tmp_path, "coco.json")
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/Cat/0"), box_mask())
+
+
 def test_voc_boxes_count_from_one_and_shrink_with_the_photo(tmp_path, caplog):
     write_scenes(tmp_path / "photos", [f"Bengal/{stem}" for stem in "abcde"] + ["pug/f"])
     write_voc(tmp_path / "voc/a.xml", ("cat", (31, 21, 60, 44)))
