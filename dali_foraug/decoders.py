@@ -20,7 +20,7 @@ def check_decoder(decoder: str, pack: "Pack", decoder_options: Mapping[str, Any]
         raise UsageError(f"decoder={decoder!r} is not valid: give 'dali' or 'builtin'.")
     if decoder == "dali":
         return
-    if decoder_options:
+    if decoder_options is not None and not (isinstance(decoder_options, Mapping) and not decoder_options):
         raise UsageError("decoder_options are for DALI's decoder, and the built-in one has none. Leave them out.")
     if pack.format == 1:
         raise PackError(

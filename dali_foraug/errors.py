@@ -20,6 +20,10 @@ class SetupError(ForAugError, RuntimeError):
     """A package, model or device that this installation lacks."""
 
 
+class OutOfMemory(ForAugError, MemoryError):
+    """Batches whose images do not fit in memory."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Imports an optional dependency, or says which extra installs it."""
     try:

@@ -131,8 +131,9 @@ extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_ret
 }
 
 // Reads `size` bytes from each offset, end to end into `out`. Returns a status as a Range's.
-extern "C" int foraug_gather(int descriptor, const i64* offsets, i64 count, i64 size, u8* out) {
-  for (i64 first = 0, end; first < count; first = end) {
+// It starts at offset number `*next` and leaves that at the first one unread, so that a retry need not start over.
+extern "C" int foraug_gather(int descriptor, const i64* offsets, i64 count, i64 size, u8* out, i64* next) {
+  for (i64 first = *next, end; first < count; *next = first = end) {
     for (end = first + 1; end < count && offsets[end] == offsets[end - 1] + size;) ++end;  // neighbours take one read
     for (i64 done = 0, wanted = (end - first) * size; done < wanted;) {
       const ssize_t got = pread(descriptor, out + first * size + done, wanted - done, offsets[first] + done);

@@ -79,8 +79,8 @@ def machine(monkeypatch, tmp_path):
         for name, text in {"own": cgroups, **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
-        monkeypatch.setattr(cores, "CGROUP_ROOT", tmp_path)
+        monkeypatch.setattr(cgroups, "OWN_CGROUPS", tmp_path / "own")
+        monkeypatch.setattr(cgroups, "CGROUP_ROOT", tmp_path)
 
     return make
 

@@ -45,7 +45,7 @@ from dali_foraug import Recipe
         ("std", (1, 0, 1), "above 0"),
         ("mean", (123.7, 116.3, 103.5), "by 255"),
         ("flip", "0.5", "a number"),
-        ("three_augment", "no", "True, False"),
+        ("three_augment", "no", "True or False"),
         ("repeats", 0, "at least 1"),
         ("per_class", ["cat"], "a mapping"),
         ("per_class", {"cat": {"flip": 0}}, "original_prob"),

@@ -6,9 +6,10 @@ import math
 from dataclasses import fields, replace
 from typing import Any
 
+from ..checks import number
 from ..decoders import DECODERS
 from ..errors import UsageError
-from ..recipe import Recipe, number, recipe_or_default
+from ..recipe import Recipe, recipe_or_default
 
 _MAX_SAMPLES = 600
 

@@ -3,31 +3,17 @@
 import math
 import os
 from contextlib import suppress
-from pathlib import Path
 
+from .cgroups import cgroup_limits
 from .ranks import launched_ranks, local_ranks, slurm_tasks_on_node, variable
 
-OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _MOST_LOADER_THREADS = 16  # each costs DALI its buffers, and a batch has too few samples for more
 
 
 def cpu_quota() -> float:
     """In cores: the tightest limit on this process's cgroup and on those above it, or infinity."""
-    quota = math.inf
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        # Version 2 lists no controllers. A container may see its own group as the root, whatever the name says.
-        root = CGROUP_ROOT / "cpu" if controllers else CGROUP_ROOT
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            with suppress(OSError):
-                limit, period = " ".join((root / folder / file).read_text() for file in files).split()
-                if limit.isdigit():  # and else "max" or -1
-                    quota = min(quota, int(limit) / int(period))
-    return quota
+    limits = cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max")
+    return min((limit / period for limit, period in limits), default=math.inf)
 
 
 def usable_cores() -> int:

@@ -26,10 +26,10 @@ def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool =
     if kind == "cpu":
         return torch.device("cpu")
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count:
+        raise SetupError(f"device={wanted!r}, but torch finds no GPU. Run dali-foraug doctor, or choose the CPU.")
     if int(number or 0) >= count:
-        raise SetupError(
-            f"device={wanted!r}, but torch finds {count or 'no'} GPU(s). Run dali-foraug doctor, or choose the CPU."
-        )
+        raise SetupError(f"device={wanted!r}, but torch finds {count} GPU(s). They are numbered from 0.")
     if number:
         return torch.device(name)
     # A device that the program has chosen comes before the launcher's.

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import numpy as np
 from PIL import Image
 
 from ..backends.native import UnsoundSample
 from ..errors import PackError
+from ..messages import first_few
 from ..pack import Split
+from ..pack.format import index_name
+from ..pack.ranges import DAMAGE, UNDER_WAY, cause_of
+from ..pack.retries import unreadable
 from .steps import Step
 
 if TYPE_CHECKING:
@@ -23,6 +28,25 @@ def error_about(split: Split, step: Step, sample: int, part: int, action: str, c
         f"cannot {action} the {kind} of {split.keys[step.source_ids[sample, part]]} in {shard}: {cause}. "
         "Run dali-foraug verify on the pack, and copy or pack it again."
     )
+
+
+def read_error(split: Split, step: Step) -> PackError:
+    """Of a step with a range that failed. Only for a damaged pack does it say to make the pack again."""
+    statuses = step.ranges["status"]
+    sample, part = np.argwhere(statuses)[0]
+    if (status := int(statuses[sample, part])) in DAMAGE:
+        return error_about(split, step, sample, part, "read", cause_of(status))
+    # No key here: reading it would need the storage that has just failed.
+    return unreadable(split.shard_paths[step.ranges["shard"][sample, part]], OSError(status, cause_of(status)))
+
+
+def files_being_read(split: Split, step: Step | None) -> str:
+    """Which files a step that takes long is waiting for. With no step yet, planning is reading the index."""
+    if step is None:
+        return str(split.shard_paths[0].with_name(index_name(split.name)))
+    statuses, shards = step.ranges["status"].copy(), step.ranges["shard"]
+    waiting = shards[statuses == UNDER_WAY] if UNDER_WAY in statuses else shards[statuses != 0]
+    return first_few([str(split.shard_paths[shard]) for shard in np.unique(waiting)], most=2) or "the pack's shards"
 
 
 @contextmanager

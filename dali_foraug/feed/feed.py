@@ -1,8 +1,7 @@
 """Joins a split's planner, sharding and shards."""
 
-from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 from ..backends.native import host_bytes
 from ..checks import number
@@ -13,10 +12,10 @@ from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
 from ..recipe import Recipe
+from .faults import files_being_read
 from .fetch import Allocate, Fetched, fetch
+from .read_ahead import read_ahead
 from .steps import Step, planned_steps
-
-_STEPS_READ_AHEAD = 3
 
 
 class Feed:
@@ -56,14 +55,12 @@ class Feed:
     def steps(self, cursor: Cursor) -> Iterator[Step]:
         return planned_steps(self.planner, self.sharding, cursor)
 
-    def fetched(self, cursor: Cursor, allocate: Allocate = host_bytes) -> Generator[Fetched, None, None]:
-        """The steps with their bytes, which other threads read ahead into memory from `allocate`."""
-        readers = ThreadPoolExecutor(_STEPS_READ_AHEAD, "foraug-read")
-        ahead: deque[Future[Fetched]] = deque()
-        try:
-            for step in self.steps(cursor):
-                ahead.append(readers.submit(fetch, step, self.split, self._shards, allocate))
-                if len(ahead) > _STEPS_READ_AHEAD:
-                    yield ahead.popleft().result()
-        finally:
-            readers.shutdown(wait=False, cancel_futures=True)
+    def fetched(
+        self, cursor: Cursor, allocate: Allocate = host_bytes, is_cancelled: Callable[[], bool] = lambda: False
+    ) -> Generator[Fetched, None, None]:
+        """The steps with their bytes, which other threads read ahead into memory from `allocate`.
+
+        Once `is_cancelled()` is true it raises Cancelled, even while a read hangs.
+        """
+        read = partial(fetch, split=self.split, shards=self._shards, allocate=allocate)
+        return read_ahead(self.steps(cursor), read, partial(files_being_read, self.split), is_cancelled)

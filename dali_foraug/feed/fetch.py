@@ -13,8 +13,8 @@ from PIL import Image
 from ..backends.native import EncodedWork, Work
 from ..errors import PackError
 from ..pack import Split
-from ..pack.ranges import ShardReader, cause_of
-from .faults import error_about
+from ..pack.ranges import ShardReader
+from .faults import read_error
 from .steps import Step
 
 Allocate = Callable[[int], NDArray[np.uint8]]  # gives so many bytes of host memory
@@ -30,7 +30,7 @@ class Fetched:
     data: NDArray[np.uint8]
     masks: NDArray[np.uint32]  # the start of `data`
     error: PackError | None
-    lent: list[object] = field(default_factory=list)  # views of these bytes that should live as long as this does
+    kept_alive: list[object] = field(default_factory=list)  # views of `data` that another library is using
 
     def encoded(self) -> EncodedWork:
         """For the built-in decoder."""
@@ -73,11 +73,7 @@ def fetch(step: Step, split: Split, shards: ShardReader, allocate: Allocate) -> 
     address = data.ctypes.data
     ranges["head"], ranges["tail"][:, 1] = address + starts, address + 4 * mask_starts
     shards.read(ranges)
-
-    error = None
-    if ranges["status"].any():
-        sample, part = np.argwhere(ranges["status"])[0]
-        error = error_about(split, step, sample, part, "read", cause_of(int(ranges["status"][sample, part])))
+    error = read_error(split, step) if ranges["status"].any() else None
     return Fetched(step, data, data[:mask_bytes].view(np.uint32), error)
 
 

@@ -14,6 +14,7 @@ from ..backends.levels import UINT8_LEVELS
 from ..backends.native import EncodedWork, Target, Work
 from ..errors import UsageError
 from ..graph import dali
+from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend
 from ..recipe import Recipe
 
@@ -60,6 +61,7 @@ def hosting_pipeline(operator: str) -> Any:
     if pipeline is None:
         raise UsageError(f"dali_foraug.fn.{operator} defines part of a graph: call it inside a @pipeline_def function.")
     _guard().watch(pipeline)
+    abandon_after_fork(pipeline)
     return pipeline
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checks import number
 from ..errors import UsageError
 from ..graph import dali
-from ..recipe import number
 
 RGB, RGB_OR_RGBA = (3,), (3, 4)
 

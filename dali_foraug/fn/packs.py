@@ -1,7 +1,6 @@
 """Reads a pack inside a DALI graph."""
 
 import logging
-import math
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -12,29 +11,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backends.cuda import PinnedMemory
+from ..backends.native import host_bytes
+from ..checks import count_from_zero, number, one_of, positive_integer
 from ..decoders import check_decoder
 from ..errors import UsageError, require
 from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
+from ..feed.fetch import Allocate
+from ..feed.memory import check_memory
 from ..graph import dali
 from ..graph.decode import decoded_apart, decoder_arguments, placeholders
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
-from ..recipe import Recipe, number, recipe_or_default
+from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
 
 
 def _dealing(split: str, batch_size: int, shard_id: int, num_shards: int) -> dict[str, Any]:
     """How the images are dealt to the shards, in the words of Feed and Sharding."""
-    positive = number(1, math.inf, whole=True)
-    num_shards = positive("num_shards", num_shards)
+    num_shards = positive_integer("num_shards", num_shards)
     return {
         "rank": number(0, num_shards - 1, whole=True)("shard_id", shard_id),
         "world_size": num_shards,
-        "batch_size": positive("batch_size", batch_size),
-        "drop_last": split == "train",
+        "batch_size": positive_integer("batch_size", batch_size),
+        "drop_last": isinstance(split, str) and split == "train",
     }
 
 
@@ -44,11 +46,28 @@ def steps_per_epoch(pack: str | os.PathLike[str], *, batch_size: int, split: str
     return Sharding(images, advances_epochs=False, **_dealing(split, batch_size, 0, num_shards)).steps_from(0)
 
 
-def _pinned(feed: Feed, start: Cursor, device_id: int | None) -> Iterator[Fetched]:
-    """Reads into pinned memory. A pipeline with no `device_id` takes the current GPU once it runs."""
-    if device_id is None:
-        device_id = require("cupy", "cuda13").cuda.runtime.getDevice()
-    yield from feed.fetched(start, PinnedMemory(device_id).take)
+class _Stream:
+    """The reader's steps in order. After an error it reads the same step again, so that none is lost."""
+
+    def __init__(self, feed: Feed, start: Cursor, *, pinned: bool, device_id: int | None) -> None:
+        self._feed, self._cursor, self._pinned, self._device_id = feed, start, pinned, device_id
+        self._upcoming: Iterator[Fetched] | None = None
+
+    def next_step(self) -> Fetched:
+        upcoming, self._upcoming = self._upcoming or self._feed.fetched(self._cursor, self._allocator()), None
+        fetched = next(upcoming)
+        if fetched.error:
+            raise fetched.error
+        self._upcoming, self._cursor = upcoming, self._feed.sharding.after(self._cursor)
+        return fetched
+
+    def _allocator(self) -> Allocate:
+        return PinnedMemory(_gpu(self._device_id)).take if self._pinned else host_bytes
+
+
+def _gpu(device_id: int | None) -> int:
+    """A pipeline with no `device_id` takes the current GPU once it runs."""
+    return require("cupy", "cuda13").cuda.runtime.getDevice() if device_id is None else device_id
 
 
 @unconverted
@@ -71,9 +90,8 @@ def reader(
     Returns uint8 HWC images on `device`, recombined, cropped and flipped, and int64 labels of shape [1] on the CPU.
     """
     pipeline = hosting_pipeline("reader")
-    if device not in ("cpu", "gpu"):
-        raise UsageError(f"device={device!r} is not valid: give 'cpu' or 'gpu'.")
-    training = split == "train"
+    device = one_of("cpu", "gpu")("device", device)
+    training = isinstance(split, str) and split == "train"
     if training and getattr(pipeline, "_checkpoint", None):  # DALI has no public way to ask before the build
         logging.getLogger("dali_foraug").warning(
             "DALI's checkpoint does not restore fn.reader, which begins at start_epoch=%s. "
@@ -87,17 +105,14 @@ def reader(
     opened = Pack(pack)
     check_decoder(decoder, opened, decoder_options)
     feed = Feed(opened, split, recipe, seed=seed, epochs=epochs, training=training, **dealing)
-    start = Cursor(number(0, math.inf, whole=True)("start_epoch", start_epoch), 0)
-    upcoming = (
-        _pinned(feed, start, pipeline.device_id) if (decoder, device) == ("builtin", "gpu") else feed.fetched(start)
-    )
+    start = Cursor(count_from_zero("start_epoch", start_epoch), 0)
+    if device == "cpu" or pipeline.device_id is not None:
+        check_memory(feed, decoder, pipeline.device_id if device == "gpu" else None)
+    stream = _Stream(feed, start, pinned=(decoder, device) == ("builtin", "gpu"), device_id=pipeline.device_id)
     unrendered: deque[Fetched] = deque()
 
     def source() -> Fetched:
-        fetched = next(upcoming)
-        if fetched.error:
-            raise fetched.error
-        unrendered.append(fetched)
+        unrendered.append(fetched := stream.next_step())
         return fetched
 
     def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..backends.levels import uint8_noise
 from ..backends.native import NO_MASKS, Work, windows_of
+from ..checks import number
 from ..graph import dali
 from ..graph.operator import Backend, kernel_operator
 from ..plan.crops import Crop
@@ -16,7 +17,7 @@ from ..plan.draws import Draws, Ints, key_of
 from ..plan.scene import Scene, draw_placement
 from ..plan.sequence import draw_operations
 from ..plan.table import instructions_for
-from ..recipe import Recipe, number, recipe_or_default
+from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
 from .inputs import RGB, RGB_OR_RGBA, checked_ratios, checked_shapes, ratio_node
 

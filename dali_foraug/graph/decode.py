@@ -8,33 +8,43 @@ from numpy.typing import NDArray
 from nvidia.dali import fn, types
 
 from ..backends.native import IMAGE, Work
+from ..checks import invalid
 from ..errors import UsageError
 from ..feed.fetch import Fetched, blank_jpeg, wanted_windows
 from . import dali
 
+_DECODER = "decoders__ImageSlice"
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
 _JPEG_INPUT_TYPES = [types.UINT8, types.INT32, types.INT32]  # the files, and the windows' starts and sizes
 
 
-def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """For `fn.decoders.image_slice`. The user's `options` come before the `tuned` ones."""
+def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The user's `decoder_options`."""
+    if not isinstance(options, Mapping | None) or not all(isinstance(name, str) for name in options or ()):
+        raise invalid("decoder_options", options, "a mapping such as {'hw_decoder_load': 0.8}")
     options = dict(options or {})
     if taken := sorted(options.keys() & {*_FIXED_OPTIONS, "device", "start", "shape"}):
         raise UsageError(f"decoder_options cannot set {taken[0]!r}, which the kernels depend on. Leave it out.")
-    schema = dali.backend.GetSchema("decoders__ImageSlice")
+    schema = dali.backend.GetSchema(_DECODER)
     if unknown := [name for name in options if not schema.HasArgument(name)]:
         raise UsageError(f"decoder_options has {unknown[0]!r}. Use arguments of DALI's fn.decoders.image_slice.")
+    return options
+
+
+def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """For `fn.decoders.image_slice`. The user's `options` come before the `tuned` ones."""
+    schema = dali.backend.GetSchema(_DECODER)
     # Before DALI 2.2 the decoder always gives uint8 and never rotates, and so lacks those two.
     fixed = {name: value for name, value in _FIXED_OPTIONS.items() if schema.HasArgument(name)}
-    return {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **options}
+    return {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **checked_options(options)}
 
 
 def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void]) -> list[Any]:
     files = list(map(dali.tensors.TensorCPU, fetched.files(jpegs)))
     fed = [dali.tensors.TensorListCPU(files, contiguous=False), *wanted_windows(jpegs)]
     # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
-    fetched.lent.append(fed)
+    fetched.kept_alive.append(fed)
     return fed
 
 

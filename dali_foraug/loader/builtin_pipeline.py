@@ -1,7 +1,7 @@
 """The loader's pipeline with the built-in decoder, which needs no DALI."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 
 import torch
 
@@ -19,8 +19,8 @@ _MOST_BATCHES_QUEUED = 3
 class BuiltinPipeline:
     """A Pipeline in which the back end takes the JPEGs as they were read. On a GPU it has a stream of its own."""
 
-    def __init__(self, feed: Feed, maker: BatchMaker, *, threads: int) -> None:
-        self._feed, self._maker = feed, maker
+    def __init__(self, feed: Feed, maker: BatchMaker, is_cancelled: Callable[[], bool], *, threads: int) -> None:
+        self._feed, self._maker, self._is_cancelled = feed, maker, is_cancelled
         self._stream: torch.cuda.Stream | None = None
         self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
         if maker.device.type == "cuda":
@@ -31,20 +31,18 @@ class BuiltinPipeline:
         self._upcoming: Generator[Fetched, None, None]
 
     def seek(self, request: Request) -> None:
-        self._upcoming, self._mixing = self._feed.fetched(request.cursor, self._backend.staging), request.mixing
+        self._upcoming = self._feed.fetched(request.cursor, self._backend.staging, self._is_cancelled)
+        self._mixing = request.mixing
 
-    def next_batch(self) -> Batch | Exception:
+    def next_batch(self) -> Batch:
         fetched = next(self._upcoming)
         if fetched.error:
-            return fetched.error
+            raise fetched.error
         if len(self._queued) == _MOST_BATCHES_QUEUED:
             self._queued.popleft().synchronize()
         stream = self._stream.cuda_stream if self._stream else 0
-        try:
-            with naming_images(self._feed.split, fetched.step), self._backend.on_stream(stream):
-                batch = self._maker.make(self._backend, fetched.step, fetched.encoded(), mixing=self._mixing)
-        except Exception as error:  # out of memory, or an image that the trainer may never ask for
-            return error
+        with naming_images(self._feed.split, fetched.step), self._backend.on_stream(stream):
+            batch = self._maker.make(self._backend, fetched.step, fetched.encoded(), mixing=self._mixing)
         if batch.ready:
             self._queued.append(batch.ready)
         return batch

@@ -1,8 +1,9 @@
 """The loader's DALI pipeline: one graph for the CPU and the GPU."""
 
+import re
 import traceback
 from collections import deque
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,21 +11,25 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..errors import ForAugError
+from ..errors import ForAugError, UsageError
 from ..feed import Feed, Fetched
 from ..feed.faults import find_undecodable, naming_images
 from ..graph import dali
 from ..graph.decode import decoded_together, decoder_arguments, work_of_together
+from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
 from .batches import Batch, BatchMaker
 from .pipeline import Request
 
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|out of memory|can't allocate \d+ bytes|cannot allocate memory", re.IGNORECASE)
 _STEPS_IN_FLIGHT = 2  # one is fed while the other is decoded
 
 
 @dataclass
-class _Job:
+class _InFlight:
+    """A step between being fed to DALI and being handed out."""
+
     request: Request
     fetched: Fetched
     outcome: Batch | Exception | None = None
@@ -39,26 +44,26 @@ class _Callbacks:
         self.upcoming: Generator[Fetched, None, None]
         self.backends: dict[int, Backend] = {}
         # DALI runs each operator on its steps in order, so queues can carry what is not a tensor.
-        self.unfinished: deque[_Job] = deque()
-        self.unrendered: deque[_Job] = deque()
+        self.unfinished: deque[_InFlight] = deque()
+        self.unrendered: deque[_InFlight] = deque()
 
     def source(self) -> Fetched:
-        job = _Job(self.request, next(self.upcoming))
-        job.outcome = job.fetched.error
-        self.unfinished.append(job)
-        self.unrendered.append(job)
-        return job.fetched
+        entry = _InFlight(self.request, next(self.upcoming))
+        entry.outcome = entry.fetched.error
+        self.unfinished.append(entry)
+        self.unrendered.append(entry)
+        return entry.fetched
 
     def render(self, backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
-        job = self.unrendered.popleft()
-        step = job.fetched.step
-        if job.outcome is None and job.request is self.request:
+        entry = self.unrendered.popleft()
+        step = entry.fetched.step
+        if entry.outcome is None and entry.request is self.request:
             try:
-                work = work_of_together(job.fetched, images[0])
+                work = work_of_together(entry.fetched, images[0])
                 with naming_images(self.feed.split, step):
-                    job.outcome = self.maker.make(backend, step, work, mixing=job.request.mixing)
+                    entry.outcome = self.maker.make(backend, step, work, mixing=entry.request.mixing)
             except Exception as error:  # out of memory above all, which DALI would turn into text
-                job.outcome = error
+                entry.outcome = error
         # DALI copies what an operator returns, so it gets empty samples and the batch goes round it.
         return [[backend.allocate(1)[0][:0]] * len(images[0])]
 
@@ -67,8 +72,16 @@ class DaliPipeline:
     """A Pipeline in which DALI decodes, and then calls the kernels as its operator."""
 
     def __init__(
-        self, feed: Feed, maker: BatchMaker, *, threads: int, decoder_options: Mapping[str, Any] | None
+        self,
+        feed: Feed,
+        maker: BatchMaker,
+        is_cancelled: Callable[[], bool],
+        *,
+        threads: int,
+        decoder_options: Mapping[str, Any],
     ) -> None:
+        self._is_cancelled, self._option_names = is_cancelled, list(decoder_options)
+        self._has_run = False
         self._callbacks = callbacks = _Callbacks(feed, maker)
         device = "gpu" if maker.device.type == "cuda" else "cpu"
         if maker.device.index is not None:
@@ -79,6 +92,7 @@ class DaliPipeline:
             device_id=maker.device.index,
             prefetch_queue_depth=_STEPS_IN_FLIGHT,
         )
+        abandon_after_fork(self._pipeline)
         tuned = gpu_decoder_settings(feed.split, maker.device.index, threads) if device == "gpu" else {}
         with self._pipeline:
             images = decoded_together(callbacks.source, decoder_arguments(device, tuned, decoder_options))
@@ -87,7 +101,7 @@ class DaliPipeline:
 
     def seek(self, request: Request) -> None:
         self._callbacks.request = request
-        self._callbacks.upcoming = self._callbacks.feed.fetched(request.cursor)
+        self._callbacks.upcoming = self._callbacks.feed.fetched(request.cursor, is_cancelled=self._is_cancelled)
 
     def close(self) -> None:
         del self._pipeline  # waits for the steps in flight
@@ -95,7 +109,7 @@ class DaliPipeline:
         self._callbacks.backends.clear()
         vars(self._callbacks).clear()
 
-    def next_batch(self) -> Batch | Exception:
+    def next_batch(self) -> Batch:
         callbacks = self._callbacks
         while True:
             try:
@@ -106,15 +120,24 @@ class DaliPipeline:
                 if not isinstance(error, RuntimeError):
                     raise
                 raise self._explained(error) from error
-            job = callbacks.unfinished.popleft()
-            if job.request is callbacks.request and job.outcome:
-                return job.outcome
+            entry, self._has_run = callbacks.unfinished.popleft(), True
+            if entry.request is callbacks.request and entry.outcome:
+                if isinstance(entry.outcome, Exception):
+                    raise entry.outcome
+                return entry.outcome
 
-    def _explained(self, error: RuntimeError) -> ForAugError:
-        feed, jobs = self._callbacks.feed, [job for job in self._callbacks.unfinished if not job.fetched.error]
-        for job in jobs:
-            if named := find_undecodable(feed.split, job.fetched):
+    def _explained(self, error: RuntimeError) -> Exception:
+        text = " ".join(str(error).split())
+        if shortage := _OUT_OF_MEMORY.search(text):
+            return MemoryError(f"DALI says {shortage[0]!r}")
+        if named_options := [name for name in self._option_names if name in text]:
+            return UsageError(f"DALI refuses {named_options[0]!r} in decoder_options: {text}")
+        feed, pending = self._callbacks.feed, [entry for entry in self._callbacks.unfinished if not entry.fetched.error]
+        for entry in pending:
+            if named := find_undecodable(feed.split, entry.fetched):
                 return named
-        keys = [feed.split.keys[row] for job in jobs[:1] for row in job.fetched.step.source_ids[:3, 1]]
+        keys = [feed.split.keys[row] for entry in pending[:1] for row in entry.fetched.step.source_ids[:3, 1]]
         where = f" on the batch that starts with {', '.join(keys)}" if keys else ""
-        return ForAugError(f"DALI failed{where}: {' '.join(str(error).split())} Run dali-foraug doctor.")
+        # Before any step, what is missing is a driver or a library, and doctor checks those.
+        remedy = "" if self._has_run else " Run dali-foraug doctor."
+        return ForAugError(f'DALI failed{where}: {text}{remedy} decoder="builtin" does without DALI.')

@@ -1,39 +1,78 @@
 """The loader that takes a DataLoader's place in a training loop."""
 
-import math
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
+from ..checks import flag, number, positive_integer
 from ..decoders import check_decoder
 from ..environment.cores import default_threads
 from ..environment.device import choose_device
 from ..environment.ranks import launched_ranks
 from ..errors import UsageError, require
 from ..feed import Feed
+from ..feed.memory import check_memory
 from ..pack import Pack
-from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
-from ..recipe import Recipe, number, recipe_or_default
+from ..recipe import Recipe, recipe_or_default
 from .batches import BatchMaker
 from .builtin_pipeline import BuiltinPipeline
+from .iterator import BatchIterator
 from .pipeline import Pipeline, Request
+from .position import Pass, Position
 from .producer import Producer
-from .progress import Progress, cursor_from, state_of
 from .single import SampleRenderer
+from .state import StateFormat
 from .views import LOADER_REMEDIES, DatasetView, SamplerView, WarnsOnAssignment
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_positive = number(1, math.inf, whole=True)
-
 
 class ForAugLoader(WarnsOnAssignment):
-    """Serves ForAug batches from a pack, on this rank's device. docs/loader.md describes each argument."""
+    """Serves ForAug batches from a pack, on this rank's device, in a DataLoader's place.
+
+        loader = ForAugLoader("imagenet.pack", batch_size=256, epochs=300)
+        for epoch in range(300):
+            loader.set_epoch(epoch)
+            for images, labels in loader:
+                ...
+
+    A sample depends only on the seed, the epoch, the image and its repeat. Every rank gets `len(loader)` batches, which
+    are yours to keep or change. `state_dict` and `load_state_dict` resume in mid-epoch, on any number of ranks.
+    Looking at one batch, with `next(iter(loader))`, costs no position. What you can mend raises a ForAugError, and
+    iterating again goes on from the batch that failed.
+
+    Any thread may iterate, and calls take turns. `close` and `state_dict` may also come from a signal handler.
+    A loader cannot be pickled, or used in a process that was forked after its first batch.
+
+    Args:
+        pack: The folder that `dali-foraug pack` wrote.
+        batch_size: On each rank.
+        split: Which of the pack's splits to serve.
+        training: Shuffle, and move to the next epoch after each. By default, for the split "train".
+        recipe: What to do to each image. By default `Recipe()` in training, and else `Recipe.evaluation()`.
+        classes: The names of the classes to keep. Labels count from 0 in this order.
+        subset: The ids of the images to keep.
+        weights: One for each image, or "balanced". Images are then drawn with replacement.
+        epochs: The length of the training, which the default recipe's schedule of originals needs.
+        seed: The same on every rank.
+        device: "cpu", "cuda" or "cuda:N". By default this rank's GPU, if there is one.
+        rank, world_size: By default the process group's, or torchrun's.
+        drop_last: Leave out the images that do not fill a last step. By default, in training.
+        dtype: float32, float16 or bfloat16, normalised; or uint8, not normalised.
+        channels_last: The memory format. The shape is N×3×H×W either way.
+        outputs: What a batch holds, from "images", "labels", "background_labels", "masks" and "image_ids".
+            A mapping such as {"pixel_values": "images"} gives dicts.
+        num_threads: For decoding and the kernels on the CPU. By default this rank's cores, up to 16.
+        prefetch: How many finished batches to keep ready.
+        decoder: "dali", or "builtin", which is faster and needs no DALI.
+        decoder_options: Keywords for DALI's `decoders.image_slice`.
+    """
 
     batch_sampler = None
 
@@ -63,13 +102,13 @@ class ForAugLoader(WarnsOnAssignment):
         decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
     ) -> None:
-        training = split == "train" if training is None else bool(training)
+        training = flag("training", training, default=isinstance(split, str) and split == "train")
         self.recipe = recipe = recipe_or_default(recipe, training)
-        self.batch_size = _positive("batch_size", batch_size)
-        self.drop_last = training if drop_last is None else bool(drop_last)
-        self.num_threads = default_threads() if num_threads is None else _positive("num_threads", num_threads)
+        self.batch_size = positive_integer("batch_size", batch_size)
+        self.drop_last = flag("drop_last", drop_last, default=training)
+        self.num_threads = default_threads() if num_threads is None else positive_integer("num_threads", num_threads)
         self.mixup_enabled = bool(recipe.mixup or recipe.cutmix)
-        self._prefetch = _positive("prefetch", prefetch)
+        prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
         self.rank, self.world_size = _ranks(rank, world_size)
 
@@ -102,30 +141,32 @@ class ForAugLoader(WarnsOnAssignment):
             seed=planner.seed,
             rank=self.rank,
             dtype=dtype,
-            channels_last=channels_last,
+            channels_last=flag("channels_last", channels_last, default=False),
             outputs=outputs,
         )
         maker = maker_on(device=self.device)
-        self._identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
-        self._identity |= planner.selection.fingerprints
-        self._copy_of = opened.manifest.copy_of
-        self._progress = progress = Progress()
+        identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
+        identity |= planner.selection.fingerprints
+        self._states = StateFormat(identity, opened.manifest.copy_of, recipe, self._sharding.images)
+        self._position = position = Position(self._sharding)
         # The views must not refer to the loader, or dropping it would not stop its threads.
         samples = SampleRenderer(planner, maker_on(device=torch.device("cpu")), self.device)
         self.dataset = DatasetView(
-            planner.selection, lambda image_id: samples.render(progress.cursor.epoch, image_id), progress.set_epoch
+            planner.selection, lambda image_id: samples.render(position.cursor.epoch, image_id), position.set_epoch
         )
-        self.sampler = SamplerView(self._sharding.samples_per_epoch(), progress.set_epoch)
+        self.sampler = SamplerView(self._sharding.samples_per_epoch(), position.set_epoch)
 
         build: Callable[..., Pipeline] = BuiltinPipeline
         if decoder == "dali":
+            from ..graph.decode import checked_options
             from .dali_pipeline import DaliPipeline
 
-            build = partial(DaliPipeline, decoder_options=decoder_options)
+            build = partial(DaliPipeline, decoder_options=checked_options(decoder_options))
         if self.device.type == "cuda":
             require("cupy", "cuda13")
-        self._build: partial[Pipeline] | None = partial(build, feed, maker, threads=self.num_threads)
-        self._producer: Producer | None = None
+        check_memory(feed, decoder, self.device.index)
+        self._producer = Producer(partial(build, feed, maker, threads=self.num_threads), prefetch)
+        self._serving = threading.RLock()
         self._remedies = LOADER_REMEDIES
 
     def __len__(self) -> int:
@@ -135,65 +176,57 @@ class ForAugLoader(WarnsOnAssignment):
     @property
     def epoch(self) -> int:
         """The epoch that is being served or, between epochs, the next."""
-        return self._progress.cursor.epoch
+        return self._position.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
-        self._progress.set_epoch(epoch)
+        self._position.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        # A generator, so that nothing happens before the first next(): trainers call iter() and then set_epoch.
+        """A pass through the epoch: from its start, a restored position, or the batch that last failed."""
+        self._position.settle()
+        return BatchIterator(self)
+
+    def _begin(self, iterator: object) -> Pass:
         if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_ranks()[1] > 1:
             raise UsageError(
                 f"this loader was built for {self.world_size} rank(s), before the process group of "
                 f"{launched_ranks()[1]} started. Build it afterwards, or pass rank and world_size."
             )
-        iteration = object()
-        cursor = self._progress.begin(iteration)
-        steps = self._sharding.steps_from(cursor.position)
-        if not steps:  # restored with less than one step of this size left
-            self._progress.advance(iteration, self._sharding.next_epoch(cursor.epoch))
-        for _ in range(steps):
-            yield self._hand_out(iteration, cursor)
-            cursor = self._sharding.after(cursor)
+        with self._serving:
+            return self._position.begin(iterator)
 
-    def _hand_out(self, iteration: object, cursor: Cursor) -> Any:
-        if not self._build:
-            raise UsageError("this loader is closed. Build a new one.")
-        if not self._producer:
-            self._producer = Producer(self._build, self._prefetch)
-        mixing, following = bool(self.mixup_enabled), self._sharding.after(cursor)
-        try:
-            tensors = self._producer.take(Request(cursor, mixing)).claim()
-        except Exception:
-            self._producer.stop()
-            self._producer = None
-            raise
-        self._progress.advance(iteration, following)
-        self._producer.expect(Request(following, mixing))  # last, since it wakes a thread that wants the GIL
+    def _hand_out(self, current: Pass) -> Any:
+        with self._serving:
+            if not current.batches_left:
+                self._position.finish(current)
+                raise StopIteration
+            mixing = flag("mixup_enabled", self.mixup_enabled, default=False)
+            try:
+                tensors = self._producer.take(Request(current.cursor, mixing)).claim()
+            except Exception:
+                self._position.fail(current)
+                raise
+            self._position.advance(current)
+            self._producer.expect(Request(current.cursor, mixing))  # last, since it wakes a thread that wants the GIL
         return tensors
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON, the same on every rank. It counts the batches handed out, not those prefetched."""
-        return state_of(self._progress.cursor, self._identity, self.recipe)
+        return self._states.state_of(self._position.cursor)
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Makes the next iteration go on from there, on any number of ranks and at any batch size.
 
         With `strict=False` the recipe may differ, as when the image size grows during training.
         """
-        if isinstance(state, Mapping) and state.get("pack") in self._copy_of:  # a copy has the same rows
-            state = {**state, "pack": self._identity["pack"]}
-        cursor = cursor_from(state, self._identity, self.recipe if strict else None, self._sharding.images)
-        self._sharding.steps_from(cursor.position)  # refuses a rest that these ranks cannot share
-        self._progress.restore(cursor)
+        cursor = self._states.cursor_from(state, strict=flag("strict", strict))
+        self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
+        self._position.restore(cursor)
 
     def close(self) -> None:
-        """Stops the threads, and frees the pipeline and the files. Batches already handed out stay valid."""
-        producer, self._producer, self._build = self._producer, None, None
-        if producer:
-            producer.stop()
-            producer.join()
+        """Stops the threads, and frees the pipeline and the shards. Batches already handed out stay valid."""
+        self._producer.close()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ForAugLoader cannot be pickled. Build it in each process, or save its state_dict().")
@@ -207,7 +240,7 @@ class ForAugLoader(WarnsOnAssignment):
 
 def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     launched_rank, launched_size = launched_ranks()
-    size = launched_size if world_size is None else _positive("world_size", world_size)
+    size = launched_size if world_size is None else positive_integer("world_size", world_size)
     if rank is None and size not in (1, launched_size):
         raise UsageError(f"world_size={size} is not this launch's {launched_size}. Pass rank too.")
     return launched_rank % size if rank is None else number(0, size - 1, whole=True)("rank", rank), size

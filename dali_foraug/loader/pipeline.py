@@ -19,8 +19,8 @@ class Pipeline(Protocol):
     def seek(self, request: Request) -> None:
         """Starts a run of batches, and drops what is left of the last."""
 
-    def next_batch(self) -> Batch | Exception:
-        """Returns the error of a step that failed alone. Raises where the pipeline cannot go on."""
+    def next_batch(self) -> Batch:
+        """After an error, only `close` is left."""
 
     def close(self) -> None:
         """Frees the threads and the memory."""

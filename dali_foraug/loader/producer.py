@@ -5,104 +5,147 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import closing
-from enum import Enum
+from contextlib import suppress
 from queue import SimpleQueue
 
 from ..errors import UsageError
+from ..feed.memory import with_memory_remedy
 from .batches import Batch
 from .pipeline import Pipeline, Request
 
+# Takes a function that says whether the pipeline should give up waiting for storage.
+BuildPipeline = Callable[[Callable[[], bool]], Pipeline]
 
-class _Command(Enum):
-    ONE_MORE = 1
-    STOP = 2
-
-
-_threads: weakref.WeakKeyDictionary[threading.Thread, SimpleQueue[Request | _Command]] = weakref.WeakKeyDictionary()
-
-
-def _stop_all() -> None:
-    for thread, commands in list(_threads.items()):
-        commands.put(_Command.STOP)
-        thread.join()
+_SECONDS_TO_STOP = 10.0  # time to finish a batch. A thread that takes longer hangs on storage, and is left behind
 
 
 class Producer:
-    """Dropping it stops the thread. That only posts a command, so the collector may do it anywhere."""
+    """Keeps `prefetch` batches ready. Its thread starts with the first `take`, and alone touches the pipeline.
 
-    def __init__(self, build: Callable[[], Pipeline], prefetch: int) -> None:
-        self._commands: SimpleQueue[Request | _Command] = SimpleQueue()
-        self._results: SimpleQueue[tuple[Request | None, Batch | Exception]] = SimpleQueue()
-        self._run_start: Request | None = None
+    One thread at a time may call `take` and `expect`. Any thread or signal handler may call `close`.
+    Dropping the producer stops the thread too. That takes no lock, so the garbage collector may do it anywhere.
+    """
+
+    def __init__(self, build: BuildPipeline, prefetch: int) -> None:
+        self._worker = _Worker(build, prefetch)
+        self._run: Request | None = None
         self._expected: Request | None = None
-        self._process = os.getpid()
-        self._thread = threading.Thread(
-            target=_produce, args=(build, prefetch, self._commands, self._results), name="foraug-producer", daemon=True
-        )
-        self._thread.start()
-        _threads[self._thread] = self._commands
-        # Anew each time, so that it runs before the handler of a DALI that was imported since.
-        atexit.unregister(_stop_all)
-        atexit.register(_stop_all)
-        weakref.finalize(self, self._commands.put, _Command.STOP)
+        self._process: int | None = None
+        weakref.finalize(self, self._worker.stop)
 
     def take(self, request: Request) -> Batch:
-        """After an error the producer is of no further use."""
-        if os.getpid() != self._process:
-            raise UsageError("this loader was started before a fork. Build it in the process that uses it.")
+        """After an error, the same request tries again."""
+        self._start_once()
         expected, self._expected = self._expected, None
-        if request != expected:
-            self._run_start = request
-            self._commands.put(request)
-        while True:
-            run_start, outcome = self._results.get()
-            if run_start is None or run_start is self._run_start:
-                if isinstance(outcome, Exception):
-                    raise outcome
-                return outcome
+        if request == expected:
+            was_waiting = not self._worker.results.empty()
+            outcome = self._next_outcome()
+            # An error from before the trainer asked, of storage or of memory, may have passed since.
+            if was_waiting and isinstance(outcome, Exception):
+                outcome = self._first_outcome(request)
+        else:
+            outcome = self._first_outcome(request)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def expect(self, request: Request) -> None:
         """Says what follows the batch just taken, and makes room for one more."""
         self._expected = request
-        self._commands.put(_Command.ONE_MORE)
+        self._worker.commands.put(None)
+
+    def close(self) -> None:
+        self._worker.stop()
+        self._worker.wait()
+
+    def _start_once(self) -> None:
+        if self._process is None and not self._worker.is_stopped:
+            self._process = os.getpid()
+            self._worker.start()
+            # Anew each time, so that it runs before the handler of a DALI that was imported since.
+            atexit.unregister(_stop_all)
+            atexit.register(_stop_all)
+        elif self._process not in (None, os.getpid()):
+            raise UsageError("this loader was started before a fork. Build it in the process that uses it.")
+
+    def _first_outcome(self, request: Request) -> Batch | Exception:
+        self._run = request = Request(*request)  # a new object, which tells this run's results from an earlier one's
+        self._worker.commands.put(request)
+        return self._next_outcome()
+
+    def _next_outcome(self) -> Batch | Exception:
+        while not self._worker.is_stopped:
+            result = self._worker.results.get()
+            if result and result[0] is self._run and not self._worker.is_stopped:
+                return result[1]
+        raise UsageError("this loader is closed. Build a new one.")
+
+
+class _Worker(threading.Thread):
+    """A Request among its commands starts a run of batches, and None makes room for one more. An error ends the run."""
+
+    def __init__(self, build: BuildPipeline, prefetch: int) -> None:
+        super().__init__(name="foraug-producer", daemon=True)
+        self.commands: SimpleQueue[Request | None] = SimpleQueue()
+        self.results: SimpleQueue[tuple[Request, Batch | Exception] | None] = SimpleQueue()
+        self.is_stopped = False
+        self._build: BuildPipeline | None = build
+        self._prefetch = prefetch
+        self._pipeline: Pipeline | None = None
+        _workers.add(self)
 
     def stop(self) -> None:
-        self._commands.put(_Command.STOP)
+        self.is_stopped, self._build = True, None
+        self.commands.put(None)
+        self.results.put(None)  # wakes a thread that waits in `take`
 
-    def join(self) -> None:
-        self._thread.join()
+    def wait(self) -> None:
+        if self.is_alive() and self is not threading.current_thread():
+            self.join(_SECONDS_TO_STOP)
 
-
-def _produce(
-    build: Callable[[], Pipeline],
-    prefetch: int,
-    commands: SimpleQueue[Request | _Command],
-    results: SimpleQueue[tuple[Request | None, Batch | Exception]],
-) -> None:
-    try:
-        with closing(build()) as pipeline:
-            _serve(pipeline, prefetch, commands, results)
-    except Exception as error:
-        results.put((None, error))
-
-
-def _serve(
-    pipeline: Pipeline,
-    prefetch: int,
-    commands: SimpleQueue[Request | _Command],
-    results: SimpleQueue[tuple[Request | None, Batch | Exception]],
-) -> None:
-    room, run_start = 0, None
-    while True:
-        while room == 0 or not commands.empty():
-            command = commands.get()
-            if command is _Command.STOP:
-                return
-            if isinstance(command, Request):
-                pipeline.seek(command)
-                room, run_start = prefetch, command
+    def run(self) -> None:
+        run, room, is_new = None, 0, False
+        while not self.is_stopped:
+            if run is None or room == 0 or not self.commands.empty():
+                if request := self.commands.get():
+                    run, room, is_new = request, self._prefetch, True
+                else:
+                    room += 1
             else:
-                room += 1
-        results.put((run_start, pipeline.next_batch()))
-        room -= 1
+                succeeded = self._produce(run, is_new)
+                run, room, is_new = run if succeeded else None, room - 1, False
+        self._close_pipeline()
+        self.results = SimpleQueue()  # frees the batches that were ready
+        self.results.put(None)
+
+    def _produce(self, run: Request, is_new: bool) -> bool:
+        try:
+            if self._pipeline is None:
+                if not (build := self._build):
+                    return False
+                self._pipeline = build(lambda: self.is_stopped)
+            if is_new:
+                self._pipeline.seek(run)
+            self.results.put((run, self._pipeline.next_batch()))
+        except Exception as error:
+            self._close_pipeline()  # first, so that a trainer that goes on with smaller batches has the memory
+            self.results.put((run, with_memory_remedy(error)))
+            return False
+        return True
+
+    def _close_pipeline(self) -> None:
+        pipeline, self._pipeline = self._pipeline, None
+        if pipeline:
+            with suppress(Exception):  # a broken GPU has been reported already, by the batch that met it
+                pipeline.close()
+
+
+_workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
+
+
+def _stop_all() -> None:
+    workers = list(_workers)
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.wait()

@@ -4,6 +4,7 @@ They are not mapped, since a failing disk or a file that is copied over would th
 A node's ranks still share one copy: the page cache's.
 """
 
+import ctypes
 import os
 import weakref
 import zlib
@@ -86,17 +87,23 @@ class CheckedFile:
         starts = np.ascontiguousarray(offsets, np.int64)
         pieces = np.empty((len(starts), size), np.uint8)
 
-        def attempt(is_retry: bool) -> tuple[int, ...] | None:
+        unread = ctypes.c_int64(0)
+
+        def read_on(is_retry: bool) -> tuple[int, os.stat_result]:
+            """Raises only if it gets nowhere, so that scattered faults do not add up to a long pause."""
             if is_retry:
                 with self.path.open("rb") as file:  # in the old one's place, which other threads may be using
                     os.dup2(file.fileno(), self._descriptor, inheritable=False)
-            status = library().gather(self._descriptor, starts.ctypes.data, len(starts), size, pieces.ctypes.data)
-            if status > 0:
+            first, places = unread.value, (pieces.ctypes.data, ctypes.byref(unread))
+            status = library().gather(self._descriptor, starts.ctypes.data, len(starts), size, *places)
+            if status > 0 and unread.value == first:
                 raise OSError(status, os.strerror(status), self.path)
-            found = os.fstat(self._descriptor)
-            return None if status else (found.st_ino, found.st_size, found.st_mtime_ns)
+            return status, os.fstat(self._descriptor)
 
         try:
-            return pieces, with_retries(attempt)
+            status, found = with_retries(read_on)
+            while status > 0:
+                status, found = with_retries(read_on)
         except OSError as error:
             raise unreadable(self.path, error) from error
+        return pieces, None if status else (found.st_ino, found.st_size, found.st_mtime_ns)

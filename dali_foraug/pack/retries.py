@@ -45,6 +45,8 @@ def with_retries(attempt: Callable[[bool], T]) -> T:
 def unreadable(what: Path | str, error: OSError) -> PackError:
     if error.errno in (errno.EMFILE, errno.ENFILE):
         remedy = "Raise `ulimit -n`, or close files or loaders that are no longer used."
+    elif error.errno == errno.ENOENT:
+        remedy = "Check that its disk is mounted, or copy the pack again."
     elif is_transient(error.errno):
         remedy = "That is a fault of the storage, not of the pack. Check its disk or mount, and try again."
     else:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checks import number, positive_integer
 from ..errors import UsageError
-from ..recipe import SCHEDULES, Recipe, number
+from ..recipe import SCHEDULES, Recipe
 from .backgrounds import BackgroundPool
 from .crops import draw_crop, keeping_box
 from .draws import Draws, Floats, Ints, Slot, Stream, key_of
@@ -48,7 +49,7 @@ class Planner:
         self.selection, self.split = selection, selection.split
         self.recipe, self._training = recipe, training
         self.seed = number(-math.inf, math.inf, whole=True)("seed", seed)
-        self._epochs = None if epochs is None else number(1, math.inf, whole=True)("epochs", epochs)
+        self.epochs = None if epochs is None else positive_integer("epochs", epochs)
         where = f"split {self.split.name!r} of {pack.path}"
         if len(selection) < self.split.num_images:
             where = f"what is kept of {where}"
@@ -148,7 +149,7 @@ class Planner:
     def _original_prob(self, epochs: Ints, labels: Ints) -> Floats:
         if not self._schedule.any():
             return self._constant[labels]
-        done = np.minimum(epochs / (self._epochs or 1), 1)
+        done = np.minimum(epochs / (self.epochs or 1), 1)
         curves = {"cosine": 1 - np.cos(np.pi / 2 * done), "linear": done, "reverse-linear": 1 - done}
         return np.choose(self._schedule[labels], [self._constant[labels], *(curves[name] for name in SCHEDULES)])
 

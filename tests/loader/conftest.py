@@ -1,9 +1,20 @@
+import shutil
 from contextlib import ExitStack
 
 import pytest
 import torch
 
 from dali_foraug import ForAugLoader, Recipe
+
+
+@pytest.fixture(params=["dali", "builtin"])
+def decoder(request):
+    return request.param
+
+
+@pytest.fixture
+def new_copy(seekable_pack, tmp_path):
+    return shutil.copytree(seekable_pack, tmp_path / "pack")
 
 
 @pytest.fixture

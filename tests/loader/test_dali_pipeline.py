@@ -36,16 +36,17 @@ def test_dali_decodes_only_real_jpegs_and_gets_nothing_back(small, demo_pack, mo
 
 
 def gpu_decoder_of(loader, decoder_options):
-    feed, maker = loader._build.args
+    feed, maker = loader._producer._worker._build.args
     maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
-    (output,) = dali_pipeline.DaliPipeline(feed, maker, threads=1, decoder_options=decoder_options)._pipeline._graph_out
+    built = dali_pipeline.DaliPipeline(feed, maker, bool, threads=1, decoder_options=decoder_options)
+    (output,) = built._pipeline._graph_out
     (images,) = output.source.inputs
     assert output.device == "gpu"
     return repr(images.source.spec)
 
 
 def test_the_gpu_graph_has_one_tuned_decoder_and_the_users_options_come_first(small):
-    tuned = gpu_decoder_of(small(), None)
+    tuned = gpu_decoder_of(small(), {})
     assert "mixed" in tuned and "hw_decoder_load" in tuned and "1048576" in tuned and "2097152" in tuned
     assert "jpeg_fancy_upsampling" not in tuned
     chosen = gpu_decoder_of(small(), {"host_memory_padding": 12345, "jpeg_fancy_upsampling": True})

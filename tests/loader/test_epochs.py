@@ -48,7 +48,8 @@ def test_stopping_at_len_ends_the_epoch_and_a_break_repeats_it(small, epochs):
     loader = small()
     assert samples(islice(loader, len(loader))) == epochs[0]
     assert samples(islice(loader, 2)) == epochs[1][:8]
-    assert samples(loader) == epochs[1]
+    with pytest.warns(UserWarning, match="same batches of epoch 1 again"):
+        assert samples(loader) == epochs[1]
 
 
 def test_a_running_iteration_keeps_its_epoch(small, epochs):
@@ -109,7 +110,7 @@ def test_a_state_that_does_not_fit_is_refused_with_both_values(small, demo_pack)
     for bad, message in [
         ({**state, "version": 2}, "newer"),
         ({"model": 1}, "not a ForAugLoader's state"),
-        ({**state, "position": 12}, "position=12"),
+        ({**state, "position": 13}, "position=13"),
     ]:
         with pytest.raises(UsageError, match=message):
             small().load_state_dict(bad)
@@ -179,5 +180,5 @@ def test_bad_arguments(small, options, message):
 
 
 def test_a_gpu_that_is_not_there(small):
-    with pytest.raises(SetupError, match="doctor"):
+    with pytest.raises(SetupError, match=r"cuda:99.*torch finds"):
         small(device="cuda:99")

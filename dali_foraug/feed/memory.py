@@ -1,0 +1,52 @@
+"""Refuses batches whose decoded windows cannot fit in memory, before any is read."""
+
+from itertools import islice
+
+import numpy as np
+
+from ..environment.memory import host_memory
+from ..errors import OutOfMemory, require
+from ..messages import first_line
+from ..plan.order import Cursor
+from .feed import Feed
+from .steps import Step
+
+_REMEDY = "Use a smaller batch_size, or shrink large photos by packing with --max-side."
+
+_STEPS_CHECKED = 32
+_ALWAYS_FITS = 1 << 28
+
+
+def with_memory_remedy(error: Exception) -> Exception:
+    """Any other error stays as it is. So does torch's own, which batch size finders catch."""
+    if not isinstance(error, MemoryError):
+        return error
+    explained = OutOfMemory(f"the loader ran out of memory: {first_line(error)}. {_REMEDY}")
+    explained.__cause__ = error
+    return explained
+
+
+def _decoded_bytes(step: Step, decoder: str) -> int:
+    """The least that decoding a step takes: RGB for DALI, and the built-in decoder's planes and padded pixels."""
+    return int(step.jpegs["window_size"].prod(axis=-1, dtype=np.int64).sum()) * (3 if decoder == "dali" else 5)
+
+
+def check_memory(feed: Feed, decoder: str, gpu: int | None) -> None:
+    """Goes by the first steps of the first epoch and of the last, where a schedule has brought in the originals."""
+    if decoder == "builtin" and gpu is None:
+        return  # it holds only a few rows of each image
+    epochs = {0, (feed.planner.epochs or 1) - 1}
+    steps = (step for epoch in epochs for step in islice(feed.steps(Cursor(epoch, 0)), _STEPS_CHECKED))
+    needed = max(_decoded_bytes(step, decoder) for step in steps)
+    if needed < _ALWAYS_FITS:
+        return
+    if gpu is None:
+        limit, where, other_remedy = host_memory(), "this process can have", ' decoder="builtin" needs far less.'
+    else:
+        properties = require("cupy", "cuda13").cuda.runtime.getDeviceProperties(gpu)
+        limit, where, other_remedy = properties["totalGlobalMem"], "the GPU has", ""
+    if needed > limit:
+        raise OutOfMemory(
+            f"a batch of {feed.sharding.batch_size} from split {feed.split.name!r} needs {needed / 1e9:.1f} GB of "
+            f"memory once decoded, and {where} {limit / 1e9:.1f} GB. {_REMEDY}{other_remedy}"
+        )

@@ -1,0 +1,193 @@
+"""The position, under the habits that trainers have: looking at a batch, stopping early, saving and resizing."""
+
+import json
+import warnings
+from functools import cache
+from itertools import islice
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+from dali_foraug import ForAugLoader, Recipe
+
+IMAGES = 12
+
+
+@pytest.fixture
+def ids_loader(small, seekable_pack):
+    return lambda **options: small(seekable_pack, decoder="builtin", outputs=("image_ids",), **options)
+
+
+def ids(batches):
+    return [i for (batch,) in batches for i in batch.tolist()]
+
+
+def place(loader):
+    state = loader.state_dict()
+    return state["epoch"], state["position"]
+
+
+@pytest.mark.filterwarnings("ignore:ForAugLoader is serving the same")
+def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
+    def build(batch_size, rank=0, world_size=1):
+        options = {"recipe": Recipe(image_size=8), "epochs": 9, "outputs": ["image_ids"], "num_threads": 1}
+        sharding = {"batch_size": batch_size, "rank": rank, "world_size": world_size}
+        return ForAugLoader(seekable_pack, device="cpu", decoder="builtin", **sharding, **options)
+
+    @cache
+    def order(epoch):
+        with build(IMAGES) as loader:
+            loader.set_epoch(epoch)
+            return ids(loader)
+
+    class Trainer(RuleBasedStateMachine):
+        """The model is an epoch, the position that a checkpoint saves, and the one at which a new loop starts."""
+
+        def __init__(self):
+            super().__init__()
+            self.loader, self.loop, self.checkpoints = build(2), None, [(build(2).state_dict(), 0, 0)]
+            self.load(0, None)
+
+        def teardown(self):
+            self.loader.close()
+
+        def move_to(self, epoch, position):
+            self.epoch, self.position, self.start, self.loop = epoch, position, position, None
+
+        @property
+        def step(self):
+            return self.loader.batch_size * self.loader.world_size
+
+        def batch_at(self, position):
+            return order(self.epoch)[position : position + self.step][self.loader.rank :: self.loader.world_size]
+
+        @rule(steps=st.integers(1, 3))
+        def train(self, steps):
+            for _ in range(steps):
+                if self.loop is None:
+                    self.loop, self.before_loop, self.position = iter(self.loader), self.position, self.start
+                if self.position + self.step <= IMAGES:
+                    assert ids([next(self.loop)]) == self.batch_at(self.position)
+                    self.position += self.step
+                if self.position + self.step > IMAGES:
+                    assert next(self.loop, None) is None
+                    self.move_to(self.epoch + 1, 0)
+
+        @precondition(lambda self: self.start + self.step <= IMAGES)
+        @rule()
+        def look(self):
+            assert ids([next(iter(self.loader))]) == self.batch_at(self.start)
+
+        @precondition(lambda self: self.loop and self.position - self.start >= 2 * self.step)
+        @rule()
+        def look_at_two_batches(self):
+            assert ids(islice(self.loader, 2)) == self.batch_at(self.start) + self.batch_at(self.start + self.step)
+
+        @rule()
+        def start_an_iterator_and_drop_it(self):
+            iter(self.loader)
+
+        @precondition(lambda self: self.loop)
+        @rule()
+        def break_the_loop(self):
+            if self.position == self.start + self.step:  # which is no different from a look
+                self.position = self.before_loop
+            self.loop = None
+
+        @precondition(lambda self: self.loop is None)
+        @rule(ahead=st.integers(-1, 2))
+        def set_epoch(self, ahead):
+            self.loader.set_epoch(epoch := max(self.epoch + ahead, 0))
+            if epoch != self.epoch:
+                self.move_to(epoch, 0)
+
+        @rule()
+        def save(self):
+            self.checkpoints.append((json.loads(json.dumps(self.loader.state_dict())), self.epoch, self.position))
+
+        @rule(
+            which=st.integers(0, 9),
+            new_size=st.none() | st.sampled_from([(1, 0, 1), (2, 0, 1), (5, 0, 1), (1, 2, 3), (2, 1, 2), (3, 0, 2)]),
+        )
+        def load(self, which, new_size):
+            if new_size:
+                self.loader.close()
+                self.loader = build(*new_size)
+            state, epoch, position = self.checkpoints[-1 - which % len(self.checkpoints)]
+            self.loader.load_state_dict(state)
+            self.move_to(epoch, position)
+
+        @invariant()
+        def a_checkpoint_is_right(self):
+            assert (place(self.loader), self.loader.epoch) == ((self.epoch, self.position), self.epoch)
+
+    run_state_machine_as_test(Trainer, settings=settings(max_examples=40, stateful_step_count=30))
+
+
+def test_a_look_in_every_step_costs_nothing(small, seekable_pack, decoder):
+    options = {"decoder": decoder, "outputs": ("image_ids",)}
+    plain, watched, served, places = small(seekable_pack, **options), small(seekable_pack, **options), [], []
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        for _ in range(3):
+            next(iter(watched))
+            for batch in watched:
+                next(iter(watched))
+                served.append(batch), places.append(place(watched))
+    assert ids(served) == [i for _ in range(3) for i in ids(plain)]
+    assert places == [divmod(4 * step, IMAGES) for step in range(1, 10)]
+
+
+def test_an_iterator_kept_from_a_look_does_not_hold_the_position_back(ids_loader):
+    loader = ids_loader(batch_size=2)
+    loader.load_state_dict({**loader.state_dict(), "position": 2})
+    kept = iter(loader)
+    next(kept)
+    loader.set_epoch(0)
+    assert (place(loader), len(ids(islice(loader, 3))), place(loader)) == ((0, 2), 6, (0, 8))
+    loader.load_state_dict({**loader.state_dict(), "position": 10})
+    next(kept := iter(loader))
+    loader.set_epoch(0)
+    assert (len(ids(loader)), place(loader)) == (2, (1, 0))
+
+
+def test_a_trainer_that_counts_its_steps_ends_a_restored_epoch_of_one_batch(ids_loader):
+    loader = ids_loader()
+    loader.load_state_dict({**loader.state_dict(), "position": 8})
+    next(held := iter(loader))
+    assert (place(loader), len(ids(loader)), place(loader), next(held, None)) == ((1, 0), IMAGES, (2, 0), None)
+
+
+def test_a_whole_validation_pass_inside_another_leaves_its_position(ids_loader):
+    loader = ids_loader(training=False, batch_size=2)
+    outer = iter(loader)
+    assert (ids(islice(outer, 2)), ids(loader)) == ([0, 1, 2, 3], list(range(IMAGES)))
+    assert (ids(outer), place(loader)) == (list(range(4, IMAGES)), (0, 0))
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_short_epochs_without_set_epoch_warn_once(ids_loader, steps):
+    forgetful, careful = ids_loader(), ids_loader()
+    with pytest.warns(UserWarning, match=r"same batches of epoch 0.*set_epoch") as caught:
+        assert len({tuple(ids(islice(forgetful, steps))) for _ in range(10)}) == 1
+        for epoch in range(10):
+            careful.set_epoch(epoch)
+            ids(islice(careful, steps))
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize(("before", "after"), [(1, 3), (3, 1), (2, 3), (3, 2)])
+@pytest.mark.parametrize("steps", [1, 2, 5])
+def test_other_repeats_go_on_with_the_next_image(ids_loader, before, after, steps):
+    order = ids(ids_loader())
+    first, resumed = (
+        ids_loader(batch_size=size, recipe=Recipe(image_size=8, repeats=n)) for size, n in [(2, before), (1, after)]
+    )
+    seen = set(ids(islice(first, steps)))
+    resumed.load_state_dict(first.state_dict(), strict=False)
+    again = ids_loader(batch_size=1, recipe=resumed.recipe)
+    again.load_state_dict(resumed.state_dict())
+    again.set_epoch(0)
+    assert ids(again) == [i for i in order[: IMAGES // after] if i not in seen for _ in range(after)]

@@ -1,0 +1,208 @@
+"""Storage that fails, hangs, or has its files replaced during training."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from nvidia import dali
+
+from dali_foraug import PackError, Recipe, fn
+from dali_foraug.errors import UsageError
+from dali_foraug.feed import read_ahead
+from dali_foraug.pack import retries
+from tests.loader.samples import samples
+
+FAILS_WITH_EIO = Path("/proc/self/mem")  # at a shard's small offsets, where nothing is mapped
+
+
+def open_descriptors(folder):
+    found = {int(link.name): link.resolve() for link in Path("/proc/self/fd").iterdir() if link.exists()}
+    return [number for number, path in found.items() if path.parent == folder and path.suffix == ".tar"]
+
+
+@contextmanager
+def outage(pack):
+    """Every read of a shard fails, also through the descriptors that are open. Those stay bad, as stale ones do."""
+    shards, descriptors = list(pack.glob("*.tar")), open_descriptors(pack)
+    for shard in shards:
+        shard.rename(shard.with_suffix(".away"))
+        shard.symlink_to(FAILS_WITH_EIO)
+    with FAILS_WITH_EIO.open("rb") as failing:
+        for descriptor in descriptors:
+            os.dup2(failing.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        for shard in shards:
+            shard.with_suffix(".away").replace(shard)
+
+
+def test_a_passing_fault_is_logged_and_costs_no_sample(small, new_copy, decoder, caplog):
+    expected, loader = small(new_copy), small(new_copy, decoder=decoder)
+    assert samples(loader) == samples(expected)
+    expected, served = [samples(expected) for _ in range(5)], []
+    with outage(new_copy):
+        trainer = threading.Thread(target=lambda: served.extend(samples(loader) for _ in range(5)))
+        trainer.start()
+        while "Input/output error. Retrying" not in caplog.text:
+            time.sleep(0.01)
+    trainer.join()
+    assert served == expected
+    assert ".tar again after" in caplog.text
+
+
+@pytest.mark.parametrize("same_iterator", [False, True])
+def test_a_long_outage_blames_the_storage_and_the_epoch_goes_on(small, new_copy, decoder, monkeypatch, same_iterator):
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.02)
+    with small(new_copy, batch_size=1) as sound:
+        expected = samples(sound)
+    loader = small(new_copy, decoder=decoder, batch_size=1, prefetch=1)
+    batches = iter(loader)
+    served = samples(islice(batches, 2))
+    with outage(new_copy):
+        with pytest.raises(PackError, match=r"\.tar: Input/output error\. That is a fault of the storage, not of"):
+            for batch in batches:
+                served += samples([batch])
+        assert loader.state_dict()["position"] == len(served)
+    assert (served + samples(batches if same_iterator else loader), loader.epoch) == (expected, 1)
+
+
+def test_the_reader_goes_on_after_an_outage(new_copy, decoder, monkeypatch):
+    def pipeline():
+        with (built := dali.Pipeline(1, 1, None)):
+            built.set_outputs(*fn.reader(new_copy, recipe=Recipe(image_size=8), epochs=9, decoder=decoder))
+        return built
+
+    def image_from(running):
+        return running.run()[0].at(0).tobytes()
+
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.02)
+    faulty = pipeline()
+    served = [image_from(faulty)]
+    with outage(new_copy), pytest.raises(PackError, match="fault of the storage"):
+        while True:
+            served.append(image_from(faulty))
+    served += [image_from(faulty) for _ in range(10)]
+    sound = pipeline()
+    assert served == [image_from(sound) for _ in served]
+
+
+def hang(pack):
+    """Opening a pipe waits for a writer, as a read does for a server that is gone."""
+    for shard in pack.glob("*.tar"):
+        shard.unlink()
+        os.mkfifo(shard)
+
+
+def test_a_read_that_hangs_is_named_and_the_loader_still_closes(small, new_copy, decoder, monkeypatch, caplog):
+    def close_once_named():
+        while not caplog.text.count("Still waiting for"):
+            time.sleep(0.01)
+        loader.close()
+
+    monkeypatch.setattr(read_ahead, "STALL_SECONDS", 0.2)
+    loader = small(new_copy, decoder=decoder)
+    hang(new_copy)
+    threading.Thread(target=close_once_named).start()
+    with pytest.raises(UsageError, match="closed"):
+        next(iter(loader))
+    assert f"Still waiting for {new_copy}/train-" in caplog.text and ".tar" in caplog.text
+    for shard in new_copy.glob("*.tar"):  # frees the readers, which then find no file
+        writer = os.open(shard, os.O_RDWR)
+        shard.unlink()
+        os.close(writer)
+
+
+HUNG_TRAINER = """
+import pathlib, signal, sys
+from nvidia import dali
+from dali_foraug import ForAugLoader, fn
+from dali_foraug.feed import read_ahead
+from tests.loader.test_storage import hang
+pack, decoder, kind = pathlib.Path(sys.argv[1]), *sys.argv[2:]
+read_ahead.STALL_SECONDS = 0.2
+loader = ForAugLoader(pack, batch_size=2, epochs=9, device="cpu", decoder=decoder)
+with (pipeline := dali.Pipeline(1, 1, None)):
+    pipeline.set_outputs(*fn.reader(pack, epochs=9, decoder=decoder))
+signal.signal(signal.SIGTERM, lambda *_: (print(loader.state_dict()["position"]), loader.close(), sys.exit(3)))
+hang(pack)
+pipeline.run() if kind == "reader" else list(loader)
+"""
+
+
+def python(*arguments, root, **environment):
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(root)]))
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": "/"}
+    return subprocess.Popen(
+        [sys.executable, *arguments], env={**os.environ, "PYTHONPATH": path, **environment}, **options
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("decoder", "kind", "sent", "outcome"),
+    [
+        ("dali", "loader", signal.SIGINT, (-signal.SIGINT, "")),
+        ("builtin", "loader", signal.SIGTERM, (3, "0\n")),
+        ("dali", "reader", signal.SIGINT, (-signal.SIGINT, "")),
+    ],
+)
+def test_one_signal_ends_a_process_whose_reads_hang(new_copy, pytestconfig, decoder, kind, sent, outcome):
+    with python("-c", HUNG_TRAINER, new_copy, decoder, kind, root=pytestconfig.rootpath) as process:
+        try:
+            assert any("Still waiting for" in line for line in process.stderr)
+            process.send_signal(sent)
+            printed, _ = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert (process.returncode, printed) == outcome
+
+
+@pytest.mark.slow
+def test_three_ranks_serve_every_sample_once_under_random_faults(small, seekable_pack, pytestconfig, tmp_path):
+    shim = tmp_path / "faulty_reads.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", Path(__file__).with_name("faulty_reads.c"), "-o", shim, "-ldl"], check=True
+    )
+    arguments = ["-m", "tests.loader.soaked_rank", seekable_pack]
+    ranks = [
+        python(*arguments, decoder, root=pytestconfig.rootpath, LD_PRELOAD=str(shim), RANK=str(rank), WORLD_SIZE="3")
+        for rank, decoder in enumerate(["dali", "builtin", "builtin"])
+    ]
+    outputs = [rank.communicate(timeout=300) for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0] * 3, outputs[0][1][-2000:]
+    reports = [json.loads(printed) for printed, _ in outputs]
+    assert all(report["faults"] > 100 and report["errors"] > 0 for report in reports), reports
+    sound = small(seekable_pack, epochs=len(reports[0]["epochs"]))
+    for by_rank in zip(*(report["epochs"] for report in reports), strict=True):
+        served = [(i, bytes.fromhex(pixels)) for rank in by_rank for i, pixels in rank]
+        assert sorted(served) == sorted(samples(sound))
+
+
+@pytest.mark.parametrize("name", ["train-index.npy", "*.tar"])
+def test_copying_over_a_pack_in_use_is_an_error_until_the_copy_is_whole(small, seekable_pack, new_copy, decoder, name):
+    loader, sound = small(new_copy, decoder=decoder), small(seekable_pack)
+    for path in new_copy.glob(name):
+        os.truncate(path, 0)  # the first thing that cp does
+    with pytest.raises(PackError, match=r"changed while it was in use|ends early"):
+        list(loader)
+    shutil.copytree(seekable_pack, new_copy, dirs_exist_ok=True)
+    assert samples(loader) == samples(sound)
+
+
+def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(small, new_copy, monkeypatch):
+    expected = samples(small(new_copy))
+    before = len(open_descriptors(new_copy))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (4, 4))
+    assert [samples(small(new_copy, decoder="builtin")) for _ in range(8)] == [expected] * 8
+    assert len(open_descriptors(new_copy)) - before <= 2 + 3 * 8  # each reading thread may have one for a moment
