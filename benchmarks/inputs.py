@@ -2,17 +2,18 @@
 
 import os
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
-
-from tqdm import tqdm
 
 from dali_foraug import demo
 from dali_foraug.environment.cores import cores_of_rank
 from dali_foraug.environment.ranks import local_rank
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Split, write_pack
-from dali_foraug.packing.sources import SourceSplit, find_sources
+from dali_foraug.packing.catalogue import make_catalogue
+from dali_foraug.packing.sources.base import Source
+from dali_foraug.packing.sources.detect import find_source
+from dali_foraug.packing.sources.fornet import ForNet
+from dali_foraug.packing.sources.image_folder import ImageFolder
 
 from .contenders import Contender
 
@@ -44,16 +45,19 @@ def own_cores(wanted: int | None) -> tuple[int, ...]:
 
 def find_image_folder(root: Path) -> tuple[Path, int, int]:
     """The train split's folder, and how many images and classes it has."""
-    split = _train_split(root)
-    if "original" not in split.trees:
-        raise UsageError(f"{root} holds ForNet's files. Give it as --fornet, and the uncut photos as --originals.")
-    tree = split.trees["original"]
-    return tree.path, split.size, len(tree.classes)
+    source = _source_with_train(root)
+    if not isinstance(source, ImageFolder):
+        remedy = "Give it as --fornet, and the uncut photos" if source.has_pairs else "Give an ImageFolder"
+        raise UsageError(f"{root} holds {source.layout}. {remedy} as --originals.")
+    train = make_catalogue(source).splits[0]
+    return source.split_paths["train"], len(train), len(set(train.labels.tolist()))
 
 
 def find_fornet_folders(root: Path) -> dict[str, Path]:
-    folders = {part: tree.path for part, tree in _train_split(root).trees.items()}
-    if folders.keys() != {"foreground", "background"} or not all(path.is_dir() for path in folders.values()):
+    source = _source_with_train(root)
+    places = source.places if isinstance(source, ForNet) else {}
+    folders = {part: path for (split, part), path in places.items() if split == "train" and path.is_dir()}
+    if folders.keys() != {"foreground", "background"}:
         raise UsageError(
             f"{root} lacks the folders train/foregrounds and train/backgrounds. Give ForNet's folder with its zips "
             "extracted, or leave --fornet out."
@@ -61,12 +65,11 @@ def find_fornet_folders(root: Path) -> dict[str, Path]:
     return folders
 
 
-def _train_split(root: Path) -> SourceSplit:
-    with ExitStack() as stack:
-        first = find_sources(root.expanduser().absolute(), None, stack, tqdm(disable=True))[1][0]
-    if first.name != "train":
+def _source_with_train(root: Path) -> Source:
+    source = find_source(root.expanduser().absolute())
+    if "train" not in source.splits:
         raise UsageError(f"{root} has no train split. Give the folder that the pack's training images came from.")
-    return first
+    return source
 
 
 def unmet_need(contender: Contender, split: Split, image_folder: Path | None) -> str | None:

@@ -1,84 +1,122 @@
-"""How fast `pack` is, and how its time and memory grow with the source.
+"""How fast `pack` is on ForNet's patches, and how its time and memory grow with the source.
 
-    python -m dali_foraug.benchmarks.pack_speed FORNET_FOLDER IMAGEFOLDER --copies 4 16
+    python -m dali_foraug.benchmarks.pack_speed speed FORNET_FOLDER IMAGEFOLDER --authors apply_patch.py
+    python -m dali_foraug.benchmarks.pack_speed growth --images 12800 128000
 
-The train split is repeated through links. The peer is a Pillow loop that only decodes the same files.
+`speed` repeats a real sample. `growth` uses tiny pictures, so that what it shows is the cost of each image's record.
 """
 
 import argparse
+import gzip
+import io
 import json
-import multiprocessing
 import os
-import resource
+import pickle
+import subprocess
+import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 
-from dali_foraug.pack import write_pack
+from .downloads import WRITERS, Sample, make_patch, read_samples, write_image_folder, write_patches
+
+# A process's `ru_maxrss` would count its parent's memory at the fork.
+_PACK = (
+    "import sys; from dali_foraug.cli import main; status = main(['pack', *sys.argv[1:]]); "
+    "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1]); sys.exit(status)"
+)
 
 
-def main() -> None:
+class Run(NamedTuple):
+    what: str
+    images: int
+    seconds: float
+    cpu_seconds: float  # of all its processes
+    peak_mb: float  # of the main process of `pack`
+
+
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Measure the speed and the memory of packing.")
-    parser.add_argument("source", type=Path, help="a small sample in ForNet's folder layout")
-    parser.add_argument("originals", type=Path, help="its ImageFolder")
-    parser.add_argument("--copies", type=int, nargs="+", default=[4, 16], help="repeats of the sample, one run each")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    args = parser.parse_args()
-    trees = {
-        "source/foregrounds": args.source / "train/foregrounds",
-        "source/backgrounds": args.source / "train/backgrounds",
-        "originals": args.originals / "train",
-    }
-    peer_rate = _decode_rate(trees)
-    runs = []
-    for copies in args.copies:
-        for workers in sorted({1, len(os.sched_getaffinity(0))}):
-            # A process for each run, so that each has its own peak of memory.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                runs.append(process.submit(_measure, trees, copies, workers).result())
+    modes = parser.add_subparsers(dest="mode", required=True)
+    speed, growth = modes.add_parser("speed"), modes.add_parser("growth")
+    speed.add_argument("fornet", type=Path, help="a small sample in ForNet's folder layout")
+    speed.add_argument("originals", type=Path, help="its ImageFolder")
+    speed.add_argument("--authors", type=Path, metavar="FILE", help="apply_patch.py from tobna/ForAug, the peer")
+    speed.add_argument("--copies", type=int, default=8, help="repeats of the sample")
+    growth.add_argument("--images", type=int, nargs="+", default=[12_800, 128_000], help="one run for each")
+    growth.add_argument("--layouts", nargs="+", choices=WRITERS, default=["tars"], help="of the originals")
+    args = parser.parse_args(argv)
+    runs = _speed(args) if args.mode == "speed" else _growth(args)
     if args.json:
-        print(json.dumps({"pillow_decode_pairs_per_s": peer_rate, "runs": runs}, indent=2))
+        print(json.dumps([run._asdict() for run in runs], indent=2))
         return
-    print(f"Pillow, decoding only, one core: {peer_rate:.0f} pairs/s")
-    print(f"{'pairs':>8} {'cores':>6} {'seconds':>8} {'pairs/s per core':>17} {'of Pillow':>10} {'peak MB':>8}")
-    for run in runs:
-        rate = run["pairs"] / run["seconds"] / run["cores"]
-        print(
-            f"{run['pairs']:8,} {run['cores']:6} {run['seconds']:8.1f} {rate:17.0f} {rate / peer_rate:10.2f} "
-            f"{run['peak_mb']:8.0f}"
-        )
+    print(f"{'':32} {'images':>9} {'seconds':>8} {'CPU s':>8} {'CPU ms each':>12} {'peak MB':>8}")
+    for what, images, seconds, cpu, peak in runs:
+        print(f"{what:32} {images:9,} {seconds:8.1f} {cpu:8.1f} {1000 * cpu / images:12.2f} {peak:8.0f}", flush=True)
 
 
-def _decode_rate(trees: dict[str, Path]) -> float:
-    files = {name: sorted(tree.glob("*/*")) for name, tree in trees.items()}
-    seconds = []
-    for _ in range(2):  # the first round fills the page cache
-        start = time.perf_counter()
-        for path in (path for paths in files.values() for path in paths):
-            with Image.open(path) as image:
-                image.load()
-        seconds.append(time.perf_counter() - start)
-    return len(files["source/foregrounds"]) / seconds[-1]
-
-
-def _measure(trees: dict[str, Path], copies: int, workers: int) -> dict[str, float]:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:workers])  # the writing process shares the workers' cores
+def _speed(args: argparse.Namespace) -> Iterator[Run]:
+    real = read_samples(args.originals, args.fornet)
+    samples = [each._replace(stem=f"{each.stem}{copy:03d}") for each in real for copy in range(args.copies)]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for link, tree in trees.items():
-            (folder / link).mkdir(parents=True)
-            for class_folder in tree.iterdir():
-                for copy in range(copies):
-                    (folder / link / f"{class_folder.name}-{copy}").symlink_to(class_folder.resolve())
-        start = time.perf_counter()
-        pack = write_pack(folder / "source", folder / "pack", originals=folder / "originals", workers=workers)
-        seconds = time.perf_counter() - start
-        pairs = pack.split("train").counts["foreground"]["stored"]
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"pairs": pairs, "cores": workers, "seconds": seconds, "peak_mb": peak_mb}
+        patches, photos = write_patches(samples, folder / "patches"), write_image_folder(samples, folder / "photos")
+        yield _run("pack", len(samples), "-c", _PACK, patches, folder / "ours", "--originals", photos)
+        if args.authors:
+            options = "-p", patches, "-in", photos, "-o", folder / "fornet", "--keep"
+            yield _run("the authors' script", len(samples), args.authors, *options)
+            yield _run(
+                "pack of its output",
+                len(samples),
+                "-c",
+                _PACK,
+                folder / "fornet",
+                folder / "theirs",
+                "--originals",
+                photos,
+            )
+
+
+def _growth(args: argparse.Namespace) -> Iterator[Run]:
+    for count in args.images:
+        samples = tiny_samples(count)
+        with tempfile.TemporaryDirectory() as name:
+            patches = write_patches(samples, Path(name, "patches"))
+            for layout in args.layouts:
+                with tempfile.TemporaryDirectory() as inner:
+                    photos = WRITERS[layout](samples, Path(inner, "photos"))
+                    labels = ("--labels", photos / "labels.csv") if layout == "flat" else ()
+                    options = patches, Path(inner, "pack"), "--originals", photos, *labels
+                    yield _run(f"patches and {layout}", count, "-c", _PACK, *options)
+
+
+def tiny_samples(count: int) -> list[Sample]:
+    """With ImageNet's names, its share of validation images and its 1,300 images a class."""
+    picture, buffer = Image.radial_gradient("L").resize((8, 8)), io.BytesIO()
+    picture.save(buffer, "JPEG", optimize=True)
+    photo, patch = buffer.getvalue(), gzip.compress(pickle.dumps(make_patch(picture, picture, picture)), mtime=0)
+    classes = [f"n{number:08d}" for number in range(max(2, count // 1330))]
+    samples = []
+    for number in range(count):
+        name = classes[number * len(classes) // count]
+        split, stem = ("train", f"{name}_{number}") if number % 26 else ("val", f"ILSVRC2012_val_{number:08d}")
+        samples.append(Sample(split, name, stem, photo, patch, 0.5))
+    return samples
+
+
+def _run(what: str, images: int, *words: object) -> Run:
+    before, start = os.times(), time.perf_counter()
+    ended = subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True)
+    seconds, after = time.perf_counter() - start, os.times()
+    if ended.returncode:
+        sys.exit(ended.stderr)
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Run(what, images, seconds, cpu, int(ended.stdout.split()[-1]) / 1000 if _PACK in words else 0)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from torch.utils.data import Dataset
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, Split
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.packing.trees import FolderTree
+from dali_foraug.packing.names import composed, is_image_name, stem_of
+from dali_foraug.packing.sources.folders import walk
 from dali_foraug.plan.backgrounds import BackgroundPool
 from dali_foraug.plan.selection import Selection
 from dali_foraug.recipe import Recipe
@@ -52,15 +53,10 @@ class _FornetFiles:
     def __init__(self, split: Split, folders: Mapping[str, Path]) -> None:
         self._paths: dict[str, dict[int, str]] = {}
         for part, folder in folders.items():
-            tree = FolderTree(folder)
-            by_key = {
-                f"{class_name}/{stem}": tree.locate(class_name, name)
-                for class_name in tree.classes
-                for stem, name in tree.files(class_name).items()
-            }
+            by_key = {stem_of(name): f"{folder}/{name}" for name in walk(folder) if is_image_name(name)}
             rows = np.flatnonzero(split.index[part]["size"]).tolist()
             try:
-                self._paths[part] = {row: by_key[split.keys[row]] for row in rows}
+                self._paths[part] = {row: by_key[composed(split.keys[row])] for row in rows}
             except KeyError as error:
                 raise UsageError(f"{folder} lacks {error}. Give as --fornet the folder that was packed.") from None
 

@@ -13,9 +13,10 @@ REJECTED_NAME = "rejected.txt"
 _PAIR_FILE = re.compile(r"(?:^|/)(train|val|test)/(?:foregrounds|backgrounds)/(.+)\.(?:WEBP|JPEG)$", re.IGNORECASE)
 
 
-def read_rejected(folder: Path) -> frozenset[str]:
-    """The keys, "SPLIT/CLASS/STEM" in composed Unicode, in the folder's list. Warns of lines that name no cut-out.
+def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
+    """The keys, "SPLIT/CLASS/STEM" in composed Unicode, in the folder's list.
 
+    With `check`, it warns of lines that name no cut-out among the folder's files.
     A line is a key, or the path of either file of the pair. Empty lines and those that start with # are skipped.
     """
     path = folder / REJECTED_NAME
@@ -29,7 +30,7 @@ def read_rejected(folder: Path) -> frozenset[str]:
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         if line and not line.startswith("#"):
             keys.add(key := _key(line))
-            if not _has_files(folder, key):
+            if check and not _has_files(folder, key):
                 log.warning("%s, line %d: there is no cut-out %s. Name one as SPLIT/CLASS/STEM.", path, number, line)
     return frozenset(keys)
 

@@ -18,7 +18,7 @@ from ..errors import ForAugError
 
 COMMANDS = {
     "demo": ("cli.demo", "run the loader on bundled photos and draw what it serves"),
-    "pack": ("cli.pack", "turn ForNet's files or an ImageFolder into a pack"),
+    "pack": ("cli.pack", "turn ForNet's and ImageNet's downloads, or any labelled photos, into a pack"),
     "info": ("cli.info", "show what a pack holds"),
     "verify": ("cli.verify", "check every byte of a pack"),
     "preview": ("cli.preview", "draw a labelled grid of what a recipe gives"),

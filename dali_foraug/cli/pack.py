@@ -8,15 +8,30 @@ from .info import print_summary, summarise
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", metavar="SOURCE", help="a folder of ForNet's folders or zips, an ImageFolder, or a pack to copy"
+        "source", metavar="SOURCE", help="ForNet's patches, folders or zips; any source of photos; or a pack to copy"
     )
     parser.add_argument("pack", metavar="PACK", help="the folder to write; a run that was stopped resumes in it")
-    parser.add_argument("--originals", metavar="DIR", help="the ImageFolder that the pairs were cut from")
+    parser.add_argument(
+        "--originals",
+        metavar="SOURCE",
+        help="the photos that the pairs were cut from: an ImageFolder, ImageNet's tars, Kaggle's download, "
+        "WebDataset shards, Parquet files or a pack",
+    )
+    parser.add_argument(
+        "--labels", metavar="FILE", help="a CSV file of file, class and optionally split, for the photos"
+    )
+    parser.add_argument("--upright", action="store_true", help="turn photos as their EXIF data asks")
     parser.add_argument(
         "--max-side",
         type=int,
         metavar="PIXELS",
         help="shrink images with a longer side, except validation originals (default: 1024)",
+    )
+    parser.add_argument(
+        "--max-val-side",
+        type=int,
+        metavar="PIXELS",
+        help="the same for validation originals (default: keep their size)",
     )
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged files out, and record which")
     parser.add_argument("--overwrite", action="store_true", help="replace a pack at PACK once the new one is complete")
@@ -31,7 +46,10 @@ def run(args: argparse.Namespace) -> None:
         args.source,
         args.pack,
         originals=args.originals,
+        labels=args.labels,
         max_side=args.max_side,
+        max_val_side=args.max_val_side,
+        upright=args.upright,
         skip_bad=args.skip_bad,
         overwrite=args.overwrite,
         workers=args.workers,

@@ -23,7 +23,7 @@ def encode_foreground(rgba: NDArray[np.uint8]) -> bytes:
     for subsampling, luma_step, chroma_step in _SETTINGS:
         buffer = io.BytesIO()
         filled.save(buffer, "JPEG", subsampling=subsampling, qtables=[[luma_step] * 64, [chroma_step] * 64])
-        if _is_close(Image.open(buffer, formats=["JPEG"]), filled, visible):
+        if is_close(buffer.getvalue(), filled, _MIN_PSNR, visible):
             break
     return buffer.getvalue()
 
@@ -47,6 +47,7 @@ def _fill_hidden(pixels: NDArray[np.uint32], steps: tuple[int, ...]) -> NDArray[
     return shown
 
 
-def _is_close(decoded: Image.Image, source: Image.Image, visible: Image.Image) -> bool:
-    counts = np.reshape(ImageChops.difference(decoded, source).histogram(visible), (3, 256)).sum(axis=0)
-    return bool(counts @ np.arange(256) ** 2 <= counts.sum() * 255**2 / 10 ** (_MIN_PSNR / 10))
+def is_close(jpeg: bytes, source: Image.Image, min_psnr: float, visible: Image.Image | None = None) -> bool:
+    difference = ImageChops.difference(Image.open(io.BytesIO(jpeg), formats=["JPEG"]), source)
+    counts = np.reshape(difference.histogram(visible), (-1, 256)).sum(axis=0)
+    return bool(counts @ np.arange(256) ** 2 <= counts.sum() * 255**2 / 10 ** (min_psnr / 10))

@@ -4,19 +4,15 @@ import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
-from ..errors import SetupError
-from ..pack.format import MAX_JPEG_SIDE
 from ..pack.masks import encode_mask
-from .foreground import encode_foreground
+from .foreground import encode_foreground, is_close
 from .jpeg import PlainJpeg, plain_jpeg
-from .pixels import BadImage
+from .pixels import BadImage, exif_turn, opened, to_8_bits
 
-MAX_PIXELS = 100_000_000
-# Whatever the file's name says. Pillow's other readers are little used, and one of them starts Ghostscript.
-_FORMATS = ("JPEG", "WEBP", "PNG", "BMP", "TIFF", "PPM", "GIF")
-_PIXEL_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} million pixels and {MAX_JPEG_SIDE:,} a side"
+_MIN_PSNR = 45.0  # for a photo that was no JPEG
+_FINER_STEPS = (3, 2, 1)  # of flat quantisation tables, tried in turn where quality 95 misses that
 
 
 class Converted(NamedTuple):
@@ -27,39 +23,29 @@ class Converted(NamedTuple):
     source_size: tuple[int, int]
     mask: bytes = b""
     mean_alpha: float = 0.0
+    is_sideways: bool = False  # it has an EXIF rotation, which was not applied
+    is_dark: bool = False  # it is deep grey that uses next to none of its range
 
 
-def convert(data: bytes, part: str, max_side: int) -> Converted:
-    if not data:
-        raise BadImage("the file is empty")
-    try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_JPEG_SIDE:
-                raise BadImage(f"{image.width:,}×{image.height:,} is {_PIXEL_LIMIT}")
-            return _foreground(image, max_side) if part == "foreground" else _photo(image, data, max_side)
-    except UnidentifiedImageError:
-        raise BadImage("it is not an image, or its header is damaged") from None
-    except Image.DecompressionBombError:
-        raise BadImage(f"it is {_PIXEL_LIMIT}") from None
-    except (BadImage, MemoryError, SetupError):
-        raise
-    except Exception as error:  # Pillow's readers raise all kinds on damaged data
-        raise BadImage(f"it is truncated or damaged ({error})") from None
+def convert(data: bytes, part: str, max_side: int, upright: bool = False) -> Converted:
+    """Raises BadImage."""
+    with opened(data) as image:
+        turn = exif_turn(image)
+        is_kept = part != "foreground" and image.format == "JPEG" and max(image.size) <= max_side
+        if is_kept and not (upright and turn is not None) and (plain := plain_jpeg(data)):
+            return Converted(*plain, False, image.size, image.size, is_sideways=turn is not None)
+        shallow = to_8_bits(image)
+        is_dark = shallow is not image and np.asarray(shallow).max() < 16 and np.asarray(image).max() > 0
+        pixels = shallow.transpose(turn) if upright and turn is not None else shallow
+        if part == "foreground":
+            converted = convert_foreground(pixels, max_side)
+        else:
+            converted = _reencode(pixels, max_side, was_jpeg=image.format in ("JPEG", "MPO"))
+        return converted._replace(is_sideways=turn is not None and not upright, is_dark=bool(is_dark))
 
 
-def _photo(image: Image.Image, data: bytes, max_side: int) -> Converted:
-    if max(image.size) <= max_side and image.format == "JPEG" and (plain := plain_jpeg(data)):
-        return Converted(*plain, False, image.size, image.size)
-    photo = _to_8_bits(image)
-    photo = _shrink(photo.convert("L" if photo.mode in ("1", "L", "LA") else "RGB"), max_side)
-    photo.info.clear()
-    buffer = io.BytesIO()
-    photo.save(buffer, "JPEG", quality=95, subsampling="4:4:4")
-    return Converted(*_with_seek_table(buffer.getvalue()), True, photo.size, image.size)
-
-
-def _foreground(image: Image.Image, max_side: int) -> Converted:
-    rgba = _shrink(image if image.mode == "RGBA" else _to_8_bits(image).convert("RGBA"), max_side)
+def convert_foreground(image: Image.Image, max_side: int) -> Converted:
+    rgba = _shrink(image if image.mode == "RGBA" else image.convert("RGBA"), max_side)
     pixels = np.asarray(rgba)
     alpha = pixels[..., 3].copy()
     mean_alpha = int(alpha.sum(dtype=np.uint64)) / (255 * alpha.size)
@@ -67,19 +53,28 @@ def _foreground(image: Image.Image, max_side: int) -> Converted:
     return Converted(*colours, True, rgba.size, image.size, encode_mask(alpha), mean_alpha)
 
 
+def encode_jpeg(image: Image.Image, **options: object) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", **options)
+    return buffer.getvalue()
+
+
+def _reencode(image: Image.Image, max_side: int, was_jpeg: bool) -> Converted:
+    photo = _shrink(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"), max_side)
+    photo.info.clear()
+    jpeg = encode_jpeg(photo, quality=95, subsampling="4:4:4")
+    for step in () if was_jpeg else _FINER_STEPS:
+        if is_close(jpeg, photo, _MIN_PSNR):
+            break
+        jpeg = encode_jpeg(photo, qtables=[[step] * 64], subsampling="4:4:4")
+    return Converted(*_with_seek_table(jpeg), True, photo.size, image.size)
+
+
 def _with_seek_table(jpeg: bytes) -> PlainJpeg:
     """For a JPEG that was encoded here, and so is plain."""
     if plain := plain_jpeg(jpeg):
         return plain
     raise BadImage("as a JPEG it is past the limit of 256 MiB")
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow keeps the high byte of 16-bit colour, but would clip 16-bit grey to white."""
-    if not image.mode.startswith("I"):
-        return image
-    values = np.asarray(image)
-    return Image.fromarray((values >> 8 if values.max() > 255 else values).clip(0, 255).astype(np.uint8))
 
 
 def _shrink(image: Image.Image, max_side: int) -> Image.Image:

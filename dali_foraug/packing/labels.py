@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import UsageError
+from ..messages import first_few
 from ..spreadsheet import has_columns, iter_table
-from .names import SPLIT_BY_NAME, as_class_name, composed, first_few, stem_of, suffix_of
+from .names import SPLIT_BY_NAME, as_class_name, composed, stem_of, suffix_of
 
 log = logging.getLogger("dali_foraug")
 

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 
-from ..messages import first_few as first_few
 from .pixels import image_suffixes
 
 SPLITS = ("train", "val", "test")
@@ -28,7 +27,7 @@ def suffix_of(name: str) -> str:
 
 
 def is_image_name(name: str) -> bool:
-    return suffix_of(name) in image_suffixes() and not is_hidden(name)
+    return suffix_of(name) in image_suffixes() and not is_hidden(name.rpartition("/")[2])
 
 
 def composed(name: str) -> str:

@@ -45,11 +45,17 @@ class OpenedPhoto(NamedTuple):
 
 def open_photo(path: str | os.PathLike[str], upright: bool = False) -> OpenedPhoto:
     """The pixels that `pack` takes from this file, at full size. Raises BadImage."""
-    with opened(read_file(path)) as image:
+    photo, turn = decode_photo(read_file(path))
+    return OpenedPhoto(photo.transpose(turn) if upright and turn is not None else photo, turn is not None)
+
+
+def decode_photo(data: bytes) -> tuple[Image.Image, Image.Transpose | None]:
+    """The stored pixels in RGB, and what would make them upright. Raises BadImage."""
+    with opened(data) as image:
         turn = exif_turn(image)
         photo = to_8_bits(image).convert("RGB")
     photo.info.clear()
-    return OpenedPhoto(photo.transpose(turn) if upright and turn is not None else photo, turn is not None)
+    return photo, turn
 
 
 def read_file(path: str | os.PathLike[str]) -> bytes:

@@ -1,5 +1,6 @@
 """Writes one tar shard, and the receipt that lets a later run keep it."""
 
+import errno
 import hashlib
 import json
 import os
@@ -7,37 +8,13 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..pack.format import PARTS, ROW
-from .images import BadImage, Converted
-from .sources import SourceImage
+from .conversion import Packable
 from .tar import END_OF_TAR, tar_record
-from .trees import ReadFailed
-
-
-class Packable(NamedTuple):
-    image: SourceImage
-    parts: dict[str, Converted]
-    ratio: float
-    bad_files: list[dict[str, str]]  # key, part, reason and file
-    read_failed: bool
-
-    @classmethod
-    def of(
-        cls, image: SourceImage, outcomes: dict[str, Converted | BadImage], files: dict[str, str], ratio: float
-    ) -> "Packable":
-        """`files` says where each part came from."""
-        parts = {part: outcome for part, outcome in outcomes.items() if isinstance(outcome, Converted)}
-        bad_files = [
-            {"key": image.key, "part": part, "reason": str(outcomes[part]), "file": file}
-            for part, file in files.items()
-            if part not in parts
-        ]
-        return cls(image, parts, ratio, bad_files, any(isinstance(each, ReadFailed) for each in outcomes.values()))
 
 
 def empty_counts() -> dict[str, dict[str, int]]:
@@ -53,14 +30,19 @@ class Receipt:
     stems: list[str] = field(default_factory=list)
     counts: dict[str, dict[str, int]] = field(default_factory=empty_counts)
     bad_files: list[dict[str, str]] = field(default_factory=list)
-    read_failed: bool = False  # which may pass, so the shard is not kept
+    notes: dict[str, list[str]] = field(default_factory=dict)  # the keys that each of the warnings is about
+    read_failed: bool = False  # the storage may work next time, so the shard is not kept
 
     def add(self, packable: Packable) -> None:
-        self.stems.append(packable.image.stem)
+        self.stems.append(packable.stem)
         for part, converted in packable.parts.items():
             self.counts[part]["stored"] += 1
             self.counts[part]["reencoded"] += converted.reencoded
             self.counts[part]["resized"] += converted.size != converted.source_size
+        if any(converted.is_sideways for converted in packable.parts.values()):
+            self.notes.setdefault("sideways", []).append(packable.key)
+        if any(converted.is_dark for converted in packable.parts.values()):
+            self.notes.setdefault("dark", []).append(packable.key)
 
 
 class Shard:
@@ -114,6 +96,9 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):  # some file systems cannot, for a folder
+            raise
     finally:
         os.close(descriptor)
 
@@ -121,7 +106,7 @@ def sync(path: Path) -> None:
 def _lay_out(packable: Packable, offset: int) -> tuple[bytes, NDArray[np.void]]:
     """An image's tar members and its row, for this place in a shard. The shard's number is not known yet."""
     row = np.zeros((), ROW)
-    row["label"], row["ratio"] = packable.image.label, packable.ratio
+    row["label"], row["ratio"] = packable.label, packable.ratio
     contents: dict[str, bytes] = {}
     for part, converted in packable.parts.items():
         contents |= {part: converted.jpeg, f"{part}_seek_table": converted.seek_table}
@@ -129,7 +114,7 @@ def _lay_out(packable: Packable, offset: int) -> tuple[bytes, NDArray[np.void]]:
     if foreground := packable.parts.get("foreground"):
         contents["mask"] = foreground.mask
         row["mask_size"], row["mean_alpha"] = len(foreground.mask), foreground.mean_alpha
-    record, starts = tar_record(packable.image.key, packable.image.label, contents)
+    record, starts = tar_record(packable.key, packable.label, contents)
     for part, converted in packable.parts.items():
         last = "mask" if part == "foreground" else f"{part}_seek_table"
         data = memoryview(record)[starts[part] : starts[last] + len(contents[last])]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..checks import flag
 from ..environment.cores import usable_cores
 from ..errors import PackError
 from ..hashing import sha256_of
@@ -31,7 +32,7 @@ class Problem(NamedTuple):
 
 def verify_pack(path: str | os.PathLike[str], *, progress: bool = False) -> list[Problem]:
     """All that is wrong with a pack. Raises PackError where the manifest itself cannot be used."""
-    pack = Pack(path)
+    pack, progress = Pack(path), flag("progress", progress, False)
     records = pack.manifest.splits
     total = sum(shard.size for record in records.values() for shard in record.shards)
     problems = []

@@ -1,8 +1,8 @@
 """Converts images in child processes, which threads keep supplied.
 
-Threads alone do not scale, as Pillow holds the GIL for WebP and for encoding. multiprocessing would either fork a
-process that has torch's threads or import the user's script again. Fresh interpreters also keep out the caller's
-Pillow settings, such as LOAD_TRUNCATED_IMAGES.
+Threads alone do not scale, as Pillow holds the GIL for WebP and for encoding. multiprocessing and concurrent.futures
+would either fork a process that has torch's threads or import the user's script again. Fresh interpreters also keep
+out the caller's Pillow settings, such as LOAD_TRUNCATED_IMAGES.
 """
 
 import os
@@ -16,11 +16,8 @@ from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import TypeVar
 
-from .images import BadImage, Converted, convert
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Request = tuple[bytes, str, int]  # the arguments of `convert`
 
 _CHILD_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -35,7 +32,10 @@ class WorkerDied(Exception):
 
 
 class Workers:
-    """Made by `start_workers`."""
+    """Threads, each of which can borrow a child process. One thread calls `map`, whose functions may use `call`.
+
+    It is made by `start_workers`. No child outlives that block, or a parent that is killed.
+    """
 
     def __init__(self, children: "list[_Child]", threads: ThreadPoolExecutor) -> None:
         self._threads = threads
@@ -54,11 +54,11 @@ class Workers:
         while pending:
             yield pending.popleft().result()
 
-    def convert(self, requests: list[Request]) -> list[Converted | BadImage]:
-        """In the next child that is free. For the functions that `map` runs."""
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """In the next child that is free. The function must be importable, and an exception in it ends the child."""
         child = self._idle.get()
         try:
-            child.connection.send(requests)
+            child.connection.send((function, arguments))
             return child.connection.recv()
         except (OSError, EOFError) as error:
             raise WorkerDied(f"exit status {child.process.wait()}") from error
@@ -69,7 +69,7 @@ class Workers:
 @contextmanager
 def start_workers(count: int) -> Iterator[Workers]:
     children: list[_Child] = []
-    threads = ThreadPoolExecutor(2 * count, "dali-foraug-pack")  # one reads files while the other waits on a child
+    threads = ThreadPoolExecutor(2 * count, "dali-foraug-pack")  # so that one is always waiting for a free child
     try:
         children.extend(_Child() for _ in range(count))
         yield Workers(children, threads)
@@ -103,11 +103,5 @@ def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     with suppress(EOFError, OSError):
         while True:
-            connection.send([_try_to_convert(request) for request in connection.recv()])
-
-
-def _try_to_convert(request: Request) -> Converted | BadImage:
-    try:
-        return convert(*request)
-    except BadImage as error:
-        return error
+            function, arguments = connection.recv()
+            connection.send(function(*arguments))

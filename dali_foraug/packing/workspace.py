@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from pathlib import Path
 from ..errors import UsageError
 from ..pack.format import MANIFEST_NAME, WORK_FOLDER_NAME
 from .shards import sync
+
+log = logging.getLogger("dali_foraug")
 
 _PACK_FILE = re.compile(r"(train|val|test)-(index\.npy|keys\.bin|\d{6,}\.tar)")
 _WORK_FILE = re.compile(rf"[0-9a-f]{{32}}\.(tar|rows|json)|lock|moves\.json|manifest\.json|{_PACK_FILE.pattern}")
@@ -38,6 +41,8 @@ def _visible_names(folder: Path) -> list[str]:
 
 
 class Workspace:
+    """Holds the work of one run at a time. At any moment the target is the old pack, unfinished, or the new pack."""
+
     def __init__(self, target: Path) -> None:
         self.target = target
         self.folder = target / WORK_FOLDER_NAME
@@ -52,9 +57,8 @@ class Workspace:
             stack.callback(self._remove_folder_if_empty)
             try:
                 lock = stack.enter_context(path.open("a"))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if not os.path.samestat(os.fstat(lock.fileno()), path.stat()):  # its holder has just removed it
-                    raise busy
+                if self._lock(lock.fileno()) and not os.path.samestat(os.fstat(lock.fileno()), path.stat()):
+                    raise busy  # its holder has just removed it
             except (BlockingIOError, FileNotFoundError):
                 raise busy from None
             stack.callback(path.unlink, missing_ok=True)
@@ -84,6 +88,17 @@ class Workspace:
         for name in _visible_names(self.folder):
             if Path(name).stem not in keep and name != "lock":
                 (self.folder / name).unlink()
+
+    def _lock(self, descriptor: int) -> bool:
+        """False where the file system has no locks. Raises BlockingIOError if another run holds it."""
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError as error:
+            log.warning("cannot lock %s (%s). Going on: start no second `pack` on it.", self.target, error.strerror)
+            return False
+        return True
 
     def _remove_folder_if_empty(self) -> None:
         with suppress(OSError):

@@ -1,30 +1,32 @@
-"""`write_pack`: from source folders to a finished pack."""
+"""`write_pack`: from a source to a finished pack."""
 
 import errno
 import logging
 import math
 import os
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
+import sys
 from pathlib import Path
 
-from tqdm import tqdm
-
+from ..checks import flag, number
 from ..environment.cores import usable_cores
 from ..errors import PackError, UsageError
 from ..library import library
 from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
-from ..pack.manifest import Manifest, SplitRecord, encode_manifest, is_pack
+from ..pack.manifest import Manifest, SplitRecord, encode_manifest
 from ..pack.reader import Pack
 from .assemble import assemble_split
+from .catalogue import Catalogue, make_catalogue
+from .conversion import Conversion
+from .findings import report_bad_files, warn_of_large_originals, warn_of_pictures
+from .paths import local_path
 from .progress import progress_bar
-from .ratios import read_ratios
 from .shards import Shard
-from .sources import SourceSplit, find_sources, first_few
-from .split_copier import SplitCopier, as_copy_of
-from .split_writer import SplitConverter, SplitWriter
-from .workers import Workers, start_workers
+from .sources.base import Source
+from .sources.detect import find_originals, find_source
+from .sources.fornet import Patches
+from .sources.packs import PackSource
+from .split_writer import SplitWriter
+from .workers import start_workers
 from .workspace import Workspace, check_target
 
 log = logging.getLogger("dali_foraug")
@@ -41,90 +43,134 @@ def write_pack(
     target: str | os.PathLike[str],
     *,
     originals: str | os.PathLike[str] | None = None,
+    labels: str | os.PathLike[str] | None = None,
     max_side: int | None = None,
+    max_val_side: int | None = None,
+    upright: bool = False,
     skip_bad: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     progress: bool = False,
 ) -> Pack:
-    """Packs ForNet's folders or zips, or an ImageFolder. A run that stopped early resumes when called again.
+    """Packs a data set in any layout that docs/pack.md lists. A run that stopped early resumes when called again.
 
-    A `source` that is a pack is copied into the current format. Otherwise `max_side` defaults to 1024.
-    Damaged files are logged, and then raise UsageError unless `skip_bad` is set. With `overwrite`, a pack at `target`
-    is replaced once the new one is complete. `workers` defaults to the usable cores, up to 16.
+    Args:
+        source: pairs of foregrounds and backgrounds, or photos, or a pack to copy into the current format.
+        target: the pack's folder.
+        originals: the photos that the pairs were cut from.
+        labels: a CSV file of file, class and optionally split, for the photos.
+        max_side: images with a longer side are shrunk. The default is 1024.
+        max_val_side: the same for the originals of val and test, which otherwise keep their size.
+        upright: whether to apply EXIF rotations.
+        skip_bad: whether to leave damaged files out. Otherwise they are logged, and then raise UsageError.
+        overwrite: whether to replace a pack at `target`, once the new one is complete.
+        workers: how many processes convert images. The default is the usable cores, up to 16.
+        progress: whether to print what was found, and progress bars, on stderr.
     """
-    if max_side is not None and (not isinstance(max_side, int) or not 1 <= max_side <= MAX_JPEG_SIDE):
-        raise UsageError(f"the longest side must be a whole number from 1 to {MAX_JPEG_SIDE:,}, not {max_side!r}.")
-    if workers is not None and workers < 1:
-        raise UsageError(f"the number of workers must be at least 1, not {workers}.")
+    source, workspace = local_path("source", source), Workspace(local_path("target", target))
+    originals = None if originals in (None, "") else local_path("originals", originals)
+    labels = None if labels is None else local_path("labels", labels)
+    max_side, max_val_side = _count("max_side", max_side), _count("max_val_side", max_val_side)
+    workers = _count("workers", workers, math.inf) or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
+    upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
+    overwrite, progress = flag("overwrite", overwrite, False), flag("progress", progress, False)
     library()  # which the workers need, and could not explain
-    workspace, source = Workspace(_absolute(target)), _absolute(source)
-    old = _pack_to_copy(source, workspace.target, originals, max_side) if is_pack(source) else None
+
+    found, photos = _find_sources(source, originals, labels, skip_bad)
+    old = found if isinstance(found, PackSource) else None
+    if old:
+        max_side = _check_copy(old.pack, max_side, upright)
+    _check_apart(workspace.target, [found, photos or found])
     check_target(workspace.target, overwrite)
-    with ExitStack() as stack:
-        writers: dict[str, Callable[[Workers, tqdm], SplitWriter]]
-        if old:
-            classes, max_side = old.classes, old.max_side
-            total = sum(record.rows for record in old.manifest.splits.values())
-            writers = {name: partial(SplitCopier, old, old.split(name)) for name in old.splits}
-        else:
-            max_side = max_side or DEFAULT_MAX_SIDE
-            with progress_bar("listing", progress, unit=" images", leave=False) as bar:
-                classes, splits = find_sources(source, _absolute(originals) if originals else None, stack, bar)
-            _refuse_target_in_source(workspace.target, splits)
-            total = sum(split.size for split in splits)
-            # All ratios before the first image, so that a bad file of them does not wait for hours.
-            writers = {
-                split.name: partial(
-                    SplitConverter, split, classes, read_ratios(split.ratios_path, set(classes)), max_side
-                )
-                for split in splits
-            }
-        workers = workers or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
-        try:
-            stack.enter_context(workspace.locked(overwrite))
-            with (
-                start_workers(min(workers, math.ceil(total / _IMAGES_WORTH_A_WORKER))) as pool,
-                progress_bar("packing", progress, total=total, unit=" images") as bar,
-            ):
-                shards = {name: writers.pop(name)(pool, bar).write(workspace.folder) for name in list(writers)}
+    catalogue = make_catalogue(found, photos, skip_bad=skip_bad, progress=progress)
+    for line in catalogue.overview():
+        print(line, file=sys.stderr) if progress else log.info(line)
+    if max_val_side and all(split.name == "train" for split in catalogue.splits):
+        log.warning("--max-val-side changes nothing, since there is no val or test split")
+
+    max_side, classes = max_side or DEFAULT_MAX_SIDE, catalogue.classes
+    try:
+        with workspace.locked(overwrite):
+            options = Conversion(max_side, max_val_side or MAX_JPEG_SIDE, upright)
+            shards = _write_shards(catalogue, options, workspace.folder, workers, progress)
+            del catalogue  # so that it and the index are not in memory together
             records, moves = _assemble(workspace, shards, skip_bad, _MEND_COPY if old else _MEND_SOURCE)
+            for name in records:
+                if not old:
+                    warn_of_pictures(name, shards[name])
+                if name != "train" and not max_val_side:
+                    warn_of_large_originals(name, shards[name])
             manifest = Manifest(max_side, classes, records)
-            workspace.commit(moves, encode_manifest(as_copy_of(old, manifest) if old else manifest))
-        except OSError as error:
-            remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
-            raise PackError(
-                f"cannot write {workspace.target}: {error.strerror}. {remedy} and run the same command to resume."
-            ) from error
+            workspace.commit(moves, encode_manifest(old.with_history(manifest) if old else manifest))
+    except OSError as error:
+        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+        raise PackError(
+            f"cannot write {workspace.target}: {error.strerror}. {remedy} and run the same command to resume."
+        ) from error
     return Pack(workspace.target)
 
 
-def _pack_to_copy(source: Path, target: Path, originals: object, max_side: int | None) -> Pack:
-    old = Pack(source)
-    if target.resolve().is_relative_to(source.resolve()):
-        raise UsageError(f"{source} cannot be copied onto itself. Give a new folder outside it.")
-    if originals:
+def _count(name: str, value: object, most: float = MAX_JPEG_SIDE) -> int | None:
+    return None if value is None else int(number(1, most, whole=True)(name, value))
+
+
+def _find_sources(
+    source: Path, originals: Path | None, labels: Path | None, skip_bad: bool
+) -> tuple[Source, Source | None]:
+    found = find_source(source, None if originals else labels)
+    if originals and isinstance(found, PackSource):
         raise UsageError(f"{source} is a pack, and is copied as it is. To add --originals, pack its source again.")
-    if max_side not in (None, old.max_side):
+    if originals and not found.has_pairs:
         raise UsageError(
-            f"{source} is a pack with --max-side {old.max_side}, and is copied as it is. Leave --max-side out, or pack "
-            "from the source again."
+            f"{source} has no foregrounds or backgrounds to go with the originals. Give ForNet's folder as the "
+            "source, or pack the photos without --originals."
         )
-    return old
+    photos = find_originals(originals, labels) if originals else None
+    if isinstance(found, Patches):
+        if not photos:
+            raise UsageError(f"{source} holds ForNet's patches, which need ImageNet's photos. Give --originals.")
+        found.check_whole(skip_bad)
+        if isinstance(photos, PackSource):
+            photos.warn_of_changed_originals()
+    return found, photos
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
-    # Links stay, since a link's own name may be what says "val".
-    path = Path(path).expanduser().absolute()
-    return path.resolve() if ".." in path.parts else path
+def _check_copy(old: Pack, max_side: int | None, upright: bool) -> int:
+    """Returns the copy's `max_side`."""
+    if upright or max_side not in (None, old.max_side):
+        raise UsageError(
+            f"{old.path} is a pack with --max-side {old.max_side}, and is copied as it is. Leave "
+            f"{'--upright' if upright else '--max-side'} out, or pack from the source again."
+        )
+    return old.max_side
 
 
-def _refuse_target_in_source(target: Path, splits: list[SourceSplit]) -> None:
-    for tree in (tree for split in splits for tree in split.trees.values()):
-        if target.resolve().is_relative_to(tree.path.resolve()):
-            raise UsageError(
-                f"{target} is inside {tree.path}, where it would pass for a class. Put the pack elsewhere."
+def _check_apart(target: Path, sources: list[Source]) -> None:
+    for source in sources:
+        if isinstance(source, PackSource) and target.resolve().is_relative_to(source.path.resolve()):
+            raise UsageError(f"{source.path} cannot be copied onto itself. Give a new folder outside it.")
+        for folder in source.folders:
+            if target.resolve().is_relative_to(folder.resolve()):
+                raise UsageError(
+                    f"{target} is inside {folder}, where it would pass for a class. Put the pack elsewhere."
+                )
+
+
+def _write_shards(
+    catalogue: Catalogue, options: Conversion, folder: Path, workers: int, progress: bool
+) -> dict[str, list[Shard]]:
+    total, fetch = sum(map(len, catalogue.splits)), catalogue.sources[-1].fetch
+    for_train = options._replace(max_original_side=options.max_side)
+    with (
+        start_workers(min(workers, math.ceil(total / _IMAGES_WORTH_A_WORKER))) as pool,
+        progress_bar("packing", progress, total=total, unit=" images") as bar,
+    ):
+        return {
+            split.name: SplitWriter(split, for_train if split.name == "train" else options, fetch, pool, bar).write(
+                folder
             )
+            for split in catalogue.splits
+        }
 
 
 def _assemble(
@@ -133,7 +179,7 @@ def _assemble(
     """Each split's record, and the final name of each file in the work folder."""
     workspace.discard(keep={shard.tar_path.stem for group in shards.values() for shard in group})
     bad_files = {name: [bad for shard in group for bad in shard.receipt().bad_files] for name, group in shards.items()}
-    _report([bad for group in bad_files.values() for bad in group], skip_bad, remedy)
+    report_bad_files([bad for group in bad_files.values() for bad in group], skip_bad, remedy)
     records = {}
     moves: dict[str, str] = {}
     for name, group in shards.items():
@@ -148,13 +194,3 @@ def _assemble(
     if not records:
         raise UsageError("none of the source's images can be used. Check that it was copied or downloaded whole.")
     return records, moves
-
-
-def _report(bad_files: list[dict[str, str]], skip_bad: bool, remedy: str) -> None:
-    for bad in bad_files:
-        log.warning("%s %s: %s", "skipped" if skip_bad else "bad file", bad["file"], bad["reason"])
-    if bad_files and not skip_bad:
-        raise UsageError(
-            f"cannot use {first_few([bad['file'] for bad in bad_files])}. {remedy}. "
-            "Then run again: the work so far is kept."
-        )

@@ -78,7 +78,7 @@ def test_a_jpeg_that_only_libjpeg_can_mend_is_reencoded_and_counted(old, tmp_pat
 def test_damage_in_the_old_pack_is_named_and_may_be_skipped(old, tmp_path):
     split = Pack(old).split("train")
     flip(split.shard_paths[0], int(split.index[6]["foreground"]["offset"]) + 50)
-    with pytest.raises(UsageError, match=r"foreground of square/train1 in \S+train-000000.tar.*--skip-bad"):
+    with pytest.raises(UsageError, match=r"train-000000.tar/square/train1 \(foreground\).*--skip-bad"):
         write_pack(old, tmp_path / "new")
     new = write_pack(old, tmp_path / "new", skip_bad=True)
     assert [bad["key"] for bad in new.split("train").skipped] == ["wedge/empty", "square/train1"]
@@ -91,6 +91,8 @@ def test_what_a_copy_cannot_do_is_refused(old, drawn_pack, tmp_path):
         (old, {"overwrite": True}, "onto itself"),
         (old / "new", {}, "onto itself"),
         (tmp_path / "new", {"originals": tmp_path}, "To add --originals"),
+        (tmp_path / "new", {"upright": True}, "Leave --upright out"),
+        (tmp_path / "new", {"labels": tmp_path}, "--labels cannot set"),
         (tmp_path / "new", {"max_side": 20}, "with --max-side 1024"),
     ]:
         with pytest.raises(UsageError, match=message):

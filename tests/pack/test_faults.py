@@ -1,5 +1,6 @@
 """Runs that are killed, run out of room, or meet another run or another pack."""
 
+import errno
 import os
 import resource
 import shutil
@@ -25,9 +26,9 @@ def large(tmp_path_factory):
     return fornet, write_pack(fornet, root / "pack")
 
 
-def start(source, target, **options):
-    command = [sys.executable, "-m", "dali_foraug", "pack", source, target, "--workers", "1"]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+def start(source, target, *words):
+    command = [sys.executable, "-m", "dali_foraug", "pack", source, target, "--workers", "1", *words]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
 def pause_after_a_shard(process, target):
@@ -78,13 +79,23 @@ def test_a_second_run_on_the_same_target_is_refused(large, tmp_path):
     assert contents(tmp_path / "pack") == contents(expected.path)
 
 
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_gets_a_warning(drawn, clean_pack, tmp_path, monkeypatch, caplog, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert contents(write_pack(drawn[0], tmp_path / "pack", originals=drawn[1]).path) == contents(clean_pack.path)
+    assert "cannot lock" in caplog.text
+
+
 def test_a_write_that_fails_is_one_line_and_resumes(large, tmp_path):
     source, expected = large
     limit = max(path.stat().st_size for path in expected.split("train").shard_paths) - 1
     with start(source, tmp_path / "pack") as process:
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
-        (line,) = process.communicate()[1].splitlines()
-    assert process.returncode == 1
+        *_, overview, line = process.communicate()[1].splitlines()
+    assert process.returncode == 1 and overview.startswith("3 classes")
     assert "cannot write" in line and "resume" in line
     assert contents(write_pack(source, tmp_path / "pack").path) == contents(expected.path)
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
+from dali_foraug.demo import ORIGINALS
 from dali_foraug.pack.masks import decode_mask, encode_mask
 from dali_foraug.packing.images import BadImage, convert
 from tests.pack.pictures import cutout, decode, encode, photo, psnr
@@ -90,11 +91,39 @@ def test_dali_and_pillow_decode_what_is_stored_alike():
         np.testing.assert_array_equal(np.array(image), decode(jpeg))
 
 
-@pytest.mark.parametrize("scale", [1, 257])
-def test_16_bit_grey_keeps_its_tones(scale):
-    grey = np.asarray(PHOTO.convert("L"))
-    converted = convert(encode(Image.fromarray(grey.astype(np.uint16) * scale), "PNG"), "original", 1024)
-    assert psnr(decode(converted.jpeg)[..., 0], grey) > 40
+@pytest.mark.parametrize(
+    ("value", "format", "level"),
+    [(np.uint16(value), format, value >> 8) for value in (250, 260, 4000, 60000) for format in ("PNG", "TIFF")]
+    + [(np.float32(0.2), "TIFF", 51), (np.float32(1.01), "TIFF", 255)],
+)
+def test_deep_grey_is_scaled_by_its_type_and_not_by_its_content(value, format, level):
+    converted = convert(encode(Image.fromarray(np.full((16, 16), value)), format), "original", 1024)
+    assert set(decode(converted.jpeg).flat) == {level}
+    assert converted.is_dark == (level < 16)
+
+
+def test_floats_far_beyond_white_are_refused():
+    with pytest.raises(BadImage, match="reach 200, where white is 1"):
+        convert(encode(Image.fromarray(np.full((4, 4), np.float32(200))), "TIFF"), "original", 1024)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "P", "1"])
+def test_a_lossless_photo_keeps_45_db(mode):
+    for source in NOISE, *(Image.open(path).resize((32, 32)) for path in ORIGINALS.glob("train/*/*")):
+        png = encode(source.convert(mode), "PNG")
+        assert psnr(decode(convert(png, "original", 1024).jpeg), decode(png)) >= 45
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_upright_turns_a_photo_as_pillow_does(orientation, format):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encode(PHOTO, format, exif=exif)
+    stored, upright = convert(data, "original", 1024), convert(data, "original", 1024, upright=True)
+    assert (stored.size, stored.is_sideways, upright.is_sideways) == (PHOTO.size, orientation > 1, False)
+    assert psnr(decode(upright.jpeg), np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))) > 40
+    assert not convert(upright.jpeg, "original", 1024).is_sideways
 
 
 @pytest.mark.parametrize(("size", "expected"), [((200, 100), (50, 25)), ((1, 400), (1, 50)), ((50, 50), (50, 50))])

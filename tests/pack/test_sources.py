@@ -107,8 +107,8 @@ def rename_all(folder):
 
 
 LAYOUT_FAULTS = {
-    r"train0.JPEG and .*train0.png have the same stem": lambda f, o: save(photo(), o / "train/disc/train0.png"),
-    r"originals/val is flat.*class folders": lambda f, o: flatten(o / "val"),
+    r"same stem.*train0.JPEG and .*train0.png": lambda f, o: save(photo(), o / "train/disc/train0.png"),
+    r"originals/val is flat.*class folders.*--labels": lambda f, o: flatten(o / "val"),
     r"val/backgrounds is flat": lambda f, o: flatten(f / "val/backgrounds"),
     r"match no pair: .* disc/train0, .* disc/other_train0": lambda f, o: rename_all(o / "train"),
     r"ratios_val.json is not valid JSON": lambda f, o: (f / "fg_bg_ratios_val.json").write_text("{"),

@@ -1,8 +1,10 @@
 import os
+import re
 import subprocess
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -143,7 +145,59 @@ def test_a_script_needs_no_main_guard(drawn, tmp_path):
     assert (result.stdout, result.stderr) == ("['train', 'val']\n", "")
 
 
-@pytest.mark.parametrize("options", [{"max_side": 0}, {"max_side": 70_000}, {"workers": 0}])
-def test_bad_options_are_refused(drawn, tmp_path, options):
-    with pytest.raises(UsageError, match="must be"):
-        write_pack(drawn[0], tmp_path / "pack", **options)
+BAD_ARGUMENTS = {
+    "max_side": [0, 70_000, True, "512", 1.5],
+    "max_val_side": [0, True],
+    "workers": [0, True, "2"],
+    **{name: ["False", 2, []] for name in ("skip_bad", "overwrite", "upright", "progress")},
+    **{name: [3, b"folder", "a\0b", ["a"]] for name in ("source", "target", "originals", "labels")},
+}
+
+
+@pytest.mark.parametrize("name", BAD_ARGUMENTS)
+def test_a_bad_argument_is_refused_by_name(tmp_path, name):
+    for value in BAD_ARGUMENTS[name]:
+        with pytest.raises(UsageError, match=f"^{name}=.* is not valid"):
+            write_pack(**{"source": tmp_path / "photos", "target": tmp_path / "pack", name: value})
+
+
+def test_numpys_values_and_0_and_1_are_good_arguments(drawn, tmp_path):
+    pack = write_pack(drawn[0], tmp_path / "pack", max_side=np.int64(9), skip_bad=np.True_, overwrite=0, progress=None)
+    assert pack.max_side == 9 and verify_pack(pack.path, progress=0) == []
+    with pytest.raises(UsageError, match="progress='no'"):
+        verify_pack(pack.path, progress="no")
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/data", Path("https://example.com/a.tar"), "pipe:cat a.tar"])
+@pytest.mark.parametrize("name", ["source", "target", "originals", "labels"])
+def test_a_url_is_refused(tmp_path, name, url):
+    with pytest.raises(UsageError, match=r"is a URL.*local disk"):
+        write_pack(**{"source": tmp_path, "target": tmp_path / "pack", name: url})
+
+
+def test_large_validation_photos_are_warned_of_and_shrunk_on_request(tmp_path, caplog):
+    save(Image.new("RGB", (2600, 1950), "teal"), tmp_path / "val/a/1.jpg")
+    large = write_pack(tmp_path / "val", tmp_path / "large")
+    assert "5.1 million pixels" in caplog.text and "--max-val-side" in caplog.text
+    caplog.clear()
+    for source in tmp_path / "val", large.path:
+        small = write_pack(source, tmp_path / "small", max_val_side=400, overwrite=True)
+        assert decode(small.split("val").read(0, "original")).shape == (300, 400, 3)
+        assert (small.split("val").num_resized, small.manifest.copy_of, caplog.text) == (1, [], "")
+
+
+def test_rotated_and_dark_photos_are_counted_also_after_a_resume(tmp_path, caplog):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for number in range(3):
+        save(photo(), tmp_path / f"photos/train/a/{number}.jpg", **({"exif": exif} if number else {}))
+    save(Image.fromarray(np.full((4, 4), np.uint16(900))), tmp_path / "photos/train/a/dark.png")
+    save(photo(), tmp_path / "photos/val/a/bad.jpg").write_bytes(b"")
+    with pytest.raises(UsageError, match="bad"):
+        write_pack(tmp_path / "photos", tmp_path / "pack")
+    write_pack(tmp_path / "photos", tmp_path / "pack", skip_bad=True)
+    assert re.search(r"2 images have an EXIF rotation.*a/1, a/2. --upright", caplog.text)
+    assert "nearly black: a/dark" in caplog.text
+    caplog.clear()
+    pack = write_pack(tmp_path / "photos/train", tmp_path / "upright", upright=True)
+    assert pack.split("train").index["original"]["width"].tolist() == [48, 40, 40, 4] and "EXIF" not in caplog.text

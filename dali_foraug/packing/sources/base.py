@@ -1,0 +1,67 @@
+"""What packing needs to know of a layout."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Set
+from pathlib import Path
+from typing import NamedTuple
+
+from ..names import is_hidden, is_image_name, suffix_of
+from .files import File
+
+
+class Record(NamedTuple):
+    """One file of a source."""
+
+    class_key: str | int | None  # a name, a position in `Source.numbered_classes`, or None if it has no label
+    stem: str
+    part: str  # "original", "background", "foreground", or "patch" for the difference that gives the last two
+    file: File
+
+
+class Source(ABC):
+    """A data set in one layout. It lists files without reading images, and never writes. Use it from one thread.
+
+    The constructor finds the splits. It and `records` raise UsageError for a fault of the layout.
+    """
+
+    layout: str  # its name, for the user
+    has_pairs = False
+    labels_remedy = "Sort them into class folders, or give --labels with a CSV file of file and class."
+    is_sequential = False  # whether its files are best read in the order of `records`
+
+    def __init__(self, path: Path, splits: list[str], *, is_unsplit: bool = False) -> None:
+        self.path, self.splits = path, splits
+        self.is_unsplit = is_unsplit  # whether no folder or file in it names a split
+        self.folders: list[Path] = []  # where any new subfolder would be read as part of the source
+        self.class_folders: set[str] = set()  # with images or without
+        self.passed_over: Counter[str] = Counter()  # files that are no images, by suffix
+
+    @abstractmethod
+    def records(self, split: str) -> Iterator[Record]:
+        """In the same order on every run. Call it once for each split."""
+
+    def numbered_classes(self) -> list[str] | None:
+        """The names in label order, if the source numbers its classes. Call it after `records`."""
+        return None
+
+    def ratios(self, split: str, classes: Set[str]) -> tuple[Path, dict[str, float]] | None:
+        """The ratios that it states, by "class/stem", and their file."""
+        return None
+
+    def rejected(self) -> Set[str]:
+        """The "split/class/stem" of each pair to leave out."""
+        return frozenset()
+
+    def fetch(self, file: File) -> File:
+        """The file in a form that a worker can read. Calls come in the order of `records` if `is_sequential`."""
+        return file
+
+    def _takes(self, name: str) -> bool:
+        """Whether this is an image's name. Other visible files are counted."""
+        name = name.rpartition("/")[2]
+        if is_image_name(name):
+            return True
+        if not is_hidden(name):
+            self.passed_over[suffix_of(name)] += 1
+        return False

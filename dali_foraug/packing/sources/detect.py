@@ -1,0 +1,116 @@
+"""Tells which layout a path holds."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...errors import UsageError
+from ...messages import first_few
+from ...pack.format import WORK_FOLDER_NAME
+from ...pack.manifest import is_pack
+from ..names import split_in
+from .base import Source
+from .folders import holds_images, list_folder
+from .fornet import PAIRS_ZIP, PART_BY_FOLDER, PATCH_ZIP, ForNet, Patches
+from .image_folder import ImageFolder, LabelledFolder
+from .imagenet import KAGGLE_ZIP_NAME, KaggleFolder, KaggleZip, OfficialTars, is_official_tar
+from .packs import PackSource
+from .parquet import Parquet
+from .webdataset import WebDataset
+
+log = logging.getLogger("dali_foraug")
+
+_SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts them, if not in a folder for each split
+
+
+def find_source(path: Path, labels: Path | None = None) -> Source:
+    """Pairs if it holds any, and otherwise photos, which `labels` is for."""
+    _check(path)
+    if is_pack(path):
+        return _without_labels(PackSource(path, originals_only=False), labels)
+    if path.is_dir() and (pairs := _find_pairs(path)):
+        return _without_labels(pairs, labels)
+    return _find_download(path, labels) or _photo_folder(path, labels)
+
+
+def find_originals(path: Path, labels: Path | None = None) -> Source:
+    _check(path)
+    if is_pack(path):
+        return _without_labels(PackSource(path, originals_only=True), labels)
+    # Downloads first, since ImageNet's may share a folder with ForNet's.
+    if download := _find_download(path, labels):
+        return download
+    if ForNet.find(path) or (Patches.find(path) and not holds_images(path)):
+        raise UsageError(f"{path} holds ForNet's files. --originals takes the uncut photos.")
+    return _photo_folder(path, labels)
+
+
+def _check(path: Path) -> None:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Check the path.")
+    if (path / WORK_FOLDER_NAME).is_dir() and not is_pack(path) and not holds_images(path):
+        raise UsageError(f"{path} is an unfinished pack. Run the command that began it again.")
+    name = path.name.lower()
+    if name in PART_BY_FOLDER and PART_BY_FOLDER.keys() <= {each.lower() for each in list_folder(path.parent)[0]}:
+        raise UsageError(
+            f"{path} is one half of ForNet's pairs, and would pass for whole photos. Give {path.parent} for the "
+            "pairs, or an ImageFolder for the photos."
+        )
+
+
+def _without_labels(source: Source, labels: Path | None) -> Source:
+    if labels:
+        raise UsageError(f"{source.path} holds {source.layout}, whose classes --labels cannot set. Leave it out.")
+    return source
+
+
+def _find_pairs(root: Path) -> Source | None:
+    if not (fornet := ForNet.find(root)):
+        return Patches.find(root)
+    # The authors' script leaves its output beside the patches, and deletes each zip when it has applied it.
+    if zips := [name for name in list_folder(root)[1] if PATCH_ZIP.fullmatch(name)]:
+        log.warning("passing over %s in favour of %s in %s", first_few(zips), fornet.layout, root)
+    return fornet
+
+
+def _photo_folder(root: Path, labels: Path | None) -> Source:
+    return LabelledFolder(root, labels) if labels else ImageFolder(root)
+
+
+def _find_download(path: Path, labels: Path | None) -> Source | None:
+    """Any layout of photos but a plain folder."""
+    if path.is_dir() and (kaggle := KaggleFolder.find(path, labels)):
+        return kaggle
+    files = list(_archives(path)) if path.is_dir() else [path]
+    tars, tables, zips = ([file for file in files if file.suffix == suffix] for suffix in (".tar", ".parquet", ".zip"))
+    kaggle_zips = [file for file in zips if file.name == KAGGLE_ZIP_NAME]
+    if path.is_dir() and (archives := tars + tables + kaggle_zips) and _was_extracted(path, labels):
+        log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
+        return None
+    if kaggle_zips:
+        return KaggleZip(kaggle_zips[0], labels)
+    if any(map(is_official_tar, tars)):
+        return OfficialTars(path, tars, labels)
+    if tars or tables:
+        return _without_labels(Parquet(path, tables) if tables else WebDataset(path, tars), labels)
+    if not path.is_dir():
+        is_fornet = PAIRS_ZIP.fullmatch(path.name) or PATCH_ZIP.fullmatch(path.name)
+        remedy = f"Give the folder that holds the zips, {path.parent}." if is_fornet else "Extract it first."
+        raise UsageError(f"{path} is neither a folder, nor an uncompressed tar, nor Parquet. {remedy}")
+    return None
+
+
+def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
+    folders, files = list_folder(folder)
+    yield from (folder / name for name in files if name.endswith((".tar", ".parquet", ".zip")))
+    for name in folders if depth else ():
+        if name in _SHARD_FOLDERS or split_in(name):
+            yield from _archives(folder / name, depth - 1)
+
+
+def _was_extracted(root: Path, labels: Path | None) -> bool:
+    """Whether it holds loose photos too, and not just a folder of pictures for a README."""
+    filled = (name for name in list_folder(root)[0] if holds_images(root / name))
+    first = next(filled, None)
+    is_data_set = first and (split_in(first) or next(filled, None))
+    return bool(is_data_set or (labels and holds_images(root)))

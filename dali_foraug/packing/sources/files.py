@@ -1,0 +1,56 @@
+"""Where a source's bytes lie, in values that can be sent to a worker."""
+
+import os
+from typing import Any, NamedTuple, Protocol
+
+from ..pixels import ReadFailed, check_file_size, read_file, reading
+
+
+class File(Protocol):
+    """A named tuple of plain values. The first is a path that many files share."""
+
+    @property
+    def path(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    def __getitem__(self, fields: slice, /) -> tuple[Any, ...]: ...
+
+    def read(self) -> bytes:
+        """Raises BadImage."""
+
+    def stamp(self) -> object:
+        """With the fields, it changes whenever the bytes do."""
+
+
+def location(file: File) -> str:
+    return f"{file.path}/{file.name}"
+
+
+def stamp_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None  # reading it will give the reason
+    return status.st_size, status.st_mtime_ns
+
+
+def read_range(path: str, offset: int, size: int) -> bytes:
+    """Raises BadImage."""
+    check_file_size(size)
+    with reading(), open(path, "rb") as file:
+        file.seek(offset)
+        data = file.read(size)
+    if len(data) < size:
+        raise ReadFailed("the file that holds it ends early")
+    return data
+
+
+class LooseFile(NamedTuple):
+    path: str  # of a folder above it
+    name: str
+
+    def read(self) -> bytes:
+        return read_file(location(self))
+
+    def stamp(self) -> object:
+        return stamp_of(location(self))

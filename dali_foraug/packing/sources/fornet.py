@@ -1,0 +1,145 @@
+"""Foregrounds and backgrounds in ForNet's layouts: folders, their zips, and the published patches."""
+
+import logging
+import re
+from collections.abc import Iterator, Set
+from pathlib import Path
+
+from ...errors import UsageError
+from ...messages import first_few
+from ...rejected import read_rejected
+from ..names import SPLIT_BY_NAME, SPLITS, composed, is_hidden, is_image_name, stem_of
+from ..ratios import find_ratios, read_ratios
+from .base import Record
+from .folders import list_folder, named_split_folders, own_split
+from .image_folder import FolderSource
+from .zips import list_zip
+
+log = logging.getLogger("dali_foraug")
+
+PART_BY_FOLDER = {"foregrounds": "foreground", "backgrounds": "background"}
+PAIRS_ZIP = re.compile(rf"({'|'.join(PART_BY_FOLDER)})(?:[_-]({'|'.join(SPLIT_BY_NAME)}))?\.zip", re.IGNORECASE)
+PATCH_ZIP = re.compile(r"(train)_\d+\.zip|(val)\.zip", re.IGNORECASE)
+_PATCH = re.compile(r"(?:^|/)([^/]+)/([^/.][^/]*)\.pkl(?:\.gz)?$")
+_PUBLISHED_TRAIN_ZIPS = [f"train_{number}.zip" for number in range(20)]
+
+
+class _Pairs(FolderSource):
+    """What ForNet's layouts share: the files that lie beside the splits."""
+
+    has_pairs = True
+
+    @property
+    def _homes(self) -> list[Path]:
+        return [self.path, self.path.parent] if self.path.name.lower() in SPLIT_BY_NAME else [self.path]
+
+    def ratios(self, split: str, classes: Set[str]) -> tuple[Path, dict[str, float]] | None:
+        path = find_ratios(self._homes, split)
+        return (path, read_ratios(path, classes)) if path else None
+
+    def rejected(self) -> Set[str]:
+        return frozenset().union(*(read_rejected(home, check=False) for home in self._homes))
+
+
+class ForNet(_Pairs):
+    """[SPLIT/]foregrounds/CLASS/IMAGE and the same for backgrounds, each as a folder or as a zip."""
+
+    def __init__(self, root: Path, places: dict[tuple[str, str], Path]) -> None:
+        super().__init__(root, list(dict.fromkeys(split for split, _ in places)))
+        self.places = places  # by split and part
+        self.folders = [path for path in places.values() if path.is_dir()]
+        self.layout = "ForNet's folders" if self.folders else "ForNet's zips"
+
+    @classmethod
+    def find(cls, root: Path) -> "ForNet | None":
+        places: dict[tuple[str, str], Path] = {}
+        folders_by_split = [*named_split_folders(root).items(), (own_split(root), root)]
+        listings = [(split, folder, *list_folder(folder)) for split, folder in folders_by_split]
+        # Folders first, so that a zip which was extracted and kept is passed over.
+        for split, folder, names, _ in listings:
+            has_others = any(name.lower() not in PART_BY_FOLDER for name in names)
+            for name in names:
+                # Beside other folders and with none of its own, "backgrounds" is just a class.
+                if (part := PART_BY_FOLDER.get(name.lower())) and (not has_others or list_folder(folder / name)[0]):
+                    places.setdefault((split, part), folder / name)
+        for split, folder, _, names in listings:
+            for match in filter(None, map(PAIRS_ZIP.fullmatch, names)):
+                key = SPLIT_BY_NAME.get((match[2] or "").lower(), split), PART_BY_FOLDER[match[1].lower()]
+                if places.setdefault(key, folder / match[0]) != folder / match[0]:
+                    log.warning("passing over %s in favour of %s", folder / match[0], places[key])
+        return cls(root, places) if places else None
+
+    def records(self, split: str) -> Iterator[Record]:
+        for part in PART_BY_FOLDER.values():
+            if path := self.places.get((split, part)):
+                yield from self._class_records(path, part) if path.is_dir() else self._zip_records(path, part)
+
+    def _zip_records(self, path: Path, part: str) -> Iterator[Record]:
+        # The prefix that all images share may be anything, hidden folders too.
+        shared = _shared_depth(_steps(member.name)[:-2] for member in list_zip(path) if is_image_name(member.name))
+        for member in list_zip(path):
+            steps = _steps(member.name)
+            if not any(map(is_hidden, steps[shared:])) and self._takes(member.name):
+                class_name, *below = _below_prefix(steps, f"{part}s")
+                yield Record(composed(class_name) if below else None, stem_of("/".join(below)), part, member)
+
+
+class Patches(_Pairs):
+    """ForNet as it is published: zips of [PREFIX/]CLASS/STEM.pkl[.gz], which hold differences from the originals."""
+
+    layout = "ForNet's patches"
+
+    def __init__(self, root: Path, zips: dict[str, list[Path]]) -> None:
+        super().__init__(root, list(zips))
+        self._zips = zips
+
+    @classmethod
+    def find(cls, root: Path) -> "Patches | None":
+        zips: dict[str, list[Path]] = {}
+        for match in filter(None, map(PATCH_ZIP.fullmatch, list_folder(root)[1])):
+            zips.setdefault((match[1] or match[2]).lower(), []).append(root / match[0])
+        # Any data set may come with a val.zip.
+        firsts = (paths[0] for paths in zips.values())
+        return cls(root, zips) if any(_PATCH.search(each.name) for path in firsts for each in list_zip(path)) else None
+
+    def check_whole(self, skip_bad: bool) -> None:
+        found = {path.name.lower() for paths in self._zips.values() for path in paths}
+        missing = [name for name in _PUBLISHED_TRAIN_ZIPS if name not in found]
+        if missing and "train" in self._zips and not skip_bad:
+            raise UsageError(
+                f"{self.path} lacks {first_few(missing, most=20)} of ForNet's twenty training zips. Finish the "
+                "download, or pack the rest with --skip-bad."
+            )
+        if missing := missing + ["val.zip"] * ("val" not in self._zips):
+            log.warning("packing without %s, which %s lacks", first_few(missing), self.path)
+
+    def records(self, split: str) -> Iterator[Record]:
+        for path in self._zips[split]:
+            count = 0
+            for member in list_zip(path):
+                if match := _PATCH.search(member.name):
+                    count += 1
+                    yield Record(composed(match[1]), composed(match[2]), "patch", member)
+            if not count:
+                raise UsageError(f"{path} holds no CLASS/STEM.pkl or .pkl.gz. Download it again.")
+
+
+def _steps(name: str) -> list[str]:
+    return [step for step in name.split("/") if step not in ("", ".")]
+
+
+def _shared_depth(paths: Iterator[list[str]]) -> int:
+    shared = next(paths, [])
+    for path in paths:
+        while path[: len(shared)] != shared:
+            shared.pop()
+    return len(shared)
+
+
+def _below_prefix(steps: list[str], folder: str) -> list[str]:
+    for depth in range(len(steps) - 2, -1, -1):
+        if steps[depth].lower() == folder:
+            below = steps[depth + 1 :]
+            # foregrounds/train/CLASS/STEM has its split below the part's folder.
+            return below[1:] if len(below) > 2 and below[0].lower() in SPLITS else below
+    return steps[-2:]

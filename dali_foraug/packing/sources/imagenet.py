@@ -1,0 +1,135 @@
+"""ImageNet as image-net.org and Kaggle give it out. In both, `val` is flat, and `test` has no labels anywhere."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ...errors import UsageError
+from ...messages import first_few
+from ..labels import match_labels
+from ..names import composed, is_hidden, split_in, stem_of
+from ..pixels import BadImage
+from .base import Record, Source
+from .image_folder import FolderSource
+from .tars import TarMember, list_tar
+from .zips import ZipMember, list_zip
+
+log = logging.getLogger("dali_foraug")
+
+VAL_LABELS_NAME = "LOC_val_solution.csv"
+KAGGLE_ZIP_NAME = "imagenet-object-localization-challenge.zip"
+_LABELS_REMEDY = f"For the whole of val, give Kaggle's {VAL_LABELS_NAME} as --labels."
+_OFFICIAL_TAR = re.compile(r"ILSVRC2012_img_(?:train|val)\.tar|n\d{8}\.tar", re.IGNORECASE)
+_KAGGLE_STEPS = ("ILSVRC", "Data", "CLS-LOC")
+_KAGGLE_MEMBER = re.compile(r"(?:^|/)Data/CLS-LOC/(train|val)/(?:([^/]+)/)?([^/]+)$")
+
+
+class OfficialTars(Source):
+    """ILSVRC2012_img_train.tar, which holds a tar for each class, or those tars; and ILSVRC2012_img_val.tar."""
+
+    layout = "ImageNet's tars"
+    labels_remedy = _LABELS_REMEDY
+    is_sequential = True
+
+    def __init__(self, root: Path, tars: list[Path], labels: Path | None) -> None:
+        self._tars: dict[str, list[Path]] = {}
+        for path in filter(is_official_tar, tars):
+            self._tars.setdefault(split_in(path.name) or "train", []).append(path)
+        if others := [path.name for path in tars if not is_official_tar(path)]:
+            log.warning("passing over %s in %s", first_few(others), root)
+        super().__init__(root, list(self._tars))
+        self._labels = _val_labels(self, labels, [root if root.is_dir() else root.parent])
+
+    def records(self, split: str) -> Iterator[Record]:
+        records = (record for path in self._tars[split] for record in self._records_in(path))
+        return _labelled(records, self._labels, self._tars[split][0]) if split == "val" else records
+
+    def _records_in(self, tar: Path | TarMember) -> Iterator[Record]:
+        own_name = Path(tar.name).stem
+        for member in list_tar(tar):
+            *folders, name = member.name.split("/")
+            if name.endswith(".tar") and isinstance(tar, Path) and not is_hidden(name):
+                yield from self._records_in(member)
+            elif self._takes(name):
+                is_of_class = isinstance(tar, TarMember) or not split_in(own_name)
+                class_name = own_name if is_of_class else folders[-1] if folders and not split_in(folders[-1]) else None
+                yield Record(class_name and composed(class_name), stem_of(name), "original", member)
+
+
+class KaggleFolder(FolderSource):
+    """ILSVRC/Data/CLS-LOC, with the labels of `val` beside ILSVRC."""
+
+    layout = "Kaggle's ImageNet"
+    labels_remedy = _LABELS_REMEDY
+
+    def __init__(self, photos: Path, labels: Path | None) -> None:
+        super().__init__(photos, [split for split in ("train", "val") if (photos / split).is_dir()])
+        self.folders = [photos / split for split in self.splits]
+        self._labels = _val_labels(self, labels, [photos, *list(photos.parents)[: len(_KAGGLE_STEPS)]])
+
+    @classmethod
+    def find(cls, root: Path, labels: Path | None) -> "KaggleFolder | None":
+        places = (root.joinpath(*_KAGGLE_STEPS[start:]) for start in range(len(_KAGGLE_STEPS) + 1))
+        photos = next((place for place in places if place.name == _KAGGLE_STEPS[-1] and place.is_dir()), None)
+        return cls(photos, labels) if photos else None
+
+    def records(self, split: str) -> Iterator[Record]:
+        records = self._class_records(self.path / split, "original")
+        return _labelled(records, self._labels, self.path / split) if split == "val" else records
+
+
+class KaggleZip(Source):
+    """The same, as it is downloaded."""
+
+    layout = "Kaggle's ImageNet zip"
+    labels_remedy = _LABELS_REMEDY
+    is_sequential = True
+
+    def __init__(self, path: Path, labels: Path | None) -> None:
+        super().__init__(path, ["train", "val"])
+        self._labels = labels
+
+    def records(self, split: str) -> Iterator[Record]:
+        if split != "val":
+            yield from self._listed(split)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            labels = self._labels or self._copy_labels(Path(folder, VAL_LABELS_NAME))
+            yield from _labelled(self._listed(split), labels, self.path)
+
+    def _listed(self, split: str) -> Iterator[Record]:
+        for member in list_zip(self.path):
+            if (match := _KAGGLE_MEMBER.search(member.name)) and match[1] == split and self._takes(match[3]):
+                yield Record(match[2], stem_of(match[3]), "original", member)
+
+    def _copy_labels(self, target: Path) -> Path | None:
+        found: Iterator[ZipMember] = (each for each in list_zip(self.path) if each.name.endswith(VAL_LABELS_NAME))
+        if not (member := next(found, None)):
+            return None
+        try:
+            target.write_bytes(member.read())
+        except BadImage as error:
+            raise UsageError(f"cannot use {member.name} in {self.path}: {error}. Download it again.") from error
+        return target
+
+
+def is_official_tar(path: Path) -> bool:
+    return bool(_OFFICIAL_TAR.fullmatch(path.name))
+
+
+def _val_labels(source: Source, given: Path | None, folders: list[Path]) -> Path | None:
+    if given and "val" not in source.splits:
+        raise UsageError(f"--labels is for the val split, which {source.path} lacks. Leave it out.")
+    return given or next((path for folder in folders if (path := folder / VAL_LABELS_NAME).is_file()), None)
+
+
+def _labelled(records: Iterable[Record], labels: Path | None, place: Path) -> Iterator[Record]:
+    if not labels:
+        yield from records
+        return
+    records = list(records)
+    matches = match_labels(labels, [record.file.name for record in records], place)
+    for record, label in zip(records, matches, strict=True):
+        yield record._replace(class_key=label.class_name) if label else record

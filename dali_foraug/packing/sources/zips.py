@@ -1,0 +1,118 @@
+"""Lists and reads the members of a zip.
+
+`zipfile.ZipFile` reads the whole directory into objects whenever it opens a file. For ImageNet's zips that takes a
+gigabyte in each process, so the directory is walked here, and zipfile only decompresses.
+"""
+
+import lzma
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ...errors import UsageError
+from ..pixels import ReadFailed, check_file_size, reading
+
+# The fields that are needed of the records in PKWARE's APPNOTE.TXT, each after its signature.
+_END = struct.Struct("<4s8xII2x")  # the directory's size and offset
+_END_64 = struct.Struct("<4s36xQQ20x")  # the same, and the locator that follows
+_ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the sizes of the name and of the extra fields
+_LONGEST_COMMENT = 0xFFFF
+_SEE_ZIP64 = 0xFFFFFFFF
+_ENCRYPTED, _UTF8_NAME = 1, 0x800
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+
+
+class ZipMember(NamedTuple):
+    path: str
+    name: str  # with "/" between folders
+    offset: int
+    method: int
+    stored_size: int
+    size: int
+    crc: int
+
+    def read(self) -> bytes:
+        check_file_size(self.size)
+        info = zipfile.ZipInfo(self.name)
+        info.compress_type, info.compress_size, info.file_size, info.CRC = self[3:]
+        try:
+            with reading(), open(self.path, "rb") as file:
+                file.seek(self.offset)
+                file.seek(sum(_unpack(_LOCAL_HEADER, b"PK\3\4", file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+                return zipfile.ZipExtFile(file, "r", info).read(self.size + 1)
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError) as error:
+            raise ReadFailed("its bytes in the zip are damaged") from error
+
+    def stamp(self) -> object:
+        return None  # the checksum is a field
+
+
+def list_zip(path: Path) -> Iterator[ZipMember]:
+    """The files, without the ones that macOS adds."""
+    try:
+        with path.open("rb") as file:
+            for member in _members(file, str(path)):
+                if not member.name.endswith("/") and "__MACOSX/" not in member.name:
+                    yield member
+    except (zipfile.BadZipFile, struct.error, UnicodeError) as error:
+        raise UsageError(f"{path} is not a whole zip file ({error}). Download or copy it again.") from error
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
+def _members(file: BinaryIO, path: str) -> Iterator[ZipMember]:
+    start, end, shift = _find_directory(file)
+    file.seek(start)
+    while start < end:
+        entry = _unpack(_ENTRY, b"PK\1\2", file.read(_ENTRY.size))
+        flags, method, crc, stored_size, size, name_size, extra_size, comment_size, offset = entry
+        rest = file.read(name_size + extra_size + comment_size)
+        start += _ENTRY.size + len(rest)
+        if _SEE_ZIP64 in (size, stored_size, offset):
+            size, stored_size, offset = _widened((size, stored_size, offset), rest[name_size:][:extra_size])
+        if flags & _ENCRYPTED or method not in _METHODS:
+            cause = "needs a password" if flags & _ENCRYPTED else f"uses compression method {method}"
+            raise UsageError(f"{path} {cause}. Unzip it, and pack the folder.")
+        if not 0 <= offset + shift <= end - stored_size:
+            raise zipfile.BadZipFile("a member lies outside it")
+        # Most zip tools store the file system's bytes, without the flag.
+        name = rest[:name_size].decode() if flags & _UTF8_NAME else os.fsdecode(rest[:name_size])
+        yield ZipMember(path, name.replace("\\", "/"), offset + shift, method, stored_size, size, crc)
+
+
+def _find_directory(file: BinaryIO) -> tuple[int, int, int]:
+    """Its start and end, and how many bytes were put before the zip after it was made."""
+    tail_start = file.seek(max(0, file.seek(0, os.SEEK_END) - _END_64.size - _END.size - _LONGEST_COMMENT))
+    tail = file.read()
+    end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
+    if end < 0:
+        raise zipfile.BadZipFile("its end is missing")
+    size, offset = _END.unpack_from(tail, end)[1:]
+    if end >= _END_64.size and tail.startswith(b"PK\6\6", end - _END_64.size):
+        end -= _END_64.size
+        size, offset = _END_64.unpack_from(tail, end)[1:]
+    start = tail_start + end - size
+    if start < 0:
+        raise zipfile.BadZipFile("its start is missing")
+    return start, start + size, start - offset
+
+
+def _widened(values: tuple[int, ...], extra: bytes) -> list[int]:
+    """Takes the values that do not fit 32 bits from the Zip64 field."""
+    kind, size = struct.unpack_from("<HH", extra)
+    while kind != 1:
+        extra = extra[4 + size :]
+        kind, size = struct.unpack_from("<HH", extra)
+    wide = iter(struct.unpack_from(f"<{values.count(_SEE_ZIP64)}Q", extra, 4))
+    return [next(wide) if value == _SEE_ZIP64 else value for value in values]
+
+
+def _unpack(layout: struct.Struct, signature: bytes, data: bytes) -> tuple[int, ...]:
+    if not data.startswith(signature):
+        raise zipfile.BadZipFile("a header is damaged")
+    return layout.unpack(data)[1:]

@@ -1,0 +1,189 @@
+"""Folders that could give wrong labels, or lose images, without a word."""
+
+import json
+import re
+
+import pytest
+from PIL import Image
+
+from dali_foraug.errors import UsageError
+from dali_foraug.pack import write_pack
+from dali_foraug.packing.catalogue import make_catalogue
+from dali_foraug.packing.photos import list_photos
+from dali_foraug.packing.sources.detect import find_originals, find_source
+from tests.pack.pictures import draw_image_folder, photo, save, zip_fornet
+
+
+def listed(root, labels=None):
+    return [each.key for each in list_photos(root, labels)]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("train/train", "test/test"),
+        ("my_train", "my_test"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("Training Set", "Testing Set"),
+        ("train/train_images", "test"),
+    ],
+)
+def test_splits_do_not_become_classes(tmp_path, folders):
+    draw_image_folder(tmp_path, [f"{folder}/{name}/1" for folder in folders for name in ("ant", "bee")])
+    assert listed(tmp_path) == ["train/ant/1", "train/bee/1", "test/ant/1", "test/bee/1"]
+
+
+@pytest.mark.parametrize(
+    "names", [("freight_train", "steam_train"), ("bus", "steam_train", "test_tube"), ("train", "van")]
+)
+def test_classes_do_not_become_splits(tmp_path, names):
+    assert listed(draw_image_folder(tmp_path, [f"{name}/1" for name in names])) == [f"train/{n}/1" for n in names]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["train_images/1", "test_images/2"], "train_images is flat"),
+        (["train/1", "test/2", "masks/1"], "train is flat"),
+        (["train/data/a/1", "train/data/b/1", "val/data/a/2"], "train/data looks like a data set"),
+        (["train_1/a/1", "train_2/a/2"], "are both the train split"),
+    ],
+)
+def test_what_cannot_be_labelled_is_refused(tmp_path, keys, message):
+    with pytest.raises(UsageError, match=message):
+        listed(draw_image_folder(tmp_path, keys))
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        (["fit/a/1", "fit/b/1", "dev/a/1", "dev/b/1"], "the classes are dev, fit, and each holds a, b"),
+        (["images/1", "annotations/1"], "taking annotations, images .* for classes"),
+        (["train/Cat/1", "val/cat /1"], "only in letter case or spaces.*'Cat', 'cat '"),
+        (["a/1", "loose"], "leaving out 1 of 2 images, which have no label.*loose"),
+        (["e\u0301clair/1", "fig/1"], "torchvision would number"),
+    ],
+)
+def test_what_is_doubtful_is_warned_of(tmp_path, caplog, keys, warning):
+    listed(draw_image_folder(tmp_path, keys))
+    assert re.search(warning, caplog.text)
+
+
+def test_a_folder_without_images_is_no_class(tmp_path, caplog):
+    root = draw_image_folder(tmp_path, ["ant/1", "bee/1", "@eaDir/1", "ant/@eaDir/1.JPEG/thumb"])
+    for name in "__pycache__", "adder":
+        (root / name).mkdir()
+    assert make_catalogue(find_source(root)).classes == ["ant", "bee"]
+    assert listed(root) == ["train/ant/1", "train/bee/1"]
+    assert "no classes and have no labels: adder\n" in caplog.text
+
+
+@pytest.mark.parametrize("names", [("1", "2", "10"), ("ant", "Bee"), ("c01", "c02", "c10"), ("n01", "n2", "wasp")])
+def test_a_note_says_when_timms_order_differs(tmp_path, caplog, names):
+    readers = pytest.importorskip("timm.data.readers.reader_image_folder")
+    classes = make_catalogue(find_source(draw_image_folder(tmp_path, [f"{name}/1" for name in names]))).classes
+    theirs = list(readers.find_images_and_targets(str(tmp_path))[1])
+    assert classes == sorted(names) and ("timm's" in caplog.text) == (theirs != classes)
+
+
+def test_whatever_pillow_reads_is_packed_and_the_rest_is_counted(tmp_path, caplog):
+    known = Image.registered_extensions()
+    suffixes = [suffix for suffix in (".avif", ".gif", ".jfif", ".jp2", ".jpe", ".pcx", ".tga") if suffix in known]
+    for suffix in suffixes:
+        save(photo(), tmp_path / f"photos/a/{suffix[1:]}{suffix}", known[suffix])
+    for name in "1.cr3", "2.CR3", "3":
+        (tmp_path / "photos/a" / name).write_bytes(b"raw")
+    assert list(write_pack(tmp_path / "photos", tmp_path / "pack").split("train").keys) == [
+        f"a/{s[1:]}" for s in suffixes
+    ]
+    assert "2 .cr3, 1 with no suffix" in caplog.text
+
+
+def test_photos_that_share_a_stem_are_all_packed_and_can_have_pairs(tmp_path):
+    for name in "0.jpg", "0.png", "1.jpg", "\u00e9.jpg", "e\u0301.jpg":
+        save(photo(name), tmp_path / "photos/a" / name)
+    stems = [each.stem for each in list_photos(tmp_path / "photos")]
+    assert stems == ["0.jpg", "0.png", "1", "\u00e9.jpg", "\u00e9.jpg~2"]
+    save(photo(), tmp_path / "pairs/foregrounds/a/0.png.WEBP")
+    split = write_pack(tmp_path / "pairs", tmp_path / "pack", originals=tmp_path / "photos").split("train")
+    assert list(split.keys) == [f"a/{stem}" for stem in stems]
+    assert split.index["foreground"]["size"].nonzero()[0].tolist() == [1]
+
+
+def test_clashes_among_pairs_are_named_together(drawn):
+    for name in "disc/train0", "disc/train1", "wedge/train0":
+        save(photo(), drawn[0] / f"train/backgrounds/{name}.png")
+    with pytest.raises(UsageError, match=r"disc/train0.png.*disc/train1.png.*wedge/train0.png"):
+        make_catalogue(find_source(drawn[0]))
+
+
+def test_a_name_has_one_spelling(tmp_path):
+    draw_image_folder(tmp_path / "photos", ["train/pe\u0302che/e\u0301", "val/p\u00eache/1"])
+    draw_image_folder(tmp_path / "pairs", ["train/backgrounds/p\u00eache/\u00e9"])
+    (tmp_path / "pairs/fg_bg_ratios_train.json").write_text(json.dumps({"pe\u0302che/e\u0301": 0.25}))
+    catalogue = make_catalogue(find_source(tmp_path / "pairs"), find_originals(tmp_path / "photos"))
+    (image,) = catalogue.splits[0]
+    assert (catalogue.classes, image.key, len(image.files), image.ratio) == (
+        ["p\u00eache"],
+        "p\u00eache/\u00e9",
+        2,
+        0.25,
+    )
+
+
+def test_ratios_that_match_nothing_or_are_in_another_unit(drawn, caplog):
+    path = drawn[0] / "fg_bg_ratios_val.json"
+    path.write_text('{"disc/val0": 1.5, "wedge/val0.JPEG": 0.5, "val0.JPEG": 0.1}')
+    assert [image.ratio for image in make_catalogue(find_source(drawn[0])).splits[1]] == [1, None, 0.5]
+    assert "1 of the 3 ratios" in caplog.text and "above 1, up to 1.5" in caplog.text
+    path.write_text('{"disc/val0": 31.5, "wedge/val0": 12, "square/val0": 0}')
+    with pytest.raises(UsageError, match="not percentages or pixels"):
+        make_catalogue(find_source(drawn[0]))
+
+
+@pytest.mark.parametrize("form", ["folders", "zips", "one split"])
+def test_a_rejected_pair_is_left_out_and_its_original_stays(drawn, tmp_path, caplog, form):
+    fornet, originals = drawn
+    root = zip_fornet(fornet, tmp_path / "zips") if form == "zips" else fornet
+    (root / "rejected.txt").write_text("# poor\ntrain/disc/train1\ntrain/foregrounds/wedge/train0.WEBP\ntrain/a/typo\n")
+    source = root / "train" if form == "one split" else root
+    index = write_pack(source, tmp_path / "pack", originals=originals).split("train").index
+    assert index["original"]["size"].all()
+    for values in index["foreground"]["size"], index["background"]["size"], index["ratio"]:
+        assert values.nonzero()[0].tolist() == [0, 2, 3, 5]
+    assert "leaving out 2 pairs" in caplog.text and "lists train/a/typo, which" in caplog.text
+
+
+def test_a_labels_file_gives_classes_and_splits(tmp_path, caplog):
+    root = draw_image_folder(tmp_path / "photos", ["1", "2", "deep/3", "unlisted"])
+    labels = tmp_path / "labels.csv"
+    labels.write_text(
+        "\ufeffMy photos;;\r\n\r\nSplit;Class;File\r\nTRAIN;a/b;1.jpeg\r\n;;\r\nValidation; cat ;C:\\me\\2.JPEG\r\n"
+        "train;cat;3\r\ntrain;cat;gone.jpg\r\n"
+    )
+    assert listed(root, labels) == ["train/a_b/1", "train/cat/deep/3", "val/cat/2"]
+    assert "1 rows of" in caplog.text and "leaving out 1 of 3 images" in caplog.text
+
+
+def test_a_labels_file_may_cover_only_a_flat_split(tmp_path):
+    root = draw_image_folder(tmp_path / "photos", ["train/a/1", "train/b/2", "val/3", "test/images/4"])
+    (tmp_path / "labels.csv").write_text("file,class\n3,b\n")
+    assert listed(root, tmp_path / "labels.csv") == ["train/a/1", "train/b/2", "val/b/3"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,class\nother.jpg,a\n", "matches no photo"),
+        ("file,class\n1,a\n1.JPEG,b\n", "line 3: .* another class or split in line 2"),
+        ("file,class\n1,cat\nx/2,Cat\n", "'Cat' is 'cat' in line 2"),
+        ("file,class\n2,a\n", "2 may be any of x/2.JPEG, y/2.JPEG"),
+        ("file,class,split\n1,a,dev\n", "no split 'dev'"),
+        ("file,class,split\n1,a,val\nx/2,a,\n", "line 3: no split is given"),
+        ("1.JPEG,a\n", "no column named file or class"),
+    ],
+)
+def test_an_unclear_labels_file_is_refused(tmp_path, text, message):
+    (tmp_path / "labels.csv").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        listed(draw_image_folder(tmp_path / "photos", ["1", "x/2", "y/2"]), tmp_path / "labels.csv")
