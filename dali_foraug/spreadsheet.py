@@ -12,12 +12,13 @@ from pathlib import Path
 
 from .errors import UsageError
 
-__all__ = ["Row", "append_table", "has_columns", "iter_table", "read_table", "write_table"]
+__all__ = ["Row", "append_table", "escaped", "has_columns", "iter_table", "read_table", "write_table"]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,10}")
 _TRUTH_OR_DATE = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d+", re.IGNORECASE)
+_LOST_IN_A_CELL = re.compile(r"\A\s|\s\Z|[\0\r\ud800-\udfff]")  # surrogates stand for bytes that are not UTF-8
 
 Cell = str | int | float | None
 
@@ -105,6 +106,11 @@ def append_table(path: str | os.PathLike[str], columns: Sequence[str], rows: Ite
         file.write(addition.encode())
 
 
+def escaped(text: str) -> str:
+    """Spells out the characters that would not come back from a cell, as in "caf\\udce9"."""
+    return _LOST_IN_A_CELL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def _read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -155,5 +161,6 @@ def _format(rows: Iterable[Sequence[Cell]], delimiter: str) -> str:
 
 def _as_text(cell: str) -> str:
     """Puts an apostrophe, which `read_table` takes off, before what a spreadsheet would run or rewrite."""
+    cell = escaped(cell)
     survives = (cell[:1].isalpha() and not _TRUTH_OR_DATE.fullmatch(cell)) or _PLAIN_INTEGER.fullmatch(cell)
     return cell if survives or not cell else f"'{cell}"

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..errors import UsageError
 from ..messages import first_few
 from .listing import ORIGINAL, Listing
+from .names import loosely
 from .sources.files import location
 
 log = logging.getLogger("dali_foraug")
@@ -29,11 +30,10 @@ def settle_classes(listings: list[Listing], numbered: list[str] | None) -> list[
             from_pairs = _names_from_pairs(listings)
             numbered = [from_pairs.get(label, name) for label, name in enumerate(numbered)]
         classes = numbered + sorted(named - set(numbered))
-    # Single letters are classes in both cases in sets of handwriting.
-    plain = {name: " ".join(name.casefold().split()) if len(name) > 1 else name for name in sorted(named)}
+    plain = {name: loosely(name) for name in sorted(named)}
     counts = Counter(plain.values())
     if alike := [repr(name) for name in plain if counts[plain[name]] > 1]:
-        log.warning("these differ only in letter case or spaces, and are separate classes: %s", first_few(alike))
+        log.warning("these names are nearly the same, and are separate classes: %s", first_few(alike))
     return classes
 
 

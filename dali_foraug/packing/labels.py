@@ -1,6 +1,7 @@
 """The `--labels` file: a CSV of file, class and optionally split."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import NamedTuple
 from ..errors import UsageError
 from ..messages import first_few
 from ..spreadsheet import has_columns, iter_table
-from .names import SPLIT_BY_NAME, as_class_name, composed, stem_of, suffix_of
+from .names import SPLIT_BY_NAME, as_class_name, composed, loosely, stem_of, suffix_of
 
 log = logging.getLogger("dali_foraug")
 
 _KAGGLE_COLUMNS = ("imageid", "predictionstring")
+_NO_VALUE = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!|NaN")  # what spreadsheets and pandas write
+_WHOLE_NUMBER = re.compile(r"\d+\.0")  # as pandas writes a column that has a gap
 
 
 class Label(NamedTuple):
@@ -33,9 +36,11 @@ def read_labels(path: Path) -> Iterator[Label]:
     line_by_has_split: dict[bool, int] = {}
     for row in iter_table(path, ("file", "class"), ("split",)):
         written, split = composed(row["class"]), SPLIT_BY_NAME.get(row["split"].lower())
+        if _NO_VALUE.fullmatch(written):
+            raise UsageError(f"{row.where}: the class is {written}, which marks a missing value. Fill it in.")
+        written = written.removesuffix(".0") if _WHOLE_NUMBER.fullmatch(written) else written
         name = sys.intern(as_class_name(written))
-        # Single letters are classes in both cases in sets of handwriting.
-        first, line = spellings.setdefault(name.casefold() if len(name) > 1 else name, (written, row.line))
+        first, line = spellings.setdefault(loosely(name), (written, row.line))
         if first != written:
             raise UsageError(
                 f"{row.where}: the class {written!r} is {first!r} in line {line}. Spell them alike, or further apart."
@@ -87,7 +92,7 @@ class _PhotoFinder:
         self._first: dict[str, int] = {}
         self._others: dict[str, list[int]] = {}  # apart, since a list for each of a million photos is large
         for number, name in enumerate(names):
-            for tail in _tails(stem_of(name).casefold()):
+            for tail in _tails(_folded(stem_of(name))):
                 if self._first.setdefault(tail, number) != number:
                     self._others.setdefault(tail, []).append(number)
 
@@ -96,7 +101,7 @@ class _PhotoFinder:
         folders = file.split("/")[:-1]
         suffix = suffix_of(file) if stem_of(file) != file else ""
         for dropped, tail in enumerate(_tails(file)):
-            key = stem_of(tail).casefold()
+            key = _folded(stem_of(tail))
             found = [self._first[key], *self._others.get(key, ())] if key in self._first else []
             found = [each for each in found if suffix in ("", suffix_of(self._names[each]))]
             whole = [each for each in found if self._names[each].count("/") == tail.count("/")]
@@ -104,8 +109,14 @@ class _PhotoFinder:
             if dropped and self._split and SPLIT_BY_NAME.get(folders[dropped - 1].lower()) not in (None, self._split):
                 return []
             if found := whole if whole or dropped else found:
-                return [each for each in found if stem_of(self._names[each]).endswith(stem_of(tail))] or found
+                return [each for each in found if stem_of(tail) in _tails(stem_of(self._names[each]))] or found
         return []
+
+
+def _folded(stem: str) -> str:
+    """Without what a spreadsheet may change: letter case, kinds of space, and the zeros before a number."""
+    folder, slash, name = loosely(stem).casefold().rpartition("/")
+    return folder + slash + (name.lstrip("0") if name.isdecimal() else name)
 
 
 def _tails(path: str) -> list[str]:

@@ -35,6 +35,13 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def loosely(name: str) -> str:
+    """What names that a reader would take for the same have in common."""
+    if len(name) == 1:  # single letters are classes in both cases in sets of handwriting
+        return name
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".") or name
+
+
 def stem_of(name: str) -> str:
     """The composed name without its suffix, if that is an image's."""
     return composed(name.rpartition(".")[0] if suffix_of(name) in image_suffixes() else name)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..checks import number, positive_integer
 from ..errors import UsageError
+from ..pack.class_names import pack_spellings
 from ..recipe import SCHEDULES, Recipe
 from .backgrounds import BackgroundPool
 from .crops import draw_crop, keeping_box
@@ -58,12 +59,15 @@ class Planner:
         if recipe.repeats > 1 and not training:
             raise UsageError("repeats above 1 leave images out of an epoch, so they need training=True.")
 
-        if unknown := sorted(set(recipe.per_class) - set(pack.classes)):
+        per_class = {
+            own: recipe.per_class[name] for name, own in pack_spellings(recipe.per_class, pack.classes).items()
+        }
+        if unknown := sorted(set(per_class) - set(pack.classes)):
             raise UsageError(
                 f"per_class names {unknown[0]!r}, which is no class of {pack.path}. "
                 f"Use its class names, such as {pack.classes[0]!r}."
             )
-        overrides = [recipe.per_class.get(name, {}) for name in pack.classes]
+        overrides = [per_class.get(name, {}) for name in pack.classes]
         chances = [each.get("original_prob", recipe.original_prob) for each in overrides]
         self._schedule = np.array([SCHEDULES.index(each) + 1 if each in SCHEDULES else 0 for each in chances])
         self._constant = np.array([0.0 if each in SCHEDULES else each for each in chances])

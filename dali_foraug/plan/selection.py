@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import UsageError
 from ..pack import Pack
+from ..pack.class_names import pack_spellings
 from .draws import Floats, Ints
 
 Classes = Iterable[str | Sequence[str]]
@@ -151,8 +152,8 @@ def _class_groups(classes: Any, pack: Pack) -> list[tuple[str, ...]]:
             f"classes={reprlib.repr(classes)} is not valid: give a list of class names in the order of their labels, "
             f"such as {pack.classes[:2]}."
         )
-    known = set(pack.classes)
-    for name, count in Counter(names).items():
+    known, own = set(pack.classes), pack_spellings(names, pack.classes)
+    for name, count in Counter(map(own.get, names)).items():
         if name not in known:
             raise UsageError(
                 f"classes names {name!r}, which is no class of {pack.path}. "
@@ -160,7 +161,7 @@ def _class_groups(classes: Any, pack: Pack) -> list[tuple[str, ...]]:
             )
         if count > 1:
             raise UsageError(f"classes names {name!r} {count} times. Give each class once.")
-    return groups
+    return [tuple(own[name] for name in group) for group in groups]
 
 
 def _vector(name: str, value: Any, kinds: str, wanted: str) -> NDArray[Any]:

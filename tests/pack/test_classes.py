@@ -59,7 +59,7 @@ def test_what_cannot_be_labelled_is_refused(tmp_path, keys, message):
     [
         (["fit/a/1", "fit/b/1", "dev/a/1", "dev/b/1"], "the classes are dev, fit, and each holds a, b"),
         (["images/1", "annotations/1"], "taking annotations, images .* for classes"),
-        (["train/Cat/1", "val/cat /1"], "only in letter case or spaces.*'Cat', 'cat '"),
+        (["train/Cat/1", "val/cat /1"], "nearly the same.*'Cat', 'cat '"),
         (["a/1", "loose"], "leaving out 1 of 2 images, which have no label.*loose"),
         (["e\u0301clair/1", "fig/1"], "torchvision would number"),
     ],
@@ -165,6 +165,12 @@ def test_a_labels_file_gives_classes_and_splits(tmp_path, caplog):
     assert "1 rows of" in caplog.text and "leaving out 1 of 3 images" in caplog.text
 
 
+def test_what_a_spreadsheet_does_to_numbers_and_spaces_is_undone(tmp_path):
+    root = draw_image_folder(tmp_path / "photos", ["007", "8", "08", "a b"])
+    (tmp_path / "labels.csv").write_text("file,class\n7,1.0\n8,2.0\n08,1\na\u00a0b,2\n")
+    assert listed(root, tmp_path / "labels.csv") == ["train/1/007", "train/1/08", "train/2/8", "train/2/a b"]
+
+
 def test_a_labels_file_may_cover_only_a_flat_split(tmp_path):
     root = draw_image_folder(tmp_path / "photos", ["train/a/1", "train/b/2", "val/3", "test/images/4"])
     (tmp_path / "labels.csv").write_text("file,class\n3,b\n")
@@ -177,6 +183,8 @@ def test_a_labels_file_may_cover_only_a_flat_split(tmp_path):
         ("file,class\nother.jpg,a\n", "matches no photo"),
         ("file,class\n1,a\n1.JPEG,b\n", "line 3: .* another class or split in line 2"),
         ("file,class\n1,cat\nx/2,Cat\n", "'Cat' is 'cat' in line 2"),
+        ("file,class\n1,cat\nx/2,cat.\n", "'cat.' is 'cat' in line 2"),
+        ("file,class\n1,#N/A\n", "line 2: .* missing value"),
         ("file,class\n2,a\n", "2 may be any of x/2.JPEG, y/2.JPEG"),
         ("file,class,split\n1,a,dev\n", "no split 'dev'"),
         ("file,class,split\n1,a,val\nx/2,a,\n", "line 3: no split is given"),
