@@ -5,12 +5,15 @@ Lightning keeps the loader's state in its checkpoints.
 """
 
 import argparse
+from collections.abc import Iterable
+from typing import Any
 
 import lightning
 import timm
 import torch
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.integrations.lightning import prepare
 from dali_foraug.pack import Pack
 
 
@@ -21,17 +24,19 @@ class Classifier(lightning.LightningModule):
         self.model = timm.create_model(args.model, num_classes=len(Pack(args.pack).classes))
 
     # Built in these hooks, because only by then has Lightning started the ranks and chosen their devices.
-    def train_dataloader(self) -> ForAugLoader:
+    def train_dataloader(self) -> Iterable[Any]:
         args = self.args
         recipe = Recipe(image_size=args.image_size, cutmix=1.0, label_smoothing=0.1)
-        return ForAugLoader(
+        loader = ForAugLoader(
             args.pack, batch_size=args.batch_size, recipe=recipe, epochs=args.epochs, device=self.device
         )
+        return prepare(self.trainer, loader)
 
-    def val_dataloader(self) -> ForAugLoader:
+    def val_dataloader(self) -> Iterable[Any]:
         args = self.args
         recipe = Recipe.evaluation(image_size=args.image_size)
-        return ForAugLoader(args.pack, split="val", batch_size=args.batch_size, recipe=recipe, device=self.device)
+        loader = ForAugLoader(args.pack, split="val", batch_size=args.batch_size, recipe=recipe, device=self.device)
+        return prepare(self.trainer, loader)
 
     def training_step(self, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
         images, labels = batch

@@ -53,13 +53,14 @@ class _Keys(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         chosen = range(len(self))[index]
-        return list(self._of(chosen)) if isinstance(chosen, range) else next(self._of([chosen]))
+        return (
+            list(self._selection.keys_of(chosen))
+            if isinstance(chosen, range)
+            else next(self._selection.keys_of([chosen]))
+        )
 
     def __iter__(self) -> Iterator[str]:
-        return self._of(range(len(self)))
-
-    def _of(self, image_ids: Sequence[int]) -> Iterator[str]:
-        return self._selection.split.keys.of_rows(self._selection.rows_of(np.array(image_ids, np.int64)))
+        return self._selection.keys_of(range(len(self)))
 
 
 class DatasetView(WarnsOnAssignment):

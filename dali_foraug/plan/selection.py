@@ -82,6 +82,9 @@ class Selection:
     def rows_of(self, image_ids: Ints) -> Ints:
         return image_ids if self._rows is None else self._rows[image_ids].astype(np.int64)
 
+    def keys_of(self, image_ids: Sequence[int]) -> Iterator[str]:
+        return self.split.keys.of_rows(self.rows_of(np.array(image_ids, np.int64)))
+
     def labels(self) -> Ints:
         """The served label of each kept image, in a new array."""
         return self.served_labels[self._pack_labels if self._rows is None else self._pack_labels[self._rows]]

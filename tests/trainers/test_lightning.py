@@ -4,6 +4,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.integrations.lightning import prepare
 from tests.fn.drawn import IMAGES
 from tests.trainers.launch import python, run_together
 
@@ -37,7 +38,13 @@ class Recorder(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.01, momentum=0.9)
 
 
-def fit(pack, callbacks=(), checkpoint=None, **options):
+class Scheduled(Recorder):
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches == 3 * STEPS  # which sets the loader up early
+        return super().configure_optimizers()
+
+
+def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -47,9 +54,10 @@ def fit(pack, callbacks=(), checkpoint=None, **options):
         **quiet,
         **options,
     )
-    model, (train, val) = Recorder(), loaders(pack)
+    model, (train, val) = module(), loaders(pack)
     with train, val:
-        trainer.fit(model, train, val, ckpt_path=checkpoint)
+        given = [prepare(trainer, each) if prepared else each for each in (train, val)]
+        trainer.fit(model, *given, ckpt_path=checkpoint)
     return model
 
 
@@ -85,9 +93,10 @@ def test_three_epochs_get_the_samples_of_a_plain_loop(unbroken, wanted):
         ("validated-epoch=1", 2 * STEPS),
     ],
 )
-def test_resuming_serves_exactly_the_rest(pack, unbroken, wanted, name, steps_done):
+@pytest.mark.parametrize("options", [{}, {"module": Scheduled, "prepared": True}])
+def test_resuming_serves_exactly_the_rest(pack, unbroken, wanted, name, steps_done, options):
     model, folder = unbroken
-    resumed = fit(pack, checkpoint=folder / f"{name}.ckpt")
+    resumed = fit(pack, checkpoint=folder / f"{name}.ckpt", **options)
     torch.testing.assert_close(resumed.trained_on, wanted[steps_done:], rtol=0, atol=0)
     torch.testing.assert_close(resumed.state_dict(), model.state_dict(), rtol=0, atol=0)
 
@@ -98,6 +107,15 @@ def test_shortened_epochs_still_move_on(pack, wanted):
     torch.testing.assert_close(model.trained_on, starts, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("error:ForAugLoader")
+@pytest.mark.parametrize("batches", [1, 2, STEPS])
+def test_overfitting_repeats_the_first_batches(pack, wanted, batches):
+    model = fit(pack, prepared=True, overfit_batches=batches)
+    repeated = [(epoch, *batch) for epoch in range(3) for _, *batch in wanted[:batches]]
+    torch.testing.assert_close(model.trained_on, repeated, rtol=0, atol=0)
+
+
+@pytest.mark.slow
 def test_the_example_shards_over_lightnings_own_ranks(pack, tmp_path):
     options = ["--model=test_resnet", "--image-size=32", "--batch-size=8", "--epochs=3", "--devices=2"]
     run_together([python("examples/train_lightning.py", pack, "--output", tmp_path, *options)])

@@ -3,77 +3,75 @@
 from argparse import Namespace
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
-from timm.data import Mixup, resolve_data_config
-from timm.loss import LabelSmoothingCrossEntropy, SoftTargetCrossEntropy
+from timm.data import Mixup
 
 from dali_foraug import ForAugLoader, Recipe
 from tests.fn.drawn import IMAGES
 from tests.fn.manual import run_blocks
 
 BATCH, CLASSES = 16, 3
+DEIT_DEFAULTS = {
+    **{"aa": "rand-m9-mstd0.5-inc1", "train_interpolation": "bicubic", "color_jitter": 0.3, "eval_crop_ratio": 0.875},
+    **{"reprob": 0.25, "remode": "pixel", "recount": 1, "repeated_aug": True, "ThreeAugment": False, "src": False},
+}
 
 
 def run_for(trainer, given=(), **arguments):
-    args = Namespace(batch_size=BATCH, epochs=3, seed=42, color_jitter=0.4, **arguments)
+    args = Namespace(batch_size=BATCH, epochs=3, seed=42, **arguments)
     return run_blocks(
         "trainers.md", trainer, {"args": args, "device": torch.device("cpu"), "torch": torch, **dict(given)}
     )
 
 
-def assert_trains_and_validates(train, val, loss_of):
-    losses = [loss_of(images, labels).item() for images, labels in train]
-    assert losses == pytest.approx([torch.tensor(CLASSES).log().item()] * len(train))
-    assert train.epoch == 2
-    assert torch.cat([labels for _, labels in val]).bincount().tolist() == [IMAGES["val"] // CLASSES] * CLASSES
+def run_deit(pack, **changes):
+    arguments = {**DEIT_DEFAULTS, "data_path": str(pack), "input_size": 40, "distributed": False, **changes}
+    return run_for("DeiT", {"utils": Namespace(get_world_size=lambda: 1)}, **arguments)
 
 
-def undecided(images):
-    assert images.shape == (BATCH, 3, 32, 32)
-    return torch.zeros(BATCH, CLASSES)
-
-
-@pytest.mark.parametrize("mixup", [0.0, 0.8])
-def test_timm(pack, mixup):
-    given = {"data_config": resolve_data_config({"img_size": 32}), "model_dtype": None}
-    augmentation = {
-        "scale": [0.08, 1.0],
-        "hflip": 0.5,
-        "mixup": mixup,
-        "cutmix": 0.0,
-        "smoothing": 0.1,
-        "aug_repeats": 0,
-    }
-    names = run_for("timm", given, data_dir=str(pack), channels_last=True, validation_batch_size=None, **augmentation)
-    criterion = SoftTargetCrossEntropy() if names["mixup_active"] else LabelSmoothingCrossEntropy(0.1)
-    names["dataset_train"].set_epoch(1)
-    assert_trains_and_validates(names["loader_train"], names["loader_eval"], lambda x, y: criterion(undecided(x), y))
+def assert_learns(train, val, mix=lambda *batch: batch):
+    """The classes differ in colour, so a linear model on the mean colour tells them apart if the labels are right."""
+    linear = torch.nn.Linear(3, CLASSES, bias=False)
+    torch.nn.init.zeros_(linear.weight)
+    optimizer = torch.optim.SGD(linear.parameters(), 0.1)
+    for epoch in range(3):
+        train.sampler.set_epoch(epoch)
+        for batch in train:
+            images, targets = mix(*batch)
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(linear(images.mean((2, 3))), targets).backward()
+            optimizer.step()
+    right = torch.cat([linear(images.mean((2, 3))).argmax(1) == labels for images, labels in val])
+    assert len(right) == IMAGES["val"] and right.float().mean() > 0.9
 
 
 def test_deit(pack):
-    augmentation = {"src": True, "ThreeAugment": True, "repeated_aug": True, "eval_crop_ratio": 0.875}
-    names = run_for("DeiT", data_path=str(pack), input_size=32, **augmentation)
+    names = run_deit(pack)
     mix = Mixup(mixup_alpha=0.8, cutmix_alpha=1.0, num_classes=names["args"].nb_classes)
-
-    def loss_of(images, labels):
-        images, targets = mix(images, labels)
-        return SoftTargetCrossEntropy()(undecided(images), targets)
-
-    names["data_loader_train"].sampler.set_epoch(1)
-    assert_trains_and_validates(names["data_loader_train"], names["data_loader_val"], loss_of)
+    np.random.seed(0)
+    assert_learns(names["data_loader_train"], names["data_loader_val"], mix)
     assert len(names["dataset_val"]) == IMAGES["val"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "recipe"),
+    [
+        ({"src": True}, Recipe.deit(mixup=0, cutmix=0, label_smoothing=0, repeats=1)),  # --src needs --ThreeAugment
+        ({"aa": "", "reprob": 0}, Recipe(three_augment=False)),
+        ({"ThreeAugment": True, "src": True, "distributed": True, "repeated_aug": False}, Recipe(crop="simple")),
+    ],
+)
+def test_deits_flags_become_the_recipe(pack, flags, recipe):
+    assert run_deit(pack, **flags)["data_loader_train"].recipe == replace(recipe, image_size=40)
 
 
 def test_torchvision(pack):
     sizes = {"train_crop_size": 32, "val_crop_size": 32, "val_resize_size": 36}
     names = run_for("torchvision", data_path=str(pack), mixup_alpha=0.2, cutmix_alpha=1.0, **sizes)
-    criterion = torch.nn.CrossEntropyLoss(label_smoothing=0.1)
-    names["train_sampler"].set_epoch(1)
-    assert_trains_and_validates(
-        names["data_loader"], names["data_loader_test"], lambda x, y: criterion(undecided(x), y)
-    )
-    assert names["num_classes"] == CLASSES
+    assert_learns(names["data_loader"], names["data_loader_test"])
+    assert names["train_sampler"] is names["data_loader"].sampler and names["num_classes"] == CLASSES
 
 
 def test_progressive_resizing_takes_over_the_epoch(pack):

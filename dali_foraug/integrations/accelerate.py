@@ -1,0 +1,124 @@
+"""ForAugLoader under Hugging Face's Accelerate."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object, recursively_apply, send_to_device
+
+from ..checks import count_from_zero
+from ..errors import UsageError
+from ..loader import ForAugLoader
+
+__all__ = ["ForAugAccelerator"]
+
+
+class ForAugAccelerator(Accelerator):
+    """An Accelerator whose `prepare` also takes ForAugLoaders. Other loaders behave as they always do.
+
+    Accumulation sees the end of a prepared loader, `gather_for_metrics` gives each image once and in order,
+    `skip_first_batches` decodes nothing, and `save_state` keeps a training loader's epoch and position.
+    """
+
+    def prepare(self, *args: Any, **kwargs: Any) -> Any:
+        for each in args:
+            if isinstance(each, ForAugLoader) and each.state_dict()["training"]:
+                self.register_for_checkpointing(each)
+        wrapped = (PreparedLoader(each, self) if isinstance(each, ForAugLoader) else each for each in args)
+        return super().prepare(*wrapped, **kwargs)
+
+    def skip_first_batches(self, dataloader: Any, num_batches: int = 0) -> Any:
+        if isinstance(dataloader, PreparedLoader):
+            return dataloader.from_batch(num_batches)
+        return super().skip_first_batches(dataloader, num_batches)
+
+    def gather_for_metrics(self, input_data: Any, use_gather_object: bool = False) -> Any:
+        if isinstance(self.gradient_state.active_dataloader, _Iteration | None):
+            return gather_samples(self, input_data, use_gather_object)
+        return super().gather_for_metrics(input_data, use_gather_object)
+
+
+@dataclass(eq=False)
+class _Iteration:
+    """What Accelerate reads of the loader that is being iterated."""
+
+    full_batch: int
+    samples: int = 0  # in this rank's current batch
+    end_of_dataloader: bool = False
+    remainder: int = 0  # no sample is padding
+
+
+class PreparedLoader:
+    """A ForAugLoader that tells Accelerate where its epoch ends. Its attributes are the loader's."""
+
+    def __init__(self, loader: ForAugLoader, accelerator: Accelerator, first_batch: int | None = None) -> None:
+        for name in ("split_batches", "dispatch_batches"):
+            if getattr(accelerator, name):
+                raise UsageError(f"each rank's ForAugLoader makes its own batches. Leave out Accelerate's {name}.")
+        vars(self).update(loader=loader, _accelerator=accelerator, _first_batch=first_batch)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.loader, name, value)
+
+    def __len__(self) -> int:
+        return max(len(self.loader) - (self._first_batch or 0), 0)
+
+    def from_batch(self, number: int) -> "PreparedLoader":
+        """The epoch from that batch on. It counts from the epoch's start, even where a state has been restored."""
+        return PreparedLoader(self.loader, self._accelerator, count_from_zero("num_batches", number))
+
+    def __iter__(self) -> Iterator[Any]:
+        loader, state = self.loader, self._accelerator.gradient_state
+        if not len(self):
+            return
+        if self._first_batch is not None:
+            # The last step starts early where that is needed to leave each rank an image.
+            start = min(
+                self._first_batch * loader.batch_size * loader.world_size, loader.epoch_size - loader.world_size
+            )
+            loader.load_state_dict({**loader.state_dict(), "position": start})
+        iteration = _Iteration(loader.batch_size)
+        state._add_dataloader(iteration)
+        try:
+            for batch in loader:
+                iteration.samples = len(next(iter(batch.values() if isinstance(batch, dict) else batch)))
+                iteration.end_of_dataloader = loader.state_dict()["position"] == 0
+                yield send_to_device(batch, self._accelerator.device)
+        finally:
+            state._remove_dataloader(iteration)
+
+
+def gather_samples(accelerator: Accelerator, data: Any, use_gather_object: bool = False) -> Any:
+    """All ranks' values for their samples, in the dataset's order. The ranks may have different numbers of them."""
+    iteration = accelerator.gradient_state.active_dataloader
+
+    def own(values: Any) -> Any:
+        # Callers repeat a batch's loss to the full batch size, even where the batch is short.
+        return values[: iteration.samples] if iteration and len(values) == iteration.full_batch else values
+
+    def gather_tensor(tensor: torch.Tensor) -> torch.Tensor:
+        tensor = own(torch.atleast_1d(tensor))
+        counts = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device))
+        padded = tensor.new_zeros(int(counts.max()), *tensor.shape[1:])
+        padded[: len(tensor)] = tensor
+        # The loader deals images to the ranks in turn.
+        in_turn = accelerator.gather(padded).view(len(counts), *padded.shape).transpose(0, 1)
+        return in_turn[torch.arange(len(padded), device=tensor.device)[:, None] < counts]
+
+    if not use_gather_object and _holds_only_tensors(data):
+        return recursively_apply(gather_tensor, data)
+    ranks = gather_object([own(data)])
+    return [values[place] for place in range(max(map(len, ranks))) for values in ranks if place < len(values)]
+
+
+def _holds_only_tensors(data: Any) -> bool:
+    try:
+        recursively_apply(lambda tensor: tensor, data, error_on_other_type=True)
+    except TypeError:
+        return False
+    return True

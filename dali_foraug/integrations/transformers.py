@@ -1,0 +1,98 @@
+"""ForAugLoader under Hugging Face's Trainer."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import Trainer, default_data_collator
+
+from ..errors import UsageError
+from ..loader import ForAugLoader
+from .accelerate import PreparedLoader, gather_samples
+
+__all__ = ["ForAugTrainer"]
+
+
+class ForAugTrainer(Trainer):
+    """A Trainer that takes ForAugLoaders as its datasets. Other datasets behave as they always do.
+
+    Evaluation and prediction cover each image once, in the dataset's order, on any number of ranks. Resuming decodes
+    none of the batches that it skips. Arguments that ask for other batches than the loader's are refused.
+    """
+
+    compute_loss_func: Callable[..., torch.Tensor] | None
+
+    def get_train_dataloader(self) -> Any:
+        loader = self.train_dataset
+        if not isinstance(loader, ForAugLoader):
+            return super().get_train_dataloader()
+        wanted = {"auto_find_batch_size": False, "train_sampling_strategy": "random"}
+        for name, value in (wanted | {"data_seed": loader.state_dict()["seed"]}).items():
+            if (given := getattr(self.args, name, None)) not in (None, value):
+                raise UsageError(
+                    f"{name}={given!r} cannot apply to this ForAugLoader. Leave it out, or give {value!r}."
+                )
+        # The models' own loss would take soft labels for a multi-label problem.
+        if not self.compute_loss_func and (
+            loader.recipe.mixup or loader.recipe.cutmix or loader.recipe.label_smoothing
+        ):
+            if self.args.label_smoothing_factor:
+                raise UsageError("label_smoothing_factor needs hard labels. Use the recipe's label_smoothing instead.")
+            self.compute_loss_func = _cross_entropy
+        return self._prepared(loader, "train_batch_size")
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if isinstance(dataloader, PreparedLoader):
+            return dataloader.from_batch(num_batches)
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        loader = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(loader, str):
+            loader = self.eval_dataset[loader]
+        if isinstance(loader, ForAugLoader):
+            return self._prepared(loader, "eval_batch_size")
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, ForAugLoader):
+            return self._prepared(test_dataset, "eval_batch_size")
+        return super().get_test_dataloader(test_dataset)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(dataloader, PreparedLoader):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        # The Trainer puts its own function back afterwards.
+        self.gather_function = partial(
+            gather_samples, self.accelerator, use_gather_object=self.args.eval_use_gather_object
+        )
+        # Each rank's loss must be its own batch's mean, since it is then weighted by that batch's size.
+        across_devices, self.args.average_tokens_across_devices = self.args.average_tokens_across_devices, False
+        try:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        finally:
+            self.args.average_tokens_across_devices = across_devices
+
+    def _prepared(self, loader: ForAugLoader, batch_size_name: str) -> PreparedLoader:
+        if loader.batch_size != (batch_size := getattr(self.args, batch_size_name)):
+            raise UsageError(
+                f"the loader has batch_size={loader.batch_size}, and per_device_{batch_size_name} gives {batch_size}. "
+                f"Build the loader with batch_size=args.{batch_size_name}."
+            )
+        if self.args.dataloader_drop_last and not loader.drop_last:
+            raise UsageError("dataloader_drop_last cannot apply to a ForAugLoader. Build it with drop_last=True.")
+        if self.data_collator is not default_data_collator:
+            raise UsageError("a ForAugLoader makes whole batches. Leave out data_collator.")
+        if not isinstance(loader.dataset[0], dict):
+            raise UsageError(
+                'the Trainer needs dict batches. Build the loader with outputs={"pixel_values": "images", '
+                '"labels": "labels"}.'
+            )
+        return PreparedLoader(loader, self.accelerator)
+
+
+def _cross_entropy(outputs: Any, labels: torch.Tensor, num_items_in_batch: torch.Tensor | None = None) -> torch.Tensor:
+    """`num_items_in_batch` counts the labels' elements in all the batches of one update."""
+    loss = torch.nn.functional.cross_entropy(outputs["logits"], labels)
+    return loss if num_items_in_batch is None else loss * labels.numel() / num_items_in_batch
