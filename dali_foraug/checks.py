@@ -28,8 +28,16 @@ def number(low: float, high: float, *, whole: bool = False, above_low: bool = Fa
     return check
 
 
-positive_integer = number(1, math.inf, whole=True)
-count_from_zero = number(0, math.inf, whole=True)
+def _integer_from(low: int) -> Check:
+    def check(name: str, value: Any) -> int:
+        if (integer := number(low, math.inf, whole=True)(name, value)) >= 1 << 62:  # NumPy's int64 must hold sums of it
+            raise invalid(name, value, "a smaller integer")
+        return int(integer)
+
+    return check
+
+
+positive_integer, count_from_zero = _integer_from(1), _integer_from(0)
 
 
 def flag(name: str, value: Any, default: bool | None = None) -> bool:

@@ -64,7 +64,7 @@ class BatchMaker:
         channels_last: bool,
         outputs: Sequence[str] | Mapping[str, str],
     ) -> None:
-        if dtype not in DTYPES:
+        if not isinstance(dtype, torch.dtype) or dtype not in DTYPES:
             raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
         names = tuple(outputs.values()) if isinstance(outputs, Mapping) else outputs
         if not isinstance(names, tuple | list) or not names or not all(name in OUTPUTS for name in names):

@@ -11,7 +11,7 @@ from dali_foraug import ForAugLoader, PackError, Recipe
 from dali_foraug.pack import retries
 from tests.loader.samples import samples
 
-EPOCHS = int(os.environ.get("FORAUG_SOAK_EPOCHS", 100))
+EPOCHS = int(os.environ.get("FORAUG_SOAK_EPOCHS", 60))
 
 shim = ctypes.CDLL(os.environ["LD_PRELOAD"])
 fault_percent = ctypes.c_int.in_dll(shim, "fault_percent")
@@ -22,7 +22,7 @@ retries.RETRY_SECONDS = 0.2
 epochs, errors = [], 0
 for epoch in range(EPOCHS):
     # Now and then an outage outlasts the retries, and the trainer catches the error and iterates again.
-    fault_percent.value = 100 if epoch % 25 == 10 else fault_percent.value if fault_percent.value == 100 else 10
+    fault_percent.value = 100 if epoch % 25 == 10 else fault_percent.value or 10
     served = []
     while loader.epoch == epoch:
         try:

@@ -13,13 +13,15 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pytest
 from nvidia import dali
 
 from dali_foraug import PackError, Recipe, fn
 from dali_foraug.errors import UsageError
 from dali_foraug.feed import read_ahead
-from dali_foraug.pack import retries
+from dali_foraug.pack import Pack, retries
+from dali_foraug.pack.ranges import RANGE, ShardReader, locate
 from tests.loader.samples import samples
 
 FAILS_WITH_EIO = Path("/proc/self/mem")  # at a shard's small offsets, where nothing is mapped
@@ -200,9 +202,13 @@ def test_copying_over_a_pack_in_use_is_an_error_until_the_copy_is_whole(small, s
     assert samples(loader) == samples(sound)
 
 
-def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(small, new_copy, monkeypatch):
-    expected = samples(small(new_copy))
-    before = len(open_descriptors(new_copy))
-    monkeypatch.setattr(resource, "getrlimit", lambda _: (4, 4))
-    assert [samples(small(new_copy, decoder="builtin")) for _ in range(8)] == [expected] * 8
-    assert len(open_descriptors(new_copy)) - before <= 2 + 3 * 8  # each reading thread may have one for a moment
+def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(new_copy, monkeypatch):
+    split, ranges, data = Pack(new_copy).split("train"), np.zeros(1, RANGE), np.empty(1 << 20, np.uint8)
+    locate(ranges, split.rows([0])["original"])
+    ranges["head"] = data.ctypes.data
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (8, 8))
+    readers = [ShardReader(split.shard_paths) for _ in range(20)]
+    for reader in readers:
+        reader.read(ranges)
+        assert not ranges["status"].any()
+    assert len(open_descriptors(new_copy)) <= 4
