@@ -7,7 +7,9 @@ from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 # At the top level these names would shadow other packages.
-NESTED = {f"dali_foraug.{folder}": folder for folder in ("preprocessing", "benchmarks")}
+NESTED = {
+    f"dali_foraug.{name}": name.replace(".", "/") for name in find_packages(include=["preprocessing*", "benchmarks*"])
+}
 CUDA_SOURCES = [
     f"kernels/{name}"
     for name in ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "operations.h", "finish.cu", "jpeg.h", "decode.cu")

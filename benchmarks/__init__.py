@@ -1,1 +1,1 @@
-"""The stock loaders and the harness behind `dali-foraug bench`."""
+"""Each module here is a script, run with `python -m`. `harness` and `peers` make `dali-foraug bench`."""

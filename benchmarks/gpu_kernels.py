@@ -32,9 +32,9 @@ from dali_foraug.pack.masks import decode_mask
 from dali_foraug.plan.order import Cursor
 from dali_foraug.recipe import Recipe
 
-from .synthetic import pack_of_at_least
-from .torch_steps import render_in_torch
-from .workload import RECIPE, RECIPES
+from .peers.workload import RECIPE, RECIPES
+from .support.synthetic import pack_of_at_least
+from .support.torch_steps import render_in_torch
 
 _BATCHES = 8  # different ones, so that no run finds its input in the cache
 _TURNS = 5

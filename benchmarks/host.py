@@ -24,10 +24,10 @@ from dali_foraug.library import library
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
-from .cpu_time import cpu_time_in, cpu_time_of_python_threads
-from .host_builtin import builtin_host_share
-from .synthetic import pack_of_at_least
-from .workload import RECIPE
+from .peers.workload import RECIPE
+from .support.cpu_time import cpu_time_in, cpu_time_of_python_threads
+from .support.host_builtin import builtin_host_share
+from .support.synthetic import pack_of_at_least
 
 BATCH = 256
 _STEPS_PER_EPOCH = 4  # few, so that a short run crosses many boundaries

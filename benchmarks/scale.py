@@ -17,7 +17,7 @@ import torch
 from dali_foraug import ForAugLoader
 from dali_foraug.demo import demo_pack
 
-from .synthetic import pack_of_at_least
+from .support.synthetic import pack_of_at_least
 
 _IMAGENET = 1_281_167
 

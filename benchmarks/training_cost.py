@@ -17,10 +17,10 @@ from dali_foraug.decoders import installed_decoders
 from dali_foraug.environment.device import choose_device
 from dali_foraug.pack import Pack
 
-from .inputs import usual_batch_size
-from .synthetic import pack_of_at_least
-from .training import check_model, training_step
-from .workload import RECIPE
+from .harness.inputs import usual_batch_size
+from .harness.training import check_model, training_step
+from .peers.workload import RECIPE
+from .support.synthetic import pack_of_at_least
 
 _NO_LOADER = "no loader"
 _TURNS, _UNTIMED_STEPS = 3, 4

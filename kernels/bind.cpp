@@ -25,7 +25,7 @@ struct Tensor {
   u64 byte_offset;
 };
 
-bool fits(const Axis& axis, int decoded_size) {
+bool is_sound(const Axis& axis, int decoded_size) {
   return within(axis.source_size, 1, MAX_SIZE) && within(axis.resized_size, 1, MAX_RESIZED) &&
          within(axis.first, -MAX_SIZE, MAX_RESIZED) && within(axis.count, 1, MAX_SIZE) &&
          within(axis.window_size, 1, axis.source_size) && axis.window_size == decoded_size &&
@@ -37,8 +37,8 @@ int taps_of(const Axis& axis) {
   return int((lesser<i64>(reach, axis.window_size) + 3) / 4 * 4);
 }
 
-bool fits(const Axis* axes, const Image& image) {
-  return fits(axes[Y], image.height) && fits(axes[X], image.width) && within(image.channels, 3, 4) &&
+bool is_sound(const Axis* axes, const Image& image) {
+  return is_sound(axes[Y], image.height) && is_sound(axes[X], image.width) && within(image.channels, 3, 4) &&
          i64(greater(axes[Y].window_size, axes[Y].count)) * greater(axes[X].window_size, axes[X].count) <= MAX_AREA &&
          i64(axes[Y].count) * taps_of(axes[Y]) <= MAX_AREA && i64(axes[X].count) * taps_of(axes[X]) <= MAX_AREA;
 }
@@ -49,7 +49,7 @@ bool object_is_sound(const Job& job, i64 mask_words) {
   const Sample& sample = job.sample;
   if (!is_sigma(sample.feather_sigma)) return false;
   if (!has_object(sample)) return true;
-  return fits(sample.object, job.foreground) && within(sample.patch_at[Y], -MAX_SIZE, MAX_SIZE) &&
+  return is_sound(sample.object, job.foreground) && within(sample.patch_at[Y], -MAX_SIZE, MAX_SIZE) &&
          within(sample.patch_at[X], -MAX_SIZE, MAX_SIZE) &&
          (sample.mask_words == 0 || (sample.mask_words > sample.object[Y].source_size + 1 &&
                                      within(sample.mask_start, 0, mask_words - sample.mask_words)));
@@ -98,7 +98,7 @@ bool choose_stages(Job& job, const Operation* operations, int count, bool may_er
 }
 
 void lay_out(Job& job, Stage* stages, i64& end) {
-  i64 source = 0, narrowed = 0;
+  i64 source = 0, resized_rows = 0;
   auto add_resize = [&](const Axis* axes, Filter* filters) {
     for (int a = Y; a <= X; ++a) {
       filters[a].taps = taps_of(axes[a]);
@@ -107,7 +107,7 @@ void lay_out(Job& job, Stage* stages, i64& end) {
     }
     // The back ends take rows in pairs and taps in fours, and so read some of no weight past the ends.
     source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
-    narrowed = greater(narrowed, i64(axes[Y].window_size + 3) * axes[X].count);
+    resized_rows = greater(resized_rows, i64(axes[Y].window_size + 3) * axes[X].count);
     return i64(axes[Y].count) * axes[X].count;
   };
   const Sample& sample = job.sample;
@@ -121,7 +121,7 @@ void lay_out(Job& job, Stage* stages, i64& end) {
     if (needs_statistics(stage->operation.kind)) stage->statistics = take(end, sizeof(Statistics));
   job.image[0] = take(end, pixels * sizeof(Pixel));
   if (job.gathered_stages) job.image[1] = take(end, pixels * sizeof(Pixel));
-  job.narrowed = take(end, narrowed * sizeof(Pixel));
+  job.resized_rows = take(end, resized_rows * sizeof(Pixel));
   job.source = take(end, (source + ROW_PADDING) * sizeof(Pixel));
 }
 
@@ -159,7 +159,7 @@ extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const 
     job.foreground = foregrounds[i];
     job.first_stage = i * operations_each;
     Stage* own_stages = stages + job.first_stage;
-    if (!fits(job.sample.background, job.background)) return 2 * i;
+    if (!is_sound(job.sample.background, job.background)) return 2 * i;
     if (!choose_stages(job, operations + job.first_stage, operations_each, may_erase, own_stages)) return 2 * i;
     if (!object_is_sound(job, mask_words)) return 2 * i + 1;
     if (!has_object(job.sample))

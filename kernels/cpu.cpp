@@ -85,19 +85,19 @@ class Renderer {
     for (int a = Y; a <= X; ++a)
       for (int i = 0; i < axes[a].count; ++i) fill_filter_row(axes[a], filters[a], scratch, i);
     const int in_height = axes[Y].window_size, in_width = axes[X].window_size, out_width = axes[X].count;
-    Pixel *source = at<Pixel>(scratch, job.source), *narrowed = at<Pixel>(scratch, job.narrowed);
+    Pixel *source = at<Pixel>(scratch, job.source), *resized_rows = at<Pixel>(scratch, job.resized_rows);
     const Span* spans = at<Span>(scratch, filters[X].spans);
     Weights weights = {at<short>(scratch, filters[X].weights), filters[X].taps, 0};
     for (int x = 0; x < out_width; ++x) weights.longest = greater(weights.longest, spans[x].length);
     for (int y = 0; y < in_height; y += 2) {
       load(y, source);
       if (y + 1 < in_height) load(y + 1, source + in_width);
-      Rows::resize_two_rows(source, in_width, spans, weights, narrowed + y * out_width, out_width);
+      Rows::resize_two_rows(source, in_width, spans, weights, resized_rows + y * out_width, out_width);
     }
     for (int y = 0; y < axes[Y].count; ++y) {
       Pixel* out = image + (upside_down ? axes[Y].count - 1 - y : y) * out_width;
       const Span span = at<Span>(scratch, filters[Y].spans)[y];
-      const Pixel* first = narrowed + span.start * out_width;
+      const Pixel* first = resized_rows + span.start * out_width;
       Rows::weigh_rows([=](int tap) { return reinterpret_cast<const u8*>(first + tap * out_width); },
                        at<short>(scratch, filters[Y].weights) + y * filters[Y].taps, span.length,
                        reinterpret_cast<u8*>(out), out_width * sizeof(Pixel));

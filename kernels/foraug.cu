@@ -83,8 +83,8 @@ FORAUG_FN Pixel* source_row(const Job& job, u8* scratch, Pixel* shared, int y, i
   return width + 3 <= SHARED_ROW ? shared : at<Pixel>(scratch, job.source) + y * width;
 }
 
-FORAUG_FN void narrow_row(const Job& job, u8* scratch, const Pixel* source, int width, const Filter filter, int y) {
-  Pixel* out = at<Pixel>(scratch, job.narrowed) + y * width;
+FORAUG_FN void resize_row(const Job& job, u8* scratch, const Pixel* source, int width, const Filter filter, int y) {
+  Pixel* out = at<Pixel>(scratch, job.resized_rows) + y * width;
   FOR_ROW(x, width) out[x] = resample(source, 1, taps_at(filter, scratch, x));
 }
 
@@ -95,8 +95,9 @@ struct AlphaRows {
 
 FORAUG_FN AlphaRows alpha_rows(const Job& job, u8* scratch, Pixel* shared, int y, int width, bool feathers) {
   u8 *first = scratch + job.alpha[0] + y * width, *last = scratch + job.alpha[1] + y * width;
-  const bool fits = feathers && 2 * width <= SHARED_ROW * int(sizeof(Pixel));
-  AlphaRows rows = {fits ? reinterpret_cast<u8*>(shared) : first, fits ? reinterpret_cast<u8*>(shared) + width : last, last};
+  const bool in_shared = feathers && 2 * width <= SHARED_ROW * int(sizeof(Pixel));
+  u8* const own = reinterpret_cast<u8*>(shared);
+  AlphaRows rows = {in_shared ? own : first, in_shared ? own + width : last, last};
   return rows;
 }
 
@@ -125,7 +126,7 @@ KERNEL(fill_filters) {
 }
 
 // Expands the mask, premultiplies, and resizes the foreground's rows.
-KERNEL(narrow_object) {
+KERNEL(resize_object_rows) {
   __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
   const Sample& sample = job.sample;
@@ -146,7 +147,7 @@ KERNEL(narrow_object) {
       });
     }
     __syncwarp();
-    if (y < height) narrow_row(job, scratch, source, sample.object[X].count, job.object_filter[X], y);
+    if (y < height) resize_row(job, scratch, source, sample.object[X].count, job.object_filter[X], y);
     __syncwarp();
   }
 }
@@ -163,10 +164,10 @@ KERNEL(make_patch) {
     const AlphaRows alpha = alpha_rows(job, scratch, shared[threadIdx.y], y, width, feathers);
     if (y < height) {
       const Taps taps = taps_at(job.object_filter[Y], scratch, y);
-      const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
+      const Pixel* resized_rows = at<Pixel>(scratch, job.resized_rows);
       Pixel* patch = at<Pixel>(scratch, job.patch) + y * width;
       FOR_ROW(x, width) {
-        const Pixel pixel = resample(narrowed + x, width, taps);
+        const Pixel pixel = resample(resized_rows + x, width, taps);
         patch[x] = resized ? unpremultiply(pixel) : pixel;
         alpha.first[x] = pixel >> 24;
       }
@@ -193,7 +194,7 @@ KERNEL(feather_columns) {
 }
 
 // Pastes on the background's window, and resizes its rows.
-KERNEL(narrow_background) {
+KERNEL(resize_background_rows) {
   __shared__ Pixel shared[BAND][SHARED_ROW];
   const Job& job = jobs[blockIdx.y];
   const int height = job.background.height, width = job.background.width;
@@ -205,7 +206,7 @@ KERNEL(narrow_background) {
       read_row(row_of(job.background, y), width, [&](int x, Pixel pixel) { source[x] = paste(patch, x, pixel); });
     }
     __syncwarp();
-    if (y < height) narrow_row(job, scratch, source, job.sample.background[X].count, job.background_filter[X], y);
+    if (y < height) resize_row(job, scratch, source, job.sample.background[X].count, job.background_filter[X], y);
     __syncwarp();
   }
 }
@@ -220,11 +221,11 @@ KERNEL(make_image) {
     if (y >= height) continue;
     const Taps taps = taps_at(job.background_filter[Y], scratch, from_y);
     const PatchRow patch = patch_row(job, scratch, from_y, sample.paste_last);
-    const Pixel* narrowed = at<Pixel>(scratch, job.narrowed);
+    const Pixel* resized_rows = at<Pixel>(scratch, job.resized_rows);
     Pixel* out = at<Pixel>(scratch, job.image[0]) + y * width;
     FOR_ROW(x, width) {
       const int from = flips & FLIP_X ? width - 1 - x : x;
-      const Pixel pixel = out[x] = paste(patch, from, resample(narrowed + from, width, taps));
+      const Pixel pixel = out[x] = paste(patch, from, resample(resized_rows + from, width, taps));
       if (masks_out) masks_out[job.first_pixel + y * width + x] = pixel >> 24;
     }
   }

@@ -95,11 +95,11 @@ struct Filter {
 struct Job {
   Image background, foreground;
   Filter background_filter[2], object_filter[2];
-  i64 source;     // Pixels before a horizontal resize
-  i64 narrowed;   // and after it
-  i64 patch;      // the resized object
-  i64 alpha[2];   // its alpha, and a spare plane for the blur
-  i64 image[2];   // the output's Pixels, and a spare
+  i64 source;       // Pixels before a horizontal resize
+  i64 resized_rows; // and after it
+  i64 patch;        // the resized object
+  i64 alpha[2];     // its alpha, and a spare plane for the blur
+  i64 image[2];     // the output's Pixels, and a spare
   i64 first_pixel;  // in the output
   Box feather;
   int first_stage, stages, erasures;  // the erasures follow the other stages

@@ -46,10 +46,10 @@ def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void]) 
     patch_height, patch_width = _largest(patch["count"])
     work = [
         ("fill_filters", 4, 1),
-        ("narrow_object", int(patch["window_size"][:, 0].max()) if patch_height else 0, BAND),
+        ("resize_object_rows", int(patch["window_size"][:, 0].max()) if patch_height else 0, BAND),
         ("make_patch", patch_height, BAND),
         ("feather_columns", patch_width if table["feather_sigma"].any() else 0, LANES),
-        ("narrow_background", int(background["window_size"][:, 0].max()), BAND),
+        ("resize_background_rows", int(background["window_size"][:, 0].max()), BAND),
         ("make_image", height, BAND),
     ]
     launches = [

@@ -33,14 +33,14 @@ def describe(capsules: Sequence[Any]) -> NDArray[np.void]:
 
 
 def windows_of(images: NDArray[np.void], windows: NDArray[np.int32]) -> NDArray[np.void]:
-    """Narrows whole images to the plan's windows, without copying."""
+    """Crops whole images to the plan's windows, without copying."""
     start, size = windows
     if np.any(start < 0) or np.any(start + size > images["size"]):
         raise UsageError("an image is smaller than its plan says.")
-    narrowed = images.copy()
-    narrowed["data"] += (start * images["strides"][:, :2]).sum(axis=1).astype(np.uint64)
-    narrowed["size"] = size
-    return narrowed
+    cropped = images.copy()
+    cropped["data"] += (start * images["strides"][:, :2]).sum(axis=1).astype(np.uint64)
+    cropped["size"] = size
+    return cropped
 
 
 @dataclass(frozen=True)

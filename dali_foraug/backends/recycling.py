@@ -23,9 +23,9 @@ class Recycler:
         except IndexError:
             # Rounded up, so that it also fits a slightly larger array. Pages that are never touched cost nothing.
             block = np.empty(1 << size.bit_length(), np.uint8)
-        lent = block[:size]
-        weakref.finalize(lent, _give_back, weakref.ref(self), block).atexit = False
-        return lent
+        array = block[:size]
+        weakref.finalize(array, _give_back, weakref.ref(self), block).atexit = False
+        return array
 
 
 def _give_back(owner: "weakref.ref[Recycler]", block: NDArray[np.uint8]) -> None:

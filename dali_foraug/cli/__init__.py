@@ -23,7 +23,7 @@ COMMANDS = {
     "verify": ("cli.verify", "check every byte of a pack"),
     "preview": ("cli.preview", "draw a labelled grid of what a recipe gives"),
     "doctor": ("cli.doctor", "check the driver, DALI, CuPy and torch, and run the pipeline"),
-    "bench": ("benchmarks.command", "compare the loader's speed with stock loaders"),
+    "bench": ("benchmarks.harness.command", "compare the loader's speed with stock loaders"),
     "segment": ("preprocessing.command", "cut labelled photos into foregrounds and backgrounds"),
     "bias": ("cli.bias", "measure a model's background, focus, centre and size biases"),
     "class-effects": ("cli.class_effects", "find the classes that an augmentation harms or helps"),

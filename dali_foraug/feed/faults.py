@@ -25,7 +25,7 @@ def error_about(split: Split, step: Step, sample: int, part: int, action: str, c
     kind = "foreground" if part else "original" if step.is_original[sample] else "background"
     shard = split.shard_paths[step.ranges["shard"][sample, part]]
     return PackError(
-        f"cannot {action} the {kind} of {split.keys[step.source_ids[sample, part]]} in {shard}: {cause}. "
+        f"cannot {action} the {kind} of {split.keys[step.source_rows[sample, part]]} in {shard}: {cause}. "
         "Run dali-foraug verify on the pack, and copy or pack it again."
     )
 

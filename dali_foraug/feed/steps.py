@@ -12,7 +12,7 @@ from ..pack.format import jpeg_sizes, seek_table_start
 from ..pack.ranges import RANGE, locate
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Plan, Planner
-from ..plan.table import instructions_for
+from ..plan.table import background_windows, foreground_windows, table_for
 
 # NumPy's cost per call is spread over this many samples, or steps if those come first.
 _PLAN_SAMPLES, _PLAN_STEPS = 8192, 128
@@ -33,7 +33,7 @@ class Step:
     # N×2 each: the background or original, and the foreground, whose range is empty when it is out of view.
     ranges: NDArray[np.void]
     jpegs: NDArray[np.void]
-    source_ids: NDArray[np.int64]  # rows of the split's index
+    source_rows: NDArray[np.int64]  # in the split's index
 
 
 def planned_steps(planner: Planner, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
@@ -65,8 +65,7 @@ def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterat
 
 def _columns(planner: Planner, plan: Plan) -> list[NDArray[Any]]:
     """Step's arrays, in its order, for all the plan's samples."""
-    instructions = instructions_for(plan.scene)
-    table, images = instructions.table, plan.images
+    table, images = table_for(plan.scene), plan.images
     in_view = table["object"]["count"][:, 0] > 0
     mask_sizes = images["mask_size"] * in_view
     table["mask_words"] = mask_sizes // 4
@@ -83,10 +82,10 @@ def _columns(planner: Planner, plan: Plan) -> list[NDArray[Any]]:
     jpegs["size"][:, 1] = images["foreground_jpeg_size"] * in_view
     jpegs["table_start"] = table_starts = seek_table_start(jpegs["size"])
     jpegs["table_size"] = ranges["head_size"] - table_starts
-    for part, windows in enumerate([instructions.background_windows, instructions.foreground_windows]):
+    for part, windows in enumerate([background_windows(table, plan.scene.crop), foreground_windows(table)]):
         jpegs["window_start"][:, part], jpegs["window_size"][:, part] = windows
 
-    source_ids = np.stack([plan.background_rows, plan.image_rows], axis=1)
+    source_rows = np.stack([plan.background_rows, plan.image_rows], axis=1)
     served = planner.selection.served_labels
     labels = served[images["label"]], np.where(plan.is_original, -1, served[plan.backgrounds["label"]])
-    return [plan.image_ids, *labels, plan.is_original, table, instructions.operations, ranges, jpegs, source_ids]
+    return [plan.image_ids, *labels, plan.is_original, table, plan.scene.operation_rows, ranges, jpegs, source_rows]

@@ -16,7 +16,7 @@ from ..plan.crops import Crop
 from ..plan.draws import Draws, Ints, key_of
 from ..plan.scene import Scene, draw_placement
 from ..plan.sequence import draw_operations
-from ..plan.table import instructions_for
+from ..plan.table import foreground_windows, table_for
 from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
 from .inputs import RGB, RGB_OR_RGBA, checked_ratios, checked_shapes, ratio_node
@@ -67,9 +67,10 @@ def recombine(
             random_cut=True,
             after_crop=False,
         )
-        instructions = instructions_for(Scene(Crop.whole(canvas_size), placement))
-        window = windows_of(foreground, instructions.foreground_windows)
-        return Work(instructions.table, instructions.operations, background, window, NO_MASKS)
+        table = table_for(scene := Scene(Crop.whole(canvas_size), placement))
+        return Work(
+            table, scene.operation_rows, background, windows_of(foreground, foreground_windows(table)), NO_MASKS
+        )
 
     values = [_keys(shapes, seed), last_channel_mean, *ratios.values()]
     outputs = _apply(work_for, [foregrounds, backgrounds], values, threads, return_masks)
@@ -95,7 +96,7 @@ def augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = Non
 def _augmented(images: Any, recipe: Recipe, seed: int | None, threads: int) -> Any:
     def work_for(draws: Draws, inputs: list[Images], _: list[Values]) -> Work:
         sizes = _sizes(inputs[0])
-        table = instructions_for(Scene(Crop.whole(sizes))).table
+        table = table_for(Scene(Crop.whole(sizes)))
         return Work(table, draw_operations(recipe, draws, sizes), inputs[0], inputs[0], NO_MASKS)
 
     keys = _keys(checked_shapes(images=(images, RGB)), seed)

@@ -136,7 +136,7 @@ class DaliPipeline:
         for entry in pending:
             if named := find_undecodable(feed.split, entry.fetched):
                 return named
-        keys = [feed.split.keys[row] for entry in pending[:1] for row in entry.fetched.step.source_ids[:3, 1]]
+        keys = [feed.split.keys[row] for entry in pending[:1] for row in entry.fetched.step.source_rows[:3, 1]]
         where = f" on the batch that starts with {', '.join(keys)}" if keys else ""
         # Before any step, what is missing is a driver or a library, and doctor checks those.
         remedy = "" if self._has_run else " Run dali-foraug doctor."

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..recipe import Recipe
 from .crops import Crop
 from .draws import Draws, Floats, Ints, Slot, offset_within, rounded
-from .operations import Operations
+from .operations import OPERATION, Operations
 
 _MAX_BOX_SIDE = 2**24
 _MAX_BATES_TERMS = 64
@@ -33,10 +33,17 @@ class Placement:
 
 @dataclass(frozen=True)
 class Scene:
+    """What happens to the pixels of N samples, whichever images they come from."""
+
     crop: Crop
     placement: Placement | None = None
     flips: NDArray[np.bool_] | None = None  # 2×N
     operations: Operations | None = None  # N×K
+
+    @property
+    def operation_rows(self) -> Operations:
+        """`operations`, or N empty rows."""
+        return np.empty((self.crop.size.shape[1], 0), OPERATION) if self.operations is None else self.operations
 
 
 def draw_placement(

@@ -1,12 +1,10 @@
 """Turns a scene into the kernels' table, and finds the only windows of each JPEG that need decoding."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
+from .crops import Crop
 from .draws import Ints
-from .operations import OPERATION, Operations
 from .scene import Placement, Scene
 
 # These mirror kernels/table.h, which explains the fields.
@@ -26,41 +24,34 @@ SAMPLE = np.dtype(
 )
 
 
-@dataclass(frozen=True)
-class Instructions:
-    """The windows are 2×N×2: starts and then sizes, each as (y, x). Without an object in view, it is one pixel."""
-
-    table: NDArray[np.void]
-    operations: Operations
-    background_windows: NDArray[np.int32]
-    foreground_windows: NDArray[np.int32]
-
-
-def instructions_for(scene: Scene) -> Instructions:
+def table_for(scene: Scene) -> NDArray[np.void]:
+    """A SAMPLE row for each of the scene's samples. The caller adds where their masks are."""
     crop, placement = scene.crop, scene.placement
     table = np.zeros(crop.size.shape[1], SAMPLE)
     window_start, window_size = _window(crop.region_size, crop.resized, crop.start, crop.size)
     _set_axes(table["background"], crop.region_size, crop.resized, crop.start, crop.size, window_start, window_size)
     window_start += crop.region_start
 
-    foreground_window = np.zeros_like(window_start), np.ones_like(window_size)
     if placement:
         view = (np.zeros_like(crop.size), crop.size) if placement.after_crop else (window_start, window_size)
-        foreground_window = _set_object(table, placement, *view)
+        _set_object(table, placement, *view)
 
     for axis in range(2):
         table["background"]["bilinear"][:, axis] = crop.bilinear
     if scene.flips is not None:
         table["flips"] = 2 * scene.flips[0] + scene.flips[1]
-    operations = np.empty((len(table), 0), OPERATION) if scene.operations is None else scene.operations
-    return Instructions(table, operations, _for_decoder(window_start, window_size), _for_decoder(*foreground_window))
+    return table
 
 
-def _for_decoder(start: Ints, size: Ints) -> NDArray[np.int32]:
-    windows = np.empty((2, start.shape[1], 2), np.int32)
-    for axis in range(2):
-        windows[0, :, axis], windows[1, :, axis] = start[axis], size[axis]
-    return windows
+def background_windows(table: NDArray[np.void], crop: Crop) -> NDArray[np.int32]:
+    """What to decode, as 2×N×2: starts and then sizes, each as (y, x)."""
+    axes = table["background"]
+    return np.array([axes["window_start"] + crop.region_start.T, axes["window_size"]], np.int32)
+
+
+def foreground_windows(table: NDArray[np.void]) -> NDArray[np.int32]:
+    """As `background_windows`. Without an object in view, it is one pixel."""
+    return np.array([table["object"]["window_start"], np.maximum(table["object"]["window_size"], 1)], np.int32)
 
 
 def _set_axes(axes: NDArray[np.void], *values: Ints) -> None:
@@ -80,7 +71,7 @@ def _window(source: Ints, resized: Ints, first: Ints, count: Ints) -> tuple[Ints
     return start, end - start
 
 
-def _set_object(table: NDArray[np.void], placement: Placement, view_start: Ints, view_size: Ints) -> tuple[Ints, Ints]:
+def _set_object(table: NDArray[np.void], placement: Placement, view_start: Ints, view_size: Ints) -> None:
     box_at = placement.position - view_start
     seen_start, seen_end = np.maximum(-box_at, 0), np.minimum(view_size - box_at, placement.box_size)
     in_view = placement.present & (seen_end > seen_start).all(axis=0)
@@ -97,4 +88,3 @@ def _set_object(table: NDArray[np.void], placement: Placement, view_start: Ints,
     _set_axes(table["object"], placement.foreground_size, placement.resized, first, patch_size, start, size)
     table["patch_at"][:, 0], table["patch_at"][:, 1] = box_at + patch_start
     table["paste_last"], table["feather_sigma"] = placement.after_crop, sigma
-    return start, size

@@ -64,8 +64,8 @@ struct Kernel {
 #define NAMED(kernel, warps) {#kernel, {[](void** arguments) { call(kernel, arguments); }, warps}}
 static const std::map<std::string, Kernel> kernels = {
     NAMED(decode_segments, SEGMENT_WARPS), NAMED(convert_colours, BAND), NAMED(fill_filters, BAND),
-    NAMED(narrow_object, BAND),            NAMED(make_patch, BAND),      NAMED(feather_columns, BAND),
-    NAMED(narrow_background, BAND),        NAMED(make_image, BAND),      NAMED(run_stages, OPERATION_WARPS),
+    NAMED(resize_object_rows, BAND),            NAMED(make_patch, BAND),      NAMED(feather_columns, BAND),
+    NAMED(resize_background_rows, BAND),        NAMED(make_image, BAND),      NAMED(run_stages, OPERATION_WARPS),
     NAMED(finish, BAND)};
 
 extern "C" void launch(const char* name, const Index* grid, const Index* block, void** arguments) {

@@ -17,7 +17,7 @@ from dali_foraug.backends.levels import UINT8_LEVELS
 from dali_foraug.pack.masks import encode_mask
 from dali_foraug.plan.crops import Crop
 from dali_foraug.plan.scene import Scene
-from dali_foraug.plan.table import instructions_for
+from dali_foraug.plan.table import background_windows, foreground_windows, table_for
 
 ROOT = Path(__file__).parents[2]
 POISON = 0xAB
@@ -38,18 +38,18 @@ class Case:
 
     @classmethod
     def of(cls, scene, sources, own_alpha=False):
-        instructions = instructions_for(scene)
+        table = table_for(scene)
         canvases, foregrounds = zip(*sources, strict=True)
         masks = [np.frombuffer(encode_mask(each[..., 3]), np.uint32) for each in foregrounds]
         if not own_alpha:
             words = np.array([len(mask) for mask in masks])
-            instructions.table["mask_words"], instructions.table["mask_start"] = words, words.cumsum() - words
+            table["mask_words"], table["mask_start"] = words, words.cumsum() - words
             foregrounds = [each[..., :3] for each in foregrounds]
         return cls(
-            instructions.table,
-            instructions.operations,
-            _cut(canvases, instructions.background_windows),
-            _cut(foregrounds, instructions.foreground_windows),
+            table,
+            scene.operation_rows,
+            _cut(canvases, background_windows(table, scene.crop)),
+            _cut(foregrounds, foreground_windows(table)),
             np.concatenate(masks),
         )
 
@@ -75,8 +75,8 @@ class EncodedCase:
             padded = jpeg + bytes(-len(jpeg) % 8)
             record[0] = len(data), len(jpeg), len(padded), len(table), size, window[:2], window[2:]
             data += padded + table
-        plain = instructions_for(Scene(Crop.whole(np.array(windows)[:, 2:].T)))
-        return cls(native.EncodedWork(plain.table, plain.operations, jpegs, np.frombuffer(data, np.uint8), 2))
+        plain = Scene(Crop.whole(np.array(windows)[:, 2:].T))
+        return cls(native.EncodedWork(table_for(plain), plain.operation_rows, jpegs, np.frombuffer(data, np.uint8), 2))
 
 
 class CudaOnHost(Launcher):

@@ -6,7 +6,7 @@ import pytest
 from dali_foraug import Recipe
 from dali_foraug.backends import cuda
 from dali_foraug.backends.launches import compositing_launches, decoder_launches
-from dali_foraug.benchmarks.synthetic import inflate_pack
+from dali_foraug.benchmarks.support.synthetic import inflate_pack
 from dali_foraug.feed import Feed
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 
 from dali_foraug import demo
-from dali_foraug.benchmarks.chart import save_chart
-from dali_foraug.benchmarks.report import format_report
-from dali_foraug.benchmarks.verdicts import faster_decoder, noise_warnings
+from dali_foraug.benchmarks.harness.chart import save_chart
+from dali_foraug.benchmarks.harness.report import format_report
+from dali_foraug.benchmarks.harness.verdicts import faster_decoder, noise_warnings
 from dali_foraug.cli import main
 from dali_foraug.pack import write_pack
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from dali_foraug.benchmarks import inputs, machine, page_cache
-from dali_foraug.benchmarks.harness import Record
-from dali_foraug.benchmarks.process import Dropout
-from dali_foraug.benchmarks.summary import summarise
-from dali_foraug.benchmarks.turns import Timing, take_turn
-from dali_foraug.benchmarks.usage import Usage, memory_of, usage_of
-from dali_foraug.benchmarks.workload import Stream
+from dali_foraug.benchmarks.harness import inputs, machine, page_cache
+from dali_foraug.benchmarks.harness.competition import Record
+from dali_foraug.benchmarks.harness.process import Unavailable
+from dali_foraug.benchmarks.harness.summary import summarise
+from dali_foraug.benchmarks.harness.turns import Timing, take_turn
+from dali_foraug.benchmarks.harness.usage import Usage, memory_of, usage_of
+from dali_foraug.benchmarks.peers.workload import Stream
 
 
 class Simulation:
@@ -53,7 +53,7 @@ def test_figures_are_medians_over_turns_of_sums_over_ranks():
 
     ours = record(90, 100, 400)
     ours = replace(ours, turns={**ours.turns, "training": ours.turns["warm"]})
-    results = summarise({"ours": ours, "dali": record(25, 20, 30), "timm": Record(Dropout("skipped", "why"))})
+    results = summarise({"ours": ours, "dali": record(25, 20, 30), "timm": Record(Unavailable("skipped", "why"))})
     assert results["dali"]["warm"] == {
         "images_per_second": 50,
         "turns": [50, 40, 60],

@@ -11,10 +11,10 @@ import pytest
 import torch
 from PIL import Image
 
-from dali_foraug.benchmarks import inputs
-from dali_foraug.benchmarks.contenders import CONTENDERS, COSINE_MEAN
-from dali_foraug.benchmarks.pillow_peer import recombine
-from dali_foraug.benchmarks.workload import RECIPE, RECIPES, Workload
+from dali_foraug.benchmarks.harness import inputs
+from dali_foraug.benchmarks.peers.contenders import CONTENDERS, COSINE_MEAN
+from dali_foraug.benchmarks.peers.pillow import recombine
+from dali_foraug.benchmarks.peers.workload import RECIPE, RECIPES, Workload
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
 
@@ -47,7 +47,7 @@ def opened(name, work):
     contender = CONTENDERS[name]
     if name == "ffcv":
         pytest.importorskip("ffcv")
-    module = import_module(f"dali_foraug.benchmarks.{contender.module}")
+    module = import_module(f"dali_foraug.benchmarks.peers.{contender.module}")
     if hasattr(module, "prepare"):
         work = replace(work, scratch=Path(mkdtemp(dir=work.scratch)))  # an earlier loader may still map its file
         module.prepare(work)

@@ -7,7 +7,7 @@ import torch
 
 from dali_foraug import Recipe
 from dali_foraug.benchmarks import host, scale, training_cost
-from dali_foraug.benchmarks.torch_steps import render_in_torch
+from dali_foraug.benchmarks.support.torch_steps import render_in_torch
 from tests import pillow_statement as pillow
 from tests.backends.test_fidelity import planned
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.synthetic import inflate_pack
+from dali_foraug.benchmarks.support.synthetic import inflate_pack
 from dali_foraug.errors import PackError
 from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.format import PART, ROW

@@ -6,7 +6,7 @@ from typing import Any
 
 from dali_foraug.analysis.text import align, printable
 
-from .contenders import MOST_FFCV_IMAGES
+from ..peers.contenders import MOST_FFCV_IMAGES
 
 Figures = Mapping[str, Any]
 Columns = Mapping[str, Callable[[Figures], str]]

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from .contenders import CONTENDERS
-from .harness import Record
+from ..peers.contenders import CONTENDERS
+from .competition import Record
 from .turns import Timing
 from .usage import Usage
 
@@ -23,8 +23,8 @@ def summarise(records: Mapping[str, Record]) -> dict[str, dict[str, Any]]:
 
 
 def _figures(record: Record) -> dict[str, Any]:
-    if record.dropout:
-        return {"status": record.dropout.status, "reason": record.dropout.reason}
+    if record.unavailable:
+        return {"status": record.unavailable.status, "reason": record.unavailable.reason}
     return {
         "status": "ok",
         "first_batch_seconds": max(record.first_batch_seconds),

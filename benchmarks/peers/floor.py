@@ -12,7 +12,7 @@ from dali_foraug.graph.decode import decoded_together, decoder_arguments
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
-from .dali_peer import tuned_decoder
+from .dali import tuned_decoder
 from .workload import RECIPE, Stream, Workload
 
 _CYCLED_SAMPLES = 1024

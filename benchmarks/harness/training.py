@@ -6,7 +6,7 @@ import torch
 
 from dali_foraug.errors import UsageError, require
 
-from .workload import SIZE
+from ..peers.workload import SIZE
 
 
 def check_model(name: str) -> None:

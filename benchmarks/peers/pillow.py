@@ -20,7 +20,7 @@ from dali_foraug.plan.backgrounds import BackgroundPool
 from dali_foraug.plan.selection import Selection
 from dali_foraug.recipe import Recipe
 
-from .torchvision_peer import augmentation, worker_stream
+from .torchvision import augmentation, worker_stream
 from .workload import RECIPE, Stream, Workload
 
 _INNER_HALF = [max(0, 2 * alpha - 255) for alpha in range(256)]

@@ -33,7 +33,7 @@ def _ours(name: str, original_prob: float) -> Contender:
 
 def _dali(name: str, recipe: str) -> Contender:
     return Contender(
-        name, f"stock DALI, {recipe}", "dali_peer", "open_dali", ["image folder"], {"augment": True}, recipe=recipe
+        name, f"stock DALI, {recipe}", "dali", "open_dali", ["image folder"], {"augment": True}, recipe=recipe
     )
 
 
@@ -51,13 +51,13 @@ CONTENDERS = {
             ["seek tables"],
             {"original_prob": 0.0, "decoder": "builtin"},
         ),
-        Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow_peer", "open_pillow", ["pairs"]),
-        Contender("torchvision", "ImageFolder, augmented", "torchvision_peer", "open_torchvision", ["image folder"]),
-        Contender("timm", "create_loader, augmented", "timm_peer", "open_timm", ["image folder"]),
+        Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow", "open_pillow", ["pairs"]),
+        Contender("torchvision", "ImageFolder, augmented", "torchvision", "open_torchvision", ["image folder"]),
+        Contender("timm", "create_loader, augmented", "timm", "open_timm", ["image folder"]),
         _dali("dali-3aug", "3-augment"),
         _dali("dali-rand", "randaugment"),
-        Contender("dali", "stock DALI, crop and flip", "dali_peer", "open_dali", ["image folder"], {"augment": False}),
-        Contender("ffcv", "FFCV, crop and flip", "ffcv_peer", "open_ffcv", ["image folder"], runs_cold=False),
+        Contender("dali", "stock DALI, crop and flip", "dali", "open_dali", ["image folder"], {"augment": False}),
+        Contender("ffcv", "FFCV, crop and flip", "ffcv", "open_ffcv", ["image folder"], runs_cold=False),
         Contender("decode", "DALI's decoding alone, the floor of ours", "floor", "open_decoder", is_loader=False),
     )
 }

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from dali_foraug.errors import UsageError
 
-from .contenders import CONTENDERS
-from .workload import RECIPES
+from ..peers.contenders import CONTENDERS
+from ..peers.workload import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from ..peers.contenders import Contender
+from ..peers.workload import Stream, Workload
 from . import page_cache
-from .contenders import Contender
 from .training import training_step
 from .turns import Timing, take_turn
-from .workload import Stream, Workload
 
 
 class Entrant:
@@ -26,7 +26,7 @@ class Entrant:
 
     def prepare(self) -> None:
         """What a trainer has done before it builds its loader: the imports, any conversion, and the CUDA context."""
-        module = import_module(f".{self._contender.module}", __package__)
+        module = import_module(f"..peers.{self._contender.module}", __package__)
         self._opener = getattr(module, self._contender.opener)
         if hasattr(module, "prepare"):
             module.prepare(self._work)

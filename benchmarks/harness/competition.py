@@ -11,11 +11,11 @@ from tqdm import tqdm
 
 from dali_foraug.environment.ranks import launched_ranks
 
-from .contenders import Contender
-from .process import ContenderProcess, Dropout
+from ..peers.contenders import Contender
+from ..peers.workload import Workload
+from .process import ContenderProcess, Unavailable
 from .turns import Timing
 from .usage import Usage, usage_of
-from .workload import Workload
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Schedule:
 class Record:
     """One contender's measurements. Each innermost list has an entry for every rank."""
 
-    dropout: Dropout | None = None
+    unavailable: Unavailable | None = None
     first_batch_seconds: list[float] = field(default_factory=list)
     host_bytes: list[int] = field(default_factory=list)
     gpu_bytes: list[int | None] = field(default_factory=list)
@@ -72,7 +72,7 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
             print("preparing the contenders", file=sys.stderr, flush=True)
         for entry in entries:
             entry.accept(entry.process.reply())
-        present = [entry for entry in entries if not entry.record.dropout]
+        present = [entry for entry in entries if not entry.record.unavailable]
         loaders = [entry for entry in present if entry.process.contender.is_loader]
         warm = _interleaved(present, "warm", schedule.turns)
         training = _interleaved(loaders, "training", schedule.turns if schedule.model else 0)
@@ -121,8 +121,8 @@ class _Entry:
         self.process.send("prepare")
 
     def accept(self, reply: Any) -> Any:
-        if dropouts := list(filter(None, from_all_ranks(reply if isinstance(reply, Dropout) else None))):
-            self.record = Record(dropouts[0])
+        if causes := list(filter(None, from_all_ranks(reply if isinstance(reply, Unavailable) else None))):
+            self.record = Record(causes[0])
             self.process.dismiss()
             self.process.join()
             self.process.pids = []
@@ -134,7 +134,7 @@ class _Entry:
         pids = self._call("process_ids")
         if schedule.preload:
             self._call("load_files")
-        if not self.record.dropout:
+        if not self.record.unavailable:
             self.process.pids = pids
             self.record.first_batch_seconds = from_all_ranks(seconds)
         self._call("warm_turn", min(schedule.seconds, _MOST_WARM_UP_SECONDS), watch_memory=True)
@@ -145,7 +145,7 @@ class _Entry:
             self._call("drop_files")
         before = usage_of(self.process.pids)
         timing = self._call(f"{kind}_turn", schedule.seconds, *[schedule.model] * (kind == "training"))
-        if self.record.dropout:
+        if self.record.unavailable:
             return
         # The queues are as full as before the turn, so this is the cost of exactly the batches taken.
         used = self.process.rest().since(before)
@@ -156,7 +156,7 @@ class _Entry:
         self.record.turns.setdefault(kind, []).append(from_all_ranks((timing, used)))
 
     def _call(self, method: str, *arguments: Any, watch_memory: bool = False) -> Any:
-        if self.record.dropout:
+        if self.record.unavailable:
             return None
         self.process.send(method, *arguments)
         return self.accept(self.process.reply(watch_memory=watch_memory))

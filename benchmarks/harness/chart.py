@@ -5,7 +5,7 @@ from typing import Any
 
 from dali_foraug.errors import require
 
-from .contenders import CONTENDERS
+from ..peers.contenders import CONTENDERS
 from .report import Figures, describe_run
 
 _OURS, _PEER, _FLOOR = "#0072b2", "#999999", "#dddddd"

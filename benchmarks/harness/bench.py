@@ -10,14 +10,14 @@ from dali_foraug.environment.ranks import launched_ranks
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack
 
+from ..peers.contenders import CONTENDERS
+from ..peers.workload import RECIPES, SIZE, Workload
 from . import inputs, machine
-from .contenders import CONTENDERS
-from .harness import Record, Schedule, compete, joined_ranks
-from .process import Dropout
+from .competition import Record, Schedule, compete, joined_ranks
+from .process import Unavailable
 from .summary import summarise
 from .training import check_model
 from .verdicts import faster_decoder, noise_warnings
-from .workload import RECIPES, SIZE, Workload
 
 REPORT_VERSION = 1
 _MOST_BYTES_PRELOADED = 4 << 30
@@ -75,7 +75,7 @@ def _bench_on(
     unmet = {each.name: reason for each in chosen if (reason := inputs.unmet_need(each, split, image_folder))}
     schedule = Schedule(args.seconds, args.turns, args.cold_turns, args.model, preload)
     records = compete([each for each in chosen if each.name not in unmet], work, schedule)
-    records |= {name: Record(Dropout("skipped", reason)) for name, reason in unmet.items()}
+    records |= {name: Record(Unavailable("skipped", reason)) for name, reason in unmet.items()}
     results = summarise({each.name: records[each.name] for each in chosen})
     return {
         "version": REPORT_VERSION,

@@ -17,8 +17,8 @@ from dali_foraug.library import library
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
+from ..peers.workload import RECIPE, SIZE
 from .cpu_time import cpu_time_in, cpu_time_of_python_threads
-from .workload import RECIPE, SIZE
 
 _TURNS = 5
 

@@ -15,7 +15,7 @@ from dali_foraug.packing.sources.detect import find_source
 from dali_foraug.packing.sources.fornet import ForNet
 from dali_foraug.packing.sources.image_folder import ImageFolder
 
-from .contenders import Contender
+from ..peers.contenders import Contender
 
 _STEPS_IN_AN_EPOCH = 3  # at the least, where the batch size is ours to choose
 

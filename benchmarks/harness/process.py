@@ -14,9 +14,9 @@ from typing import Any
 
 from dali_foraug.errors import ForAugError
 
-from .contenders import Contender
+from ..peers.contenders import Contender
+from ..peers.workload import Workload
 from .usage import Usage, memory_of, usage_of
-from .workload import Workload
 
 log = logging.getLogger("dali_foraug")
 
@@ -27,7 +27,9 @@ _MOST_SECONDS_TO_EXIT = 15
 
 
 @dataclass(frozen=True)
-class Dropout:
+class Unavailable:
+    """Why a contender takes no further part."""
+
     status: str  # "skipped" or "failed"
     reason: str
 
@@ -49,14 +51,14 @@ class ContenderProcess:
             self._connection.send((method, arguments))
 
     def reply(self, *, watch_memory: bool = False) -> Any:
-        """What the Entrant's method returned, or a Dropout. Watching memory slows the contender down."""
+        """What the Entrant's method returned, or a Unavailable. Watching memory slows the contender down."""
         while watch_memory and not self._connection.poll(_SAMPLE_SECONDS):
             self.sample_memory()
         try:
             return self._connection.recv()
         except (EOFError, ConnectionError):
             self._process.join(_MOST_SECONDS_TO_EXIT)
-            return Dropout("failed", f"its process ended with status {self._process.exitcode}")
+            return Unavailable("failed", f"its process ended with status {self._process.exitcode}")
 
     def sample_memory(self) -> None:
         self.peak_memory = max(self.peak_memory, memory_of(self.pids))
@@ -99,18 +101,18 @@ def _serve(connection: Connection, contender: Contender, work: Workload) -> None
             try:
                 outcome = getattr(entrant, method)(*arguments)
             except Exception as error:
-                outcome = _dropout(error)
+                outcome = _unavailable(error)
             connection.send(outcome)
 
 
-def _dropout(error: Exception) -> Dropout:
+def _unavailable(error: Exception) -> Unavailable:
     for each in error, error.__cause__:
         if isinstance(each, ModuleNotFoundError):
-            return Dropout(
+            return Unavailable(
                 "skipped", f"{'DALI' if str(each.name).startswith('nvidia') else each.name} is not installed"
             )
     if isinstance(error, ForAugError):
-        return Dropout("failed", str(error))
+        return Unavailable("failed", str(error))
     traceback.print_exception(error)
     # Errors from DataLoader's workers carry their own traceback, which ends with the cause.
-    return Dropout("failed", traceback.format_exception_only(error)[-1].strip().splitlines()[-1])
+    return Unavailable("failed", traceback.format_exception_only(error)[-1].strip().splitlines()[-1])

@@ -6,7 +6,7 @@ from itertools import islice
 from time import perf_counter
 from typing import Any
 
-from .workload import Stream
+from ..peers.workload import Stream
 
 _FEWEST_BATCHES = 2
 

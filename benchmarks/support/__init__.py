@@ -1,0 +1,1 @@
+"""What the benchmark scripts measure with: generated data, stand-ins and clocks."""
