@@ -4,13 +4,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/*)
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test test-slow lint gpu-check
 
 demo: .venv/.runtime
 	$(BIN)/dali-foraug demo
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -m "not slow" $(ARGS)
+
+# Real models, which it downloads, and trainers on several ranks.
+test-slow: .venv/.dev
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""What to do to each image. docs/recipe.md gives each field's meaning."""
+"""What to do to each image."""
 
 import math
 from collections.abc import Mapping, Sized
@@ -120,7 +120,53 @@ _CHECKS: dict[str, Check] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """The defaults are ForAug's best settings, followed by 3-augment."""
+    """What happens to each image. The defaults are ForAug's best settings, followed by 3-augment.
+
+        Recipe(image_size=192, mixup=0.8)
+        Recipe.deit()  # ForAug, then DeiT I's augmentations
+        Recipe.evaluation(crop_pct=0.875)
+
+    A recipe is frozen, and refuses a bad field by name when it is built. `dataclasses.replace` gives a changed copy.
+    The steps run in the order of the fields below. An image's ratio is the share of its photo that its object covered.
+
+    Original or recombined:
+        original_prob: The chance of serving the untouched photo. A number, or a schedule over the loader's `epochs`:
+            "cosine" and "linear" rise from 0 to 1, and "reverse-linear" falls.
+        background: Drawn from "all" classes, from the "same-class", or the image's "own".
+        max_infill: Backgrounds with this ratio or more are not drawn.
+
+    The object:
+        foreground_size: The share of the background to cover, from the two images' ratios: anywhere in their "range",
+            or their "mean", "min" or "max".
+        size_jitter, size_factor: Widen that range by this fraction at each end, and multiply the share.
+        bates: The position is the mean of this many uniform draws. Negative values favour the borders; 0 is the centre.
+        jut_out: The fraction of the object's box that may hang over an edge.
+        cell: 0 to 8 keeps the object to that cell of a 3×3 grid.
+        feather: The largest sigma of the blur on the object's edge, in pixels.
+        order: "paste-crop", or "crop-paste", which keeps the object in view.
+
+    Crop and flips:
+        image_size: One side, or (height, width).
+        crop: "random-resized", "simple", "center" or "squash".
+        crop_scale, crop_ratio: The ranges of the area and of width over height, for "random-resized".
+        crop_pct: "center" and "squash" first resize to `image_size / crop_pct`.
+        interpolation: "bicubic", "bilinear" or "random".
+        min_visible: The least share of the object's box that the crop keeps.
+        flip, vertical_flip: Their chances.
+
+    Operations:
+        auto_augment: A timm policy such as "rand-m9-mstd0.5-inc1" or "3a", or "ta_wide".
+        three_augment: One of greyscale, solarise and blur.
+        color_jitter: Brightness, contrast and saturation each change by a factor of 1 ± this.
+        mean, std: For levels from 0 to 1.
+        erase, erase_mode, erase_count: timm's random erasing: its chance; "pixel", "rand" or "const"; the most boxes.
+
+    Batches:
+        mixup, cutmix: The Beta distribution's alpha; 0 is off. They make the labels soft, as `label_smoothing` does.
+        mixup_prob, mixup_switch_prob: The chance that a batch is mixed; and with both alphas, that it gets CutMix.
+        repeats: Each image comes this many times, with different draws. The epoch keeps its length.
+        per_class: Other values of `original_prob` and `crop_scale` by class name, as {"cup": {"original_prob": 1.0}}.
+    """
 
     original_prob: float | str = "cosine"
     background: str = "all"
