@@ -9,7 +9,8 @@ from typing import Any
 
 from .errors import SetupError
 
-# Result and arguments, and whether a call is long enough to give up the GIL: getting it back can take milliseconds.
+# Each function's result, its arguments, and whether it releases the GIL.
+# Short calls keep the GIL, since getting it back can take milliseconds.
 _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "describe": (c_int, [ctypes.py_object, c_int, c_void_p, c_void_p, c_void_p], False),
     "bind": (c_int, [*[c_void_p] * 4, c_int, c_int, c_int64, c_int64, c_int, c_int, *[c_void_p] * 3], False),

@@ -21,7 +21,7 @@ from .usage import Usage, memory_of, usage_of
 log = logging.getLogger("dali_foraug")
 
 _SAMPLE_SECONDS = 0.1
-_IDLE_CPU_SECONDS = 0.015  # within one sample: a single tick of the kernel's clock may be chance
+_IDLE_CPU_SECONDS = 0.015  # in one sampling period. An idle process may still use a single clock tick
 _MOST_SECONDS_TO_REST = 60
 _MOST_SECONDS_TO_EXIT = 15
 
@@ -82,12 +82,12 @@ class ContenderProcess:
 
     def join(self) -> None:
         self._process.join(_MOST_SECONDS_TO_EXIT)
-        self._process.kill()  # DataLoader's workers notice, and follow
+        self._process.kill()  # DataLoader's workers exit with their parent
         self._process.join()
 
 
 def _serve(connection: Connection, contender: Contender, work: Workload) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the harness hears it too, and answers with SIGTERM
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the harness gets Ctrl-C too, and sends SIGTERM
     os.dup2(2, 1)  # standard output is for the report
     os.sched_setaffinity(0, work.cores)  # before torch and DALI start their threads
     multiprocessing.set_start_method("fork", force=True)  # the workers' quickest and smallest start

@@ -29,7 +29,9 @@ def open_decoder(work: Workload) -> Stream:
     upcoming, in_use = cycle(steps), deque[Fetched](maxlen=work.prefetch + 4)
 
     def next_step() -> Fetched:
-        in_use.append(replace(next(upcoming), kept_alive=[]))  # or what each use lends would pile up
+        in_use.append(
+            replace(next(upcoming), kept_alive=[])
+        )  # a new list each time, or DALI's tensors would pile up in it
         return in_use[-1]
 
     capacity = work.batch_size * (1 + feed.planner.recombines)

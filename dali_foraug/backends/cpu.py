@@ -12,6 +12,8 @@ from .native import EncodedWork, Target, Work, host_bytes
 
 
 class Output(ctypes.Structure):
+    """Mirrors Output in kernels/table.h."""
+
     _fields_ = (
         ("images", ctypes.c_void_p),
         ("masks", ctypes.c_void_p),
@@ -23,7 +25,7 @@ class Output(ctypes.Structure):
 
 
 class CpuBackend:
-    """Takes one call at a time."""
+    """Renders a batch on `threads` threads, and returns when it is done. One thread at a time may call it."""
 
     def __init__(self, threads: int, *, portable: bool = False) -> None:
         self._threads, self._portable = threads, portable

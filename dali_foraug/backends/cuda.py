@@ -49,7 +49,7 @@ def _module() -> Any:
 
 
 class CudaBackend(Launcher):
-    """Takes one call at a time, inside `on_stream`."""
+    """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`."""
 
     def __init__(self, device_id: int) -> None:
         self._cupy = require("cupy", "cuda13")
@@ -57,7 +57,8 @@ class CudaBackend(Launcher):
         # A pool of its own, so that the memory goes back to the driver with the back end.
         self._pool = self._cupy.cuda.MemoryPool()
         self._pinned = PinnedMemory(device_id)
-        self._buffers: dict[tuple[int, str], Any] = {}  # by stream: only one stream's order makes reuse safe
+        # Each stream has its own, since only work on one stream is sure to be done with a buffer before its next use.
+        self._buffers: dict[tuple[int, str], Any] = {}
         self._uploading: deque[tuple[Any, Any]] = deque()
 
     @contextmanager
@@ -68,7 +69,7 @@ class CudaBackend(Launcher):
 
     def _wrapped(self, stream: int) -> Any:
         cuda = self._cupy.cuda
-        if hasattr(cuda.Stream, "from_external"):  # from CuPy 14 on, which deprecates the other
+        if hasattr(cuda.Stream, "from_external"):  # CuPy 14 adds this, and deprecates ExternalStream
             return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
         return cuda.ExternalStream(stream, self.device_id)
 
@@ -105,4 +106,4 @@ class CudaBackend(Launcher):
         return array, array.data.ptr
 
     def export(self, array: Any) -> Any:
-        return array.__dlpack__(stream=-1)  # the consumer works on this same stream
+        return array.__dlpack__(stream=-1)  # -1 asks for no synchronisation: DALI reads it on this same stream

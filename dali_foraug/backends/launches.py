@@ -31,7 +31,7 @@ def _largest(sizes: NDArray[np.int32]) -> tuple[int, int]:
 
 def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
     height, width = _largest(jpegs["window_size"].reshape(-1, 2))
-    # At most so many, since a window may straddle one more on each side.
+    # An upper bound: a window may reach into one more segment on each side.
     segments = (height // 8 + 2) * (width // SEGMENT_WIDTH + 2)
     per_block = LANES * SEGMENT_WARPS
     return [

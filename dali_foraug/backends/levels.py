@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..recipe import Recipe
 
 UINT8_LEVELS = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
-NOISE_LEVELS = 4095  # as in kernels/operations.h. It is odd, so that the middle one is 0
+NOISE_LEVELS = 4095  # as in kernels/operations.h. An odd count puts one quantile at exactly 0
 
 
 def _mean_and_std(recipe: Recipe) -> NDArray[np.float32]:

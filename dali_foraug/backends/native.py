@@ -100,6 +100,8 @@ class EncodedWork:
 
 
 class UnsoundSample(UsageError):
+    """An image that disagrees with its plan. The back end knows it only by its place in the batch."""
+
     def __init__(self, sample: int, part: int) -> None:
         super().__init__(sample, part)
         self.sample, self.part = sample, part  # 0 for the background, 1 for the foreground
@@ -114,7 +116,7 @@ class Target:
 
     images: int
     masks: int
-    capacity: int  # the pixels that each of the two has room for
+    capacity: int  # how many pixels `images` and `masks` each have room for
     levels: NDArray[Any]  # 3×256: what each channel's 8-bit levels become. Its item size is the output's
     channels_last: bool
     noise: NDArray[Any] | None = None  # like `levels`, for erasing: see levels.py

@@ -76,7 +76,7 @@ def compare(tensors: list[torch.Tensor], reference: list[torch.Tensor], *, by_nv
     errors = (tensors[0].float() - reference[0]).square().mean((1, 2, 3))
     psnr, equal = (10 * torch.log10(255**2 / errors)).clamp(max=99), int((errors == 0).sum())
     figures = f"median {psnr.median():.1f} dB, worst {psnr.min():.1f}"
-    if not all(map(torch.equal, tensors[1:], reference[1:])):  # no JPEG goes into these
+    if not all(map(torch.equal, tensors[1:], reference[1:])):  # masks and labels do not depend on the decoder
         return Finding("problem", "but its masks or labels are wrong. Do not train with it, and report this")
     if equal == len(errors) and not by_nvjpeg:
         return Finding("ok", "with the same bytes")
@@ -102,7 +102,7 @@ def try_decoders(decoders: Sequence[str], devices: Sequence[str]) -> list[Findin
                 title = f"{_TITLES[decoder]} on the {'CPU' if device == 'cpu' else 'GPU'}"
                 try:
                     tensors, rates[decoder] = served(pack, device, decoder)
-                except Exception as error:  # whatever a broken installation raises is the answer
+                except Exception as error:  # a broken installation may raise anything, and that is the finding
                     findings.append(Finding("problem", f"{title} failed: {cause_of(error)}"))
                     continue
                 if reference is None:

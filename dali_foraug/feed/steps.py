@@ -14,7 +14,7 @@ from ..plan.order import Cursor, Sharding
 from ..plan.planner import Plan, Planner
 from ..plan.table import background_windows, foreground_windows, table_for
 
-# NumPy's cost per call is spread over this many samples, or steps if those come first.
+# Planning many steps at once spreads NumPy's cost per call. A run ends at whichever of these limits comes first.
 _PLAN_SAMPLES, _PLAN_STEPS = 8192, 128
 
 

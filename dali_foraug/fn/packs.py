@@ -130,7 +130,7 @@ def reader(
         images, fed_labels = decoded_apart(source, arguments, recombines=feed.planner.recombines)
     # A copy, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when the labels go unused.
     labels = dali.fn.copy(fed_labels, preserve=True)
-    if labels.source.inputs[0].name != fed_labels.name:  # DALI put a split between, so the plan would not fit the batch
+    if labels.source.inputs[0].name != fed_labels.name:  # inside a branch DALI splits the batch, and our plan is whole
         raise UsageError(
             "fn.reader cannot be called inside a branch. Call it before the if, and use its outputs inside."
         )

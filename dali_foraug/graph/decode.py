@@ -43,7 +43,7 @@ def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[st
 def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void]) -> list[Any]:
     files = list(map(dali.tensors.TensorCPU, fetched.files(jpegs)))
     fed = [dali.tensors.TensorListCPU(files, contiguous=False), *wanted_windows(jpegs)]
-    # A tensor's last owner must take the GIL. Were that DALI's thread, it would queue for it once for each JPEG.
+    # Freeing a tensor takes the GIL. Holding them here spares DALI's thread a wait for it on every JPEG.
     fetched.kept_alive.append(fed)
     return fed
 

@@ -26,6 +26,8 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
 @dataclass(frozen=True)
 class Batch:
+    """A step's finished tensors. On a GPU, `ready` is the event after which they hold their values."""
+
     tensors: tuple[torch.Tensor, ...]
     keys: tuple[str, ...] | None  # of a dict batch
     ready: torch.cuda.Event | None = None

@@ -12,7 +12,7 @@ from ..feed.faults import naming_images
 from .batches import Batch, BatchMaker
 from .pipeline import Request
 
-# Each holds pinned memory until the GPU has run it, and a trainer that never waits would let them pile up.
+# A batch holds pinned memory until the GPU has run it. Without a limit, a host that runs ahead would pile them up.
 _MOST_BATCHES_QUEUED = 3
 
 
@@ -25,7 +25,7 @@ class BuiltinPipeline:
         self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
         if maker.device.type == "cuda":
             torch.cuda.set_device(maker.device)
-            # torch shares out the streams of each priority, and one of the usual kind may be capturing a graph.
+            # torch hands out streams from a pool. One of the default priority might be capturing the user's CUDA graph.
             self._stream, self._backend = torch.cuda.Stream(maker.device, priority=-1), CudaBackend(maker.device.index)
         self._queued: deque[torch.cuda.Event] = deque()
         self._upcoming: Generator[Fetched, None, None]
@@ -49,5 +49,5 @@ class BuiltinPipeline:
 
     def close(self) -> None:
         if self._stream:
-            self._stream.synchronize()  # before the memory that it copies from is used again
+            self._stream.synchronize()  # the stream may still be copying from the pinned memory that is freed next
         vars(self).clear()

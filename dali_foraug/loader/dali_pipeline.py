@@ -43,7 +43,7 @@ class _Callbacks:
         self.request: Request
         self.upcoming: Generator[Fetched, None, None]
         self.backends: dict[int, Backend] = {}
-        # DALI runs each operator on its steps in order, so queues can carry what is not a tensor.
+        # Only tensors pass through DALI. It keeps the steps in order, so these queues can carry the rest beside it.
         self.unfinished: deque[_InFlight] = deque()
         self.unrendered: deque[_InFlight] = deque()
 
@@ -64,7 +64,7 @@ class _Callbacks:
                     entry.outcome = self.maker.make(backend, step, work, mixing=entry.request.mixing)
             except Exception as error:  # out of memory above all, which DALI would turn into text
                 entry.outcome = error
-        # DALI copies what an operator returns, so it gets empty samples and the batch goes round it.
+        # DALI would copy whatever we return. So it gets empty samples, and the real batch stays in `entry.outcome`.
         return [[backend.allocate(1)[0][:0]] * len(images[0])]
 
 
@@ -138,6 +138,6 @@ class DaliPipeline:
                 return named
         keys = [feed.split.keys[row] for entry in pending[:1] for row in entry.fetched.step.source_rows[:3, 1]]
         where = f" on the batch that starts with {', '.join(keys)}" if keys else ""
-        # Before any step, what is missing is a driver or a library, and doctor checks those.
+        # A failure of the very first step may be a missing driver or library, which doctor can find.
         remedy = "" if self._has_run else " Run dali-foraug doctor."
         return ForAugError(f'DALI failed{where}: {text}{remedy} decoder="builtin" does without DALI.')

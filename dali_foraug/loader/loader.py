@@ -208,7 +208,7 @@ class ForAugLoader(WarnsOnAssignment):
                 self._position.fail(current)
                 raise
             self._position.advance(current)
-            self._producer.expect(Request(current.cursor, mixing))  # last, since it wakes a thread that wants the GIL
+            self._producer.expect(Request(current.cursor, mixing))  # last: the thread that it wakes takes the GIL
         return tensors
 
     def state_dict(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Producer:
         if request == expected:
             was_waiting = not self._worker.results.empty()
             outcome = self._next_outcome()
-            # An error from before the trainer asked, of storage or of memory, may have passed since.
+            # The batch failed while it was prefetched. Storage or memory may have recovered since, so try once more.
             if was_waiting and isinstance(outcome, Exception):
                 outcome = self._first_outcome(request)
         else:
@@ -62,7 +62,7 @@ class Producer:
         if self._process is None and not self._worker.is_stopped:
             self._process = os.getpid()
             self._worker.start()
-            # Anew each time, so that it runs before the handler of a DALI that was imported since.
+            # Exit handlers run last first. Ours must run before DALI's, which may have been registered meanwhile.
             atexit.unregister(_stop_all)
             atexit.register(_stop_all)
         elif self._process not in (None, os.getpid()):

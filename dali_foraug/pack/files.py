@@ -92,7 +92,7 @@ class CheckedFile:
         def read_on(is_retry: bool) -> tuple[int, os.stat_result]:
             """Raises only if it gets nowhere, so that scattered faults do not add up to a long pause."""
             if is_retry:
-                with self.path.open("rb") as file:  # in the old one's place, which other threads may be using
+                with self.path.open("rb") as file:  # keep the descriptor's number: other threads may be using it
                     os.dup2(file.fileno(), self._descriptor, inheritable=False)
             first, places = unread.value, (pieces.ctypes.data, ctypes.byref(unread))
             status = library().gather(self._descriptor, starts.ctypes.data, len(starts), size, *places)

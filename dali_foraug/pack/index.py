@@ -65,7 +65,7 @@ class Index:
 def _first_fault(chunks: Iterable[NDArray[np.void]], split: SplitRecord, num_classes: int) -> str | None:
     shard_sizes = np.array([shard.size for shard in split.shards], np.uint64)
     start, last_order, fault = 0, 0, None
-    # To the end even after a fault: a wrong checksum is the likelier and plainer cause.
+    # Read on after a fault, so that the checksum is compared. If that is wrong, it is the clearer message.
     for rows in chunks:
         lone = np.arange(start, start + len(rows)) >= split.images
         order = rows["label"] + lone * num_classes

@@ -66,7 +66,7 @@ class ShardReader:
             if len(failed) and not is_retry:
                 attempt(True)
 
-        with suppress(OSError):  # the statuses say it
+        with suppress(OSError):  # the caller finds the fault in the ranges' statuses
             with_retries(attempt)
 
 

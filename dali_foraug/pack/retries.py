@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 RETRY_SECONDS = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 5.0
-# Waiting mends none of these.
+# Errors that waiting cannot mend, and so are not retried.
 _LASTING = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP}
 
 

@@ -47,7 +47,7 @@ def draw_crop(recipe: Recipe, draws: Draws, image_size: Ints, scale_range: Float
         resized = _covering(image_size, recipe.output_size)
         start = offset_within(resized + 2 * _SIMPLE_CROP_PADDING - output, draws.pair(Slot.CROP_AT))
         return Crop(zeros, image_size, resized, start - _SIMPLE_CROP_PADDING, output, bilinear)
-    # The excess keeps a quotient such as 192 / (192 / 236) from falling just short.
+    # The small addition keeps a quotient such as 192 / (192 / 236) from rounding down to 235.
     height, width = (int(side / recipe.crop_pct + 1e-9) for side in recipe.output_size)
     squashed = np.tile([[height], [width]], len(draws))
     resized = squashed if recipe.crop == "squash" else _covering(image_size, (height, width))

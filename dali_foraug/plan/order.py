@@ -22,7 +22,7 @@ def shuffled(places: NDArray[np.int64], count: int, seed: int, epochs: NDArray[n
     keys = key_of(seed, Stream.ORDER, epochs)
     items = places.astype(np.uint64)
     pending = np.arange(len(items))
-    while len(pending):  # the square has spare cells: from one of those, go round again
+    while len(pending):  # cycle walking: side² exceeds `count`, so permute again what lands beyond it
         left, right = np.divmod(items[pending], side)
         key = keys[pending]
         for round_number in range(_ROUNDS):

@@ -93,7 +93,7 @@ def _bates(draws: Draws, order: int) -> Floats:
     total = draws.pair(Slot.POSITION)
     for term in range(1, summed):
         total += draws.pair(Slot.POSITION + term)
-    # So many terms are as good as normal: more would only narrow the spread.
+    # The mean of 64 terms is as good as normal, so for more it is enough to scale the spread.
     mean = 0.5 + (total / summed - 0.5) * (summed / terms) ** 0.5
     return mean if order > 0 else (mean + 0.5) % 1
 

@@ -76,7 +76,7 @@ def _set_object(table: NDArray[np.void], placement: Placement, view_start: Ints,
     seen_start, seen_end = np.maximum(-box_at, 0), np.minimum(view_size - box_at, placement.box_size)
     in_view = placement.present & (seen_end > seen_start).all(axis=0)
 
-    # Three boxes reach this far, which is never less than the kernels' rounding of the same sigma gives.
+    # How far the feather's three box passes reach. 4.001 in place of 4 covers the kernels' rounding of sigma.
     sigma = placement.feather_sigma
     margin = 3 * ((np.sqrt(4.001 * sigma**2 + 1) + 1) / 2).astype(np.int64) * (sigma > 0)
     patch_start = np.maximum(seen_start - margin, 0) * in_view
