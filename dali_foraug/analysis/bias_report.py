@@ -126,8 +126,9 @@ def _column(report: BiasReport) -> dict[str, str]:
 
 
 def _text(estimate: Estimate, scale: int = 1) -> str:
+    digits = 3 if scale == 1 else 1
     value, low, high = (
-        "undefined" if number is None else f"{scale * number:z.{3 if scale == 1 else 1}f}"
+        "undefined" if number is None else f"{round(scale * number, digits) + 0.0:.{digits}f}"  # + 0.0 drops -0's sign
         for number in (estimate.value, estimate.low, estimate.high)
     )
     return value if estimate.low is None else f"{value} [{low}, {high}]"

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dali_foraug.analysis import Estimate, format_bias, plot_bias
+from dali_foraug.analysis import BiasReport, Estimate, format_bias, plot_bias
 from dali_foraug.analysis.bias_report import summarise
 
 
@@ -11,3 +11,8 @@ def test_one_image_gives_no_interval(tmp_path):
     assert "[" not in format_bias({"model": report})
     plot_bias({"model": report}, tmp_path / "bias.png")
     assert (tmp_path / "bias.png").stat().st_size > 5000
+
+
+def test_a_figure_that_rounds_to_zero_has_no_sign():
+    report = BiasReport(images=2, same_class=Estimate(1, 1, 1), sizes={2: Estimate(-1e-5, -0.5, 0.5)})
+    assert " 0.000 [-0.500, 0.500]" in format_bias({"model": report})
