@@ -33,12 +33,14 @@ def unbroken(pack, tmp_path_factory):
     return output, [float(loss) for loss, _ in epochs], float(epochs[-1][1])
 
 
+@pytest.mark.slow
 def test_two_ranks_learn(unbroken):
     _, losses, accuracy = unbroken
     assert len(losses) == EPOCHS and losses[-1] < losses[0] - 0.1
     assert accuracy > 0.6
 
 
+@pytest.mark.slow
 def test_class_accuracies_count_both_ranks_images(unbroken):
     output, _, accuracy = unbroken
     with open(output / "accuracy.csv", encoding="utf-8-sig") as file:
@@ -49,6 +51,7 @@ def test_class_accuracies_count_both_ranks_images(unbroken):
     assert sum(hits) / IMAGES["val"] == pytest.approx(accuracy, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_killed_in_mid_epoch_and_resumed_on_two_nodes_it_ends_with_the_same_weights(pack, unbroken, tmp_path):
     killed = torchrun("tests/trainers/killed.py", 2 * STEPS_PER_EPOCH + 3, *example(pack, tmp_path))
     assert "SIGKILL" in run_together(killed, succeeds=False)
