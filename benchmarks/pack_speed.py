@@ -1,7 +1,7 @@
 """How fast `pack` is on ForNet's patches, and how its time and memory grow with the source.
 
     python -m dali_foraug.benchmarks.pack_speed speed FORNET_FOLDER IMAGEFOLDER --authors apply_patch.py
-    python -m dali_foraug.benchmarks.pack_speed growth --images 12800 128000
+    python -m dali_foraug.benchmarks.pack_speed growth --images 6400 64000
 
 `speed` repeats a real sample. `growth` uses tiny pictures, so that what it shows is the cost of each image's record.
 """
@@ -47,8 +47,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     speed.add_argument("fornet", type=Path, help="a small sample in ForNet's folder layout")
     speed.add_argument("originals", type=Path, help="its ImageFolder")
     speed.add_argument("--authors", type=Path, metavar="FILE", help="apply_patch.py from tobna/ForAug, the peer")
-    speed.add_argument("--copies", type=int, default=8, help="repeats of the sample")
-    growth.add_argument("--images", type=int, nargs="+", default=[12_800, 128_000], help="one run for each")
+    speed.add_argument("--copies", type=int, default=5, help="repeats of the sample")
+    speed.add_argument("--rounds", type=int, default=3, help="turns that each takes")
+    growth.add_argument("--images", type=int, nargs="+", default=[6_400, 64_000], help="one run for each")
     growth.add_argument("--layouts", nargs="+", choices=WRITERS, default=["tars"], help="of the originals")
     args = parser.parse_args(argv)
     runs = _speed(args) if args.mode == "speed" else _growth(args)
@@ -66,20 +67,14 @@ def _speed(args: argparse.Namespace) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         patches, photos = write_patches(samples, folder / "patches"), write_image_folder(samples, folder / "photos")
-        yield _run("pack", len(samples), "-c", _PACK, patches, folder / "ours", "--originals", photos)
-        if args.authors:
-            options = "-p", patches, "-in", photos, "-o", folder / "fornet", "--keep"
-            yield _run("the authors' script", len(samples), args.authors, *options)
-            yield _run(
-                "pack of its output",
-                len(samples),
-                "-c",
-                _PACK,
-                folder / "fornet",
-                folder / "theirs",
-                "--originals",
-                photos,
-            )
+        for _ in range(args.rounds):
+            with tempfile.TemporaryDirectory() as scratch:
+                ours, theirs, loose = (Path(scratch, each) for each in ("ours", "theirs", "fornet"))
+                yield _run("pack", len(samples), "-c", _PACK, patches, ours, "--originals", photos)
+                if args.authors:
+                    options = "-p", patches, "-in", photos, "-o", loose, "--keep"
+                    yield _run("the authors' script", len(samples), args.authors, *options)
+                    yield _run("pack of its output", len(samples), "-c", _PACK, loose, theirs, "--originals", photos)
 
 
 def _growth(args: argparse.Namespace) -> Iterator[Run]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from .joining import JoinedSplit
 from .listing import KINDS, ORIGINAL, Listing
 from .names import SPLIT_BY_NAME, SPLITS
 from .progress import progress_bar
+from .ratios import Ratios
 from .sources.base import Source
 from .sources.files import location
 from .sources.image_folder import LabelledFolder
@@ -53,12 +54,15 @@ def make_catalogue(
 ) -> Catalogue:
     """Raises UsageError, and warns of whatever it leaves out."""
     photos, sources = originals or source, [source, originals] if originals else [source]
+    ratios = {name: source.ratios(name) for name in source.splits}  # first, since parsing them takes the most memory
     listings = _list(source, originals, progress)
     numbered = photos.numbered_classes()
     catalogue = Catalogue(sources, settle_classes(list(listings.values()), numbered), [])
     for name, listing in listings.items():
         labels = label_records(listing, catalogue.classes)
-        _check_unlabelled(name, listing, labels, photos, is_needed=name in source.splits and len(listings) == 1)
+        # Test splits are often published without labels, and a labels file may leave out any.
+        may_lack_labels = name == "test" or name not in source.splits or isinstance(photos, LabelledFolder)
+        _check_unlabelled(name, listing, labels, photos, is_needed=len(listings) == 1 or not may_lack_labels)
         if len(split := JoinedSplit(name, listing, labels, catalogue.classes, photos.is_sequential)):
             catalogue.splits.append(split)
     passed_over = [text for each in sources if (text := _passed_over(each))]
@@ -71,7 +75,8 @@ def make_catalogue(
         log.warning("passing over %s", text)
     for split in catalogue.splits:
         _check_pairs(split, originals if originals and split.name in _splits_of(originals, source) else None, skip_bad)
-        _add_ratios(split, source, catalogue.classes)
+        if stated := ratios.get(split.name):
+            _add_ratios(split, stated, set(catalogue.classes))
     _drop_rejected(catalogue.splits, source)
     _warn_of_classes(catalogue, is_numbered=numbered is not None)
     return catalogue
@@ -111,7 +116,6 @@ def _check_unlabelled(name: str, listing: Listing, labels: NDArray[np.int32], ph
         own = listing.kinds == kind
         numbers = np.flatnonzero(own & (labels == NO_LABEL))
         files = [listing.file(int(number)) for number in numbers[:5]]
-        is_needed |= name != "test" and not isinstance(photos, LabelledFolder)
         remedy = photos.labels_remedy if kind == ORIGINAL else "Move each into a folder named for its class."
         if len(numbers) == own.sum() and (is_needed or kind != ORIGINAL):
             raise UsageError(f"{files[0].path} is flat: its images have no labels. {remedy}")
@@ -155,17 +159,15 @@ def _check_pairs(split: JoinedSplit, originals: Source | None, skip_bad: bool) -
         log.warning("%s: %d of %d pairs lack a foreground or a background", split.name, halves, pairs)
 
 
-def _add_ratios(split: JoinedSplit, source: Source, classes: list[str]) -> None:
-    if stated := source.ratios(split.name, set(classes)):
-        path, ratios = stated
-        total = len(ratios)
-        split.take_ratios(ratios)
-        if ratios or not total:
-            log.warning(
-                "%d of the %d ratios in %s match no image (%s). Images are named like %s, and those without a ratio "
-                "have it measured.",
-                *(len(ratios), total, path, first_few(list(islice(ratios, 3)), len(ratios)), split.image(0).key),
-            )
+def _add_ratios(split: JoinedSplit, ratios: Ratios, classes: set[str]) -> None:
+    is_stray = ~split.take_ratios(ratios.keys(classes), ratios.values)
+    if is_stray.any() or not len(is_stray):
+        strays = first_few(list(islice(compress(ratios.keys(classes), is_stray), 3)), int(is_stray.sum()))
+        log.warning(
+            "%d of the %d ratios in %s match no image (%s). Images are named like %s, and those without a ratio have "
+            "it measured.",
+            *(is_stray.sum(), len(is_stray), ratios.path, strays or "it is empty", split.image(0).key),
+        )
 
 
 def _drop_rejected(splits: list[JoinedSplit], source: Source) -> None:

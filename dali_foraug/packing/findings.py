@@ -15,7 +15,7 @@ _LARGE_MEAN, _LARGE_PHOTO = 4_000_000, 25_000_000
 _NOTES = {
     "sideways": "%s: %d images have an EXIF rotation, and are packed unturned, as torchvision reads them: %s. "
     "--upright turns them as a viewer does.",
-    "dark": "%s: %d images use under a sixteenth of their range of 16 bits, and come out nearly black: %s. "
+    "dark": "%s: %d images use under a sixteenth of their type's range, and come out nearly black: %s. "
     "Stretch their values, or save them with 8 bits.",
 }
 

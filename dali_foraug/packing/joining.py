@@ -3,7 +3,7 @@
 import logging
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -87,9 +87,14 @@ class JoinedSplit:
         for label, number in zip(self.labels, self._first_records(), strict=True):
             yield f"{self._classes[label]}/{self._stem(int(number))}"
 
-    def take_ratios(self, ratios: dict[str, float]) -> None:
-        """Leaves in `ratios` those that match no image."""
-        self._ratios = np.fromiter((ratios.pop(key, np.nan) for key in self.keys()), float, len(self))
+    def take_ratios(self, keys: Iterable[str], values: NDArray[np.floating]) -> NDArray[np.bool_]:
+        """Returns which of them name an image. Keys are compared by their 64-bit hashes, which need little memory."""
+        own, given = (np.fromiter(map(hash, each), np.int64) for each in (self.keys(), keys))
+        order = np.argsort(own)
+        places = order.take(np.searchsorted(own, given, sorter=order), mode="clip")
+        is_found = own[places] == given
+        self._ratios[places[is_found]] = values[is_found]
+        return is_found
 
     def drop_pairs(self, keys: Set[str]) -> set[str]:
         """Keeps only the originals of these images. Returns the keys that named a pair."""

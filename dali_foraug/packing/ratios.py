@@ -2,8 +2,15 @@
 
 import json
 import logging
-from collections.abc import Set
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Set
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import UsageError
 from .names import SPLIT_BY_NAME, composed, stem_of
@@ -13,34 +20,43 @@ log = logging.getLogger("dali_foraug")
 _REMEDY = "Mend it, or remove it to have the ratios computed."
 
 
+class Ratios(NamedTuple):
+    """What a source states for one split."""
+
+    path: Path
+    values: NDArray[np.floating]
+    keys: Callable[[Set[str]], Iterable[str]]  # each value's "class/stem", given the names of the classes
+
+
 def find_ratios(folders: list[Path], split: str) -> Path | None:
     names = {f"fg_bg_ratios_{alias}.json" for alias, name in SPLIT_BY_NAME.items() if name == split}
     return next((path for folder in folders for path in sorted(folder.iterdir()) if path.name.lower() in names), None)
 
 
-def read_ratios(path: Path, classes: Set[str]) -> dict[str, float]:
-    """Ratios by "class/stem"."""
+def read_ratios(path: Path) -> Ratios:
     try:
         entries = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON ({error}). {_REMEDY}") from error
     if not isinstance(entries, dict):
         raise UsageError(f"{path} does not map file names to ratios. {_REMEDY}")
-    ratios, positive, above_one, highest = {}, 0, 0, 0.0
-    while entries:  # emptied on the way, so that a million keys are not held twice
-        name, ratio = entries.popitem()
-        if type(ratio) not in (int, float) or not 0 <= ratio < float("inf"):
+    for name, ratio in entries.items():
+        if type(ratio) not in (int, float) or not 0 <= ratio <= sys.float_info.max or "\0" in name:
             raise UsageError(f"{path} gives {name} the ratio {ratio!r}, which is no share of an area. {_REMEDY}")
-        positive, above_one, highest = positive + (ratio > 0), above_one + (ratio > 1), max(highest, ratio)
-        ratios[_key(name, classes)] = float(min(ratio, 1))
-    if above_one > positive / 2:
+    values = np.fromiter(entries.values(), float)
+    if (above_one := np.sum(values > 1)) > np.sum(values > 0) / 2:
         raise UsageError(
-            f"most ratios in {path} are above 1, up to {highest}. They must be shares of the image's area, from 0 to "
-            f"1, and not percentages or pixels. {_REMEDY}"
+            f"most ratios in {path} are above 1, up to {values.max():g}. They must be shares of the image's area, from "
+            f"0 to 1, and not percentages or pixels. {_REMEDY}"
         )
     if above_one:
-        log.warning("%d ratios in %s are above 1, up to %s, and are taken as 1", above_one, path, highest)
-    return ratios
+        log.warning("%d ratios in %s are above 1, up to %g, and are taken as 1", above_one, path, values.max())
+    # As one string, a million names take a third of the memory.
+    return Ratios(path, values.clip(max=1), partial(_keys, "\0".join(entries) + "\0" * bool(entries)))
+
+
+def _keys(names: str, classes: Set[str]) -> Iterator[str]:
+    return (_key(match[1], classes) for match in re.finditer("([^\0]*)\0", names))
 
 
 def _key(name: str, classes: Set[str]) -> str:

@@ -46,6 +46,7 @@ def test_classes_do_not_become_splits(tmp_path, names):
         (["train_images/1", "test_images/2"], "train_images is flat"),
         (["train/1", "test/2", "masks/1"], "train is flat"),
         (["train/data/a/1", "train/data/b/1", "val/data/a/2"], "train/data looks like a data set"),
+        (["my_train/foregrounds/a/1", "my_train/backgrounds/a/1"], "my_train holds pairs"),
         (["train_1/a/1", "train_2/a/2"], "are both the train split"),
     ],
 )
@@ -67,6 +68,18 @@ def test_what_cannot_be_labelled_is_refused(tmp_path, keys, message):
 def test_what_is_doubtful_is_warned_of(tmp_path, caplog, keys, warning):
     listed(draw_image_folder(tmp_path, keys))
     assert re.search(warning, caplog.text)
+
+
+def test_pairs_may_have_their_splits_below_their_parts(tmp_path):
+    keys = [f"{part}/{split}/ant/1" for part in ("foregrounds", "backgrounds") for split in ("train", "val")]
+    catalogue = make_catalogue(find_source(draw_image_folder(tmp_path, keys)))
+    assert (catalogue.classes, [split.name for split in catalogue.splits]) == (["ant"], ["train", "val"])
+
+
+def test_a_flat_split_that_the_pairs_lack_is_passed_over(tmp_path, caplog):
+    draw_image_folder(tmp_path, ["pairs/backgrounds/a/1", "photos/train/a/1", "photos/val/2"])
+    (split,) = make_catalogue(find_source(tmp_path / "pairs"), find_originals(tmp_path / "photos")).splits
+    assert split.name == "train" and "val: leaving out 1 of 1 images" in caplog.text
 
 
 def test_a_folder_without_images_is_no_class(tmp_path, caplog):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..names import is_hidden, is_image_name, suffix_of
+from ..ratios import Ratios
 from .files import File
 
 
@@ -45,8 +46,7 @@ class Source(ABC):
         """The names in label order, if the source numbers its classes. Call it after `records`."""
         return None
 
-    def ratios(self, split: str, classes: Set[str]) -> tuple[Path, dict[str, float]] | None:
-        """The ratios that it states, by "class/stem", and their file."""
+    def ratios(self, split: str) -> Ratios | None:
         return None
 
     def rejected(self) -> Set[str]:

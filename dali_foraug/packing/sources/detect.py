@@ -104,7 +104,7 @@ def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
     folders, files = list_folder(folder)
     yield from (folder / name for name in files if name.endswith((".tar", ".parquet", ".zip")))
     for name in folders if depth else ():
-        if name in _SHARD_FOLDERS or split_in(name):
+        if (name in _SHARD_FOLDERS or split_in(name)) and not is_pack(folder / name):
             yield from _archives(folder / name, depth - 1)
 
 

@@ -9,9 +9,9 @@ from ...errors import UsageError
 from ...messages import first_few
 from ...rejected import read_rejected
 from ..names import SPLIT_BY_NAME, SPLITS, composed, is_hidden, is_image_name, stem_of
-from ..ratios import find_ratios, read_ratios
+from ..ratios import Ratios, find_ratios, read_ratios
 from .base import Record
-from .folders import list_folder, named_split_folders, own_split
+from .folders import holds_classes, list_folder, named_split_folders, own_split
 from .image_folder import FolderSource
 from .zips import list_zip
 
@@ -33,9 +33,9 @@ class _Pairs(FolderSource):
     def _homes(self) -> list[Path]:
         return [self.path, self.path.parent] if self.path.name.lower() in SPLIT_BY_NAME else [self.path]
 
-    def ratios(self, split: str, classes: Set[str]) -> tuple[Path, dict[str, float]] | None:
+    def ratios(self, split: str) -> Ratios | None:
         path = find_ratios(self._homes, split)
-        return (path, read_ratios(path, classes)) if path else None
+        return read_ratios(path) if path else None
 
     def rejected(self) -> Set[str]:
         return frozenset().union(*(read_rejected(home, check=False) for home in self._homes))
@@ -61,7 +61,8 @@ class ForNet(_Pairs):
             for name in names:
                 # Beside other folders and with none of its own, "backgrounds" is just a class.
                 if (part := PART_BY_FOLDER.get(name.lower())) and (not has_others or list_folder(folder / name)[0]):
-                    places.setdefault((split, part), folder / name)
+                    for own, path in (_splits_below(folder / name) or {split: folder / name}).items():
+                        places.setdefault((own, part), path)
         for split, folder, _, names in listings:
             for match in filter(None, map(PAIRS_ZIP.fullmatch, names)):
                 key = SPLIT_BY_NAME.get((match[2] or "").lower(), split), PART_BY_FOLDER[match[1].lower()]
@@ -122,6 +123,12 @@ class Patches(_Pairs):
                     yield Record(composed(match[1]), composed(match[2]), "patch", member)
             if not count:
                 raise UsageError(f"{path} holds no CLASS/STEM.pkl or .pkl.gz. Download it again.")
+
+
+def _splits_below(folder: Path) -> dict[str, Path]:
+    """For foregrounds/train/CLASS."""
+    found = named_split_folders(folder)
+    return found if len(found) == len(list_folder(folder)[0]) and all(map(holds_classes, found.values())) else {}
 
 
 def _steps(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Photos in class folders, or in any folders with a labels file."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...errors import UsageError
@@ -21,13 +21,13 @@ class FolderSource(Source):
     """A source with class folders in it."""
 
     def _class_records(self, folder: Path, part: str) -> Iterator[Record]:
-        names = list_folder(folder)[0]
-        yield from self._records_in(folder, iter(list_folder(folder)[1]), None, part)
+        names, loose = list_folder(folder)
+        yield from self._records_in(folder, loose, None, part)
         for name in names:
             self.class_folders.add(composed(name))
             yield from self._records_in(folder / name, walk(folder / name, (folder.resolve(),)), composed(name), part)
 
-    def _records_in(self, folder: Path, names: Iterator[str], class_name: str | None, part: str) -> Iterator[Record]:
+    def _records_in(self, folder: Path, names: Iterable[str], class_name: str | None, part: str) -> Iterator[Record]:
         path = str(folder)
         return (Record(class_name, stem_of(name), part, LooseFile(path, name)) for name in filter(self._takes, names))
 
@@ -57,6 +57,8 @@ class ImageFolder(FolderSource):
     def _check_level(self) -> None:
         """One level too high, a data set would pass for a class with many subfolders."""
         root, names = self.folders[0], self._classes[self.splits[0]]
+        if [name.lower() for name in names] == ["backgrounds", "foregrounds"]:
+            raise UsageError(f"{root} holds pairs. Give that folder, or name the folders of the splits train and val.")
         is_alone = all(len(each) <= 1 for each in self._classes.values())
         inside = []
         for name in names[:20]:
@@ -98,9 +100,8 @@ class LabelledFolder(FolderSource):
         for name, label in zip(names, matches, strict=True):
             top, *below = name.split("/")
             split = (label and label.split) or tops.get(top)
-            class_name = composed(below[0]) if top in sorted_tops and len(below) > 1 else None
-            # Tiny ImageNet's test/images is no class.
-            class_name = label.class_name if label else None if class_name == "images" else class_name
+            is_sorted = top in sorted_tops and len(below) > 1 and below[0].lower() not in _NO_CLASSES
+            class_name = label.class_name if label else composed(below[0]) if is_sorted else None
             self.is_unsplit &= not split
             self._photos.setdefault(split or default, []).append((class_name, name))
         self.splits, self._tops = list(self._photos), tops

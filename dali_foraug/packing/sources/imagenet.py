@@ -14,7 +14,7 @@ from ..pixels import BadImage
 from .base import Record, Source
 from .image_folder import FolderSource
 from .tars import TarMember, list_tar
-from .zips import ZipMember, list_zip
+from .zips import list_zip
 
 log = logging.getLogger("dali_foraug")
 
@@ -105,7 +105,7 @@ class KaggleZip(Source):
                 yield Record(match[2], stem_of(match[3]), "original", member)
 
     def _copy_labels(self, target: Path) -> Path | None:
-        found: Iterator[ZipMember] = (each for each in list_zip(self.path) if each.name.endswith(VAL_LABELS_NAME))
+        found = (each for each in list_zip(self.path) if each.name.endswith(VAL_LABELS_NAME))
         if not (member := next(found, None)):
             return None
         try:
@@ -126,10 +126,10 @@ def _val_labels(source: Source, given: Path | None, folders: list[Path]) -> Path
 
 
 def _labelled(records: Iterable[Record], labels: Path | None, place: Path) -> Iterator[Record]:
-    if not labels:
-        yield from records
-        return
     records = list(records)
+    if not labels or (labels.name == VAL_LABELS_NAME and all(record.class_key for record in records)):
+        yield from records  # a val that was sorted keeps its folders' names
+        return
     matches = match_labels(labels, [record.file.name for record in records], place)
     for record, label in zip(records, matches, strict=True):
         yield record._replace(class_key=label.class_name) if label else record

@@ -2,18 +2,20 @@
 
 import logging
 import zlib
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...pack.format import PARTS, jpeg_sizes
 from ...pack.manifest import Manifest, SplitRecord
-from ...pack.reader import Pack
+from ...pack.reader import Pack, Split
 from ..names import composed
 from ..pixels import ReadFailed
+from ..ratios import Ratios
 from .base import Record, Source
 from .files import read_range
 
@@ -62,8 +64,7 @@ class PackSource(Source):
         old, classes = self._splits[split], self.pack.classes
         parts = PARTS if self._is_copy else ("original",)
         # In the order of the shards, where an image's parts lie together.
-        shards, offsets = (np.max([old.index[part][field] for part in PARTS], axis=0) for field in ("shard", "offset"))
-        order = np.lexsort((offsets, shards))
+        order = np.argsort(_column(old, _place))
         paths = [str(path) for path in old.shard_paths]
         for start in range(0, len(order), _CHUNK_ROWS):
             numbers = order[start : start + _CHUNK_ROWS]
@@ -81,9 +82,9 @@ class PackSource(Source):
     def numbered_classes(self) -> list[str]:
         return self.pack.classes if self._is_copy else [composed(name) for name in self.pack.classes]
 
-    def ratios(self, split: str, classes: Set[str]) -> tuple[Path, dict[str, float]]:
+    def ratios(self, split: str) -> Ratios:
         old = self._splits[split]
-        return self.path, dict(zip(old.keys, old.index["ratio"].tolist(), strict=True))
+        return Ratios(self.path, _column(old, lambda rows: rows["ratio"]), lambda _: old.keys)
 
     def warn_of_changed_originals(self) -> None:
         if changed := sum(split.counts["original"]["reencoded"] for split in self._splits.values()):
@@ -100,6 +101,19 @@ class PackSource(Source):
         is_changed = any(record.skipped or record.counts["original"]["resized"] for record in copy.splits.values())
         is_whole = splits.keys() == old.splits.keys() and not is_changed
         return replace(copy, splits=splits, copy_of=[*old.copy_of, self.pack.fingerprint] if is_whole else [])
+
+
+def _column(split: Split, pick: Callable[[NDArray[np.void]], NDArray[Any]]) -> NDArray[Any]:
+    """A value for each row, without the whole index in memory."""
+    chunks = np.array_split(np.arange(len(split.keys)), len(split.keys) // _CHUNK_ROWS + 1)
+    return np.concatenate([pick(split.rows(numbers)).copy() for numbers in chunks])
+
+
+def _place(rows: NDArray[np.void]) -> NDArray[np.int64]:
+    """A number that grows through a shard, and from one to the next."""
+    return np.max(
+        [(rows[part]["shard"].astype(np.int64) << 42) + rows[part]["offset"].astype(np.int64) for part in PARTS], axis=0
+    )
 
 
 def _with_history(new: SplitRecord, old: SplitRecord) -> SplitRecord:

@@ -19,7 +19,7 @@ class ShardedSource(Source):
     """Its labels stay the shards' own numbers, so that they fit whatever was trained on those shards."""
 
     is_sequential = True
-    labels_remedy = "Each sample needs a KEY.cls in WebDataset, or a label in Parquet."
+    labels_remedy = "Each sample needs a KEY.cls in WebDataset, or a label in Parquet. Extract any other tar."
 
     def __init__(self, root: Path, shards: list[Path]) -> None:
         by_split: dict[str | None, list[Path]] = {}
