@@ -22,12 +22,19 @@ class ForAugAccelerator(Accelerator):
     `skip_first_batches` decodes nothing, and `save_state` keeps a training loader's epoch and position.
     """
 
+    _has_foraug_loader = False
+
     def prepare(self, *args: Any, **kwargs: Any) -> Any:
-        for each in args:
-            if isinstance(each, ForAugLoader) and each.state_dict()["training"]:
-                self.register_for_checkpointing(each)
-        wrapped = (PreparedLoader(each, self) if isinstance(each, ForAugLoader) else each for each in args)
+        wrapped = (self.prepare_data_loader(each) if isinstance(each, ForAugLoader) else each for each in args)
         return super().prepare(*wrapped, **kwargs)
+
+    def prepare_data_loader(self, data_loader: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(data_loader, ForAugLoader):
+            return super().prepare_data_loader(data_loader, *args, **kwargs)
+        self._has_foraug_loader = True
+        if data_loader.state_dict()["training"]:
+            self.register_for_checkpointing(data_loader)
+        return PreparedLoader(data_loader, self)
 
     def skip_first_batches(self, dataloader: Any, num_batches: int = 0) -> Any:
         if isinstance(dataloader, PreparedLoader):
@@ -35,7 +42,8 @@ class ForAugAccelerator(Accelerator):
         return super().skip_first_batches(dataloader, num_batches)
 
     def gather_for_metrics(self, input_data: Any, use_gather_object: bool = False) -> Any:
-        if isinstance(self.gradient_state.active_dataloader, _Iteration | None):
+        # Also after a loop, where a script gathers all that each rank has collected.
+        if self._has_foraug_loader and isinstance(self.gradient_state.active_dataloader, _Iteration | None):
             return gather_samples(self, input_data, use_gather_object)
         return super().gather_for_metrics(input_data, use_gather_object)
 
@@ -78,9 +86,8 @@ class PreparedLoader:
             return
         if self._first_batch is not None:
             # The last step starts early where that is needed to leave each rank an image.
-            start = min(
-                self._first_batch * loader.batch_size * loader.world_size, loader.epoch_size - loader.world_size
-            )
+            ranks = loader.world_size
+            start = min(self._first_batch * loader.batch_size * ranks, loader.epoch_size - ranks)
             loader.load_state_dict({**loader.state_dict(), "position": start})
         iteration = _Iteration(loader.batch_size)
         state._add_dataloader(iteration)

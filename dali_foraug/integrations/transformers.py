@@ -34,9 +34,8 @@ class ForAugTrainer(Trainer):
                     f"{name}={given!r} cannot apply to this ForAugLoader. Leave it out, or give {value!r}."
                 )
         # The models' own loss would take soft labels for a multi-label problem.
-        if not self.compute_loss_func and (
-            loader.recipe.mixup or loader.recipe.cutmix or loader.recipe.label_smoothing
-        ):
+        recipe = loader.recipe
+        if (recipe.mixup or recipe.cutmix or recipe.label_smoothing) and not self.compute_loss_func:
             if self.args.label_smoothing_factor:
                 raise UsageError("label_smoothing_factor needs hard labels. Use the recipe's label_smoothing instead.")
             self.compute_loss_func = _cross_entropy

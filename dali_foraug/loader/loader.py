@@ -64,6 +64,7 @@ class ForAugLoader(WarnsOnAssignment):
         device: "cpu", "cuda" or "cuda:N". By default this rank's GPU, if there is one.
         rank, world_size: By default the process group's, or torchrun's.
         drop_last: Leave out the images that do not fill a last step. By default, in training.
+        epoch_size: The samples in a training epoch, over all ranks. By default the number of images.
         dtype: float32, float16 or bfloat16, normalised; or uint8, not normalised.
         channels_last: The memory format. The shape is N×3×H×W either way.
         outputs: What a batch holds, from "images", "labels", "background_labels", "masks" and "image_ids".

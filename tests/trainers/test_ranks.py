@@ -8,6 +8,8 @@ from tests.fn.drawn import IMAGES
 from tests.trainers.launch import python, run_together, torchrun
 from tests.trainers.recording_rank import fingerprints, loader_of
 
+pytestmark = pytest.mark.slow
+
 RANK = "tests/trainers/recording_rank.py"
 
 
