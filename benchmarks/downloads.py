@@ -31,7 +31,7 @@ def read_samples(image_folder: Path, fornet: Path | None = None) -> list[Sample]
     """Of SPLIT/CLASS/STEM.JPEG, with the patches that give ForNet's folders."""
     samples = []
     for path in sorted(image_folder.glob("*/*/*.JPEG")):
-        sample = Sample(*path.parts[-3:-1], path.stem, path.read_bytes())
+        sample = Sample(path.parts[-3], path.parts[-2], path.stem, path.read_bytes())
         if fornet:
             background = fornet / sample.split / "backgrounds" / sample.class_name / path.name
             foreground = fornet / sample.split / "foregrounds" / sample.class_name / f"{path.stem}.WEBP"

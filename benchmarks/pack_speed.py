@@ -25,9 +25,12 @@ from PIL import Image
 from .downloads import WRITERS, Sample, make_patch, read_samples, write_image_folder, write_patches
 
 # A process's `ru_maxrss` would count its parent's memory at the fork.
-_PACK = (
-    "import sys; from dali_foraug.cli import main; status = main(['pack', *sys.argv[1:]]); "
-    "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1]); sys.exit(status)"
+_PRINT_PEAK = "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
+_PACK = f"import sys; from dali_foraug.cli import main; assert not main(['pack', *sys.argv[1:]]); {_PRINT_PEAK}"
+_LIST = (
+    "import sys, pathlib; from dali_foraug.packing import catalogue; from dali_foraug.packing.sources import detect; "
+    "pairs, *photos = map(pathlib.Path, sys.argv[1:]); "
+    f"catalogue.make_catalogue(detect.find_source(pairs), detect.find_originals(*photos)); {_PRINT_PEAK}"
 )
 
 
@@ -51,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     speed.add_argument("--rounds", type=int, default=3, help="turns that each takes")
     growth.add_argument("--images", type=int, nargs="+", default=[6_400, 64_000], help="one run for each")
     growth.add_argument("--layouts", nargs="+", choices=WRITERS, default=["tars"], help="of the originals")
+    growth.add_argument("--list-only", action="store_true", help="stop after the listing, which takes the most memory")
     args = parser.parse_args(argv)
     runs = _speed(args) if args.mode == "speed" else _growth(args)
     if args.json:
@@ -85,9 +89,12 @@ def _growth(args: argparse.Namespace) -> Iterator[Run]:
             for layout in args.layouts:
                 with tempfile.TemporaryDirectory() as inner:
                     photos = WRITERS[layout](samples, Path(inner, "photos"))
-                    labels = ("--labels", photos / "labels.csv") if layout == "flat" else ()
-                    options = patches, Path(inner, "pack"), "--originals", photos, *labels
-                    yield _run(f"patches and {layout}", count, "-c", _PACK, *options)
+                    labels = [photos / "labels.csv"] if layout == "flat" else []
+                    words = [_LIST, patches, photos, *labels]
+                    if not args.list_only:
+                        words = [_PACK, patches, Path(inner, "pack"), "--originals", photos]
+                        words += [f"--labels={path}" for path in labels]
+                    yield _run(f"patches and {layout}", count, "-c", *words)
 
 
 def tiny_samples(count: int) -> list[Sample]:
@@ -111,7 +118,7 @@ def _run(what: str, images: int, *words: object) -> Run:
     if ended.returncode:
         sys.exit(ended.stderr)
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    return Run(what, images, seconds, cpu, int(ended.stdout.split()[-1]) / 1000 if _PACK in words else 0)
+    return Run(what, images, seconds, cpu, int(ended.stdout.split()[-1]) / 1000 if words[0] == "-c" else 0)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from ..plan.order import Cursor
 from .feed import Feed
 from .steps import Step
 
-_REMEDY = "Use a smaller batch_size, or shrink large photos by packing with --max-side."
+_REMEDY = "Use a smaller batch_size, or shrink large photos by packing with --max-side and --max-val-side."
 
 _STEPS_CHECKED = 32
 _ALWAYS_FITS = 1 << 28
