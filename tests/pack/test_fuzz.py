@@ -23,7 +23,7 @@ from dali_foraug.packing.sources.zips import list_zip
 from tests.pack.pictures import photo
 
 ROUNDS = int(os.environ.get("FORAUG_FUZZ_ROUNDS", 200))
-FILES = {"a/1.jpg": b"one" * 50, "猫/" + "long" * 40: b"", "b/2.jpg": bytes(range(256))}
+FILES = {"a/1.jpg": b"one" * 50, "猫/" + "long" * 40: b"2", "b/2.jpg": bytes(range(256))}
 
 
 def damaged(data, rounds=ROUNDS):
@@ -59,10 +59,10 @@ def test_zips(tmp_path, monkeypatch, method, zip64):
     for data in damaged(whole):
         path.write_bytes(data)
         try:
-            contents = [member.read() for member in list_zip(path)]
+            contents = {member.name: member.read() for member in list_zip(path)}
         except (UsageError, BadImage):
             continue
-        assert contents == list(FILES.values())
+        assert contents == FILES
 
 
 @pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
@@ -82,6 +82,7 @@ def test_a_damaged_tar_never_loses_members_in_silence(tmp_path, format):
         assert sizes == [len(data) for data in FILES.values()]
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape")
 @pytest.mark.parametrize("protocol", [2, 4, 5, "gzip"])
 def test_patches(protocol):
     patch = {"bg_diff": np.ones((3, 4, 3), np.int8), "fg_off": (np.int64(1), 1), "fg_mask": np.ones((2, 2, 1), bool)}

@@ -17,10 +17,10 @@ from ...errors import UsageError
 from ..pixels import ReadFailed, check_file_size, reading
 
 # The fields that are needed of the records in PKWARE's APPNOTE.TXT, each after its signature.
-_END = struct.Struct("<4s8xII2x")  # the directory's size and offset
-_END_64 = struct.Struct("<4s36xQQ20x")  # the same, and the locator that follows
+_END = struct.Struct("<4s6xHII2x")  # the directory's count of entries, size and offset
+_END_64 = struct.Struct("<4s28xQQQ20x")  # the same, and the locator that follows
 _ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the sizes of the name and of the extra fields
+_LOCAL_HEADER = struct.Struct("<4s2xH18xHH")  # the flags, and the sizes of the name and of the extra fields
 _LONGEST_COMMENT = 0xFFFF
 _SEE_ZIP64 = 0xFFFFFFFF
 _ENCRYPTED, _UTF8_NAME = 1, 0x800
@@ -43,7 +43,10 @@ class ZipMember(NamedTuple):
         try:
             with reading(), open(self.path, "rb") as file:
                 file.seek(self.offset)
-                file.seek(sum(_unpack(_LOCAL_HEADER, b"PK\3\4", file.read(_LOCAL_HEADER.size))), os.SEEK_CUR)
+                flags, name_size, extra_size = _unpack(_LOCAL_HEADER, b"PK\3\4", file.read(_LOCAL_HEADER.size))
+                if _decode_name(file.read(name_size), flags) != self.name:  # which holds the class, and has no checksum
+                    raise zipfile.BadZipFile
+                file.seek(extra_size, os.SEEK_CUR)
                 return zipfile.ZipExtFile(file, "r", info).read(self.size + 1)
         except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError) as error:
             raise ReadFailed("its bytes in the zip are damaged") from error
@@ -57,7 +60,7 @@ def list_zip(path: Path) -> Iterator[ZipMember]:
     try:
         with path.open("rb") as file:
             for member in _members(file, str(path)):
-                if not member.name.endswith("/") and "__MACOSX/" not in member.name:
+                if (member.size or not member.name.endswith("/")) and "__MACOSX/" not in member.name:
                     yield member
     except (zipfile.BadZipFile, struct.error, UnicodeError) as error:
         raise UsageError(f"{path} is not a whole zip file ({error}). Download or copy it again.") from error
@@ -66,13 +69,13 @@ def list_zip(path: Path) -> Iterator[ZipMember]:
 
 
 def _members(file: BinaryIO, path: str) -> Iterator[ZipMember]:
-    start, end, shift = _find_directory(file)
+    start, end, shift, count = _find_directory(file)
     file.seek(start)
     while start < end:
         entry = _unpack(_ENTRY, b"PK\1\2", file.read(_ENTRY.size))
         flags, method, crc, stored_size, size, name_size, extra_size, comment_size, offset = entry
         rest = file.read(name_size + extra_size + comment_size)
-        start += _ENTRY.size + len(rest)
+        start, count = start + _ENTRY.size + len(rest), count - 1
         if _SEE_ZIP64 in (size, stored_size, offset):
             size, stored_size, offset = _widened((size, stored_size, offset), rest[name_size:][:extra_size])
         if flags & _ENCRYPTED or method not in _METHODS:
@@ -80,26 +83,31 @@ def _members(file: BinaryIO, path: str) -> Iterator[ZipMember]:
             raise UsageError(f"{path} {cause}. Unzip it, and pack the folder.")
         if not 0 <= offset + shift <= end - stored_size:
             raise zipfile.BadZipFile("a member lies outside it")
-        # Most zip tools store the file system's bytes, without the flag.
-        name = rest[:name_size].decode() if flags & _UTF8_NAME else os.fsdecode(rest[:name_size])
-        yield ZipMember(path, name.replace("\\", "/"), offset + shift, method, stored_size, size, crc)
+        yield ZipMember(path, _decode_name(rest[:name_size], flags), offset + shift, method, stored_size, size, crc)
+    if start != end or count % 0x10000:  # old tools let the count wrap round
+        raise zipfile.BadZipFile("its directory is damaged")
 
 
-def _find_directory(file: BinaryIO) -> tuple[int, int, int]:
-    """Its start and end, and how many bytes were put before the zip after it was made."""
+def _decode_name(name: bytes, flags: int) -> str:
+    # Most zip tools store the file system's bytes, without the flag.
+    return (name.decode() if flags & _UTF8_NAME else os.fsdecode(name)).replace("\\", "/")
+
+
+def _find_directory(file: BinaryIO) -> tuple[int, int, int, int]:
+    """Its start and end, how many bytes were put before the zip after it was made, and its count of entries."""
     tail_start = file.seek(max(0, file.seek(0, os.SEEK_END) - _END_64.size - _END.size - _LONGEST_COMMENT))
     tail = file.read()
     end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
     if end < 0:
         raise zipfile.BadZipFile("its end is missing")
-    size, offset = _END.unpack_from(tail, end)[1:]
+    count, size, offset = _END.unpack_from(tail, end)[1:]
     if end >= _END_64.size and tail.startswith(b"PK\6\6", end - _END_64.size):
         end -= _END_64.size
-        size, offset = _END_64.unpack_from(tail, end)[1:]
+        count, size, offset = _END_64.unpack_from(tail, end)[1:]
     start = tail_start + end - size
-    if start < 0:
-        raise zipfile.BadZipFile("its start is missing")
-    return start, start + size, start - offset
+    if start < 0 or (start and not size):
+        raise zipfile.BadZipFile("its directory is missing")
+    return start, start + size, start - offset, count
 
 
 def _widened(values: tuple[int, ...], extra: bytes) -> list[int]:
