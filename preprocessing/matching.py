@@ -79,7 +79,7 @@ class _PhotoIndex:
             self.file_stems |= {name, file_stem}
             endings = {photo.stem, name, file_stem, f"{photo.class_name}/{photo.stem}"}
             for ending in endings | {f"{photo.split}/{ending}" for ending in endings}:
-                self._keys.setdefault(ending, []).append(photo.key)
+                self._keys.setdefault(ending.replace("\\", "/"), []).append(photo.key)  # as the annotations are read
 
     def find(self, stem: str, own_split: str | None) -> list[str]:
         """Drops leading folders until the name fits, but never a class or a split: that is another photo's name."""
