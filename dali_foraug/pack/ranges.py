@@ -54,20 +54,19 @@ class ShardReader:
 
         A range that fails is read again from a reopened file: for a minute after a fault of the storage, else once.
         """
-
-        def attempt(is_retry: bool) -> None:
-            library().read(self._shards, ranges.ctypes.data, ranges.size, is_retry)
-            if not is_retry and not ranges["status"].any():
-                return
-            failed = ranges[ranges["status"] != 0]
-            for status, shard in zip(failed["status"].tolist(), failed["shard"].tolist(), strict=True):
-                if is_transient(status):
-                    raise OSError(status, cause_of(status), self._paths[shard])
-            if len(failed) and not is_retry:
-                attempt(True)
-
         with suppress(OSError):  # the caller finds the fault in the ranges' statuses
-            with_retries(attempt)
+            with_retries(lambda is_retry: self._attempt(ranges, is_retry))
+
+    def _attempt(self, ranges: NDArray[np.void], is_retry: bool) -> None:
+        library().read(self._shards, ranges.ctypes.data, ranges.size, is_retry)
+        if not is_retry and not ranges["status"].any():
+            return
+        failed = ranges[ranges["status"] != 0]
+        for status, shard in zip(failed["status"].tolist(), failed["shard"].tolist(), strict=True):
+            if is_transient(status):
+                raise OSError(status, cause_of(status), self._paths[shard])
+        if len(failed) and not is_retry:
+            self._attempt(ranges, True)
 
 
 def read_part(path: Path, part: np.void) -> tuple[bytes, int]:
