@@ -18,6 +18,8 @@ def main() -> None:
     parser.add_argument("pack")
     parser.add_argument("--model", default="google/vit-base-patch16-224", help="a name on the Hub, or a folder")
     args, own = parser.parse_args_into_dataclasses()
+    if args.max_steps > 0:
+        parser.error("ForAug's schedule of originals counts epochs. Give --num_train_epochs in place of --max_steps.")
 
     # From the checkpoint when resuming: the Trainer itself skips weights that transformers renames as it saves them.
     model = AutoModelForImageClassification.from_pretrained(

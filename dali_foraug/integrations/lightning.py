@@ -1,13 +1,44 @@
-"""ForAugLoader under Lightning's Trainer. Fabric needs nothing from here."""
+"""ForAugLoader under Lightning's Trainer and Fabric."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from lightning.fabric import Fabric
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from ..errors import UsageError
 from ..loader import ForAugLoader
 
-__all__ = ["prepare"]
+__all__ = ["ForAugFabric", "prepare"]
+
+
+class ForAugFabric(Fabric):
+    """A Fabric whose `setup_dataloaders` also takes ForAugLoaders. Other loaders behave as they always do.
+
+    A ForAugLoader comes back as it is, once its ranks and device are checked. Fabric's own wrapper counts epochs from
+    0, which would undo a restored state.
+    """
+
+    def setup_dataloaders(
+        self, *dataloaders: Any, use_distributed_sampler: bool = True, move_to_device: bool = True
+    ) -> Any:
+        options = {"use_distributed_sampler": use_distributed_sampler, "move_to_device": move_to_device}
+        if not any(isinstance(each, ForAugLoader) for each in dataloaders):
+            return super().setup_dataloaders(*dataloaders, **options)
+        if len(dataloaders) > 1:
+            return [self.setup_dataloaders(each, **options) for each in dataloaders]
+        (loader,) = dataloaders
+        if use_distributed_sampler and loader.world_size != self.world_size:
+            raise UsageError(
+                f"the loader was built for {loader.world_size} rank(s), and Fabric has {self.world_size}. "
+                "Build it after fabric.launch(), or pass use_distributed_sampler=False."
+            )
+        if move_to_device and loader.device != self.device:
+            raise UsageError(
+                f"the loader is on {loader.device}, and Fabric on {self.device}. "
+                "Build it with device=fabric.device, or pass move_to_device=False."
+            )
+        return loader
 
 
 def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:

@@ -21,6 +21,7 @@ LOADER_REMEDIES = {
 }
 _DATASET_REMEDIES = {
     "transform": "Its recipe decides every step: build it with recipe=.",
+    "epoch": "Call set_epoch.",  # the authors' ForNet class takes its epoch this way
     "target_transform": "Choose its labels with classes=.",
     **dict.fromkeys(("samples", "imgs"), "Choose its images with subset=."),
 }

@@ -169,6 +169,8 @@ def _class_groups(classes: Any, pack: Pack) -> list[tuple[str, ...]]:
 
 def _vector(name: str, value: Any, kinds: str, wanted: str) -> NDArray[Any]:
     """`kinds` are the NumPy kinds of number that are allowed."""
+    if hasattr(value, "dataset"):  # such as torch's Subset, whose every image NumPy would render
+        raise UsageError(f"{name} is a {type(value).__name__}: give {wanted}. A Subset's ids are its `indices`.")
     try:
         if isinstance(value, range):  # NumPy would go through it in Python
             value = np.arange(value.start, value.stop, value.step)

@@ -1,6 +1,7 @@
 """`classes`, `subset` and `weights`, and the ways of looking at what they keep."""
 
 import json
+import os
 import warnings
 
 import numpy as np
@@ -122,6 +123,7 @@ def test_a_state_refuses_another_selection(small):
         ({"subset": [1, 3, 3]}, "id 3 more than once"),
         ({"subset": [True, False]}, "2 booleans.*each of the 12"),
         *(({"subset": each}, "subset.*image ids") for each in (0.1, [], [0.0, 1.0], ["disc/train0"], [[1], [1, 2]])),
+        ({"subset": torch.utils.data.Subset(range(12), IDS)}, "subset is a Subset.*indices"),
         ({"subset": [0, 1]}, "2 images do not fill one batch"),
         ({"subset": IDS, "weights": [1] * 12}, "12 numbers.*each of the 6"),
         *(({"weights": [each] + [0] * 11}, "not all 0") for each in (0, -1, np.nan, np.inf)),
@@ -169,3 +171,15 @@ def test_an_assignment_warns_and_changes_nothing(small, name, value, remedy):
         warnings.simplefilter("error")
         setattr(loader, name, old)
     assert loader.state_dict() == small().state_dict()
+
+
+def test_assigning_the_datasets_epoch_warns(small):
+    with pytest.warns(UserWarning, match="assignment to epoch.*set_epoch"):
+        small().dataset.epoch = 3
+
+
+def test_looking_at_items_leaves_no_file_open(small):
+    dataset = small().dataset
+    dataset[0]
+    before = len(os.listdir("/proc/self/fd"))
+    assert len(list(dataset)) == 12 and len(os.listdir("/proc/self/fd")) <= before

@@ -8,16 +8,18 @@ import runpy
 import sys
 from pathlib import Path
 
-import lightning
 import numpy as np
+import pytest
 import timm.data
 import torch
 import transformers
 from torch.nn.functional import cross_entropy
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.errors import UsageError
 from dali_foraug.integrations import timm as foraug_timm
 from dali_foraug.integrations.accelerate import ForAugAccelerator
+from dali_foraug.integrations.lightning import ForAugFabric
 from dali_foraug.integrations.transformers import ForAugTrainer
 from dali_foraug.loader.batches import BatchMaker
 from tests.fn.drawn import IMAGES
@@ -161,11 +163,15 @@ def check_accelerate():
 
 
 def check_fabric():
-    fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy="ddp")
+    fabric = ForAugFabric(accelerator="cpu", devices=2, strategy="ddp")
     fabric.launch()
+    with pytest.raises(UsageError, match="built for 1 rank"):
+        fabric.setup_dataloaders(train_loader(world_size=1))
+    val, other = fabric.setup_dataloaders(val_loader(), torch.utils.data.DataLoader(range(8)))
+    assert (len(val), len(other)) == (3, 4)
 
     def run(resume=False):
-        model, train = linear(), train_loader()
+        model, train = linear(), fabric.setup_dataloaders(train_loader())
         model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), 0.05))
         state = {"model": model, "optimizer": optimizer, "loader": train, "step": 0}
         if resume:
