@@ -8,6 +8,7 @@ from ..checks import number
 from ..errors import UsageError
 from ..pack import Pack
 from ..pack.ranges import ShardReader
+from ..pack.stalls import watched
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
@@ -46,8 +47,13 @@ class Feed:
             epoch_size = number(1, 2**48, whole=True)("epoch_size", epoch_size)
             if not training:
                 raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
-        selection = Selection(pack, split, classes=classes, subset=subset, weights=weights)
-        self.planner = Planner(selection, recipe, seed=seed, epochs=epochs, training=training)
+
+        def build_planner() -> Planner:
+            selection = Selection(pack, split, classes=classes, subset=subset, weights=weights)
+            return Planner(selection, recipe, seed=seed, epochs=epochs, training=training)
+
+        self.planner = watched(build_planner, pack.path)  # as a whole: one thread for each read would slow its scans
+        selection = self.planner.selection
         self.split = self.planner.split
         self.sharding = Sharding(epoch_size or len(selection), batch_size, rank, world_size, drop_last, training)
         self._shards = ShardReader(self.split.shard_paths)

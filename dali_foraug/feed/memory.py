@@ -11,7 +11,9 @@ from ..plan.order import Cursor
 from .feed import Feed
 from .steps import Step
 
-_REMEDY = "Use a smaller batch_size, or shrink large photos by packing with --max-side and --max-val-side."
+_REMEDY = (
+    "Use a smaller batch_size or image_size, or shrink large photos by packing with --max-side and --max-val-side."
+)
 
 _STEPS_CHECKED = 32
 _ALWAYS_FITS = 1 << 28
@@ -37,7 +39,10 @@ def check_memory(feed: Feed, decoder: str, gpu: int | None) -> None:
         return  # it holds only a few rows of each image
     epochs = {0, (feed.planner.epochs or 1) - 1}
     steps = (step for epoch in epochs for step in islice(feed.steps(Cursor(epoch, 0)), _STEPS_CHECKED))
-    needed = max(_decoded_bytes(step, decoder) for step in steps)
+    try:
+        needed = max(_decoded_bytes(step, decoder) for step in steps)
+    except MemoryError as error:
+        raise with_memory_remedy(error) from error
     if needed < _ALWAYS_FITS:
         return
     if gpu is None:

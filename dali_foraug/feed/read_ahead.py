@@ -1,27 +1,19 @@
-"""The threads that plan and read the coming steps. Only they touch storage, so nothing else can hang on it."""
+"""The threads that plan and read the coming steps."""
 
 import atexit
-import logging
 import threading
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from queue import Empty, SimpleQueue
-from typing import TypeVar
+from functools import partial
+from queue import SimpleQueue
 
+from ..pack.stalls import awaited, put_outcome, start_reader
 from .fetch import Fetched
 from .steps import Step
 
-log = logging.getLogger("dali_foraug")
-T = TypeVar("T")
-
-STALL_SECONDS = 30.0
 _THREADS = 3  # and as many steps are read ahead
-_POLL_SECONDS, _SECONDS_TO_EXIT = 0.1, 2.0
-
-
-class Cancelled(Exception):
-    """The steps are no longer wanted."""
+_SECONDS_TO_EXIT = 2.0
 
 
 def read_ahead(
@@ -31,27 +23,12 @@ def read_ahead(
     is_cancelled: Callable[[], bool],
 ) -> Generator[Fetched, None, None]:
     """The steps in order, with their bytes. A long wait is logged with the files that the step, or planning, is at."""
-
-    def awaited(queue: SimpleQueue[T | Exception], step: Step | None) -> T:
-        start, next_warning = time.monotonic(), STALL_SECONDS
-        while not is_cancelled():
-            try:
-                outcome = queue.get(timeout=_POLL_SECONDS)
-            except Empty:
-                if (waited := time.monotonic() - start) >= next_warning:
-                    log.warning("Still waiting for %s after %.0f s. Check its disk or mount.", busy_files(step), waited)
-                    next_warning *= 2
-                continue
-            if isinstance(outcome, Exception):
-                raise outcome
-            return outcome
-        raise Cancelled
-
     readers = _Readers(steps, fetch)
     try:
+        readers.start()
         while True:
-            step, result = awaited(readers.begun, None)
-            fetched = awaited(result, step)
+            step, result = awaited(readers.begun, partial(busy_files, None), is_cancelled)
+            fetched = awaited(result, partial(busy_files, step), is_cancelled)
             readers.make_room()
             yield fetched
     finally:
@@ -59,18 +36,20 @@ def read_ahead(
 
 
 class _Readers:
-    """Daemon threads. An executor's would keep the process alive while a read hangs, and end with the main thread."""
+    """Each thread in turn plans the next step, puts it into `begun` with a queue for its result, and reads it."""
 
     def __init__(self, steps: Iterator[Step], fetch: Callable[[Step], Fetched]) -> None:
         self.begun: SimpleQueue[tuple[Step, SimpleQueue[Fetched | Exception]] | Exception] = SimpleQueue()
         self._steps, self._fetch, self._planning = steps, fetch, threading.Lock()
         self._room: SimpleQueue[None] = SimpleQueue()
         self._stopped = False
-        self.threads = [threading.Thread(target=self._work, name="foraug-read", daemon=True) for _ in range(_THREADS)]
-        for thread in self.threads:
-            thread.start()
-            self.make_room()
+        self.threads: list[threading.Thread] = []
         _all_readers.add(self)
+
+    def start(self) -> None:
+        for _ in range(_THREADS):
+            self.threads.append(start_reader(self._work))
+            self.make_room()
 
     def make_room(self) -> None:
         self._room.put(None)
@@ -97,10 +76,7 @@ class _Readers:
                 self.begun.put(error)
                 return
             self.begun.put((step, result))
-        try:
-            result.put(self._fetch(step))
-        except Exception as error:
-            result.put(error)
+        put_outcome(result, partial(self._fetch, step))
 
 
 _all_readers: weakref.WeakSet[_Readers] = weakref.WeakSet()

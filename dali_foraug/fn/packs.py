@@ -2,6 +2,8 @@
 
 import logging
 import os
+import time
+import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -14,7 +16,7 @@ from ..backends.cuda import PinnedMemory
 from ..backends.native import host_bytes
 from ..checks import count_from_zero, number, one_of, positive_integer
 from ..decoders import check_decoder
-from ..errors import UsageError, require
+from ..errors import PackError, UsageError, require
 from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
 from ..feed.fetch import Allocate
@@ -24,6 +26,7 @@ from ..graph.decode import decoded_apart, decoder_arguments, placeholders
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
 from ..pack import Pack
+from ..pack.retries import may_be_stale
 from ..plan.order import Cursor, Sharding
 from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
@@ -47,13 +50,29 @@ def steps_per_epoch(pack: str | os.PathLike[str], *, batch_size: int, split: str
 
 
 class _Stream:
-    """The reader's steps in order. After an error it reads the same step again, so that none is lost."""
+    """The reader's steps in order. After an error it reads the same step again, where DALI can go on with none lost."""
 
-    def __init__(self, feed: Feed, start: Cursor, *, pinned: bool, device_id: int | None) -> None:
-        self._feed, self._cursor, self._pinned, self._device_id = feed, start, pinned, device_id
+    def __init__(self, feed: Feed, start: Cursor, pipeline: Any, *, pinned: bool) -> None:
+        self._feed, self._cursor, self._pinned = feed, start, pinned
+        self._pipeline = weakref.proxy(pipeline)  # which owns this stream
         self._upcoming: Iterator[Fetched] | None = None
+        self._final_message = ""
 
     def next_step(self) -> Fetched:
+        if self._final_message:
+            raise PackError(self._final_message)
+        asked_at, was_read_ahead = time.monotonic(), self._upcoming is not None
+        try:
+            return self._read_next()
+        except PackError as error:
+            if was_read_ahead and may_be_stale(asked_at):
+                return self.next_step()
+            if self._can_go_on():
+                raise
+            self._final_message = f"{error} Then build a new pipeline, with start_epoch={self._cursor.epoch}."
+            raise PackError(self._final_message) from error
+
+    def _read_next(self) -> Fetched:
         upcoming, self._upcoming = self._upcoming or self._feed.fetched(self._cursor, self._allocator()), None
         fetched = next(upcoming)
         if fetched.error:
@@ -61,8 +80,13 @@ class _Stream:
         self._upcoming, self._cursor = upcoming, self._feed.sharding.after(self._cursor)
         return fetched
 
+    def _can_go_on(self) -> bool:
+        """After an error DALI's iterators lose a batch, and so do the graph's other Python sources."""
+        pipeline = self._pipeline  # DALI has no public way to ask either
+        return pipeline._api_type == dali.types.PipelineAPIType.BASIC and len(pipeline._input_callbacks) == 1
+
     def _allocator(self) -> Allocate:
-        return PinnedMemory(_gpu(self._device_id)).take if self._pinned else host_bytes
+        return PinnedMemory(_gpu(self._pipeline.device_id)).take if self._pinned else host_bytes
 
 
 def _gpu(device_id: int | None) -> int:
@@ -108,7 +132,7 @@ def reader(
     start = Cursor(count_from_zero("start_epoch", start_epoch), 0)
     if device == "cpu" or pipeline.device_id is not None:
         check_memory(feed, decoder, pipeline.device_id if device == "gpu" else None)
-    stream = _Stream(feed, start, pinned=(decoder, device) == ("builtin", "gpu"), device_id=pipeline.device_id)
+    stream = _Stream(feed, start, pipeline, pinned=(decoder, device) == ("builtin", "gpu"))
     unrendered: deque[Fetched] = deque()
 
     def source() -> Fetched:

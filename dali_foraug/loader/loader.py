@@ -32,6 +32,8 @@ from .views import LOADER_REMEDIES, DatasetView, SamplerView, WarnsOnAssignment
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+_threads = number(1, 4096, whole=True)
+
 
 class ForAugLoader(WarnsOnAssignment):
     """Serves ForAug batches from a pack, on this rank's device, in a DataLoader's place.
@@ -107,7 +109,7 @@ class ForAugLoader(WarnsOnAssignment):
         self.recipe = recipe = recipe_or_default(recipe, training)
         self.batch_size = positive_integer("batch_size", batch_size)
         self.drop_last = flag("drop_last", drop_last, default=training)
-        self.num_threads = default_threads() if num_threads is None else positive_integer("num_threads", num_threads)
+        self.num_threads = default_threads() if num_threads is None else _threads("num_threads", num_threads)
         self.mixup_enabled = bool(recipe.mixup or recipe.cutmix)
         prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
@@ -194,15 +196,15 @@ class ForAugLoader(WarnsOnAssignment):
                 f"this loader was built for {self.world_size} rank(s), before the process group of "
                 f"{launched_ranks()[1]} started. Build it afterwards, or pass rank and world_size."
             )
-        with self._serving:
-            return self._position.begin(iterator)
+        return self._position.begin(iterator)
 
     def _hand_out(self, current: Pass) -> Any:
+        self._producer.refuse_forked_child()  # before the lock, which the fork may have copied while it was held
         with self._serving:
             if not current.batches_left:
                 self._position.finish(current)
                 raise StopIteration
-            mixing = flag("mixup_enabled", self.mixup_enabled, default=False)
+            mixing = bool(self.mixup_enabled)
             try:
                 tensors = self._producer.take(Request(current.cursor, mixing)).claim()
             except Exception:
@@ -221,7 +223,7 @@ class ForAugLoader(WarnsOnAssignment):
 
         With `strict=False` the recipe may differ, as when the image size grows during training.
         """
-        cursor = self._states.cursor_from(state, strict=flag("strict", strict))
+        cursor = self._states.cursor_from(state, strict=flag("strict", strict, default=False))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
         self._position.restore(cursor)
 

@@ -2,12 +2,42 @@
 
 import warnings
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..checks import count_from_zero
 from ..plan.order import Cursor, Sharding
 
 _LOOKS_BEFORE_A_WARNING = 5
+_REPEATED = (
+    "ForAugLoader is serving the same batches of epoch {} again, since no iterator has reached its end. "
+    "A loop that stops early needs loader.set_epoch(epoch) before each epoch."
+)
+_CUT_SHORT = (
+    "Another iterator has finished epoch {} of this ForAugLoader, so checkpoints no longer count this loop's batches. "
+    "Build a second loader for a whole pass inside the training loop."
+)
+
+
+@dataclass(eq=False)
+class _Epoch:
+    """How far one epoch has got."""
+
+    start: Cursor  # where a new iterator starts
+    reached: Cursor  # by the last loop that led
+    awaits_set_epoch: bool = False  # it was restored, and the trainer has not named it yet
+    failed_at: Cursor | None = None
+    leaders: list["Pass"] = field(default_factory=list)  # each took over from the one before it
+    looks: list["Pass"] = field(default_factory=list)  # passes of just one batch, since the leader's last
+    loops: int = 0  # how many passes have gone beyond one batch, since set_epoch
+    loop_batches: int = 0  # how many batches they have handed out
+    was_cut_short: bool = False  # one pass finished it while another loop was still running
+
+    @property
+    def leader(self) -> "Pass | None":
+        return next((loop for loop in reversed(self.leaders) if loop.is_running), None)
+
+    def other_leaders(self, loop: "Pass") -> list["Pass"]:
+        return [each for each in self.leaders if each is not loop and each.is_running]
 
 
 @dataclass(eq=False)
@@ -15,9 +45,11 @@ class Pass:
     """One iterator's way through an epoch."""
 
     iterator: weakref.ref[object]
+    epoch: _Epoch
     cursor: Cursor  # of its next batch
     batches_left: int
     batches_served: int = 0
+    loop_batches_seen: int = 0  # the epoch's count when it last handed out a batch
     is_open: bool = True
 
     @property
@@ -28,93 +60,112 @@ class Pass:
 class Position:
     """The cursor that a checkpoint saves, and the one at which a new iterator starts. One thread at a time moves it.
 
-    The position follows the iterator that last handed out a batch, with three exceptions:
-    - An iterator's first batch counts only until the iterator is dropped, since it may be just a look.
-    - While the iterator that it follows is running, another counts only once it is further on.
-    - Iterators from before a new epoch or a restored state do not count.
+    A pass of one batch may be just a look, so it counts only while its iterator is held. A longer one is a loop, and
+    the position follows one loop, the leader. Another takes over when it is further on, or when it goes on beyond
+    two batches while the leader stands still. It hands back when it is dropped. Passes through other epochs
+    do not count.
     """
 
     def __init__(self, sharding: Sharding) -> None:
-        self._sharding, self._is_fresh, self._has_warned = sharding, True, False
-        self._move_to(Cursor(0, 0))
-
-    def _move_to(self, cursor: Cursor) -> None:
-        self._start = self._reached = cursor
-        self._failed_at: Cursor | None = None
-        self._passes: list[Pass] = []  # those that may count
-        self._leader: Pass | None = None  # the one that reached `_reached`
-        self._looks: list[Pass] = []  # those that have handed out just one batch, since the leader's last
-        self._attempts = 0  # how many passes have gone past a look, since set_epoch
+        self._sharding, self._has_warned, self._is_fresh = sharding, False, True
+        self._epoch = _Epoch(Cursor(0, 0), Cursor(0, 0))
+        self._set_aside: _Epoch | None = None  # an epoch that was left unfinished, which set_epoch can return to
+        self._first_look: Pass | None = None
 
     @property
     def cursor(self) -> Cursor:
-        return next((look.cursor for look in self._looks if look.is_running), self._reached)
+        counted = (look for look in self._epoch.looks if look.is_running or look is self._first_look)
+        followed = next(counted, self._epoch.leader)
+        return followed.cursor if followed else self._epoch.reached
 
     def set_epoch(self, epoch: int) -> None:
-        if (epoch := count_from_zero("epoch", epoch)) != self._start.epoch:
-            self._move_to(Cursor(epoch, 0))
-        self._looks, self._attempts = [], 0
+        current, aside, start = self._epoch, self._set_aside, Cursor(count_from_zero("epoch", epoch), 0)
+        if start.epoch == current.start.epoch:
+            # The loop that starts now takes over from any iterator that is merely held.
+            current.reached, current.leaders = current.leader.cursor if current.leader else current.reached, []
+        else:
+            self._epoch = aside if aside and aside.start.epoch == start.epoch else _Epoch(start, start)
+            if current.reached.position or self._epoch is aside:
+                self._set_aside = current if current.reached.position else None
+        self._epoch.looks, self._epoch.loops, self._epoch.awaits_set_epoch = [], 0, False
 
     def restore(self, cursor: Cursor) -> None:
-        self._move_to(cursor)
-        self._is_fresh = False
+        if cursor != self.cursor:  # and else a running loop goes on counting
+            self._epoch = _Epoch(cursor, cursor)
+        self._epoch.start = self._epoch.reached = cursor
+        self._epoch.awaits_set_epoch, self._epoch.failed_at, self._set_aside, self._is_fresh = True, None, None, False
 
     def settle(self) -> None:
         """Call before a new iterator. One that took the epoch's only remaining batch, and is still held, meant it."""
-        for look in self._looks:
+        for look in self._epoch.looks:
             if look.is_running and not look.batches_left:
                 self.finish(look)
 
     def begin(self, iterator: object) -> Pass:
-        start = self._failed_at or self._start
-        begun = Pass(weakref.ref(iterator), start, self._sharding.steps_from(start.position))
-        self._passes = [*(each for each in self._passes if each.is_running), begun]
-        return begun
+        start = self._epoch.failed_at or self._epoch.start
+        return Pass(weakref.ref(iterator), self._epoch, start, self._sharding.steps_from(start.position))
 
     def advance(self, moved: Pass) -> None:
         """Counts the batch at its cursor as handed out."""
         moved.cursor = self._sharding.after(moved.cursor)
         moved.batches_left -= 1
         moved.batches_served += 1
-        if moved not in self._passes:
+        epoch = moved.epoch
+        if epoch is not self._epoch:
+            if epoch.was_cut_short and moved in epoch.leaders:
+                self._warn(_CUT_SHORT, epoch)
             return
-        # There is no position to lose before the loader's very first batch, and none within an epoch of one batch.
-        may_be_a_look = moved.batches_served == 1 and not self._is_fresh and self._sharding.steps_from(0) > 1
-        self._is_fresh = False
-        if may_be_a_look:
-            if not self._has_other_leader(moved):
-                self._looks = [*self._looks[-_LOOKS_BEFORE_A_WARNING:], moved]
-        elif not moved.batches_left:
+        if moved.batches_served == 1 and self._sharding.steps_from(0) > 1:
+            self._count_look(moved)
+        elif moved.batches_left:
+            self._count_loop(moved)
+        else:
             self.finish(moved)
-        elif not self._has_other_leader(moved) or moved.cursor > self._reached:
-            self._attempts += moved.batches_served == 2 and self._failed_at is None
-            self._reached, self._leader, self._looks, self._failed_at = moved.cursor, moved, [], None
-        if self._attempts > 1 or len(self._looks) >= _LOOKS_BEFORE_A_WARNING:
-            self._warn_of_repetition()
+        moved.loop_batches_seen, self._is_fresh = epoch.loop_batches, False
+        if epoch.loops > 1 or len(epoch.looks) >= _LOOKS_BEFORE_A_WARNING:
+            self._warn(_REPEATED, epoch)
+
+    def _count_look(self, look: Pass) -> None:
+        if not look.epoch.leader:
+            look.epoch.looks = [*look.epoch.looks[:_LOOKS_BEFORE_A_WARNING], look]
+        if self._is_fresh:  # released programs take one batch from a new loader, drop the iterator, and save
+            self._first_look = look
+
+    def _count_loop(self, loop: Pass) -> None:
+        epoch, leader = loop.epoch, loop.epoch.leader
+        goes_on_alone = loop.loop_batches_seen == epoch.loop_batches and loop.batches_served > 2
+        epoch.loop_batches += 1
+        if leader is None:
+            epoch.loops += loop.batches_served == 2 and epoch.failed_at is None
+        elif loop not in epoch.leaders and loop.cursor <= leader.cursor and not goes_on_alone:
+            return
+        epoch.leaders = [*epoch.other_leaders(loop), loop]
+        epoch.reached, epoch.looks, epoch.failed_at = loop.cursor, [], None
+        if self._set_aside and not self._set_aside.leader:
+            self._set_aside = None
 
     def finish(self, finished: Pass) -> None:
         """Ends the epoch, if this pass through it counts."""
-        if finished not in self._passes:
+        epoch = finished.epoch
+        if epoch is not self._epoch:
             return
-        if not self._sharding.advances_epochs and self._has_other_leader(finished):
-            return  # the epoch stays, so the pass that is under way does too
-        self._move_to(self._sharding.next_epoch(self._start.epoch))
+        epoch.leaders = epoch.other_leaders(finished)
+        if epoch.leaders and not self._sharding.advances_epochs:
+            return  # the epoch stays, and the loop around this pass goes on in it
+        following = self._sharding.next_epoch(epoch.start.epoch)
+        self._epoch, epoch.was_cut_short = _Epoch(following, following), bool(epoch.leaders)
+        # A look may have used up what was left of a restored epoch, before the trainer got to it.
+        self._set_aside = _Epoch(epoch.start, epoch.start) if epoch.awaits_set_epoch else None
 
     def fail(self, failed: Pass) -> None:
         """Makes the next iterator go on from the batch that failed."""
-        if failed in self._passes and not self._has_other_leader(failed):
-            self._failed_at = failed.cursor
+        epoch = failed.epoch
+        if epoch.leader in (None, failed):
+            epoch.failed_at = failed.cursor
             if failed.batches_served:
-                self._reached, self._leader, self._looks = failed.cursor, None, []
+                epoch.reached, epoch.leaders, epoch.looks = failed.cursor, [], []
 
-    def _has_other_leader(self, other: Pass) -> bool:
-        return self._leader is not None and self._leader is not other and self._leader.is_running
-
-    def _warn_of_repetition(self) -> None:
+    def _warn(self, message: str, epoch: _Epoch) -> None:
         if self._sharding.advances_epochs and not self._has_warned:
             self._has_warned = True
-            warnings.warn(
-                f"ForAugLoader is serving the same batches of epoch {self._start.epoch} again, since no iterator has "
-                "reached its end. A loop that stops early needs loader.set_epoch(epoch) before each epoch.",
-                stacklevel=5,
-            )
+            warnings.warn(message.format(epoch.start.epoch), stacklevel=5)

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,8 @@ from queue import SimpleQueue
 
 from ..errors import UsageError
 from ..feed.memory import with_memory_remedy
+from ..pack.retries import may_be_stale
+from ..pack.stalls import start
 from .batches import Batch
 from .pipeline import Pipeline, Request
 
@@ -37,13 +40,9 @@ class Producer:
         """After an error, the same request tries again."""
         self._start_once()
         expected, self._expected = self._expected, None
-        if request == expected:
-            was_waiting = not self._worker.results.empty()
-            outcome = self._next_outcome()
-            # The batch failed while it was prefetched. Storage or memory may have recovered since, so try once more.
-            if was_waiting and isinstance(outcome, Exception):
-                outcome = self._first_outcome(request)
-        else:
+        asked_at = time.monotonic()
+        outcome = self._next_outcome() if request == expected else self._first_outcome(request)
+        if isinstance(outcome, Exception) and request == expected and may_be_stale(asked_at):
             outcome = self._first_outcome(request)
         if isinstance(outcome, Exception):
             raise outcome
@@ -60,12 +59,14 @@ class Producer:
 
     def _start_once(self) -> None:
         if self._process is None and not self._worker.is_stopped:
+            start(self._worker)
             self._process = os.getpid()
-            self._worker.start()
             # Exit handlers run last first. Ours must run before DALI's, which may have been registered meanwhile.
             atexit.unregister(_stop_all)
             atexit.register(_stop_all)
-        elif self._process not in (None, os.getpid()):
+
+    def refuse_forked_child(self) -> None:
+        if self._process not in (None, os.getpid()):
             raise UsageError("this loader was started before a fork. Build it in the process that uses it.")
 
     def _first_outcome(self, request: Request) -> Batch | Exception:

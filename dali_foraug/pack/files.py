@@ -18,6 +18,7 @@ from ..errors import PackError
 from ..library import library
 from .manifest import REMEDY, FileRecord, damaged
 from .retries import unreadable, with_retries
+from .stalls import watched
 
 _CHUNK_BYTES = 1 << 18
 
@@ -66,6 +67,9 @@ class CheckedFile:
 
     def gather(self, offsets: ArrayLike, size: int) -> NDArray[np.uint8]:
         """A row of `size` bytes from each offset."""
+        return watched(lambda: self._gather(offsets, size), self.path)
+
+    def _gather(self, offsets: ArrayLike, size: int) -> NDArray[np.uint8]:
         while True:
             pieces, version = self._read(offsets, size)
             if version is not None and version == self._checked_version:

@@ -15,6 +15,7 @@ from .keys import Keys
 from .manifest import REMEDY, read_manifest
 from .ranges import DAMAGE, cause_of, read_part
 from .retries import unreadable
+from .stalls import watched
 
 
 class Pack:
@@ -24,7 +25,7 @@ class Pack:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise UsageError(f"pack={path!r} is not valid: give the path of a pack's folder.")
         self.path = Path(path).expanduser().absolute()
-        self.manifest, checksum = read_manifest(self.path)
+        self.manifest, checksum = watched(lambda: read_manifest(self.path), self.path)
         self.fingerprint = checksum[:16]
         self.format = self.manifest.format
         self.classes = self.manifest.classes
@@ -32,6 +33,9 @@ class Pack:
         self.splits = list(self.manifest.splits)
 
     def split(self, name: str) -> "Split":
+        return watched(lambda: self._checked_split(name), self.path)
+
+    def _checked_split(self, name: str) -> "Split":
         split = Split(self, name)
         for path, shard in zip(split.shard_paths, self.manifest.splits[name].shards, strict=True):
             check_size(path, shard.size)
@@ -77,7 +81,7 @@ class Split:
         if not place["size"]:
             raise PackError(f"{self.keys[row]} has no {part} in the {self.name} split.")
         path = self.shard_paths[place["shard"]]
-        data, status = read_part(path, place)
+        data, status = watched(lambda: read_part(path, place), path)
         if status in DAMAGE:
             raise PackError(f"the {part} of {self.keys[row]} is damaged in {path}. {REMEDY}")
         if status:

@@ -137,7 +137,7 @@ def test_unused_labels_give_no_warning(pack, recwarn):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "mixed"}, "'cpu' or 'gpu'"),
+        ({"device": "mixed"}, "'cpu', 'gpu'"),
         ({"shard_id": 2, "num_shards": 2}, "shard_id=2"),
         ({"start_epoch": -1}, "start_epoch=-1"),
         ({"epochs": None}, "Pass epochs"),

@@ -1,16 +1,18 @@
 // Preloaded, this makes a seeded share of positioned reads fail, come short or come late, once `fault_percent` is set.
+// Once `hangs` is set they never return, and no signal interrupts them, as on a hard NFS mount.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-int fault_percent, faults;
+volatile int fault_percent, faults, hangs;
 unsigned long long counter;
 
 enum { SOUND, FAILS, SHORT };
 
 static int draw(void) {
+  while (hangs) sleep(1);
   unsigned long long bits = __sync_add_and_fetch(&counter, 1) * 0x9E3779B97F4A7C15;
   bits = (bits ^ bits >> 31) * 0xBF58476D1CE4E5B9 >> 24;
   if (bits % 100 >= fault_percent) return SOUND;

@@ -60,6 +60,10 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         def step(self):
             return self.loader.batch_size * self.loader.world_size
 
+        @property
+        def is_past_its_first_step(self):
+            return self.loop and self.steps_taken > 1
+
         def batch_at(self, position):
             return order(self.epoch)[position : position + self.step][self.loader.rank :: self.loader.world_size]
 
@@ -68,9 +72,10 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
             for _ in range(steps):
                 if self.loop is None:
                     self.loop, self.before_loop, self.position = iter(self.loader), self.position, self.start
+                    self.steps_taken = 0
                 if self.position + self.step <= IMAGES:
                     assert ids([next(self.loop)]) == self.batch_at(self.position)
-                    self.position += self.step
+                    self.position, self.steps_taken = self.position + self.step, self.steps_taken + 1
                 if self.position + self.step > IMAGES:
                     assert next(self.loop, None) is None
                     self.move_to(self.epoch + 1, 0)
@@ -80,10 +85,29 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         def look(self):
             assert ids([next(iter(self.loader))]) == self.batch_at(self.start)
 
-        @precondition(lambda self: self.loop and self.position - self.start >= 2 * self.step)
+        @precondition(lambda self: self.is_past_its_first_step)
+        @rule(count=st.integers(1, 4), keep=st.booleans())
+        def look_inside_the_loop(self, count, keep):
+            """At fewer batches than would end the epoch."""
+            starts = range(self.start, IMAGES - 2 * self.step + 1, self.step)[: 1 if keep else count]
+            looking = iter(self.loader)
+            assert ids(islice(looking, len(starts))) == [i for at in starts for i in self.batch_at(at)]
+            self.kept = looking if keep else None
+
+        @precondition(lambda self: self.is_past_its_first_step)
+        @rule(other=st.integers(0, 3))
+        def look_at_another_epoch(self, other):
+            self.loader.set_epoch(self.epoch + 1 + other)
+            next(iter(self.loader))
+            self.loader.set_epoch(self.epoch)
+
+        @precondition(lambda self: self.is_past_its_first_step)
         @rule()
-        def look_at_two_batches(self):
-            assert ids(islice(self.loader, 2)) == self.batch_at(self.start) + self.batch_at(self.start + self.step)
+        def save_look_and_load(self):
+            state = self.loader.state_dict()
+            next(iter(self.loader))
+            self.loader.load_state_dict(state)
+            self.start = self.position
 
         @rule()
         def start_an_iterator_and_drop_it(self):
@@ -92,7 +116,7 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         @precondition(lambda self: self.loop)
         @rule()
         def break_the_loop(self):
-            if self.position == self.start + self.step:  # which is no different from a look
+            if self.steps_taken == 1:  # which is no different from a look
                 self.position = self.before_loop
             self.loop = None
 
@@ -123,7 +147,7 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         def a_checkpoint_is_right(self):
             assert (place(self.loader), self.loader.epoch) == ((self.epoch, self.position), self.epoch)
 
-    run_state_machine_as_test(Trainer, settings=settings(max_examples=40, stateful_step_count=30))
+    run_state_machine_as_test(Trainer, settings=settings(max_examples=60, stateful_step_count=40))
 
 
 def test_a_look_in_every_step_costs_nothing(small, seekable_pack, decoder):
@@ -151,6 +175,34 @@ def test_an_iterator_kept_from_a_look_does_not_hold_the_position_back(ids_loader
     next(kept := iter(loader))
     loader.set_epoch(0)
     assert (len(ids(loader)), place(loader)) == (2, (1, 0))
+
+
+@pytest.mark.parametrize(("position", "batches"), [(10, 1), (4, 2)])
+def test_a_look_that_uses_up_a_restored_epoch_does_not_replay_it(ids_loader, position, batches):
+    loader = ids_loader()
+    loader.load_state_dict({**loader.state_dict(), "epoch": 3, "position": position})
+    looked_at = ids(islice(loader, batches))
+    loader.set_epoch(3)
+    assert (place(loader), ids(loader)) == ((3, position), looked_at)
+    loader.set_epoch(3)
+    assert len(ids(loader)) == IMAGES
+
+
+def test_set_epoch_forgets_a_warm_up(ids_loader):
+    loader = ids_loader(batch_size=2)
+    next(iter(loader))
+    loader.set_epoch(0)
+    assert place(loader) == (0, 0)
+    ids(islice(_held := iter(loader), 4))
+    loader.set_epoch(0)
+    assert [place(loader) for _ in loader] == [(0, 2), (0, 4), (0, 6), (0, 8), (0, 10), (1, 0)]
+
+
+def test_a_whole_pass_inside_the_training_loop_warns(ids_loader):
+    loader = ids_loader(batch_size=2)
+    ids(islice(outer := iter(loader), 2)), ids(loader)
+    with pytest.warns(UserWarning, match=r"finished epoch 0.*second loader"):
+        next(outer)
 
 
 def test_a_trainer_that_counts_its_steps_ends_a_restored_epoch_of_one_batch(ids_loader):

@@ -16,11 +16,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from nvidia import dali
+from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from dali_foraug import PackError, Recipe, fn
 from dali_foraug.errors import UsageError
-from dali_foraug.feed import read_ahead
-from dali_foraug.pack import Pack, retries
+from dali_foraug.loader import producer
+from dali_foraug.pack import Pack, retries, stalls
 from dali_foraug.pack.ranges import RANGE, ShardReader, locate
 from tests.loader.samples import samples
 
@@ -99,6 +100,36 @@ def test_the_reader_goes_on_after_an_outage(new_copy, decoder, monkeypatch):
     assert served == [image_from(sound) for _ in served]
 
 
+@pytest.mark.parametrize("beside", ["an iterator", "another source"])
+def test_a_reader_that_dali_cannot_resume_says_so_from_then_on(new_copy, monkeypatch, beside):
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.02)
+    with (pipeline := dali.Pipeline(1, 1, None)):
+        images, _ = fn.reader(new_copy, recipe=Recipe(image_size=8), epochs=9, start_epoch=5)
+        others = [dali.fn.external_source(lambda: np.zeros((1, 1)))] if beside == "another source" else []
+        pipeline.set_outputs(images, *others)
+    take = pipeline.run if others else DALIGenericIterator(pipeline, ["images"]).__next__
+    take()
+    with outage(new_copy), pytest.raises(PackError, match="new pipeline, with start_epoch=5"):
+        while True:
+            take()
+    with pytest.raises(PackError, match="new pipeline"):
+        take()
+
+
+def test_an_outage_that_ends_before_the_batch_is_asked_for_is_no_error(small, new_copy, decoder, monkeypatch):
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.02)
+    monkeypatch.setattr(producer, "may_be_stale", lambda _: True)  # as it is with the real minute
+    with small(new_copy, batch_size=1) as sound:
+        expected = samples(sound)
+    batches = iter(small(new_copy, decoder=decoder, batch_size=1, prefetch=1))
+    served = samples(islice(batches, 1))
+    time.sleep(0.1)
+    with outage(new_copy):
+        served += samples(islice(batches, 1))  # which was ready, and makes room for a read that fails
+        time.sleep(0.3)
+    assert served + samples(batches) == expected
+
+
 def hang(pack):
     """Opening a pipe waits for a writer, as a read does for a server that is gone."""
     for shard in pack.glob("*.tar"):
@@ -112,7 +143,7 @@ def test_a_read_that_hangs_is_named_and_the_loader_still_closes(small, new_copy,
             time.sleep(0.01)
         loader.close()
 
-    monkeypatch.setattr(read_ahead, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(stalls, "STALL_SECONDS", 0.2)
     loader = small(new_copy, decoder=decoder)
     hang(new_copy)
     threading.Thread(target=close_once_named).start()
@@ -126,20 +157,27 @@ def test_a_read_that_hangs_is_named_and_the_loader_still_closes(small, new_copy,
 
 
 HUNG_TRAINER = """
-import pathlib, signal, sys
+import ctypes, os, signal, sys
 from nvidia import dali
 from dali_foraug import ForAugLoader, fn
-from dali_foraug.feed import read_ahead
-from tests.loader.test_storage import hang
-pack, decoder, kind = pathlib.Path(sys.argv[1]), *sys.argv[2:]
-read_ahead.STALL_SECONDS = 0.2
-loader = ForAugLoader(pack, batch_size=2, epochs=9, device="cpu", decoder=decoder)
+from dali_foraug.pack import stalls
+pack, decoder, action = sys.argv[1:]
+build = lambda: ForAugLoader(pack, batch_size=2, epochs=9, device="cpu", decoder=decoder)
+loader = build()
 with (pipeline := dali.Pipeline(1, 1, None)):
     pipeline.set_outputs(*fn.reader(pack, epochs=9, decoder=decoder))
 signal.signal(signal.SIGTERM, lambda *_: (print(loader.state_dict()["position"]), loader.close(), sys.exit(3)))
-hang(pack)
-pipeline.run() if kind == "reader" else list(loader)
+stalls.STALL_SECONDS = 0.2
+ctypes.c_int.in_dll(ctypes.CDLL(os.environ["LD_PRELOAD"]), "hangs").value = 1
+eval(action)
 """
+
+
+@pytest.fixture(scope="module")
+def shim(tmp_path_factory):
+    built, source = tmp_path_factory.mktemp("shim") / "faulty_reads.so", Path(__file__).with_name("faulty_reads.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", built, "-ldl"], check=True)
+    return str(built)
 
 
 def python(*arguments, root, **environment):
@@ -152,33 +190,32 @@ def python(*arguments, root, **environment):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("decoder", "kind", "sent", "outcome"),
+    ("decoder", "action", "sent", "outcome"),
     [
-        ("dali", "loader", signal.SIGINT, (-signal.SIGINT, "")),
-        ("builtin", "loader", signal.SIGTERM, (3, "0\n")),
-        ("dali", "reader", signal.SIGINT, (-signal.SIGINT, "")),
+        ("dali", "list(loader)", signal.SIGINT, (-signal.SIGINT, "")),
+        ("builtin", "list(loader)", signal.SIGTERM, (3, "0\n")),
+        ("dali", "pipeline.run()", signal.SIGINT, (-signal.SIGINT, "")),
+        ("builtin", "build()", signal.SIGINT, (-signal.SIGINT, "")),
+        ("builtin", "loader.dataset[0]", signal.SIGINT, (-signal.SIGINT, "")),
     ],
 )
-def test_one_signal_ends_a_process_whose_reads_hang(new_copy, pytestconfig, decoder, kind, sent, outcome):
-    with python("-c", HUNG_TRAINER, new_copy, decoder, kind, root=pytestconfig.rootpath) as process:
+def test_one_signal_ends_a_process_whose_reads_hang(seekable_pack, shim, pytestconfig, decoder, action, sent, outcome):
+    arguments = ["-c", HUNG_TRAINER, seekable_pack, decoder, action]
+    with python(*arguments, root=pytestconfig.rootpath, LD_PRELOAD=shim) as process:
         try:
-            assert any("Still waiting for" in line for line in process.stderr)
+            assert any(f"Still waiting for {seekable_pack}" in line for line in process.stderr)
             process.send_signal(sent)
-            printed, _ = process.communicate(timeout=60)
+            printed, _ = process.communicate(timeout=20)
         finally:
             process.kill()
     assert (process.returncode, printed) == outcome
 
 
 @pytest.mark.slow
-def test_three_ranks_serve_every_sample_once_under_random_faults(small, seekable_pack, pytestconfig, tmp_path):
-    shim = tmp_path / "faulty_reads.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", Path(__file__).with_name("faulty_reads.c"), "-o", shim, "-ldl"], check=True
-    )
+def test_three_ranks_serve_every_sample_once_under_random_faults(small, seekable_pack, pytestconfig, shim):
     arguments = ["-m", "tests.loader.soaked_rank", seekable_pack]
     ranks = [
-        python(*arguments, decoder, root=pytestconfig.rootpath, LD_PRELOAD=str(shim), RANK=str(rank), WORLD_SIZE="3")
+        python(*arguments, decoder, root=pytestconfig.rootpath, LD_PRELOAD=shim, RANK=str(rank), WORLD_SIZE="3")
         for rank, decoder in enumerate(["dali", "builtin", "builtin"])
     ]
     outputs = [rank.communicate(timeout=300) for rank in ranks]
@@ -211,4 +248,4 @@ def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(new_copy, monk
     for reader in readers:
         reader.read(ranges)
         assert not ranges["status"].any()
-    assert len(open_descriptors(new_copy)) <= 4
+    assert len(open_descriptors(new_copy)) <= 4  # fewer if other tests' loaders still hold some
