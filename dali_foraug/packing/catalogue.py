@@ -50,14 +50,19 @@ class Catalogue:
 
 
 def make_catalogue(
-    source: Source, originals: Source | None = None, *, skip_bad: bool = False, progress: bool = False
+    source: Source,
+    originals: Source | None = None,
+    *,
+    skip_bad: bool = False,
+    progress: bool = False,
+    warn_of_order: bool = True,
 ) -> Catalogue:
     """Raises UsageError, and warns of whatever it leaves out."""
     photos, sources = originals or source, [source, originals] if originals else [source]
     ratios = {name: source.ratios(name) for name in source.splits}  # first, since parsing them takes the most memory
     listings = _list(source, originals, progress)
     numbered = photos.numbered_classes()
-    catalogue = Catalogue(sources, settle_classes(list(listings.values()), numbered), [])
+    catalogue = Catalogue(sources, settle_classes(list(listings.values()), numbered, warn_of_order), [])
     for name, listing in listings.items():
         labels = label_records(listing, catalogue.classes)
         # Test splits are often published without labels, and a labels file may leave out any.

@@ -19,12 +19,13 @@ log = logging.getLogger("dali_foraug")
 NO_LABEL = -1
 
 
-def settle_classes(listings: list[Listing], numbered: list[str] | None) -> list[str]:
+def settle_classes(listings: list[Listing], numbered: list[str] | None, warn_of_order: bool) -> list[str]:
     """The names in label order: a source's own numbering if it has one, and else sorted as torchvision does."""
     named = {key for listing in listings for key in listing.class_keys if isinstance(key, str)}
     if numbered is None:
         classes = sorted(named)
-        _warn_of_order(classes)
+        if warn_of_order:
+            _warn_of_order(classes)
     else:
         if named and named.isdisjoint(numbered):
             from_pairs = _names_from_pairs(listings)

@@ -30,6 +30,6 @@ def list_photos(folder: Path, labels: Path | None = None) -> list[Photo]:
         raise UsageError(f"{folder} holds {source.layout}. Give a folder with each photo in a file of its own.")
     return [
         Photo(split.name, image.class_name, image.stem, location(image.files["original"]))
-        for split in make_catalogue(source).splits
+        for split in make_catalogue(source, warn_of_order=False).splits  # segment gives no label a number
         for image in split
     ]
