@@ -15,6 +15,7 @@ __all__ = ["Sense", "choose_senses", "embedded_id", "plain_words"]
 _EMBEDDED_ID = re.compile(r"(?<![^\W_])n[0-9]{8}(?![0-9])")
 _NUMBERING = re.compile(r"^[0-9]+[._)\- ]+(?=.*[^\W\d_])")
 _PHYSICAL_ENTITY, _PERSON, _LOCATION, _MEAT = "n00001930", "n00007846", "n00027167", "n07649854"
+_ROOM, _MEDIUM = "n04105893", "n06254669"
 # Entity, physical entity, object, whole, living thing, organism, causal agent, matter, abstraction and
 # instrumentality. That two nouns share one of these says nothing about them.
 _TOO_GENERAL = frozenset(
@@ -144,6 +145,8 @@ def _priors(wordnet: Any, class_name: str, senses: Sequence[Sense]) -> dict[Sens
         weight *= 3 if imagenet_positions(wordnet, wordnet_id(synset)) else 1
         # Many an animal's name is also slang for a person, or the name of its meat.
         weight *= 0.25 if _is_a(synset, _PERSON) or _is_a(synset, _MEAT) else 1
+        # WordNet counts rooms and broadcasting as physical. What can be cut out is the toilet's bowl, or the TV set.
+        weight *= 0.25 if _is_a(synset, _ROOM) else 0.1 if _is_a(synset, _MEDIUM) else 1
         # A word that is only another name for a thing, as cat is for a Caterpillar, is seldom chosen to label it.
         weight *= 1 if uses or _is_named(synset, spellings) else 0.25
         weight *= 0.1 if synset.instance_hypernyms() else 1

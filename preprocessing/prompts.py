@@ -76,7 +76,10 @@ class WordNetPrompter:
                 sense = wordnet and choose_senses(wordnet, [prompts[0].name], prompts[0].category)[prompts[0].name]
                 sense = senses.get(name) if embedded_id(name) else sense
                 if name not in given:
-                    log.warning('%s: keeping the prompts that its cut-outs came from, "%s"', name, prompts[0])
+                    log.warning(
+                        '%s: keeping the prompts that its cut-outs came from, "%s" Delete its foregrounds to get "%s"',
+                        *(name, prompts[0], own[0]),
+                    )
             elif sense and not self._category and (guess := sense.explanation()):
                 log.warning("%s: %s. If that is wrong, give --category or --prompts.", name, guess)
             concepts.append(Concept(name, prompts, _imagenet_outputs(wordnet, name, sense)))

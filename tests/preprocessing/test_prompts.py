@@ -72,6 +72,8 @@ def test_a_hypernym_stands_for_its_descendants(wordnet):
         ("n02085620-Chihuahua", "a Chihuahua, a type of toy dog."),
         ("crane_n02012849", "a crane, a type of wading bird."),
         ("american_bulldog", "an american bulldog, a type of bulldog."),
+        ("tv", "a tv, a type of receiver."),
+        ("toilet", "a toilet, a type of plumbing fixture."),
         ("owls", "an owl, a type of bird of prey."),
     ],
 )
