@@ -11,13 +11,14 @@ log = logging.getLogger("dali_foraug")
 
 REJECTED_NAME = "rejected.txt"
 _PAIR_FILE = re.compile(r"(?:^|/)(train|val|test)/(?:foregrounds|backgrounds)/(.+)\.(?:WEBP|JPEG)$", re.IGNORECASE)
+_MASK_FILE = re.compile(r"(?:^|/)masks/(train|val|test)/(.+)\.png$", re.IGNORECASE)
 
 
 def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
     """The keys, "SPLIT/CLASS/STEM" in composed Unicode, in the folder's list.
 
     With `check`, it warns of lines that name no cut-out among the folder's files.
-    A line is a key, or the path of either file of the pair. Empty lines and those that start with # are skipped.
+    A line is a key, or the path of a foreground, background or mask. Empty lines and # comments are skipped.
     """
     path = folder / REJECTED_NAME
     if not path.is_file():
@@ -37,7 +38,8 @@ def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
 
 def _key(line: str) -> str:
     line = unicodedata.normalize("NFC", line.strip('"').replace("\\", "/"))
-    return "/".join(match.groups()) if (match := _PAIR_FILE.search(line)) else line
+    match = _PAIR_FILE.search(line) or _MASK_FILE.search(line)
+    return "/".join(match.groups()) if match else line
 
 
 def _has_files(folder: Path, key: str) -> bool:

@@ -28,6 +28,7 @@ from tests.preprocessing.scenes import (
 )
 
 VERSION_1 = Path(__file__).parents[1] / "data/segment1"
+VERSION_2 = VERSION_1.with_name("segment2")
 
 
 @pytest.fixture
@@ -73,6 +74,14 @@ def test_the_list_as_people_type_it(photos, tmp_path, caplog):
     (out / "rejected.txt").write_text("train/box/a", "utf-16")
     with pytest.raises(UsageError, match="UTF-8"):
         read_rejected(out)
+
+
+def test_a_cut_out_may_be_rejected_by_any_of_its_files(photos, tmp_path):
+    out = tmp_path / "out"
+    segment(photos, out, own_stages())
+    files = list(out.rglob("a.*"))
+    (out / "rejected.txt").write_text("\n".join(map(str, files)))
+    assert len(files) == 3 and read_rejected(out) == {"train/box/a"}
 
 
 def test_the_sheet_and_the_review_lead_with_the_doubtful_and_show_the_misses(photos, tmp_path):
@@ -142,4 +151,29 @@ def test_an_output_of_version_1_resumes_and_packs(tmp_path):
     assert segment(photos, out, own_stages(upright=True)).processed == 0
     pack = write_pack(out, tmp_path / "after.pack", originals=photos)
     assert halves(pack) == {"box/a": whole, "box/b": whole, "box/empty": alone, "crate/deep/a": whole}
+    assert halves(pack, "val") == {"box/a": whole}
+
+
+def test_an_output_of_version_2_gives_its_masks_resumes_and_packs(tmp_path):
+    """It has cut `a`, `rejected` and the sideways `turned`, found nothing in `empty`, and not yet seen `b`."""
+    shutil.copytree(VERSION_2, tmp_path, dirs_exist_ok=True)
+    photos, out = tmp_path / "photos", tmp_path / "cut"
+    whole, alone = [True, True, True], [False, False, True]
+    expected = {"box/a": whole, "box/b": alone, "box/empty": alone, "box/rejected": alone, "crate/deep/turned": whole}
+    assert halves(write_pack(out, tmp_path / "before.pack", originals=photos)) == expected
+
+    Image.fromarray(box_mask((5, 5, 25, 25))).save(out / "masks/val/box/a.png")  # only the kept file can give this
+    report = cut_with(tmp_path, "cut")
+    assert (counts(report), report.rejected) == ((3, 2, 0, 0), 1)
+    assert np.mean(kept_mask(tmp_path / "out", "train/box/a") != box_mask()) < 0.02
+    assert np.array_equal(kept_mask(tmp_path / "out", "val/box/a"), box_mask((5, 5, 25, 25)))
+
+    before = files_of(out / "train")
+    report = segment(photos, out, own_stages())
+    assert (counts(report), report.rejected, report.processed) == ((4, 1, 0, 0), 1, 1)
+    assert before.items() < files_of(out / "train").items()
+    assert segment(photos, out, own_stages(upright=True)).processed == 1
+    assert kept_mask(out, "train/crate/deep/turned").shape == SIZE
+    pack = write_pack(out, tmp_path / "after.pack", originals=photos, upright=True)
+    assert halves(pack) == expected | {"box/b": whole}
     assert halves(pack, "val") == {"box/a": whole}
