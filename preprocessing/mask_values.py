@@ -21,6 +21,7 @@ log = logging.getLogger("dali_foraug")
 
 _COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour equals a label
 _MOST_LABELS = 32  # in one mask; more are the shades of a soft edge
+_MOST_BITS = 6.5  # the entropy of grey levels. A photo has about 7.4, and even a blurred mask under 6.
 _VALUE = re.compile(r"#([0-9a-f]{6})|([0-9]{1,5})(?:-([0-9]{1,5}))?", re.IGNORECASE)
 _AGREEMENT = 0.9
 _HOW = "--mask-values, such as 1 3, or for each class, such as cat=8 dog=12"
@@ -48,6 +49,8 @@ def mask_pixels(image: Image.Image) -> MaskPixels:
         if alpha.min() < 255 and not holds_labels:
             return MaskPixels(_black_or_white(alpha), "alpha")
     if image.format == "JPEG":
+        if image.convert("L").entropy() > _MOST_BITS:
+            raise BadImage("it looks like a photo. Give a folder that holds only masks")
         levels = np.asarray(image.convert("RGB")).max(axis=2)
         if 32 < levels.max() < 128:
             raise BadImage("it is a JPEG with no bright pixel, and JPEG blurs labels. Save the masks as PNG")

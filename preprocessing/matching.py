@@ -29,7 +29,7 @@ def loosely(name: str) -> str:
 
 def files_below(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
-        raise UsageError(f"there is no folder {folder}. Check the path.")
+        raise UsageError(f"there is no {'file' if folder.suffix else 'folder'} {folder}. Check the path.")
     for root, folders, names in os.walk(folder, followlinks=True):
         # A link back to a folder above would never end.
         folders[:] = sorted(
@@ -45,6 +45,9 @@ def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what:
 
     A name may leave out the photo's folders, or have others before them. All names may share a suffix such as _mask.
     """
+    if not annotations:
+        hint = "Name a COCO file itself, not its folder" if any(source.glob("*.json")) else "Check the path"
+        raise UsageError(f"there are no {what} in {source}. {hint}.")
     index = _PhotoIndex(photos)
     stems = {name: composed(name.replace("\\", "/").rpartition(".")[0] or name) for name in annotations}
     suffix = _shared_suffix(list(stems.values()), index, what, source)
@@ -59,10 +62,9 @@ def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what:
         if keys and names.setdefault(keys[0], name) != name:
             raise UsageError(f"{names[keys[0]]} and {name} in {source} both belong to {keys[0]}. Remove one.")
     if not names:
-        found = f"they are named like {next(iter(annotations))}" if annotations else "there are none"
         raise UsageError(
-            f"the {what} in {source} match no photo: {found}, and the photos are named like {photos[0].key}. Give each "
-            "its photo's stem."
+            f"the {what} in {source} match no photo: they are named like {next(iter(annotations))}, and the photos "
+            f"like {photos[0].key}. Give each its photo's stem, in the same letter case."
         )
     if suffix:
         log.warning("the %s in %s are named as their photos, with the suffix %s", what, source, suffix)
@@ -104,6 +106,8 @@ def _shared_suffix(stems: Sequence[str], index: _PhotoIndex, what: str, source: 
         counts.update(name[cut:] for cut in cuts if name[:cut] in index.file_stems)
     most = max(counts.values(), default=0)
     best = sorted(suffix for suffix, count in counts.items() if count == most)
+    # Downloads keep a.jpg, a_mask.png and a_overlay.png side by side.
+    best = [suffix for suffix in best if "mask" in suffix.lower()] or best
     if len(best) > 1 and best[0]:
         raise UsageError(f"the {what} in {source} come with the suffixes {first_few(best)}. Give a folder of one kind.")
     return best[0] if best else ""

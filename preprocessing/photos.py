@@ -31,7 +31,7 @@ class ReadPhoto(NamedTuple):
             raise BadImage(f"it has an EXIF rotation, which {what} may follow. Give --upright to segment and to pack")
         if size is not None and size != self.full_size:
             ignores_exif = size == (height, width) and turn_of(self.source) is not None
-            cause = ", so it ignores the photo's EXIF rotation. Turn it upright" if ignores_exif else ""
+            cause = ", so it ignores the photo's EXIF rotation. Turn it upright" if ignores_exif else ". Resize one"
             raise BadImage(f"it is {width}×{height}, but {what} is {size[0]}×{size[1]}{cause}")
 
 

@@ -3,7 +3,17 @@ import pytest
 from PIL import Image, ImageFilter
 
 from dali_foraug.errors import UsageError
-from tests.preprocessing.scenes import box_mask, counts, cut_with, kept_mask, save, scene, write_scenes
+from tests.preprocessing.scenes import (
+    DEMO_PHOTOS,
+    SIZE,
+    box_mask,
+    counts,
+    cut_with,
+    kept_mask,
+    save,
+    scene,
+    write_scenes,
+)
 
 RING, OTHER = box_mask((26, 16, 64, 48)) & ~box_mask(), box_mask((70, 50, 90, 70))
 
@@ -163,3 +173,14 @@ def test_a_flat_folder_with_its_masks_among_the_photos(tmp_path):
     (labels := tmp_path / "labels.csv").write_text("File;Class;Split\na.png;cat;train\nb.png;dog;val\n")
     assert counts(cut_with(tmp_path, "photos", labels=labels)) == (2, 0, 0, 0)
     assert np.array_equal(kept_mask(tmp_path / "out", "val/dog/b"), box_mask())
+
+
+def test_copies_of_the_photos_do_not_pass_for_masks(tmp_path, caplog):
+    photo = Image.open(next(DEMO_PHOTOS.rglob("*.JPEG"))).resize(SIZE)
+    for path in "photos/cat/a.jpg", "masks/a.jpg", "masks/a_overlay.jpg":
+        save(photo, tmp_path / path)
+    assert counts(cut_with(tmp_path)) == (0, 0, 1, 0)
+    assert "a.jpg cannot be used: it looks like a photo" in caplog.text
+    save(levels(255).filter(ImageFilter.GaussianBlur(3)), tmp_path / "masks/a_Mask.jpg")
+    assert counts(cut_with(tmp_path)) == (1, 0, 0, 0)
+    assert np.mean(kept_mask(tmp_path / "out", "train/cat/a") != box_mask()) < 0.01

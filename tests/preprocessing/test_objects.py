@@ -76,6 +76,12 @@ def test_files_that_are_not_coco_masks(tmp_path):
         cut_with(tmp_path, "coco.json")
     with pytest.raises(UsageError, match="--mask-values has no meaning"):
         cut_with(tmp_path, "coco.json", mask_values=[1])
+    with pytest.raises(UsageError, match=r"no file .*cocoa"):
+        cut_with(tmp_path, "cocoa.json")
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / "annotations/instances.json").touch()
+    with pytest.raises(UsageError, match="Name a COCO file itself"):
+        cut_with(tmp_path, "annotations")
     for text in "<xml>", "[]", '{"images": []}':
         (tmp_path / "coco.json").write_text(text)
         with pytest.raises(UsageError, match="not a COCO file"):
