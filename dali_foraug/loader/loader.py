@@ -202,7 +202,7 @@ class ForAugLoader(WarnsOnAssignment):
         self._producer.refuse_forked_child()  # before the lock, which the fork may have copied while it was held
         with self._serving:
             if not current.batches_left:
-                self._position.finish(current)
+                self._position.run_out(current)
                 raise StopIteration
             mixing = bool(self.mixup_enabled)
             try:

@@ -157,6 +157,12 @@ class Position:
         # A look may have used up what was left of a restored epoch, before the trainer got to it.
         self._set_aside = _Epoch(epoch.start, epoch.start) if epoch.awaits_set_epoch else None
 
+    def run_out(self, loop: Pass) -> None:
+        """For a pass that was asked for a batch beyond its last. A look never asks, so the epoch has been served."""
+        self.finish(loop)
+        if loop.batches_served and self._set_aside and self._set_aside.start == loop.epoch.start:
+            self._set_aside = None
+
     def fail(self, failed: Pass) -> None:
         """Makes the next iterator go on from the batch that failed."""
         epoch = failed.epoch

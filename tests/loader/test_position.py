@@ -43,7 +43,10 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
             return ids(loader)
 
     class Trainer(RuleBasedStateMachine):
-        """The model is an epoch, the position that a checkpoint saves, and the one at which a new loop starts."""
+        """The model is an epoch, the position that a checkpoint saves, and the one at which a new loop starts.
+
+        Going back to an epoch that was left unfinished has a test of its own.
+        """
 
         def __init__(self):
             super().__init__()
@@ -78,6 +81,7 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
                     self.position, self.steps_taken = self.position + self.step, self.steps_taken + 1
                 if self.position + self.step > IMAGES:
                     assert next(self.loop, None) is None
+                    self.unfinished = set() if self.steps_taken else {self.epoch}
                     self.move_to(self.epoch + 1, 0)
 
         @precondition(lambda self: self.start + self.step <= IMAGES)
@@ -123,8 +127,11 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         @precondition(lambda self: self.loop is None)
         @rule(ahead=st.integers(-1, 2))
         def set_epoch(self, ahead):
-            self.loader.set_epoch(epoch := max(self.epoch + ahead, 0))
+            if (epoch := max(self.epoch + ahead, 0)) in self.unfinished - {self.epoch}:
+                return
+            self.loader.set_epoch(epoch)
             if epoch != self.epoch:
+                self.unfinished |= {self.epoch} if self.position else set()
                 self.move_to(epoch, 0)
 
         @rule()
@@ -141,6 +148,7 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
                 self.loader = build(*new_size)
             state, epoch, position = self.checkpoints[-1 - which % len(self.checkpoints)]
             self.loader.load_state_dict(state)
+            self.unfinished = set()
             self.move_to(epoch, position)
 
         @invariant()
@@ -186,6 +194,17 @@ def test_a_look_that_uses_up_a_restored_epoch_does_not_replay_it(ids_loader, pos
     assert (place(loader), ids(loader)) == ((3, position), looked_at)
     loader.set_epoch(3)
     assert len(ids(loader)) == IMAGES
+
+
+def test_a_restored_position_lasts_until_a_loop_has_served_it(ids_loader):
+    loader = ids_loader()
+    loader.load_state_dict({**loader.state_dict(), "epoch": 3, "position": 4})
+    loader.set_epoch(7), next(iter(loader)), loader.set_epoch(3)
+    assert place(loader) == (3, 4)
+    loader.load_state_dict(loader.state_dict())
+    assert len(ids(loader)) == IMAGES - 4
+    loader.set_epoch(3)
+    assert (place(loader), len(ids(loader))) == ((3, 0), IMAGES)
 
 
 def test_set_epoch_forgets_a_warm_up(ids_loader):
