@@ -23,15 +23,18 @@ def apply_patch(data: bytes, original: Image.Image) -> dict[str, Image.Image]:
     difference, mask = _picture(patch, "bg_diff", 3), _picture(patch, "fg_mask", 1)
     size, longer = original.size, max(original.size)
     if difference is not None:
+        if not np.can_cast(difference.dtype, np.int64):
+            raise BadImage(f"its bg_diff holds {difference.dtype}, and not integers of up to 64 signed bits")
         size = difference.shape[1], difference.shape[0]
     elif longer > _LONGEST_SIDE:
         size = max(1, round(size[0] * _LONGEST_SIDE / longer)), max(1, round(size[1] * _LONGEST_SIDE / longer))
     photo = np.asarray(original.resize(size, Image.Resampling.BICUBIC))
     parts = {}
     if difference is not None:
-        parts["background"] = Image.fromarray(_clipped(np.add(photo, difference, dtype=np.int64)))
+        levels = np.add(photo, difference, dtype=np.int64)
+        parts["background"] = Image.fromarray(levels.clip(0, 255, out=levels).astype(np.uint8))
     if mask is not None:
-        alpha = _clipped(np.multiply(mask, 255, dtype=np.int64))
+        alpha = (np.nan_to_num(mask.astype(np.float64)).clip(0, 1) * 255).astype(np.uint8)
         parts["foreground"] = Image.fromarray(np.concatenate([_cut(photo, mask, patch.get("fg_off")), alpha], axis=2))
     return parts
 
@@ -54,8 +57,6 @@ def _picture(patch: dict[object, object], name: str, channels: int) -> NDArray[A
     array = patch[name]
     if not isinstance(array, np.ndarray) or array.shape[2:] != (channels,) or not array.size:
         raise BadImage(f"its {name} is not an array of height × width × {channels}")
-    if not np.can_cast(array.dtype, np.int64):
-        raise BadImage(f"its {name} holds {array.dtype}, and not integers of up to 64 signed bits")
     check_image_size(array.shape[1], array.shape[0])
     return array
 
@@ -68,7 +69,3 @@ def _cut(photo: NDArray[np.uint8], mask: NDArray[Any], offset: object) -> NDArra
     if not (0 <= x <= photo.shape[1] - width and 0 <= y <= photo.shape[0] - height):
         raise BadImage("its object lies outside the original, which must be ImageNet's own file")
     return photo[y : y + height, x : x + width]
-
-
-def _clipped(values: NDArray[np.int64]) -> NDArray[np.uint8]:
-    return values.clip(0, 255, out=values).astype(np.uint8)

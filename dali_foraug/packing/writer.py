@@ -84,7 +84,10 @@ def write_pack(
     check_target(workspace.target, overwrite)
     catalogue = make_catalogue(found, photos, skip_bad=skip_bad, progress=progress)
     for line in catalogue.overview():
-        print(line, file=sys.stderr) if progress else log.info(line)
+        if progress:
+            print(line, file=sys.stderr)
+        else:
+            log.info(line)
     if max_val_side and all(split.name == "train" for split in catalogue.splits):
         log.warning("--max-val-side changes nothing, since there is no val or test split")
 

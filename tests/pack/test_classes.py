@@ -33,6 +33,15 @@ def test_splits_do_not_become_classes(tmp_path, folders):
     assert listed(tmp_path) == ["train/ant/1", "train/bee/1", "test/ant/1", "test/bee/1"]
 
 
+@pytest.mark.parametrize("extra", ["devkit/readme.txt", "ILSVRC/Data/CLS-LOC/test/list.txt", "val.zip"])
+@pytest.mark.parametrize("prefix", ["", "ILSVRC2012_img_"])
+def test_what_a_download_leaves_beside_the_splits_changes_nothing(tmp_path, prefix, extra):
+    root = draw_image_folder(tmp_path, [f"{prefix}train/ant/1", f"{prefix}train/bee/2", f"{prefix}test/3"])
+    (root / extra).parent.mkdir(parents=True, exist_ok=True)
+    (root / extra).write_bytes(b"")
+    assert listed(root) == ["train/ant/1", "train/bee/2"]
+
+
 @pytest.mark.parametrize(
     "names", [("freight_train", "steam_train"), ("bus", "steam_train", "test_tube"), ("train", "van")]
 )
@@ -59,6 +68,9 @@ def test_what_cannot_be_labelled_is_refused(tmp_path, keys, message):
     ("keys", "warning"),
     [
         (["fit/a/1", "fit/b/1", "dev/a/1", "dev/b/1"], "the classes are dev, fit, and each holds a, b"),
+        (["my_train/a/1", "my_train/b/1", "figures/1"], "taking my_train .* If they are splits"),
+        (["train/a/1", "2"], "passing over images .*2.JPEG"),
+        (["train/train/a/1", "train/2"], "passing over images .*2.JPEG"),
         (["images/1", "annotations/1"], "taking annotations, images .* for classes"),
         (["train/Cat/1", "val/cat /1"], "nearly the same.*'Cat', 'cat '"),
         (["a/1", "loose"], "leaving out 1 of 2 images, which have no label.*loose"),
@@ -184,10 +196,37 @@ def test_what_a_spreadsheet_does_to_numbers_and_spaces_is_undone(tmp_path):
     assert listed(root, tmp_path / "labels.csv") == ["train/1/007", "train/1/08", "train/2/8", "train/2/a b"]
 
 
-def test_a_labels_file_may_cover_only_a_flat_split(tmp_path):
-    root = draw_image_folder(tmp_path / "photos", ["train/a/1", "train/b/2", "val/3", "test/images/4"])
+@pytest.mark.parametrize(
+    "folders",
+    [("train", "val", "test/images"), ("train/train", "val/val", "test/test"), ("my_train", "my_val", "my_test")],
+)
+def test_a_labels_file_may_cover_only_a_flat_split(tmp_path, folders):
+    train, val, test = folders
+    root = draw_image_folder(tmp_path / "photos", [f"{train}/a/1", f"{train}/b/2", f"{val}/3", f"{test}/4"])
     (tmp_path / "labels.csv").write_text("file,class\n3,b\n")
     assert listed(root, tmp_path / "labels.csv") == ["train/a/1", "train/b/2", "val/b/3"]
+
+
+def test_labelled_photos_of_val_do_not_go_into_train_in_silence(tmp_path, caplog):
+    (labels := tmp_path / "labels.csv").write_text("file,class\n1,bus\n2,test_tube\n")
+    assert listed(draw_image_folder(tmp_path / "a", ["train_images/1", "val_images/2"]), labels) == [
+        "train/bus/1",
+        "val/test_tube/2",
+    ]
+    caplog.clear()
+    listed(draw_image_folder(tmp_path / "b", ["bus/1", "test_tube/2"]), labels)
+    assert not caplog.text
+    listed(draw_image_folder(tmp_path / "c", ["images/train/1", "images/val/2"]), labels)
+    assert "the photos in images/val go into train" in caplog.text
+
+
+def test_labels_that_contradict_kaggles_val_are_named(tmp_path, caplog):
+    draw_image_folder(tmp_path / "ILSVRC/Data/CLS-LOC", ["train/a/1", "train/b/2", "val/b/3", "val/b/4"])
+    (tmp_path / "LOC_val_solution.csv").write_text("ImageId,PredictionString\n3,a 1 2 3 4\n4,b 1 2 3 4\n")
+    assert listed(tmp_path)[2:] == ["val/b/3", "val/b/4"] and "other ones for 3.JPEG\n" in caplog.text
+    (tmp_path / "own.csv").write_text("file,class,split\n3,a,test\n")
+    with pytest.raises(UsageError, match=r"line 2: .* cannot be moved to test"):
+        listed(tmp_path, tmp_path / "own.csv")
 
 
 @pytest.mark.parametrize(

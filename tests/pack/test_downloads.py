@@ -201,6 +201,17 @@ def test_shards_keep_their_own_numbers(tmp_path, caplog):
     assert keys_and_labels(folder) == {"a_b/a": 10, "crane (2)/b": 2, "crane/c": 0}
 
 
+def test_no_shard_or_sample_is_lost_in_silence(tmp_path, caplog):
+    sample = {"a.jpg": JPEG, "a.cls": b"0"}
+    folder = shards(tmp_path, train0=sample)
+    for name in "train1.tar.part", "val0.tar.gz", "devkit.tar.gz":
+        (folder / name).touch()
+    assert keys_and_labels(folder) == {"0/a": 0} and "passing over train1.tar.part, val0.tar.gz in" in caplog.text
+    (folder / "train0.tar").write_bytes(tar_bytes([*sample.items(), *sample.items()]))
+    with pytest.raises(UsageError, match=r"holds a\.jpg twice"):
+        keys_and_labels(folder)
+
+
 def test_numbered_classes_take_their_names_from_the_pairs_unless_they_disagree(drawn, tmp_path):
     pairs = drawn[0] / "val"
     for path in pairs.glob("*/*/*"):

@@ -43,6 +43,12 @@ def test_a_pair_is_rebuilt_from_the_resized_original(tmp_path):
     assert [counts["stored"] for counts in split.counts.values()] == [4, 2, 2]
 
 
+@pytest.mark.parametrize("kind", [bool, np.uint8, np.float32])
+def test_a_mask_may_have_any_type_that_the_authors_script_takes(kind):
+    parts = apply_patch(pickle.dumps(OBJECT | {"fg_mask": MASK.astype(kind)}), photo())
+    np.testing.assert_array_equal(np.asarray(parts["foreground"])[..., 3:], MASK * 255)
+
+
 def test_upright_turns_the_pair_with_its_original(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

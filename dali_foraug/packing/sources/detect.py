@@ -1,6 +1,7 @@
 """Tells which layout a path holds."""
 
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from .webdataset import WebDataset
 log = logging.getLogger("dali_foraug")
 
 _SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts them, if not in a folder for each split
+# With the endings of those that are compressed, or still being downloaded.
+_ARCHIVE = re.compile(r".*\.(tar|tgz|parquet|zip)(\.(gz|bz2|xz|zst|part|crdownload|incomplete|aria2))?")
 
 
 def find_source(path: Path, labels: Path | None = None) -> Source:
@@ -87,6 +90,8 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
     if path.is_dir() and (archives := tars + tables + kaggle_zips) and _was_extracted(path, labels):
         log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
         return None
+    if used := kaggle_zips[:1] or (tars if any(map(is_official_tar, tars)) else tables or tars):
+        _warn_of_unused(sorted(set(files) - set(used)), path)
     if kaggle_zips:
         return KaggleZip(kaggle_zips[0], labels)
     if any(map(is_official_tar, tars)):
@@ -100,9 +105,16 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
     return None
 
 
+def _warn_of_unused(files: list[Path], root: Path) -> None:
+    """Of those that seem to hold a split. ForNet's zips may share the folder."""
+    of_splits = [file.name for file in files if any(map(split_in, file.relative_to(root).parts))]
+    if names := [name for name in of_splits if not (PATCH_ZIP.fullmatch(name) or PAIRS_ZIP.fullmatch(name))]:
+        log.warning("passing over %s in %s: compressed, unfinished or of another layout", first_few(names), root)
+
+
 def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
     folders, files = list_folder(folder)
-    yield from (folder / name for name in files if name.endswith((".tar", ".parquet", ".zip")))
+    yield from (folder / name for name in files if _ARCHIVE.fullmatch(name))
     for name in folders if depth else ():
         if (name in _SHARD_FOLDERS or split_in(name)) and not is_pack(folder / name):
             yield from _archives(folder / name, depth - 1)

@@ -1,15 +1,11 @@
 """Lists folders, and tells those of splits from those of classes."""
 
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import UsageError
-from ...messages import first_few
 from ..names import SPLIT_BY_NAME, is_hidden, is_image_name, split_in
-
-log = logging.getLogger("dali_foraug")
 
 
 def list_folder(folder: Path) -> tuple[list[str], list[str]]:
@@ -72,15 +68,16 @@ def split_folders(root: Path) -> dict[str, Path]:
         # "my_train" is a split, but "steam_train" is a class.
         named = [folder for folder in subfolders if split_in(folder.name)]
         nested = [folder for folder in named if holds_classes(folder)]
-        is_all = len(named) == len(subfolders)
+        is_all = bool(named) and not any(holds_images(folder) for folder in subfolders if folder not in named)
         are_splits = len({split_in(folder.name) for folder in (named if is_all else nested)}) > 1
         are_splits |= is_all and nested == named
         found = _by_split(named) if are_splits else {}
-    if not are_splits:
-        return {}
-    if rest := [folder.name for folder in subfolders if folder not in found.values()]:
-        log.warning("passing over folders in %s that are not train, val or test: %s", root, first_few(rest))
-    return {split: _innermost(folder, split) for split, folder in found.items()}
+    return {split: _innermost(folder, split) for split, folder in found.items()} if are_splits else {}
+
+
+def has_filled_split(root: Path) -> bool:
+    """Whether a subfolder that is named for a split holds images."""
+    return any(holds_images(root / name) for name in list_folder(root)[0] if split_in(name))
 
 
 def _by_split(folders: list[Path]) -> dict[str, Path]:

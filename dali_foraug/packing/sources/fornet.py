@@ -8,10 +8,10 @@ from pathlib import Path
 from ...errors import UsageError
 from ...messages import first_few
 from ...rejected import read_rejected
-from ..names import SPLIT_BY_NAME, SPLITS, composed, is_hidden, is_image_name, stem_of
+from ..names import SPLIT_BY_NAME, SPLITS, composed, is_hidden, is_image_name, stem_of, suffix_of
 from ..ratios import Ratios, find_ratios, read_ratios
 from .base import Record
-from .folders import holds_classes, list_folder, named_split_folders, own_split
+from .folders import has_filled_split, holds_classes, list_folder, named_split_folders, own_split
 from .image_folder import FolderSource
 from .zips import list_zip
 
@@ -99,9 +99,15 @@ class Patches(_Pairs):
         zips: dict[str, list[Path]] = {}
         for match in filter(None, map(PATCH_ZIP.fullmatch, list_folder(root)[1])):
             zips.setdefault((match[1] or match[2]).lower(), []).append(root / match[0])
-        # Any data set may come with a val.zip.
-        firsts = (paths[0] for paths in zips.values())
-        return cls(root, zips) if any(_PATCH.search(each.name) for path in firsts for each in list_zip(path)) else None
+        # Any data set may come with a val.zip. Once that is extracted, it need not be one that can be read here.
+        try:
+            has_patches = any(_PATCH.search(each.name) for paths in zips.values() for each in list_zip(paths[0]))
+        except UsageError:
+            if "train" in zips or not has_filled_split(root):
+                raise
+            log.warning("passing over %s, which cannot be read", zips["val"][0])
+            return None
+        return cls(root, zips) if has_patches else None
 
     def check_whole(self, skip_bad: bool) -> None:
         found = {path.name.lower() for paths in self._zips.values() for path in paths}
@@ -121,6 +127,8 @@ class Patches(_Pairs):
                 if match := _PATCH.search(member.name):
                     count += 1
                     yield Record(composed(match[1]), composed(match[2]), "patch", member)
+                elif not is_hidden(name := member.name.rpartition("/")[2]):
+                    self.passed_over[suffix_of(name)] += 1
             if not count:
                 raise UsageError(f"{path} holds no CLASS/STEM.pkl or .pkl.gz. Download it again.")
 

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
 from ..labels import match_labels
-from ..names import SPLIT_BY_NAME, composed, is_image_name, stem_of
+from ..names import SPLIT_BY_NAME, SPLITS, composed, is_image_name, split_in, stem_of
 from .base import Record, Source
 from .files import LooseFile
 from .folders import holds_classes, list_folder, own_split, split_folders, walk
@@ -39,13 +40,15 @@ class ImageFolder(FolderSource):
 
     def __init__(self, root: Path) -> None:
         found = split_folders(root)
-        self.split_paths = found or {own_split(root): root}
+        self.split_paths = {split: found[split] for split in SPLITS if split in found} or {own_split(root): root}
         super().__init__(root, list(self.split_paths), is_unsplit=not found)
         self.folders = list(self.split_paths.values())
         self._classes = {split: list_folder(folder)[0] for split, folder in self.split_paths.items()}
         # Tiny ImageNet's val/images is as flat as ImageNet's val.
         train = self._classes.get("train", [])
         self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
+        if found:
+            self._warn_of_the_rest()
         self._check_level()
 
     def records(self, split: str) -> Iterator[Record]:
@@ -53,6 +56,16 @@ class ImageFolder(FolderSource):
         if split in self._heaps:
             return self._records_in(folder / "images", walk(folder / "images"), None, "original")
         return self._class_records(folder, "original")
+
+    def _warn_of_the_rest(self) -> None:
+        """Of the folders and images that lie beside the splits."""
+        above = {parent for folder in self.folders for parent in folder.parents if parent.is_relative_to(self.path)}
+        for folder in sorted(above):
+            names, files = list_folder(folder)
+            if rest := [name for name in names if folder / name not in {*above, *self.folders}]:
+                log.warning("passing over folders in %s that are not train, val or test: %s", folder, first_few(rest))
+            if loose := list(filter(is_image_name, files)):
+                log.warning("passing over images in %s that are in no split's classes: %s", folder, first_few(loose))
 
     def _check_level(self) -> None:
         """One level too high, a data set would pass for a class with many subfolders."""
@@ -76,6 +89,11 @@ class ImageFolder(FolderSource):
                 "and test, or give one of them.",
                 *(first_few(names), first_few(inside[0])),
             )
+        elif self.is_unsplit and (nested := [name for name in names if split_in(name) and holds_classes(root / name)]):
+            log.warning(
+                "taking %s in %s for classes. If they are splits, name them train, val and test.",
+                *(first_few(nested), root),
+            )
         if odd := [name for name in names if name.lower() in _NO_CLASSES]:
             log.warning("taking %s in %s for classes. If they are not, give --labels.", first_few(odd), root)
         if [composed(name) for name in names] != sorted(map(composed, names)):
@@ -93,23 +111,55 @@ class LabelledFolder(FolderSource):
         names = sorted(name for name in walk(root) if name != labels.name and self._takes(name))
         self._photos: dict[str, list[tuple[str | None, str]]] = {}  # by split: the class and the path
         matches = match_labels(labels, names, root)
-        tops = {name: split for name in list_folder(root)[0] if (split := SPLIT_BY_NAME.get(name.lower()))}
+        self._tops = _split_tops(root)
         labelled_tops = {label.file.partition("/")[0] for label in matches if label}
-        sorted_tops = {top for top in tops.keys() - labelled_tops if holds_classes(root / top)}
+        sorted_tops = {
+            top for top, (_, inner) in self._tops.items() if top not in labelled_tops and holds_classes(root / inner)
+        }
         default = own_split(root)
+        unsplit: set[tuple[str, str]] = set()  # the folder and the class of labelled photos that have no split
         for name, label in zip(names, matches, strict=True):
-            top, *below = name.split("/")
-            split = (label and label.split) or tops.get(top)
-            is_sorted = top in sorted_tops and len(below) > 1 and below[0].lower() not in _NO_CLASSES
-            class_name = label.class_name if label else composed(below[0]) if is_sorted else None
+            top_split, below = self._in_split(name)
+            split = (label and label.split) or top_split
+            folder, slash, _ = below.partition("/")
+            is_sorted = name.partition("/")[0] in sorted_tops and slash and folder.lower() not in _NO_CLASSES
+            class_name = label.class_name if label else composed(folder) if is_sorted else None
+            if label and not split:
+                unsplit.add((name.rpartition("/")[0], label.class_name))
             self.is_unsplit &= not split
             self._photos.setdefault(split or default, []).append((class_name, name))
-        self.splits, self._tops = list(self._photos), tops
+        self.splits = list(self._photos)
+        if odd := sorted({folder for folder, name in unsplit if _names_other_split(folder, name, default)}):
+            log.warning(
+                "the photos in %s go into %s, since %s has no split column. Add one to keep them apart.",
+                *(first_few(odd), default, labels),
+            )
 
     def records(self, split: str) -> Iterator[Record]:
         path = str(self.path)
         for class_name, name in self._photos.pop(split):
             # Without the folders of its split and its class, so that it has the key that an ImageFolder gives it.
-            top, _, below = name.partition("/")
-            stem = stem_of(below if top in self._tops else name).removeprefix(f"{class_name}/")
+            stem = stem_of(self._in_split(name)[1]).removeprefix(f"{class_name}/")
             yield Record(class_name, stem, "original", LooseFile(path, name))
+
+    def _in_split(self, name: str) -> tuple[str | None, str]:
+        """The split whose folder holds this photo, if any, and its path from there."""
+        top, _, below = name.partition("/")
+        if top not in self._tops:
+            return None, name
+        split, inner = self._tops[top]
+        return split, name.removeprefix(f"{inner}/") if name.startswith(f"{inner}/") else below
+
+
+def _split_tops(root: Path) -> dict[str, tuple[str, str]]:
+    """For each subfolder that is a split: which one, and the path to its photos, such as "train/train"."""
+    tops = {name: (split, name) for name in list_folder(root)[0] if (split := SPLIT_BY_NAME.get(name.lower()))}
+    with suppress(UsageError):  # with a labels file, a split may have several folders
+        for split, folder in split_folders(root).items():
+            inner = folder.relative_to(root)
+            tops[inner.parts[0]] = split, str(inner)
+    return tops
+
+
+def _names_other_split(folder: str, class_name: str, split: str) -> bool:
+    return any(split_in(step) not in (None, split) for step in folder.split("/") if step != class_name)

@@ -12,6 +12,7 @@ from ..labels import match_labels
 from ..names import composed, is_hidden, split_in, stem_of
 from ..pixels import BadImage
 from .base import Record, Source
+from .folders import has_filled_split
 from .image_folder import FolderSource
 from .tars import TarMember, list_tar
 from .zips import list_zip
@@ -73,7 +74,8 @@ class KaggleFolder(FolderSource):
     def find(cls, root: Path, labels: Path | None) -> "KaggleFolder | None":
         places = (root.joinpath(*_KAGGLE_STEPS[start:]) for start in range(len(_KAGGLE_STEPS) + 1))
         photos = next((place for place in places if place.name == _KAGGLE_STEPS[-1] and place.is_dir()), None)
-        return cls(photos, labels) if photos else None
+        # People move the splits out of ILSVRC, and leave the rest of it there.
+        return cls(photos, labels) if photos and (photos == root or not has_filled_split(root)) else None
 
     def records(self, split: str) -> Iterator[Record]:
         records = self._class_records(self.path / split, "original")
@@ -127,9 +129,22 @@ def _val_labels(source: Source, given: Path | None, folders: list[Path]) -> Path
 
 def _labelled(records: Iterable[Record], labels: Path | None, place: Path) -> Iterator[Record]:
     records = list(records)
-    if not labels or (labels.name == VAL_LABELS_NAME and all(record.class_key for record in records)):
-        yield from records  # a val that was sorted keeps its folders' names
+    if not labels or not records:
+        yield from records
         return
     matches = match_labels(labels, [record.file.name for record in records], place)
-    for record, label in zip(records, matches, strict=True):
-        yield record._replace(class_key=label.class_name) if label else record
+    if other := next((label for label in matches if label and label.split not in (None, "val")), None):
+        raise UsageError(
+            f"{labels}, line {other.line}: {other.file} is in ImageNet's val, and cannot be moved to {other.split}. "
+            "Remove the split column."
+        )
+    rows = list(zip(records, matches, strict=True))
+    if labels.name == VAL_LABELS_NAME and all(record.class_key for record in records):
+        if differing := [record.file.name for record, label in rows if label and label.class_name != record.class_key]:
+            log.warning(
+                "%s is sorted, and keeps its folders' classes, though %s gives other ones for %s",
+                *(place, labels.name, first_few(differing)),
+            )
+        yield from records
+    else:
+        yield from (record._replace(class_key=label.class_name) if label else record for record, label in rows)

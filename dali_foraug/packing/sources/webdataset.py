@@ -35,7 +35,13 @@ class WebDataset(ShardedSource):
         for path in self._shards[split]:
             members = (each for each in list_tar(path) if not is_hidden(each.name.rpartition("/")[2]))
             for key, sample in groupby(members, lambda member: _key_and_field(member)[0]):
-                if record := self._record(key, {_key_and_field(member)[1]: member for member in sample}):
+                fields: dict[str, TarMember] = {}
+                for member in sample:
+                    if fields.setdefault(_key_and_field(member)[1], member) != member:
+                        raise UsageError(
+                            f"{path} holds {member.name} twice. Write it again with a key for each sample."
+                        )
+                if record := self._record(key, fields):
                     yield record
 
     def _record(self, key: str, sample: dict[str, TarMember]) -> Record | None:
