@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from .downloads import WRITERS, Sample, make_patch, read_samples, write_image_folder, write_patches
+from .support.downloads import WRITERS, Sample, make_patch, read_samples, write_image_folder, write_patches
 
 # A process's `ru_maxrss` would count its parent's memory at the fork.
 _PRINT_PEAK = "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"

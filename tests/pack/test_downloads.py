@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from dali_foraug.benchmarks.downloads import (
+from dali_foraug.benchmarks.support.downloads import (
     WRITERS,
     kaggle_labels,
     read_samples,

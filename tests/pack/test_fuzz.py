@@ -12,7 +12,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from dali_foraug.benchmarks.downloads import WRITERS, Sample
+from dali_foraug.benchmarks.support.downloads import WRITERS, Sample
 from dali_foraug.errors import UsageError
 from dali_foraug.packing.catalogue import make_catalogue
 from dali_foraug.packing.patches import apply_patch
