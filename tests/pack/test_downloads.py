@@ -212,6 +212,13 @@ def test_no_shard_or_sample_is_lost_in_silence(tmp_path, caplog):
         keys_and_labels(folder)
 
 
+def test_an_unfinished_shard_of_no_split_is_named(tmp_path, caplog):
+    folder = shards(tmp_path, shard0={"a.jpg": JPEG, "a.cls": b"0"})
+    for name in "shard1.tar.part", "shard2.tar.bz2", "devkit_t12.tar.gz":
+        (folder / name).touch()
+    assert keys_and_labels(folder) == {"0/a": 0} and "passing over shard1.tar.part, shard2.tar.bz2 in" in caplog.text
+
+
 def test_numbered_classes_take_their_names_from_the_pairs_unless_they_disagree(drawn, tmp_path):
     pairs = drawn[0] / "val"
     for path in pairs.glob("*/*/*"):

@@ -24,6 +24,7 @@ log = logging.getLogger("dali_foraug")
 _SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts them, if not in a folder for each split
 # With the endings of those that are compressed, or still being downloaded.
 _ARCHIVE = re.compile(r".*\.(tar|tgz|parquet|zip)(\.(gz|bz2|xz|zst|part|crdownload|incomplete|aria2))?")
+_NUMBER_ONWARDS = re.compile(r"\d+\.\D+\d?$")  # 0003.tar.part of shard-0003.tar.part
 
 
 def find_source(path: Path, labels: Path | None = None) -> Source:
@@ -91,7 +92,7 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
         log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
         return None
     if used := kaggle_zips[:1] or (tars if any(map(is_official_tar, tars)) else tables or tars):
-        _warn_of_unused(sorted(set(files) - set(used)), path)
+        _warn_of_unused(sorted(set(files) - set(used)), used, path)
     if kaggle_zips:
         return KaggleZip(kaggle_zips[0], labels)
     if any(map(is_official_tar, tars)):
@@ -105,10 +106,15 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
     return None
 
 
-def _warn_of_unused(files: list[Path], root: Path) -> None:
-    """Of those that seem to hold a split. ForNet's zips may share the folder."""
-    of_splits = [file.name for file in files if any(map(split_in, file.relative_to(root).parts))]
-    if names := [name for name in of_splits if not (PATCH_ZIP.fullmatch(name) or PAIRS_ZIP.fullmatch(name))]:
+def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
+    """Of those that name a split, or are numbered like the shards in use. ForNet's zips may share the folder."""
+    series = {_NUMBER_ONWARDS.sub("", file.name) for file in used}
+    of_data = [
+        file.name
+        for file in files
+        if any(map(split_in, file.relative_to(root).parts)) or _NUMBER_ONWARDS.sub("", file.name) in series
+    ]
+    if names := [name for name in of_data if not (PATCH_ZIP.fullmatch(name) or PAIRS_ZIP.fullmatch(name))]:
         log.warning("passing over %s in %s: compressed, unfinished or of another layout", first_few(names), root)
 
 
