@@ -49,6 +49,8 @@ bool read_if_cached(const Shards& shards, const Range& range) {
 }
 
 int read_from(int descriptor, const Range& range) {
+  // No file is that long. The kernel would say EINVAL, which passes for a fault of the storage and is retried.
+  if (range.offset >> 62) return CUT_SHORT;
   for (u64 done = 0, size = u64(range.head_size) + range.tail_size; done < size;) {
     const u64 in_head = lesser<u64>(done, range.head_size), in_tail = done - in_head;
     const iovec parts[] = {{range.head + in_head, range.head_size - in_head},

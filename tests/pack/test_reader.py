@@ -11,7 +11,7 @@ from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.format import PART, ROW
 from dali_foraug.pack.index import index_header, write_file
 from dali_foraug.pack.manifest import encode_manifest
-from dali_foraug.pack.ranges import read_part
+from dali_foraug.pack.ranges import cause_of, read_part
 from tests.pack.pictures import zip_fornet
 
 
@@ -151,6 +151,14 @@ def test_reads_check_zlibs_checksum_at_any_size(tmp_path, size, lowest):
     (tmp_path / "shard").write_bytes(b"abc" + data)
     for checksum, status in (zlib.adler32(data), 0), (zlib.adler32(data) ^ 1 << 16, -2):
         assert read_part(tmp_path / "shard", np.array((3, 0, size, checksum, 1, 1), PART)[()]) == (data, status)
+
+
+@pytest.mark.parametrize("offset", [9, 2**62 - 1, 2**63 - 1, 2**63, 2**64 - 1])
+def test_an_offset_past_the_end_is_damage_and_is_not_retried(tmp_path, caplog, offset):
+    (tmp_path / "shard").write_bytes(b"short")
+    part = np.zeros((), PART)
+    part["offset"], part["size"] = offset, 4
+    assert cause_of(read_part(tmp_path / "shard", part[()])[1]) == "the file ends early" and not caplog.text
 
 
 def test_a_dropped_split_leaves_no_file_open(clean_pack):
