@@ -10,7 +10,7 @@ demo: .venv/.runtime
 	$(BIN)/dali-foraug demo
 
 test: .venv/.dev
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -m "not slow" $(ARGS)
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -m "not slow" -n 2 --dist worksteal $(ARGS)
 
 # Real models, which it downloads, and trainers on several ranks.
 test-slow: .venv/.dev

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader
+from dali_foraug.environment import cgroups as cgroup_files
 from dali_foraug.environment import cores
 from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import launched_ranks
@@ -79,8 +80,8 @@ def machine(monkeypatch, tmp_path):
         for name, text in {"own": cgroups, **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        monkeypatch.setattr(cgroups, "OWN_CGROUPS", tmp_path / "own")
-        monkeypatch.setattr(cgroups, "CGROUP_ROOT", tmp_path)
+        monkeypatch.setattr(cgroup_files, "OWN_CGROUPS", tmp_path / "own")
+        monkeypatch.setattr(cgroup_files, "CGROUP_ROOT", tmp_path)
 
     return make
 

@@ -133,7 +133,7 @@ def test_a_contender_that_crashes_is_reported(pack, tmp_path, monkeypatch, capfd
         (["--chart", "chart.txt"], "cannot save the chart as chart.txt"),
         (["--hw-decoder-load", "0.5"], "this run is on the CPU"),
         (["--originals", "nowhere"], "nowhere does not exist"),
-        (["--originals", str(demo.FORNET)], "holds ForNet's files"),
+        (["--originals", str(demo.FORNET)], "holds ForNet's folders. Give it as --fornet"),
         (["--originals", str(demo.ORIGINALS / "val")], "has no train split"),
         (["--fornet", str(demo.ORIGINALS)], "lacks the folders train/foregrounds"),
     ],
