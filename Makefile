@@ -10,9 +10,9 @@ demo: .venv/.runtime
 	$(BIN)/dali-foraug demo
 
 test: .venv/.dev
-	HF_HUB_OFFLINE=1 $(BIN)/pytest -m "not slow" -n 2 --dist worksteal $(ARGS)
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist worksteal $(ARGS)
 
-# Real models, which it downloads, and trainers on several ranks.
+# Real models, which it downloads, trainers on several ranks, killed runs and the longer fuzzing.
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow $(ARGS)
 

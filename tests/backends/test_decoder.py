@@ -65,6 +65,7 @@ def test_the_real_photos(real_data, backend):
     assert_windows_equal_pillows(backend, [path.read_bytes() for path in paths[::15]], 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["simd", "portable"])
 def test_all_real_photos_in_the_shipped_library(real_data, name):
     jpegs = [path.read_bytes() for path in sorted(real_data.rglob("*.JPEG"))]
@@ -183,6 +184,7 @@ def keep_or_refuse(seed):
     return "kept"
 
 
+@pytest.mark.slow
 def test_a_damaged_jpeg_keeps_its_bytes_only_if_it_decodes_as_in_pillow():
     outcomes = Counter(map(keep_or_refuse, range(20 * ROUNDS)))
     assert min(outcomes["kept"], outcomes["refused"]) > ROUNDS

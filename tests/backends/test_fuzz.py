@@ -58,6 +58,7 @@ def test_any_table_is_refused_or_stays_in_bounds(backend):
     assert min(outcomes["ran"], outcomes["refused"]) > ROUNDS / 3
 
 
+@pytest.mark.slow
 def test_any_operations_are_refused_or_stay_in_bounds(backend):
     recipe = Recipe(image_size=12, auto_augment="rand-n4-p1", erase=1, erase_count=2)
     random, outcomes = np.random.default_rng(2), Counter()
@@ -105,6 +106,7 @@ def serve_corrupt_index(path, seed):
     return "refused"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_any_index_is_read_in_bounds(sanitized, drawn_pack):
     outcomes = Counter(sanitized.call(serve_corrupt_index, drawn_pack, seed) for seed in range(ROUNDS))

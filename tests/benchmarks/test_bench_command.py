@@ -25,6 +25,7 @@ def pack(tmp_path_factory):
     return str(write_pack(demo.FORNET, tmp_path_factory.mktemp("bench") / "pack", max_side=128).path)
 
 
+@pytest.mark.slow
 def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     (tmp_path / "timm.py").write_text("raise ModuleNotFoundError(name='timm')")
     monkeypatch.syspath_prepend(tmp_path)
@@ -69,6 +70,7 @@ def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     assert f"{results['torchvision']['warm']['speedup_of']['ours']:.2f}x" in table
 
 
+@pytest.mark.slow
 def test_two_ranks_train_a_model_and_print_one_report(pack, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

@@ -85,6 +85,7 @@ def test_every_loader_serves_the_same_kind_of_batch_for_many_epochs(name, work):
     assert np.abs(colours[blurred].mean(axis=0) - ORANGE).max() < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ours", "builtin", "pillow", "torchvision", "timm", "dali-rand"])
 def test_the_loaders_do_randaugment_when_it_is_chosen(name, work):
     images = torch.cat([images for images, _ in first_batches(name, replace(work, recipe=RECIPES["randaugment"]), 20)])

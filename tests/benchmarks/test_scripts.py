@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 
 from dali_foraug import Recipe
@@ -12,6 +13,7 @@ from tests import pillow_statement as pillow
 from tests.backends.test_fidelity import planned
 
 
+@pytest.mark.slow
 def test_host(seekable_pack, capsys):
     host.main([str(seekable_pack), "--steps", "2", "--json"])
     figures = json.loads(capsys.readouterr().out)
@@ -19,6 +21,7 @@ def test_host(seekable_pack, capsys):
     assert np.isfinite(list(figures.values())).all()
 
 
+@pytest.mark.slow
 def test_scale(capsys):
     scale.main(["--images", "5000", "--repeats", "4", "--json"])
     figures = json.loads(capsys.readouterr().out)
@@ -33,6 +36,7 @@ def test_selecting(capsys, monkeypatch):
     assert len(figures) == 5 and all(value > 0 for row in figures.values() for value in row.values())
 
 
+@pytest.mark.slow
 def test_training_cost(capsys):
     training_cost.main(["--model", "test_resnet", "--batch-size", "2", "--steps", "1", "--json"])
     figures = json.loads(capsys.readouterr().out)

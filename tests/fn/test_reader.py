@@ -95,6 +95,7 @@ def test_validation_iterator_serves_each_image_once_a_pass(pack):
     assert total == IMAGES["val"]
 
 
+@pytest.mark.slow
 def test_rand_augment_and_stock_operators_follow_it(pack):
     def graph():
         images, _ = foraug.reader(pack, recipe=RECIPE, epochs=2)

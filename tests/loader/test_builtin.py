@@ -86,6 +86,7 @@ def test_bad_arguments(small, seekable_pack, options, message):
         small(seekable_pack, **options)
 
 
+@pytest.mark.slow
 def test_the_loader_and_the_commands_need_no_dali(demo_pack, tmp_path):
     program = f"""
 import sys

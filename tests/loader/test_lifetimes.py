@@ -80,6 +80,7 @@ def script(pack, body, prefetch=50, decoder="dali"):
     return [sys.executable, "-c", head + body]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("del loader, batches", 0), ("raise SystemExit(3)", 3)])
 def test_the_interpreter_exits_in_mid_epoch(demo_pack, decoder, ending, status):
     command = script(demo_pack, f"batches = iter(loader)\nnext(batches)\n{ending}", decoder=decoder)

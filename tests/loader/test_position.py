@@ -29,6 +29,7 @@ def place(loader):
     return state["epoch"], state["position"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:ForAugLoader is serving the same")
 def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
     def build(batch_size, rank=0, world_size=1):

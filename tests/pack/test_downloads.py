@@ -98,6 +98,7 @@ def test_each_layout_of_the_real_sample_equals_its_image_folder(real_data, real_
     assert labels_and_originals(pack) == real_originals
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_patches_on_each_layout_resume_to_the_same_images(samples, patches, expected, tmp_path, monkeypatch, layout):
     folder, labels = download(layout, samples, tmp_path / "download")

@@ -42,6 +42,7 @@ def shard_times(folder):
     return {path.stat().st_mtime_ns for path in folder.rglob("*.tar")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["kill", "interrupt", "kill the worker"])
 def test_a_stopped_run_leaves_no_pack_and_no_process_and_resumes(large, tmp_path, how):
     source, expected = large
@@ -128,6 +129,7 @@ def test_a_kill_between_any_two_of_the_last_steps_is_safe(drawn, pack_copy, tmp_
         assert verify_pack(state) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remedy", ["replace", "remove", "skip"])
 def test_after_a_bad_file_most_shards_are_kept(large, tmp_path, remedy):
     source = shutil.copytree(large[0], tmp_path / "source")
