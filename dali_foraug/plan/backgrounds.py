@@ -1,7 +1,7 @@
 """The backgrounds that a recipe may draw."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,7 @@ class BackgroundPool:
     def __init__(self, selection: Selection, recipe: Recipe) -> None:
         self._strategy = recipe.background
         classes, is_kept = selection.pack.classes, selection.kept_classes()
-        chunks = (chunk[:2] for chunk in _backgrounds_below(selection, recipe.max_infill, is_kept))
-        rows, labels = map(np.concatenate, zip(*chunks, strict=True))
+        rows, labels, _ = _backgrounds_below(selection, recipe.max_infill, is_kept)
         counts = np.bincount(labels, minlength=len(classes))
         if not counts[is_kept].all():
             spare_rows, spare_labels = _least_infilled(selection, counts == 0)
@@ -61,16 +60,22 @@ class BackgroundPool:
 
 def _backgrounds_below(
     selection: Selection, ratio: float, classes: NDArray[np.bool_]
-) -> Iterator[tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float32]]]:
-    """Their rows, labels and ratios, in chunks."""
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float32]]:
+    """Their rows, labels and ratios."""
+    # Filled in place, because glibc would keep the memory of many small arrays after they were joined.
+    most, count = len(selection.split.keys), 0
+    all_rows, all_labels, all_ratios = np.empty(most, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float32)
     for start, rows, kept in selection.scan():
         labels, ratios = rows["label"].copy(), rows["ratio"].copy()
         found = np.flatnonzero(kept & (rows["background"]["size"] > 0) & (ratios < np.float32(ratio)) & classes[labels])
-        yield (found + start).astype(np.uint32), labels[found], ratios[found]
+        place = slice(count, count + len(found))
+        all_rows[place], all_labels[place], all_ratios[place] = found + start, labels[found], ratios[found]
+        count = place.stop
+    return all_rows[:count], all_labels[:count], all_ratios[:count]
 
 
 def _least_infilled(selection: Selection, classes: NDArray[np.bool_]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    rows, labels, ratios = map(np.concatenate, zip(*_backgrounds_below(selection, np.inf, classes), strict=True))
+    rows, labels, ratios = _backgrounds_below(selection, np.inf, classes)
     by_ratio = np.argsort(ratios, kind="stable")
     found, first = np.unique(labels[by_ratio], return_index=True)
     return rows[by_ratio[first]], found
