@@ -36,4 +36,4 @@ class BatchIterator(Iterator[Any]):
         """Ends the pass and lets go of the loader, as dropping the iterator does."""
         self._loader = None
         if self._pass:
-            self._pass.is_open = False
+            self._pass.close()

@@ -159,6 +159,33 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
     run_state_machine_as_test(Trainer, settings=settings(max_examples=60, stateful_step_count=40))
 
 
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_longer_look_just_before_a_break_skips_nothing(ids_loader, closes):
+    loader = ids_loader(batch_size=2)
+    for step, _ in enumerate(loader, 1):
+        if step == 2:
+            looking = iter(loader)
+            assert len(ids(islice(looking, 3))) == 6
+            if closes:
+                looking.close()
+            else:
+                del looking
+            break
+    assert place(loader) == (0, 4)
+
+
+@pytest.mark.filterwarnings("ignore:ForAugLoader is serving the same")
+def test_a_loop_counts_after_any_number_of_looks(ids_loader):
+    loader = ids_loader(batch_size=2)
+    loader.load_state_dict(loader.state_dict())
+    for _ in range(8):
+        next(iter(loader))
+    next(loop := iter(loader))
+    next(iter(loader))
+    assert place(loader) == (0, 2)
+    loop.close()
+
+
 def test_a_look_in_every_step_costs_nothing(small, seekable_pack, decoder):
     options = {"decoder": decoder, "outputs": ("image_ids",)}
     plain, watched, served, places = small(seekable_pack, **options), small(seekable_pack, **options), [], []
