@@ -53,7 +53,7 @@ def clashes(found: Installation) -> list[Finding]:
     builds = {name: int(match[1]) for name in found.dali | found.cupy if (match := re.search(r"cuda(\d\d)", name))}
     if found.torch_cuda:
         builds["torch"] = int(float(found.torch_cuda))
-    install = f'pip install ".[cuda{builds.get("torch", 13)}]" in the dali-foraug checkout'
+    install = f'pip install -e ".[cuda{builds.get("torch", 13)}]" in the dali-foraug checkout'
     problems: list[str] = []
     warnings: list[str] = []
     for name, packages in (("DALI", found.dali), ("CuPy", found.cupy)):

@@ -115,7 +115,7 @@ def test_missing_dali_names_the_extra(demo_pack):
     last_line = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
     assert "SetupError: cannot import nvidia.dali" in last_line
     assert 'decoder="builtin"' in last_line
-    assert 'pip install ".[cuda13]"' in last_line
+    assert 'pip install -e ".[cuda13]"' in last_line
 
 
 @pytest.mark.slow
