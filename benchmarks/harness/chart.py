@@ -20,6 +20,8 @@ def save_chart(report: Figures, path: Path) -> None:
     speed, cost, *rest = figure.subplots(
         1, 2 + bool(training), sharey=True, width_ratios=[2, 1, 1][: 2 + bool(training)]
     )
+    ours = [name for name in results if CONTENDERS[name].is_ours]
+    fastest = max(ours, key=lambda name: results[name]["warm"]["images_per_second"], default=None)
     for place, (name, result) in enumerate(results.items()):
         contender, warm = CONTENDERS[name], result["warm"]
         colour = _OURS if contender.is_ours else _PEER if contender.is_loader else _FLOOR
@@ -28,8 +30,8 @@ def save_chart(report: Figures, path: Path) -> None:
         if result["cold"]:
             speed.plot(cold := result["cold"]["images_per_second"], place, "k|", markersize=12, label="cold page cache")
             reach = max(reach, cold)
-        ratios = [f"  ({ours} is {ratio:.2f}×)" for ours, ratio in warm["speedup_of"].items() if not contender.is_ours]
-        _bar(speed, place, rate, colour, f"{rate:,.0f}{''.join(ratios[:1])}", reach)
+        ratio = f"  ({fastest} is {warm['speedup_of'][fastest]:.1f}×)" if fastest not in (None, name) else ""
+        _bar(speed, place, rate, colour, f"{rate:,.0f}{ratio}", reach)
         _bar(cost, place, milliseconds := 1e3 * warm["cpu_seconds_per_image"], colour, f"{milliseconds:.2f}")
         if result["training"]:
             _bar(rest[0], place, share := 100 * result["training"]["wait_share"], colour, f"{share:.1f}")
