@@ -157,10 +157,10 @@ class MaskSurvey:
         count = self._kinds.total()
         commonest = sorted(value for value, _ in self._shares.most_common(24))
         found = [f"{_spell(v)} ({self._shares[v] / count:.0%}, {self._edge_shares[v] / count:.0%})" for v in commonest]
-        more = f" and {len(self._shares) - len(found)} more" if len(self._shares) > len(found) else ""
+        listed = first_few(found, len(self._shares), most=len(found))
         return UsageError(
             f"the masks in {self._folder} {problem}. The values in {count} of them, with their shares of all pixels "
-            f"and of the outermost ones, are {', '.join(found)}{more}. Name the object's with {_HOW}."
+            f"and of the outermost ones, are {listed}. Name the object's with {_HOW}."
         )
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+from dali_foraug.checks import number
 from dali_foraug.errors import UsageError
 
 from ..peers.contenders import CONTENDERS
@@ -19,18 +20,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fornet", metavar="DIR", type=Path, help="ForNet's folder, for the Pillow loader; default: the pack's parts")
     add("--only", metavar="NAME,...", type=_names, action="extend", help=f"default: all of {', '.join(CONTENDERS)}")
     add("--recipe", choices=list(RECIPES), default="3-augment", help="the steps after the crop; default: %(default)s")
-    add("--turns", metavar="N", type=_number(int, 1), default=5, help="with a warm page cache; default: %(default)s")
-    add("--cold-turns", metavar="N", type=_number(int, 0), default=1, help="0 keeps the cache; default: %(default)s")
-    add("--seconds", metavar="S", type=_number(float, 0), default=1.5, help="of each turn; default: %(default)s")
+    add("--turns", metavar="N", type=_within(int, 1), default=5, help="with a warm page cache; default: %(default)s")
+    add("--cold-turns", metavar="N", type=_within(int, 0), default=1, help="0 keeps the cache; default: %(default)s")
+    add("--seconds", metavar="S", type=_within(float, 0), default=1.5, help="of each turn; default: %(default)s")
     add("--model", metavar="NAME", help="also train this timm model on each loader, and time the wait for data")
     add("--device", help="cpu, cuda or cuda:N; default: this rank's GPU if there is one")
-    add("--batch-size", metavar="N", type=_number(int, 1), help="default: 256 on a GPU, 64 on the CPU, or what fits")
-    add("--cores", metavar="N", type=_number(int, 1), help="for each rank; default: its share of the usable cores")
-    add("--prefetch", metavar="N", type=_number(int, 1), default=2, help="queue depth; default: %(default)s")
+    add("--batch-size", metavar="N", type=_within(int, 1), help="default: 256 on a GPU, 64 on the CPU, or what fits")
+    add("--cores", metavar="N", type=_within(int, 1), help="for each rank; default: its share of the usable cores")
+    add("--prefetch", metavar="N", type=_within(int, 1), default=2, help="queue depth; default: %(default)s")
     add(
         "--hw-decoder-load",
         metavar="SHARE",
-        type=_number(float, 0, 1),
+        type=_within(float, 0, 1),
         help="for every DALI decoder on a GPU; default: by the card",
     )
     add("--chart", metavar="FILE.png", type=Path, help="also draw the figures (.png, .svg or .pdf)")
@@ -72,12 +73,13 @@ def _names(text: str) -> list[str]:
     return names
 
 
-def _number(kind: type[float], low: float, high: float = math.inf) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not low <= (value := kind(text)) <= high or value == math.inf:
-            bounds = f"at least {low}" if high == math.inf else f"{low} to {high}"
-            raise argparse.ArgumentTypeError(f"{text} is not valid: give {bounds}")
-        return value
+def _within(kind: type[float], low: float, high: float = math.inf) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        value = kind(text)
+        try:
+            return number(low, high, whole=kind is int)("the value", value)
+        except UsageError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
-    number.__name__ = kind.__name__  # for argparse's "invalid int value"
-    return number
+    parse.__name__ = kind.__name__  # for argparse's "invalid int value"
+    return parse

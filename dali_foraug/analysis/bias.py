@@ -19,7 +19,7 @@ from ..pack import Pack
 from ..recipe import Recipe
 from . import attribution
 from .bias_report import FOCUS_METHODS, BiasReport, summarise
-from .conditions import Batch, Conditions
+from .conditions import Conditions, MaskedBatch
 from .head import HEADS, class_outputs
 from .ranks import sum_over_ranks
 
@@ -123,17 +123,17 @@ class _Judge:
         self.labels = torch.zeros(len(outputs), dtype=torch.float64, device=outputs.device)
 
     @torch.no_grad()
-    def hits(self, batch: Batch) -> torch.Tensor:
+    def hits(self, batch: MaskedBatch) -> torch.Tensor:
         answers = self.model(batch.images).argmax(1)
         self.answers += answers.bincount(minlength=len(self.answers))
         self.labels += batch.labels.bincount(minlength=len(self.labels))
         return self.outputs[batch.labels, answers]
 
-    def cam_focus(self, batch: Batch, layer: nn.Module, methods: Sequence[str]) -> torch.Tensor:
+    def cam_focus(self, batch: MaskedBatch, layer: nn.Module, methods: Sequence[str]) -> torch.Tensor:
         maps = attribution.class_activation_maps(self.model, layer, batch.images, self.outputs[batch.labels])
         return torch.stack([attribution.foreground_focus(maps[method], batch.masks) for method in methods], 1)
 
-    def gradient_focus(self, batch: Batch, steps: int, batch_size: int) -> torch.Tensor:
+    def gradient_focus(self, batch: MaskedBatch, steps: int, batch_size: int) -> torch.Tensor:
         targets = self.outputs[batch.labels]
         importance = attribution.integrated_gradients(self.model, batch.images, targets, steps, batch_size)
         return attribution.foreground_focus(importance, batch.masks)

@@ -16,7 +16,7 @@ from ..recipe import Recipe
 from .ranks import sum_over_ranks
 
 
-class Batch(NamedTuple):
+class MaskedBatch(NamedTuple):
     images: torch.Tensor
     labels: torch.Tensor
     image_ids: torch.Tensor
@@ -38,7 +38,9 @@ class Conditions:
     device: torch.device
     dtype: torch.dtype
 
-    def scores(self, title: str, score: Callable[[Batch], torch.Tensor], width: int = 1, **changes: Any) -> np.ndarray:
+    def scores(
+        self, title: str, score: Callable[[MaskedBatch], torch.Tensor], width: int = 1, **changes: Any
+    ) -> np.ndarray:
         """width×images means over the draws. `score` gives N×width numbers, with NaN for those to leave out."""
         places = torch.from_numpy(self.image_ids).to(self.device)
         totals = torch.zeros(2, len(places), width, dtype=torch.float64, device=self.device)
@@ -46,7 +48,7 @@ class Conditions:
             for batch in batches:
                 wanted = torch.isin(batch.image_ids, places)
                 if wanted.any():
-                    batch = Batch(*(part[wanted] for part in batch))
+                    batch = MaskedBatch(*(part[wanted] for part in batch))
                     values = score(batch).double().reshape(-1, width)
                     known = values.isfinite()
                     addition = torch.stack([values.where(known, 0), known.double()])
@@ -54,7 +56,7 @@ class Conditions:
         sums, counts = sum_over_ranks(totals)
         return (sums / counts).T.numpy()
 
-    def _batches(self, title: str, recipe: Recipe) -> Generator[Batch, None, None]:
+    def _batches(self, title: str, recipe: Recipe) -> Generator[MaskedBatch, None, None]:
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         loader = ForAugLoader(
             self.pack,
@@ -66,7 +68,7 @@ class Conditions:
             device=self.device,
             rank=rank,
             world_size=ranks,
-            outputs=Batch._fields,
+            outputs=MaskedBatch._fields,
             decoder=self.decoder,
         )
         progress = tqdm(desc=title, total=self.draws * len(loader), leave=False, disable=True if rank else None)
@@ -74,5 +76,5 @@ class Conditions:
             for draw in range(self.draws):
                 loader.set_epoch(draw)
                 for images, labels, image_ids, masks in loader:
-                    yield Batch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
+                    yield MaskedBatch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
                     progress.update()

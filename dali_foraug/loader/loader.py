@@ -46,7 +46,8 @@ class ForAugLoader(WarnsOnAssignment):
 
     A sample depends only on the seed, the epoch, the image and its repeat. Every rank gets `len(loader)` batches, which
     are yours to keep or change. `state_dict` and `load_state_dict` resume in mid-epoch, on any number of ranks.
-    Looking at one batch, with `next(iter(loader))`, costs no position. What you can mend raises a ForAugError, and
+    A peek, `next(iter(loader))`, does not change what is served. Nor does a state count it, unless it was a new
+    loader's very first batch and `set_epoch` has not been called since. What you can mend raises a ForAugError, and
     iterating again goes on from the batch that failed.
 
     Any thread may iterate, and calls take turns. `close` and `state_dict` may also come from a signal handler.
@@ -59,7 +60,7 @@ class ForAugLoader(WarnsOnAssignment):
         training: Shuffle, and move to the next epoch after each. By default, for the split "train".
         recipe: What to do to each image. By default `Recipe()` in training, and else `Recipe.evaluation()`.
         classes: The names of the classes to keep. Labels count from 0 in this order.
-        subset: The ids of the images to keep.
+        subset: The images to keep: their positions in `dataset.keys` without it, or a boolean for each.
         weights: One for each image, or "balanced". Images are then drawn with replacement.
         epochs: The length of the training, which the default recipe's schedule of originals needs.
         seed: The same on every rank.
@@ -70,11 +71,16 @@ class ForAugLoader(WarnsOnAssignment):
         dtype: float32, float16 or bfloat16, normalised; or uint8, not normalised.
         channels_last: The memory format. The shape is N×3×H×W either way.
         outputs: What a batch holds, from "images", "labels", "background_labels", "masks" and "image_ids".
-            A mapping such as {"pixel_values": "images"} gives dicts.
+            A mapping such as {"pixel_values": "images"} gives dicts. Masks are uint8, N×H×W, and the rest int64, N.
+            With the recipe's mixup, CutMix or smoothing, labels are float32, N×classes.
         num_threads: For decoding and the kernels on the CPU. By default this rank's cores, up to 16.
         prefetch: How many finished batches to keep ready.
         decoder: "dali", or "builtin", which is faster and needs no DALI.
         decoder_options: Keywords for DALI's `decoders.image_slice`.
+
+    Attributes:
+        dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is image i's sample in this epoch, for a notebook.
+        mixup_enabled: Set it to False to stop mixing from the next batch on. Labels stay soft.
     """
 
     batch_sampler = None

@@ -54,7 +54,7 @@ class SplitWriter:
             return ascii((images, [file.stamp() for image in images for file in image.files.values()])).encode()
 
         digest = hashlib.sha256(ascii((_RELEASES, self._split.name, self._options)).encode())
-        # On the threads, since each stamp is a round trip on network storage.
+        # On the threads, since asking for a file's size and time is a round trip on network storage.
         for description in self._pool.map(describe, (group[start : start + 64] for start in range(0, len(group), 64))):
             digest.update(description)
         return digest.hexdigest()
@@ -78,7 +78,10 @@ class SplitWriter:
 
 
 def _group_into_shards(images: Iterable[SourceImage], total: int) -> Iterator[list[SourceImage]]:
-    """Cuts where a key's hash says so. Removing a bad file then moves few cuts, and the other shards are kept."""
+    """Ends a shard at a key with a certain hash, and not after a fixed count of images.
+
+    Removing a bad file then changes only the shards near it, so that a resumed run keeps the others.
+    """
     typical = 2 ** round(math.log2(min(max(total / 16, 64), max(total / 512, 4096))))
     group: list[SourceImage] = []
     for image in images:

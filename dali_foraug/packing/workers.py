@@ -2,7 +2,8 @@
 
 Threads alone do not scale, as Pillow holds the GIL for WebP and for encoding. multiprocessing and concurrent.futures
 would either fork a process that has torch's threads or import the user's script again. Fresh interpreters also keep
-out the caller's Pillow settings, such as LOAD_TRUNCATED_IMAGES.
+out the caller's Pillow settings, such as LOAD_TRUNCATED_IMAGES. loky starts such interpreters, but its children
+outlive a killed parent, and it cannot say which image a crashed one held.
 """
 
 import os
