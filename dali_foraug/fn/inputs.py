@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..checks import number
 from ..errors import UsageError
 from ..graph import dali
+from ..graph.forks import keep_thread_state
 
 RGB, RGB_OR_RGBA = (3,), (3, 4)
 
@@ -28,6 +29,7 @@ def checked_shapes(**inputs: tuple[Any, tuple[int, ...]]) -> Any:
     channels = {name: allowed for name, (_, allowed) in inputs.items()}
 
     def check(*batches: list[NDArray[Any]]) -> list[NDArray[np.int32]]:
+        keep_thread_state()
         for (name, allowed), shapes, layouts in zip(channels.items(), batches[::2], batches[1::2], strict=True):
             layout = layouts[0].tobytes().decode() if layouts else ""
             for shape in map(np.ndarray.tolist, shapes):

@@ -11,6 +11,7 @@ from ..backends.levels import uint8_noise
 from ..backends.native import NO_MASKS, Work, windows_of
 from ..checks import number
 from ..graph import dali
+from ..graph.forks import keep_thread_state
 from ..graph.operator import Backend, kernel_operator
 from ..plan.crops import Crop
 from ..plan.draws import Draws, Ints, key_of
@@ -122,6 +123,7 @@ def _apply(
     queued: deque[list[Values]] = deque()
 
     def enqueue(*batches: Values) -> list[NDArray[np.uint8]]:
+        keep_thread_state()
         if batches[0]:
             queued.append([[sample.copy() for sample in batch] for batch in batches])
         return [np.zeros((1, 1, 1), np.uint8)] * len(batches[0])

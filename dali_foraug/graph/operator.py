@@ -12,6 +12,7 @@ from nvidia.dali.backend import check_cuda_runtime
 from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
 from ..backends.native import describe
+from .forks import keep_thread_state
 
 Backend = CpuBackend | CudaBackend
 # Takes the back end and each input's IMAGE records. Returns each output's samples as the back end's arrays.
@@ -45,6 +46,7 @@ def kernel_operator(
     backends = {} if cache is None else cache
 
     def run(*batches: list[Any]) -> tuple[list[Any], ...]:
+        keep_thread_state()
         if not batches[0]:  # a conditional's branch that no sample took
             return tuple([] for _ in layouts)
         images = [describe(batch) for batch in batches]

@@ -139,3 +139,24 @@ threading.Thread(target=train).start()
 """
     ended = subprocess.run(script(demo_pack, body, 8, decoder), capture_output=True, text=True, timeout=120)
     assert (ended.returncode, ended.stdout.split()) == (0, ["7"] * 4 + ["40", "20"]), ended.stderr
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="a fork is safe there")
+def test_dali_threads_keep_their_python_state_so_that_a_fork_is_safe(demo_pack):
+    from nvidia import dali
+
+    from dali_foraug import fn
+
+    of_this_thread, calls = threading.local(), []
+
+    def count(images):
+        of_this_thread.calls = getattr(of_this_thread, "calls", 0) + 1
+        calls.append(of_this_thread.calls)
+        return images
+
+    with (pipeline := dali.Pipeline(2, 1, None)):
+        images, _ = fn.reader(demo_pack, epochs=9)
+        pipeline.set_outputs(dali.fn.python_function(images, function=count, batch_processing=True))
+    for _ in range(6):
+        pipeline.run()
+    assert calls[:6] == [1, 2, 3, 4, 5, 6]
