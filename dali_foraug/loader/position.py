@@ -40,7 +40,7 @@ class _Epoch:
         return [each for each in self.leaders if each is not loop and each.is_running]
 
     def hand_back(self) -> None:
-        """Call when a pass ends. If the loop around it then breaks, what the inner pass took must not count."""
+        """Records the running leader's place, so that what a pass inside it took does not count once it is gone."""
         if leader := self.leader:
             self.reached = leader.cursor
 
@@ -73,8 +73,8 @@ class Position:
 
     - A peek is a pass of one batch, such as `next(iter(loader))`. It counts only while its iterator is held.
     - A loop is a longer pass. The position follows one loop, the leader.
-    - A second loop takes the lead when it gets further, or takes over two batches while the leader stands still. So
-      training takes over from a warm-up iterator that is still held. When it is dropped, it hands the lead back.
+    - A second loop takes the lead when it gets further, or serves more than two batches while the leader stands
+      still. So training takes over from a warm-up iterator that is still held. Once dropped, it hands the lead back.
     - A pass through another epoch does not count.
     """
 
@@ -94,7 +94,8 @@ class Position:
         current, aside, start = self._epoch, self._set_aside, Cursor(count_from_zero("epoch", epoch), 0)
         if start.epoch == current.start.epoch:
             # The loop that starts now takes over from any iterator that is merely held.
-            current.reached, current.leaders = current.leader.cursor if current.leader else current.reached, []
+            current.hand_back()
+            current.leaders = []
         else:
             self._epoch = aside if aside and aside.start.epoch == start.epoch else _Epoch(start, start)
             if current.reached.position or self._epoch is aside:
