@@ -2,7 +2,7 @@
 CUDA ?= 13
 PYTHON ?= python3
 BIN := .venv/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/*)
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard kernels/* kernels/*/*)
 
 .PHONY: demo test test-slow lint gpu-check
 

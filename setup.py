@@ -1,5 +1,6 @@
 """Builds the CPU library, and installs the checkout's other source folders inside `dali_foraug`."""
 
+import shutil
 from glob import glob
 from pathlib import Path
 
@@ -10,10 +11,6 @@ from setuptools.command.build_ext import build_ext
 NESTED = {
     f"dali_foraug.{name}": name.replace(".", "/") for name in find_packages(include=["preprocessing*", "benchmarks*"])
 }
-CUDA_SOURCES = [
-    f"kernels/{name}"
-    for name in ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "operations.h", "finish.cu", "jpeg.h", "decode.cu")
-]
 
 
 class BuildWithCudaSource(build_ext):
@@ -22,9 +19,8 @@ class BuildWithCudaSource(build_ext):
     def run(self) -> None:
         super().run()
         folder = Path(self.get_ext_fullpath(self.extensions[0].name)).with_name("_cuda")
-        folder.mkdir(exist_ok=True)
-        for source in CUDA_SOURCES:
-            self.copy_file(source, str(folder))
+        shutil.rmtree(folder, ignore_errors=True)  # every .cu file in it gets compiled, also one that is out of date
+        shutil.copytree("kernels", folder, ignore=shutil.ignore_patterns("*.cpp", "cpu"))
 
 
 setup(
@@ -37,8 +33,8 @@ setup(
         # A plain C library, loaded through ctypes.
         Extension(
             "dali_foraug._libforaug",
-            sources=sorted(glob("kernels/*.cpp")),
-            depends=sorted(glob("kernels/*.h")),
+            sources=sorted(glob("kernels/**/*.cpp", recursive=True)),
+            depends=sorted(glob("kernels/**/*.h", recursive=True)),
             language="c++",
             # No fused multiply-add, so that every back end rounds alike. Python's own -fwrapv stops loops vectorising.
             extra_compile_args=[

@@ -1,7 +1,7 @@
 """Loads the C++ library that is built from kernels/."""
 
 import ctypes
-from ctypes import c_char_p, c_int, c_int64, c_uint32, c_void_p
+from ctypes import c_char_p, c_float, c_int, c_int64, c_uint32, c_void_p
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,8 +20,8 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "decode_size": (c_int, [], False),
     "count_segments": (c_int, [c_void_p], False),
     "find_segments": (c_int, [c_void_p, c_char_p, c_uint32, c_uint32, c_void_p], True),
-    "has_avx2": (c_int, [], False),
-    "render": (None, [c_void_p, c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
+    "best_instruction_set": (c_int, [], False),
+    "render": (c_float, [c_void_p, c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
     "open_shards": (c_void_p, [c_void_p, c_int, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
     "read": (None, [c_void_p, c_void_p, c_int, c_int], True),

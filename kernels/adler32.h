@@ -1,5 +1,6 @@
 // The checksum of a pack's ranges, as zlib computes it but several times as fast.
 #pragma once
+#include "instruction_set.h"
 #include "maths.h"
 #ifdef __x86_64__
 #include "avx2.h"
@@ -52,7 +53,7 @@ inline u32 adler32(u32 checksum, const u8* data, u64 size) {
   constexpr u64 MODULUS = 65521, MAX_STEPS = 4096;  // after which a 32-bit lane could overflow
   auto sums_of = adler_sums_portable;
 #ifdef __x86_64__
-  if (has_avx2()) sums_of = adler_sums_avx2;
+  if (best_instruction_set() >= AVX2) sums_of = adler_sums_avx2;
 #endif
   u64 low = checksum & 0xffff, high = checksum >> 16;
   while (const u64 steps = lesser(size / ADLER_LANES, MAX_STEPS)) {

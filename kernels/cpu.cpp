@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cpu_operations.h"
+#include "instruction_set.h"
 #include "parallel.h"
 #include "rows_portable.h"
 #include "window_decoder.h"
@@ -20,6 +21,7 @@ struct Encoded {
   const Decode* decodes;
   const u8* data;
   u8* scratch;
+  i64* nanoseconds;  // spent in decoding
 };
 
 // Gives an image's rows from the top down, as Pixels with an alpha of 0.
@@ -27,7 +29,7 @@ template <class Rows>
 class RowReader {
  public:
   RowReader(const Image& image, const Encoded& encoded, int part) : image(image) {
-    if (encoded.decodes) decoder.emplace(encoded.decodes[part], encoded.data, encoded.scratch, Rows::IS_AVX2);
+    if (encoded.decodes) decoder.emplace(encoded.decodes[part], encoded.data, encoded.scratch, Rows::IS_AVX2, *encoded.nanoseconds);
   }
 
   void read(int y, Pixel* row) {
@@ -169,24 +171,29 @@ FORAUG_AVX2 __attribute__((flatten)) void render_avx2(const Job& job, const Stag
   Finisher<Avx2Rows>(job, stages, scratch, output).finish();
 }
 
-Render* fastest() { return has_avx2() ? render_avx2 : render_portable; }
+Render* const RENDERS[] = {render_portable, render_avx2};
 #else
-Render* fastest() { return render_portable; }
+Render* const RENDERS[] = {render_portable};
 #endif
 
 }  // namespace
 
-extern "C" int foraug_has_avx2() { return fastest() != render_portable; }
+extern "C" int foraug_best_instruction_set() { return best_instruction_set(); }
 
 // `scratch` holds `job_bytes` and then `decoder_bytes` for each thread. `decodes` is null where the images are decoded.
-extern "C" void foraug_render(const Job* jobs, const Stage* stages, int count, const u32* masks, const Decode* decodes,
+extern "C" float foraug_render(const Job* jobs, const Stage* stages, int count, const u32* masks, const Decode* decodes,
                               const u8* data, u8* scratch, i64 job_bytes, i64 decoder_bytes, const Output* output,
-                              int threads, int portable) {
-  Render* render = portable ? render_portable : fastest();
+                              int threads, InstructionSet instructions) {
+  Render* render = RENDERS[instructions];
+  std::atomic<i64> in_all{0}, decoding{0};
   parallel_for(count, threads, [&](int i, int thread) {
     u8* own = scratch + thread * (job_bytes + decoder_bytes);
-    render(jobs[i], stages, {decodes ? decodes + 2 * i : nullptr, data, own + job_bytes}, masks, own, *output);
+    i64 own_decoding = 0;
+    const i64 start = nanoseconds();
+    render(jobs[i], stages, {decodes ? decodes + 2 * i : nullptr, data, own + job_bytes, &own_decoding}, masks, own, *output);
+    in_all += nanoseconds() - start, decoding += own_decoding;
   });
+  return float(decoding) / greater<i64>(in_all, 1);
 }
 
 }  // namespace foraug

@@ -69,13 +69,14 @@ void fill_flat(short* block, int quantiser, u8* out, int stride) {
 
 }  // namespace
 
-WindowDecoder::WindowDecoder(const Decode& decode, const u8* data, u8* scratch, bool avx2)
-    : decode(decode), data(data), scratch(scratch), avx2(avx2), mcu_row(decode.first_mcu[Y]) {
+WindowDecoder::WindowDecoder(const Decode& decode, const u8* data, u8* scratch, bool avx2, i64& spent)
+    : decode(decode), data(data), scratch(scratch), avx2(avx2), spent(spent), mcu_row(decode.first_mcu[Y]) {
   for (int piece = 0; piece < tables.PIECES; ++piece) tables.build(decode.header, data + decode.jpeg, decode.jpeg_size, piece);
 }
 
 template <class Blocks>
 void WindowDecoder::decode_mcu_row() {
+  spent -= nanoseconds();
   const SeekHeader header = decode.header;
   const int across = segments_across(header), per_segment = mcus_per_segment(header);
   const int first = decode.first_mcu[X], count = decode.mcus[X], skipped = first % per_segment;
@@ -103,6 +104,7 @@ void WindowDecoder::decode_mcu_row() {
                         fill_flat(block, tables.quantisers[component][0], out, planes.stride(component));
                       else Blocks::inverse_dct(block, tables.quantisers[component], out, planes.stride(component));
                     });
+  spent += nanoseconds();
 }
 
 #ifdef __x86_64__

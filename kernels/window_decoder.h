@@ -1,8 +1,12 @@
 // The built-in decoder on the CPU.
 #pragma once
+#include <chrono>
+
 #include "jpeg.h"
 
 namespace foraug {
+
+inline i64 nanoseconds() { return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1); }
 
 constexpr int RING_MCU_ROWS = 2;     // a row of pixels draws on no more
 constexpr int STREAM_PADDING = 320;  // the longest block, and a vector
@@ -12,7 +16,7 @@ constexpr int ROW_PADDING = 16;      // Pixels that `next_row` may write past a 
 // the levels go from the IDCT to the resize without leaving the cache.
 class WindowDecoder {
  public:
-  WindowDecoder(const Decode& decode, const u8* data, u8* scratch, bool avx2);
+  WindowDecoder(const Decode& decode, const u8* data, u8* scratch, bool avx2, i64& spent);
   void next_row(Pixel* out);
 
  private:
@@ -24,6 +28,7 @@ class WindowDecoder {
   const u8* const data;
   u8* const scratch;
   const bool avx2;
+  i64& spent;
   int row = 0, mcu_row;
   Tables<10> tables;
 };

@@ -22,7 +22,7 @@ def test_it_reports_this_installation_and_runs_the_pipeline(capsys):
     report = json.loads(capsys.readouterr().out)
     assert len(report["dali"]) == len(report["cupy"]) == 1
     passed = " ".join(each["message"] for each in report["findings"] if each["level"] == "ok")
-    assert re.search(r"DALI's decoder on the CPU served [\d,]+ images/s, with (AVX2|portable)", passed)
+    assert re.search(r"DALI's decoder on the CPU served [\d,]+ images/s, with (AVX-512|AVX2|portable)", passed)
     assert re.search(r"built-in decoder on the CPU served [\d,]+ images/s, with the same bytes", passed)
     assert "dali-foraug bench" in passed
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..instruction_set import InstructionSet, instruction_set
 from ..library import library
 from .native import EncodedWork, Target, Work, host_bytes
 
@@ -27,8 +28,9 @@ class Output(ctypes.Structure):
 class CpuBackend:
     """Renders a batch on `threads` threads, and returns when it is done. One thread at a time may call it."""
 
-    def __init__(self, threads: int, *, portable: bool = False) -> None:
-        self._threads, self._portable = threads, portable
+    def __init__(self, threads: int, instructions: InstructionSet | None = None) -> None:
+        self._threads, self._instructions = threads, instruction_set() if instructions is None else instructions
+        self.decoding_share = 0.0  # of the last batch's time. Decoding and the kernels take turns within a sample
         self._scratch = np.empty(0, np.uint8)
 
     staging = staticmethod(host_bytes)
@@ -48,7 +50,7 @@ class CpuBackend:
             self._scratch = np.empty(threads * (job_bytes + decoder_bytes), np.uint8)
         levels, noise = target.levels, 0 if target.noise is None else target.noise.ctypes.data
         output = Output(target.images, target.masks, levels.ctypes.data, noise, levels.itemsize, target.channels_last)
-        library().render(
+        self.decoding_share = library().render(
             jobs.ctypes.data,
             stages.ctypes.data,
             len(jobs),
@@ -59,7 +61,7 @@ class CpuBackend:
             decoder_bytes,
             ctypes.byref(output),
             threads,
-            self._portable,
+            self._instructions,
         )
 
     def allocate(self, size: int) -> tuple[NDArray[np.uint8], int]:

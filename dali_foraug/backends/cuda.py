@@ -1,5 +1,6 @@
 """Compiles the CUDA kernels with NVRTC and launches them through CuPy. Nothing here waits for the GPU."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,11 +20,17 @@ NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 
 
 def cuda_source() -> str:
-    """As one text, so that CuPy's cache sees a change in any of the files."""
-    folder = library_path().with_name("_cuda")
-    names = ("table.h", "maths.h", "gpu_lines.h", "foraug.cu", "operations.h", "finish.cu", "jpeg.h", "decode.cu")
-    lines = [line for name in names for line in (folder / name).read_text().splitlines()]
-    return "\n".join(line for line in lines if not line.startswith(("#include", "#pragma once")))
+    """The .cu files and what they include as one text, so that CuPy's cache sees a change in any of them."""
+    folder, included = library_path().with_name("_cuda"), set()
+
+    def text_of(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        text = (folder / name).read_text().replace("#pragma once\n", "")
+        return re.sub(r'^#include "(.+)"\n', lambda line: text_of(line[1]), text, flags=re.MULTILINE)
+
+    return "".join(text_of(path.name) for path in sorted(folder.glob("*.cu")))
 
 
 class PinnedMemory:

@@ -14,7 +14,7 @@ from PIL import Image
 
 from .. import demo
 from ..errors import ForAugError
-from ..library import library
+from ..instruction_set import instruction_set
 from ..loader import ForAugLoader
 from ..pack import write_pack
 from ..recipe import Recipe
@@ -107,7 +107,7 @@ def try_decoders(decoders: Sequence[str], devices: Sequence[str]) -> list[Findin
                     continue
                 if reference is None:
                     reference = tensors
-                    verdict = Finding("ok", f"with {'AVX2' if library().has_avx2() else 'portable'} kernels")
+                    verdict = Finding("ok", f"with {instruction_set()!s} kernels")
                 else:
                     verdict = compare(tensors, reference, by_nvjpeg=(decoder, device) == ("dali", "cuda"))
                 findings.append(

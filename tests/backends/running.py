@@ -14,6 +14,7 @@ from dali_foraug.backends import cuda, native
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.backends.launches import Launcher
 from dali_foraug.backends.levels import UINT8_LEVELS
+from dali_foraug.instruction_set import InstructionSet
 from dali_foraug.pack.masks import encode_mask
 from dali_foraug.plan.crops import Crop
 from dali_foraug.plan.scene import Scene
@@ -21,6 +22,7 @@ from dali_foraug.plan.table import background_windows, foreground_windows, table
 
 ROOT = Path(__file__).parents[2]
 POISON = 0xAB
+INSTRUCTION_SETS = {"simd": None, "portable": InstructionSet.PORTABLE}
 
 
 @dataclass
@@ -116,7 +118,7 @@ def run(name, case):
         cupy.cuda.set_allocator(None)  # unpooled, so that compute-sanitizer sees each buffer's ends
         backend, upload, download = ExactlySized(0), cupy.asarray, cupy.asnumpy
     else:
-        backend = CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, portable=name == "portable")
+        backend = CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, INSTRUCTION_SETS[name])
         upload, download = np.array, np.asarray
     if isinstance(case, EncodedCase):
         work = replace(case.work, data=case.work.data.copy())  # an allocation of its own
