@@ -3,7 +3,7 @@
 #include "instruction_set.h"
 #include "maths.h"
 #ifdef __x86_64__
-#include "avx2.h"
+#include <immintrin.h>
 #endif
 
 namespace foraug {
@@ -29,16 +29,16 @@ inline AdlerSums adler_sums_portable(const u8* data, u64 steps) {
 }
 
 #ifdef __x86_64__
-FORAUG_AVX2 inline AdlerSums adler_sums_avx2(const u8* data, u64 steps) {
-  const __m256i zero = _mm256_setzero_si256();
+__attribute__((target("avx2"))) inline AdlerSums adler_sums_avx2(const u8* data, u64 steps) {
+  const __m256i zero = _mm256_setzero_si256(), ones = _mm256_set1_epi16(1);
   const __m256i bytes_to_end = _mm256_setr_epi8(32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20, 19, 18, 17,  //
                                                 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1);
   __m256i sums = zero, of_earlier_steps = zero, within_steps = zero;
   for (u64 step = 0; step < steps; ++step, data += ADLER_LANES) {
-    const __m256i bytes = load(data);
+    const __m256i bytes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(data));
     of_earlier_steps = _mm256_add_epi64(of_earlier_steps, sums);
     sums = _mm256_add_epi64(sums, _mm256_sad_epu8(bytes, zero));
-    within_steps = _mm256_add_epi32(within_steps, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, bytes_to_end), pairs_of(1, 1)));
+    within_steps = _mm256_add_epi32(within_steps, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, bytes_to_end), ones));
   }
   AdlerSums total = {};
   for (int lane = 0; lane < 4; ++lane) {

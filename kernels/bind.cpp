@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "checks.h"
+#include "cpu/room.h"
 #include "operations.h"
-#include "window_decoder.h"
 
 namespace foraug {
 namespace {
@@ -107,6 +107,7 @@ void lay_out(Job& job, Stage* stages, i64& end) {
     }
     // The back ends take rows in pairs and taps in fours, and so read some of no weight past the ends.
     source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
+    source = greater(source, (SOURCE_ROWS + 1) * source_stride(axes[X].window_size) + filters[X].taps);
     resized_rows = greater(resized_rows, i64(axes[Y].window_size + 3) * axes[X].count);
     return i64(axes[Y].count) * axes[X].count;
   };
@@ -122,7 +123,7 @@ void lay_out(Job& job, Stage* stages, i64& end) {
   job.image[0] = take(end, pixels * sizeof(Pixel));
   if (job.gathered_stages) job.image[1] = take(end, pixels * sizeof(Pixel));
   job.resized_rows = take(end, resized_rows * sizeof(Pixel));
-  job.source = take(end, (source + ROW_PADDING) * sizeof(Pixel));
+  job.source = take(end, source * sizeof(Pixel));
 }
 
 }  // namespace

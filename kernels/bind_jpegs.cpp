@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "checks.h"
+#include "cpu/room.h"
 #include "jpeg.h"
-#include "window_decoder.h"
 
 namespace foraug {
 namespace {
@@ -45,11 +45,11 @@ void choose_mcus(Decode& decode, bool whole_segments) {
 void lay_out(Decode& decode, bool one_at_a_time, i64& end) {
   const SeekHeader& header = decode.header;
   decode.ring_mask = one_at_a_time ? RING_MCU_ROWS - 1 : -1;
-  const i64 chroma = 64LL * (one_at_a_time ? RING_MCU_ROWS : decode.mcus[Y]) * decode.mcus[X];
+  const i64 chroma = 64LL * (one_at_a_time ? RING_MCU_ROWS * in_whole_segments(decode).mcus[X] : decode.mcus[Y] * decode.mcus[X]);
   decode.planes[0] = decode.planes[1] = decode.planes[2] = take(end, chroma << (header.subsampled[Y] + header.subsampled[X]));
   for (int c = 1; c < header.components; ++c) decode.planes[c] = take(end, chroma);
   // This comes after the planes, which the SIMD loops read a little past.
-  decode.rest = take(end, one_at_a_time ? decode.jpeg_size + STREAM_PADDING
+  decode.rest = take(end, one_at_a_time ? STREAMS * stream_room(decode)
                                         : i64(decode.window_size[Y]) * decode.window_size[X] * sizeof(Pixel));
 }
 

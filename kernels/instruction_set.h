@@ -8,6 +8,7 @@ enum InstructionSet { PORTABLE, AVX2, AVX512 };
 
 inline InstructionSet best_instruction_set() {
 #ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni")) return AVX512;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) return AVX2;
 #endif
   return PORTABLE;

@@ -35,8 +35,14 @@ FORAUG_FN float bicubic(float x) {
 
 FORAUG_FN float triangle(float x) { return greater(1.f - greater(x, -x), 0.f); }
 
-// Fills the span and the weights of one output. Whatever the axis says, the span stays inside the window.
-FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scratch, int index) {
+// The taps of one output: its span, and the place of the first on the filter's curve and the step to the next.
+struct Footprint {
+  Span span;
+  float first, step;
+};
+
+// Whatever the axis says, the span stays inside the window.
+FORAUG_FN Footprint footprint_of(const Axis& axis, const Filter& filter, int index) {
   const i64 source = axis.source_size, resized = axis.resized_size, longer = greater(source, resized);
   i64 position = axis.first + index;
   position = greater(position, -position);
@@ -47,26 +53,30 @@ FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scrat
   const i64 window_end = axis.window_start + axis.window_size;
   const i64 begin = clamp<i64>((centre - support + resized) / (2 * resized), axis.window_start, window_end - 1);
   const i64 end = clamp((centre + support + resized) / (2 * resized), begin + 1, lesser(window_end, begin + filter.taps));
-  const int length = int(end - begin);
-  Span span = {int(begin - axis.window_start), length};
-  at<Span>(scratch, filter.spans)[index] = span;
+  return Footprint{{int(begin - axis.window_start), int(end - begin)},
+                   float((2 * begin + 1) * resized - centre) / float(2 * longer), float(resized) / float(longer)};
+}
 
-  const float first = float((2 * begin + 1) * resized - centre) / float(2 * longer), step = float(resized) / float(longer);
+FORAUG_FN float curve_at(bool bilinear, float x) { return bilinear ? triangle(x) : bicubic(x); }
+
+// What the weights up to some tap add up to. Rounding this running sum makes all add up to one, however many there are.
+FORAUG_FN float weight_scale(float total) { return float(WEIGHT_ONE) / greater(total, 0.25f); }
+FORAUG_FN int weight_due(float running, float scale) { return int(running * scale + (WEIGHT_ONE + 0.5f)) - WEIGHT_ONE; }
+
+// Fills the span and the weights of one output.
+FORAUG_FN void fill_filter_row(const Axis& axis, const Filter& filter, u8* scratch, int index) {
+  const Footprint taps = footprint_of(axis, filter, index);
+  const int length = taps.span.length;
+  at<Span>(scratch, filter.spans)[index] = taps.span;
   const bool bilinear = axis.bilinear;
-  auto weight_at = [=](int tap) { return bilinear ? triangle(first + tap * step) : bicubic(first + tap * step); };
-  float total = 0.f;
-  for (int tap = 0; tap < length; ++tap) total += weight_at(tap);
-  const float scale = float(WEIGHT_ONE) / greater(total, 0.25f);
-
-  // Rounding the running sum makes the weights add up to one, however many there are.
+  float total = 0.f, running = 0.f;
+  for (int tap = 0; tap < length; ++tap) total += curve_at(bilinear, taps.first + tap * taps.step);
+  const float scale = weight_scale(total);
   short* weights = at<short>(scratch, filter.weights) + i64(index) * filter.taps;
-  float running = 0.f;
-  int given = 0;
-  for (int tap = 0; tap < length; ++tap) {
-    running += weight_at(tap);
-    const int due = int(running * scale + (WEIGHT_ONE + 0.5f)) - WEIGHT_ONE;
-    weights[tap] = short(due - given);
-    given = due;
+  for (int tap = 0, given = 0; tap < length; ++tap) {
+    running += curve_at(bilinear, taps.first + tap * taps.step);
+    weights[tap] = short(weight_due(running, scale) - given);
+    given = weight_due(running, scale);
   }
   for (int tap = length; tap < filter.taps; ++tap) weights[tap] = 0;
 }

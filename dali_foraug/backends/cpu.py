@@ -11,6 +11,8 @@ from ..instruction_set import InstructionSet, instruction_set
 from ..library import library
 from .native import EncodedWork, Target, Work, host_bytes
 
+_CACHE_LINE = 64  # a vector that straddles two takes twice as long to load or store
+
 
 class Output(ctypes.Structure):
     """Mirrors Output in kernels/table.h."""
@@ -46,8 +48,9 @@ class CpuBackend:
             encoded = decodes.ctypes.data, data.ctypes.data
         jobs, stages, job_bytes = work.bind(target, one_at_a_time=True)
         threads = min(self._threads, len(jobs))
-        if len(self._scratch) < threads * (job_bytes + decoder_bytes):
-            self._scratch = np.empty(threads * (job_bytes + decoder_bytes), np.uint8)
+        if len(self._scratch) < (size := threads * (job_bytes + decoder_bytes)):
+            room = np.empty(size + _CACHE_LINE, np.uint8)
+            self._scratch = room[-room.ctypes.data % _CACHE_LINE :][:size]
         levels, noise = target.levels, 0 if target.noise is None else target.noise.ctypes.data
         output = Output(target.images, target.masks, levels.ctypes.data, noise, levels.itemsize, target.channels_last)
         self.decoding_share = library().render(

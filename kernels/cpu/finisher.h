@@ -1,10 +1,9 @@
 // Takes one cropped image through its operations and into the output, on the CPU.
 #pragma once
-#include <utility>
-
-#include "operations.h"
+#include "render.h"
 
 namespace foraug {
+namespace {
 
 template <class Change>
 void change_each(Pixel* pixels, int count, Change change) {
@@ -170,4 +169,5 @@ class Finisher {
   }
 };
 
+}  // namespace
 }  // namespace foraug

@@ -1,25 +1,37 @@
-// The CPU back end's inner loops in plain C++. rows_avx2.h gives the same bytes.
+// The CPU back end's inner loops in plain C++. rows_simd.h gives the same bytes.
 #pragma once
-#include "operations.h"
+#include "render.h"
 
 namespace foraug {
+namespace {
 
 constexpr int MAX_BOX_RADIUS = 63;  // at bind.cpp's largest sigma
 
-// A filter's weights, `stride` for each output, of which none uses more than the `longest`.
-struct Weights {
-  const short* all;
-  int stride, longest;
+// A horizontal filter: `count` outputs, each with a span and `taps` weights.
+struct Columns {
+  const Span* spans;
+  const short* weights;
+  int count, taps;
+  int longest = 0, longest_step = 0;  // of the spans, and from one's start to the next
 
-  const short* of(i64 output) const { return all + output * stride; }
+  Columns(const Filter& filter, u8* scratch, int count)
+      : spans(at<Span>(scratch, filter.spans)), weights(at<short>(scratch, filter.weights)), count(count), taps(filter.taps) {
+    for (int x = 0; x < count; ++x) longest = greater(longest, spans[x].length);
+    for (int x = 1; x < count; ++x) longest_step = greater(longest_step, std::abs(spans[x].start - spans[x - 1].start));
+  }
+
+  const short* weights_of(i64 output) const { return weights + output * taps; }
 };
 
 struct PortableRows {
-  static constexpr bool IS_AVX2 = false;
-
   // Packed RGB to Pixels with an alpha of 0.
   static void widen(const u8* __restrict rgb, Pixel* __restrict out, int count) {
     for (int x = 0; x < count; ++x) out[x] = pixel_of(rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2], 0);
+  }
+
+  // With no `under` it blends on black, which premultiplies. `out` may be either input.
+  static void blend_row(const Pixel* under, const Pixel* over, const u8* alpha, bool feathered, Pixel* out, int count) {
+    for (int x = 0; x < count; ++x) out[x] = blend(under ? under[x] : 0, over[x], paste_weight(alpha[x], feathered));
   }
 
   // out[i] is the weighted sum of row(tap)[i]. `weights` is padded with a 0 to an even length.
@@ -59,17 +71,18 @@ struct PortableRows {
       for (int x = 0; x < width; ++x) out[y * width + x] = gathered(stage, 0, in, height, width, y, x);
   }
 
-  // Resizes two consecutive rows from `width` to `count` Pixels.
-  static void resize_two_rows(const Pixel* in, int width, const Span* spans, Weights weights, Pixel* out, int count) {
-    for (int row = 0; row < 2; ++row)
-      for (int x = 0; x < count; ++x) {
-        const u8* levels = reinterpret_cast<const u8*>(in + row * width + spans[x].start);
+  // Resizes rows that lie `stride` Pixels apart into consecutive ones.
+  static void resize_rows(const Pixel* in, i64 stride, int rows, const Columns columns, Pixel* out) {
+    for (int row = 0; row < rows; ++row)
+      for (int x = 0; x < columns.count; ++x) {
+        const u8* levels = reinterpret_cast<const u8*>(in + row * stride + columns.spans[x].start);
         int sums[4] = {};
-        for (int tap = 0; tap < spans[x].length; ++tap)
-          for (int c = 0; c < 4; ++c) sums[c] += levels[4 * tap + c] * weights.of(x)[tap];
-        out[row * count + x] = pixel_of(level_of(sums[0]), level_of(sums[1]), level_of(sums[2]), level_of(sums[3]));
+        for (int tap = 0; tap < columns.spans[x].length; ++tap)
+          for (int c = 0; c < 4; ++c) sums[c] += levels[4 * tap + c] * columns.weights_of(x)[tap];
+        *out++ = pixel_of(level_of(sums[0]), level_of(sums[1]), level_of(sums[2]), level_of(sums[3]));
       }
   }
 };
 
+}  // namespace
 }  // namespace foraug

@@ -1,0 +1,9 @@
+// The CPU back end for any processor.
+#include "blocks_portable.h"
+#include "renderer.h"
+#include "rows_portable.h"
+
+void foraug::render_portable(const Job& job, const Stage* stages, const Encoded& encoded, const u32* masks, u8* scratch,
+                             const Output& output) {
+  render<PortableRows, PortableBlocks>(job, stages, encoded, masks, scratch, output);
+}
