@@ -1,6 +1,7 @@
-"""Runs a batch on any back end. As a program, it does so for a parent process, under AddressSanitizer."""
+"""Runs a batch on any back end. As a program, it does so for a parent process, under AddressSanitizer or qemu."""
 
 import ctypes
+import os
 import pickle
 import subprocess
 import sys
@@ -13,16 +14,19 @@ from dali_foraug import library
 from dali_foraug.backends import cuda, native
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.backends.launches import Launcher
-from dali_foraug.backends.levels import UINT8_LEVELS
+from dali_foraug.backends.levels import UINT8_LEVELS, uint8_noise
+from dali_foraug.feed import Feed
 from dali_foraug.instruction_set import InstructionSet
+from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import encode_mask
 from dali_foraug.plan.crops import Crop
+from dali_foraug.plan.order import Cursor
 from dali_foraug.plan.scene import Scene
 from dali_foraug.plan.table import background_windows, foreground_windows, table_for
 
 ROOT = Path(__file__).parents[2]
 POISON = 0xAB
-INSTRUCTION_SETS = {"simd": None, "portable": InstructionSet.PORTABLE}
+CPU_BACKENDS = {each.name.lower(): each for each in InstructionSet}
 
 
 @dataclass
@@ -111,14 +115,16 @@ class ExactlySized(cuda.CudaBackend):
 
 
 def run(name, case):
-    """The samples' images and masks, as two lists."""
+    """The samples' images and masks, as two lists. "simd" is the best that this processor has."""
     if name == "gpu":
         import cupy
 
         cupy.cuda.set_allocator(None)  # unpooled, so that compute-sanitizer sees each buffer's ends
         backend, upload, download = ExactlySized(0), cupy.asarray, cupy.asnumpy
     else:
-        backend = CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, INSTRUCTION_SETS[name])
+        backend = (
+            CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, None if name == "simd" else CPU_BACKENDS[name])
+        )
         upload, download = np.array, np.asarray
     if isinstance(case, EncodedCase):
         work = replace(case.work, data=case.work.data.copy())  # an allocation of its own
@@ -149,24 +155,39 @@ def run(name, case):
     )
 
 
-class Sanitized:
-    """A process whose library, with the CUDA source in it, is built with AddressSanitizer and UBSan."""
+def first_batch(pack, recipe):
+    """All the way from the plan through the reads and their checksums."""
+    fetched = next(Feed(Pack(pack), "train", recipe, batch_size=6).fetched(Cursor(0, 0)))
+    return run("simd", EncodedCase(fetched.encoded(), noise=uint8_noise(recipe)))
 
-    def __init__(self, folder, environment):
-        built = folder / "libforaug_sanitized.so"
-        sources = [*(ROOT / "kernels").glob("*.cpp"), Path(__file__).with_name("cuda_on_host.cpp")]
-        flags = "-std=c++20 -O1 -g1 -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all"
-        flags += " -Wno-subobject-linkage"  # of the coroutines' frames
-        subprocess.run(
-            ["g++", *flags.split(), "-shared", "-fPIC", "-pthread", f"-I{ROOT}/kernels", *sources, "-o", built],
-            check=True,
-        )
-        runtimes = [
-            subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
-            for name in ("libasan.so", "libstdc++.so")
-        ]
-        self._command = [sys.executable, "-m", "tests.backends.running", built]
-        self._environment = {**environment, "LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
+
+def sanitized_process(folder):
+    """Its library, with the CUDA source in it, is built with AddressSanitizer and UBSan."""
+    built = folder / "libforaug_sanitized.so"
+    sources = [*(ROOT / "kernels").rglob("*.cpp"), Path(__file__).with_name("cuda_on_host.cpp")]
+    flags = "-std=c++20 -O1 -g1 -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all"
+    flags += " -Wno-subobject-linkage"  # of the coroutines' frames
+    subprocess.run(
+        ["g++", *flags.split(), "-shared", "-fPIC", "-pthread", f"-I{ROOT}/kernels", *sources, "-o", built], check=True
+    )
+    runtimes = [
+        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    return Process([sys.executable], built, LD_PRELOAD=" ".join(runtimes), ASAN_OPTIONS="detect_leaks=0")
+
+
+def arm_process(root):
+    """In the folder that .ci/arm has laid out."""
+    return Process(["qemu-aarch64", "-L", root, root / "usr/bin/python3"], next(root.glob("dali_foraug/*.so")))
+
+
+class Process:
+    """Another Python, which calls functions for us with another build of the library."""
+
+    def __init__(self, python, built, **environment):
+        self._command = [*python, "-m", "tests.backends.running", built]
+        self._environment = {**os.environ, **environment}
         self._process = None
 
     def call(self, function, *arguments):
@@ -179,7 +200,7 @@ class Sanitized:
             result = pickle.load(self._process.stdout)
         except EOFError:
             self.close()
-            raise AssertionError("the sanitized process died: its report is in the captured stderr") from None
+            raise AssertionError("the process died: its report is in the captured stderr") from None
         if isinstance(result, Exception):
             raise result
         return result

@@ -66,10 +66,9 @@ def test_the_real_photos(real_data, backend):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["simd", "portable"])
-def test_all_real_photos_in_the_shipped_library(real_data, name):
+def test_all_real_photos_in_the_shipped_library(real_data, shipped):
     jpegs = [path.read_bytes() for path in sorted(real_data.rglob("*.JPEG"))]
-    assert_windows_equal_pillows(lambda case: run(name, case), jpegs, 4)
+    assert_windows_equal_pillows(shipped, jpegs, 4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -95,6 +94,16 @@ def test_restart_markers(backend, kind):
     jpegs = [generated(random, kind, 40, 150, quality=95, **each) for each in intervals]
     closed = jpegs[0][:-2] + b"\xff\xd7\xff\xd9"  # as some cameras do
     assert_windows_equal_pillows(backend, [*jpegs, closed], 4)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_whose_streams_end_far_apart(backend, kind):
+    """The CPU decodes several rows at once, and those that are flat must wait for one that is noise."""
+    random = np.random.default_rng(8)
+    is_noisy = (random.random(25) < 0.2).repeat(16)[:, None, None]
+    image = Image.fromarray(np.where(is_noisy, random.integers(0, 256, (400, 150, 3), np.uint8), 90))
+    jpeg = encode(image.convert("L"), quality=100) if kind == "grey" else encode(image, subsampling=kind, quality=100)
+    assert_windows_equal_pillows(backend, [jpeg], 6)
 
 
 def test_a_table_of_its_own_for_each_component(backend):
@@ -132,7 +141,8 @@ def test_from_the_pack_to_the_batch_every_back_end_equals_the_default_loader(bac
 
 def small_jpeg(random):
     options = {"quality": int(random.integers(1, 101)), "restart_marker_blocks": int(random.integers(3))}
-    return generated(random, random.choice(KINDS), random.integers(1, 40), random.integers(1, 140), **options)
+    height = random.integers(1, random.choice([40, 40, 160]))  # the last has more rows of MCUs than the CPU keeps
+    return generated(random, random.choice(KINDS), height, random.integers(1, 140), **options)
 
 
 def damaged(random, data):

@@ -21,6 +21,7 @@ from tests.backends.test_shapes import drawn
 
 ROUNDS = int(os.environ.get("FORAUG_FUZZ_ROUNDS", 150))
 EDGES = np.array([0, 1, 2, 255, 256, 65535, 2**24, 2**31 - 1, 2**31, 2**32 - 1, 0x7FC00000, 0x7F800000], np.uint32)
+SIDE = 19  # a vector of Pixels and a few more
 
 
 def corrupt(words, random, count):
@@ -30,8 +31,8 @@ def corrupt(words, random, count):
 
 
 def small_case(seed):
-    recipe = Recipe(image_size=12, order=["paste-crop", "crop-paste"][seed % 2], crop_scale=(0.6, 1))
-    return Case.of(*drawn(recipe, [((21, 17), (13, 19), 0.5, ["soft", "blocks"][seed // 2 % 2])], seed))
+    recipe = Recipe(image_size=SIDE, order=["paste-crop", "crop-paste"][seed % 2], crop_scale=(0.6, 1))
+    return Case.of(*drawn(recipe, [((21, 37), (13, 39), 0.5, ["soft", "blocks"][seed // 2 % 2])], seed))
 
 
 def test_any_mask_gives_an_image(backend):
@@ -39,7 +40,7 @@ def test_any_mask_gives_an_image(backend):
     for seed in range(ROUNDS):
         case = small_case(seed)
         corrupt(case.masks, random, random.integers(1, 40))
-        assert backend(case)[0][0].shape == (12, 12, 3)
+        assert backend(case)[0][0].shape == (SIDE, SIDE, 3)
 
 
 def test_any_table_is_refused_or_stays_in_bounds(backend):
@@ -60,10 +61,10 @@ def test_any_table_is_refused_or_stays_in_bounds(backend):
 
 @pytest.mark.slow
 def test_any_operations_are_refused_or_stay_in_bounds(backend):
-    recipe = Recipe(image_size=12, auto_augment="rand-n4-p1", erase=1, erase_count=2)
+    recipe = Recipe(image_size=SIDE, auto_augment="rand-n4-p1", erase=1, erase_count=2)
     random, outcomes = np.random.default_rng(2), Counter()
     for seed in range(3 * ROUNDS):
-        case = Case.of(*drawn(recipe, [((21, 17), (13, 19), 0.5, "soft")], seed))
+        case = Case.of(*drawn(recipe, [((21, 37), (13, 39), 0.5, "soft")], seed))
         case.noise = uint8_noise(recipe) if seed % 10 else None
         corrupt(case.operations.reshape(-1).view(np.uint32), random, random.integers(1, 12))
         case.operations["values"].flat[random.integers(60)] = random.choice([-1, 1]) * 10 ** random.uniform(-2, 8)
@@ -71,7 +72,7 @@ def test_any_operations_are_refused_or_stay_in_bounds(backend):
             outcomes[backend(case)[0][0].shape] += 1
         except ForAugError:
             outcomes["refused"] += 1
-    assert min(outcomes[12, 12, 3], outcomes["refused"]) > ROUNDS / 3
+    assert min(outcomes[SIDE, SIDE, 3], outcomes["refused"]) > ROUNDS / 3
 
 
 def serve_corrupt_index(path, seed):
@@ -93,7 +94,7 @@ def serve_corrupt_index(path, seed):
     split.index["mask_size"] = np.minimum(split.index["mask_size"], split.index["foreground"]["size"])
     split.rows = split.index.take
     pack.split = lambda name: split
-    feed = Feed(pack, "train", Recipe(original_prob=0.2, image_size=12), batch_size=4, seed=seed)
+    feed = Feed(pack, "train", Recipe(original_prob=0.2, image_size=SIDE), batch_size=4, seed=seed)
     with np.errstate(all="ignore"):
         step = next(feed.steps(Cursor(0, 0)))
         fetched = fetch(step, split, ShardReader(split.shard_paths), host_bytes)
