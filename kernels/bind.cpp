@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checks.h"
+#include "gpu_layout.h"
 #include "operations.h"
 #include "window_decoder.h"
 
@@ -92,12 +93,32 @@ bool choose_stages(Job& job, const Operation* operations, int count, bool may_er
     stages[job.stages + job.erasures] = {*operation, kind == BLUR ? box_of(operation->values[0]) : Box{}, 0, 0};
     ++(kind == ERASE ? job.erasures : job.stages);
     if (passes_of(kind)) job.gathered_stages = job.stages;
+    if (passes_of(kind) || needs_statistics(kind)) job.settled_stages = job.stages - needs_statistics(kind);
+    job.mixing_stages = mixes_channels(kind) ? job.stages : greater(job.mixing_stages, job.settled_stages);
     job.last_plane ^= passes_of(kind) % 2;
   }
   return true;
 }
 
-void lay_out(Job& job, Stage* stages, i64& end) {
+// What a resize needs, in Pixels.
+struct Room {
+  i64 source, resized_rows;
+};
+
+// The CPU takes rows in pairs and taps in fours, and so reads some of no weight past the ends.
+Room room_on_cpu(const Axis* axes, int taps) {
+  return {i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + taps + ROW_PADDING,
+          i64(axes[Y].window_size + 3) * axes[X].count};
+}
+
+// A GPU takes rows and taps in fours.
+Room room_on_gpu(const Axis* axes) {
+  const i64 columns = source_columns(axes[X].window_size);
+  return {columns > SHARED_COLUMNS ? round_up(axes[Y].window_size, 4) * columns : 0,
+          i64(axes[Y].window_size + 3) * pixel_pitch(axes[X].count)};
+}
+
+void lay_out(Job& job, Stage* stages, bool on_gpu, i64& end) {
   i64 source = 0, resized_rows = 0;
   auto add_resize = [&](const Axis* axes, Filter* filters) {
     for (int a = Y; a <= X; ++a) {
@@ -105,24 +126,25 @@ void lay_out(Job& job, Stage* stages, i64& end) {
       filters[a].spans = take(end, axes[a].count * sizeof(Span));
       filters[a].weights = take(end, i64(axes[a].count) * filters[a].taps * sizeof(short));
     }
-    // The back ends take rows in pairs and taps in fours, and so read some of no weight past the ends.
-    source = greater(source, i64(greater(axes[Y].window_size, 2)) * axes[X].window_size + filters[X].taps);
-    resized_rows = greater(resized_rows, i64(axes[Y].window_size + 3) * axes[X].count);
-    return i64(axes[Y].count) * axes[X].count;
+    const Room room = on_gpu ? room_on_gpu(axes) : room_on_cpu(axes, filters[X].taps);
+    source = greater(source, room.source);
+    resized_rows = greater(resized_rows, room.resized_rows);
   };
   const Sample& sample = job.sample;
-  const i64 pixels = add_resize(sample.background, job.background_filter);
+  const i64 pixels = i64(sample.background[Y].count) * sample.background[X].count;
+  add_resize(sample.background, job.background_filter);
   if (has_object(sample)) {
-    const i64 patch_pixels = add_resize(sample.object, job.object_filter);
-    job.patch = take(end, patch_pixels * sizeof(Pixel));
-    for (i64& plane : job.alpha) plane = take(end, patch_pixels);
+    const i64 height = sample.object[Y].count, width = sample.object[X].count;
+    add_resize(sample.object, job.object_filter);
+    job.patch = take(end, height * (on_gpu ? pixel_pitch(width) : width) * sizeof(Pixel));
+    for (i64& plane : job.alpha) plane = take(end, on_gpu ? i64(alpha_pitch(height)) * alpha_pitch(width) : height * width);
   }
   for (Stage* stage = stages; stage < stages + job.stages; ++stage)
     if (needs_statistics(stage->operation.kind)) stage->statistics = take(end, sizeof(Statistics));
   job.image[0] = take(end, pixels * sizeof(Pixel));
   if (job.gathered_stages) job.image[1] = take(end, pixels * sizeof(Pixel));
   job.resized_rows = take(end, resized_rows * sizeof(Pixel));
-  job.source = take(end, (source + ROW_PADDING) * sizeof(Pixel));
+  job.source = take(end, source * sizeof(Pixel));
 }
 
 }  // namespace
@@ -166,7 +188,7 @@ extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const 
       for (int a = Y; a <= X; ++a) job.sample.object[a].count = job.sample.patch_at[a] = 0;
     job.feather = box_of(job.sample.feather_sigma);
     i64 end = one_at_a_time ? 0 : *scratch_bytes;
-    lay_out(job, own_stages, end);
+    lay_out(job, own_stages, !one_at_a_time, end);
     *scratch_bytes = greater(*scratch_bytes, end);
     job.first_pixel = pixels;
     pixels += i64(job.sample.background[Y].count) * job.sample.background[X].count;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "checks.h"
+#include "gpu_layout.h"
 #include "jpeg.h"
 #include "window_decoder.h"
 
@@ -50,7 +51,7 @@ void lay_out(Decode& decode, bool one_at_a_time, i64& end) {
   for (int c = 1; c < header.components; ++c) decode.planes[c] = take(end, chroma);
   // This comes after the planes, which the SIMD loops read a little past.
   decode.rest = take(end, one_at_a_time ? decode.jpeg_size + STREAM_PADDING
-                                        : i64(decode.window_size[Y]) * decode.window_size[X] * sizeof(Pixel));
+                                        : i64(decode.window_size[Y]) * window_pitch(decode) * sizeof(Pixel));
 }
 
 }  // namespace
@@ -85,6 +86,11 @@ extern "C" int foraug_bind_jpegs(const Jpeg* jpegs, int samples, const u8* data,
     *scratch_bytes = greater(*scratch_bytes, end);
     const int height = jpeg.window_size[Y], width = jpeg.window_size[X];
     image = {reinterpret_cast<const u8*>(decode.rest), i64(width * sizeof(Pixel)), sizeof(Pixel), 1, height, width, 3, 0};
+    if (!one_at_a_time) {  // a GPU makes opaque Pixels, in rows with margins
+      image.data = reinterpret_cast<const u8*>(decode.rest + window_margin(decode) * sizeof(Pixel));
+      image.row_stride = window_pitch(decode) * sizeof(Pixel);
+      image.channels = 4;
+    }
   }
   return -1;
 }

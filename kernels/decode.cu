@@ -1,57 +1,166 @@
 // The built-in decoder on a GPU: two kernels take a batch from its JPEGs' bytes to the windows that foraug.cu reads.
 //
-// blockIdx.y is the sample. Even blocks take its background, and odd ones its foreground.
-// As in foraug.cu, a kernel with a barrier must not `return`.
-#include "foraug.cu"
-#include "jpeg.h"
+// Even blocks take a sample's background, and odd ones its foreground.
+#include "gpu_huffman.h"
 
-// dali_foraug/backends/launches.py launches with this. A typical window has fewer segments than these have threads.
-constexpr int SEGMENT_WARPS = 4;
+using namespace foraug;
 
-#define DECODE_KERNEL(name) \
-  KERNEL_LINKAGE(THREADS) void name(const Decode* __restrict__ decodes, const u8* __restrict__ data, u8* scratch)
+#define DECODE_KERNEL(blocks, name) \
+  KERNEL_LINKAGE(THREADS, blocks) void name(const Decode* __restrict__ decodes, const u8* __restrict__ data, u8* scratch)
 
-// A thread takes a segment from its bits to its levels. The threads of a warp differ in how long a block's codes
-// take, and meet again for its IDCT. So coefficients never leave shared memory.
-DECODE_KERNEL(decode_segments) {
-  constexpr int SEGMENTS = SEGMENT_WARPS * LANES;
-  __shared__ Tables<9> tables;
-  __shared__ short blocks[SEGMENTS][BLOCK_SLOTS];  // an odd number of words each, so that lanes meet in no memory bank
-  const Decode& decode = decodes[2 * blockIdx.y + blockIdx.x % 2];
+namespace {
+
+// Unsigned, so that a damaged block's sums wrap.
+struct WidePair {
+  u32 first, second;
+};
+
+FORAUG_FN u32 weigh(WidePair pair, int first, int second) { return pair.first * first + pair.second * second; }
+
+// One pass of the IDCT over eight values that lie STEP apart.
+template <int STEP>
+FORAUG_FN void transform_line(u32* line, int bias, int shift) {
+  const WidePair pair04 = {line[0], line[4 * STEP]}, pair26 = {line[2 * STEP], line[6 * STEP]};
+  const WidePair pair13 = {line[STEP], line[3 * STEP]}, pair57 = {line[5 * STEP], line[7 * STEP]};
+  auto emit = [=](int i, u32 sum) { line[i * STEP] = int(sum) >> shift; };
+  FORAUG_IDCT_PASS(weigh, emit, pair04, pair26, pair13, pair57, bias)
+}
+
+// `inverse_dct` with the whole block in registers. It does not clamp between its passes, since no block that packing
+// accepts gets that far.
+FORAUG_FN void transform_block(Block& block, u8* out, int stride) {
+  u32 values[64];
+#pragma unroll
+  for (int y = 0; y < 8; ++y) {
+    const Quad row = block.rows[y];
+    block.rows[y] = Quad{};
+    for (int x = 0; x < 8; ++x) values[8 * y + x] = x % 2 ? int(row.at[x / 2]) >> 16 : short(row.at[x / 2]);
+  }
+#pragma unroll
+  for (int x = 0; x < 8; ++x) transform_line<8>(values + x, COLUMN_BIAS, COLUMN_SHIFT);
+#pragma unroll
+  for (int y = 0; y < 8; ++y, out += stride) {
+    u32* row = values + 8 * y;
+    transform_line<1>(row, ROW_BIAS, ROW_SHIFT);
+    *reinterpret_cast<u64*>(out) =
+        clamped_pixel(row[0], row[1], row[2], row[3]) | u64(clamped_pixel(row[4], row[5], row[6], row[7])) << 32;
+  }
+}
+
+// The threads of a warp differ in how long a block's codes take, and meet again for its IDCT.
+FORAUG_FN void decode_segment(const Decode& decode, const u8* data, u8* scratch, int row, int left,
+                              const SharedTables& tables, Ring& ring, Block& block) {
   const SeekHeader& header = decode.header;
-  const u8* jpeg = data + decode.jpeg;
-  const int per_segment = mcus_per_segment(header), across = (decode.mcus[X] + per_segment - 1) / per_segment;
-  const int segments = decode.mcus[Y] * across, first = blockIdx.x / 2 * SEGMENTS, thread = threadIdx.y * LANES + threadIdx.x;
-  if (first < segments) {
-    const int piece = threadIdx.x * SEGMENT_WARPS + threadIdx.y;  // in different warps, which run side by side
-    if (piece < tables.PIECES) tables.build(header, jpeg, decode.jpeg_size, piece);
-    short* block = blocks[thread];
-    for (int slot = 0; slot < BLOCK_SLOTS; ++slot) block[slot] = 0;
-    __syncthreads();
-    for (int segment = first + thread; segment < segments; segment += gridDim.x / 2 * SEGMENTS) {
-      const int row = decode.first_mcu[Y] + segment / across, left = segment % across * per_segment;
-      const int column = decode.first_mcu[X] + left;
-      const u64 entry =
-          reinterpret_cast<const u64*>(data + decode.entries)[row * segments_across(header) + column / per_segment];
-      StuffedBits bits(jpeg, position_of(entry), decode.jpeg_size);
-      Predictors predictors = predictors_of(entry);
-      const BlockRow planes = block_row(decode, scratch, row);
-      decode_mcus<true>(header, tables, bits, predictors, row * mcus_along(header, X) + column,
-                        lesser(per_segment, decode.mcus[X] - left), block, [&](int component, int mcu, int index, int) {
-                          inverse_dct(block, tables.quantisers[component], planes.block(component, left + mcu, index),
-                                      planes.stride(component));
-                        });
+  const int per_segment = mcus_per_segment(header), column = decode.first_mcu[X] + left;
+  const u64 entry = reinterpret_cast<const u64*>(data + decode.entries)[row * segments_across(header) + column / per_segment];
+  RingBits bits(ring, data + decode.jpeg, position_of(entry), decode.jpeg_size);
+  Predictors predictors = predictors_of(entry);
+  const BlockRow planes = block_row(decode, scratch, row);
+  const int luma_blocks = 1 << (header.subsampled[Y] + header.subsampled[X]), blocks = luma_blocks + header.components - 1;
+  const int red_table = tables.table_of(header, 2), interval = header.restart_interval;
+  int until_restart = interval ? interval - (row * mcus_along(header, X) + column) % interval : -1;
+  for (int mcu = left, end = lesser(left + per_segment, decode.mcus[X]); mcu < end; ++mcu) {
+#pragma unroll 1
+    for (int i = 0; i < blocks; ++i) {
+      const int c = greater(i - luma_blocks + 1, 0);
+      int predictor = c == 0 ? predictors.luma : c == 1 ? predictors.blue : predictors.red;
+      decode_block(tables.components[c == 2 ? red_table : c], tables.components[c].places, bits, predictor, block);
+      predictors = {c == 0 ? predictor : predictors.luma, c == 1 ? predictor : predictors.blue, c == 2 ? predictor : predictors.red};
+      transform_block(block, planes.block(c, mcu, i), planes.stride(c));
+    }
+    if (--until_restart == 0) {
+      bits.restart();
+      predictors = Predictors{};
+      until_restart = interval;
     }
   }
 }
 
-// Upsamples the chroma, and converts to RGB.
-DECODE_KERNEL(convert_colours) {
+// ---- What `pixel_at` gives, for eight pixels from column `x` of the planes
+
+struct Chroma {
+  int at[CONVERTED_AT_ONCE];
+};
+
+FORAUG_FN Chroma full_chroma(const u8* plane, int x) {
+  const u64 levels = *reinterpret_cast<const u64*>(plane + x);
+  Chroma chroma;
+  for (int k = 0; k < 8; ++k) chroma.at[k] = add_four(-128, u32(levels >> k / 4 * 32), 1 << k % 4 * 8);
+  return chroma;
+}
+
+// Each pixel lies between two samples of the near row and two of the far one, which make one word.
+FORAUG_FN Chroma smoothed_chroma(const PlaneRow& row, i64 plane, int x) {
+  const u8 *near = row.near_blue + plane + x / 2, *far = row.far_blue + plane + x / 2;
+  const int last = row.last_chroma - x / 2, before = x ? -1 : 0;
+  const u32 inside = last > 2 ? 0x3210 : last == 2 ? 0x2210 : last == 1 ? 0x1110 : 0;
+  const u32 nears = permute(*reinterpret_cast<const u32*>(near), 0, inside), fars = permute(*reinterpret_cast<const u32*>(far), 0, inside);
+  const u32 firsts = permute(nears, fars, 0x5410), lasts = permute(nears, fars, 0x7632);
+  const u32 after = permute(near[4], far[4], 0x4400);
+  const u32 between[] = {permute(permute(near[before], far[before], 0x4400), firsts, 0x6240), firsts,
+                         permute(nears, fars, 0x6521), lasts, permute(lasts, after, last > 3 ? 0x6341 : 0x3311)};
+  Chroma chroma;
+  for (int k = 0; k < 8; ++k) {
+    const int bias = (k % 2 ? row.odd_bias : row.even_bias) - 16 * 128;
+    chroma.at[k] = add_four(bias, between[(k + 1) / 2], k % 2 ? 0x01030309 : 0x03010903) >> 4;
+  }
+  return chroma;
+}
+
+FORAUG_FN void convert_eight(const PlaneRow& row, int x, const Chroma& blue, const Chroma& red, Quad* out) {
+  const u64 lumas = *reinterpret_cast<const u64*>(row.luma + x);
+  for (int half = 0; half < 2; ++half) {
+    Quad quad;
+    for (int k = 0; k < 4; ++k) {
+      const int luma_and_a_half = permute(u32(lumas >> 32 * half), 0x8000, 0x4054 + 0x100 * k);  // times 65,536
+      const int own_blue = blue.at[4 * half + k], own_red = red.at[4 * half + k];
+      quad.at[k] = clamped_pixel((luma_and_a_half + RED_PER_RED * own_red) >> 16,
+                                 (luma_and_a_half + GREEN_PER_BLUE * own_blue + GREEN_PER_RED * own_red) >> 16,
+                                 (luma_and_a_half + BLUE_PER_BLUE * own_blue) >> 16, 255);
+    }
+    out[half] = quad;
+  }
+}
+
+}  // namespace
+
+// A thread takes a segment from its bits to its levels, so coefficients never leave shared memory.
+DECODE_KERNEL(4, decode_segments) {
+  __shared__ SharedTables tables;
+  __shared__ Ring rings[THREADS];
+  __shared__ Block blocks[THREADS];
   const Decode& decode = decodes[2 * blockIdx.y + blockIdx.x % 2];
-  const int height = decode.window_size[Y], width = decode.window_size[X];
-  for (int y = blockIdx.x / 2 * BAND + threadIdx.y; y < height; y += gridDim.x / 2 * BAND) {
+  const int per_segment = mcus_per_segment(decode.header), across = (decode.mcus[X] + per_segment - 1) / per_segment;
+  const int segments = decode.mcus[Y] * across, first = blockIdx.x / 2 * THREADS, thread = thread_in_block();
+  if (first < segments) {
+    tables.read(decode.header, data + decode.jpeg, decode.jpeg_size);
+    for (Quad& row : blocks[thread].rows) row = Quad{};
+    __syncthreads();
+    tables.fill_lookups(decode.header);
+    __syncthreads();
+    for (int segment = first + thread; segment < segments; segment += gridDim.x / 2 * THREADS)
+      decode_segment(decode, data, scratch, decode.first_mcu[Y] + segment / across, segment % across * per_segment, tables,
+                     rings[thread], blocks[thread]);
+  }
+}
+
+// Upsamples the chroma, and converts to opaque Pixels.
+DECODE_KERNEL(8, convert_colours) {
+  const Decode& decode = decodes[2 * blockIdx.y + blockIdx.x % 2];
+  const int height = decode.window_size[Y], pitch = window_pitch(decode), margin = window_margin(decode);
+  for (int y = blockIdx.x / 2 * BAND + threadIdx.y * WARP_ROWS + row_in_warp(); y < height; y += gridDim.x / 2 * BAND) {
     const PlaneRow row = plane_row(decode, scratch, y);
-    Pixel* out = at<Pixel>(scratch, decode.rest) + y * width;
-    FOR_ROW(x, width) out[x] = pixel_at(row, x);
+    Pixel* out = at<Pixel>(scratch, decode.rest) + y * pitch;
+    if (row.wide && !row.smooths) {  // an image of up to four columns
+      FOR_ROW(x, decode.window_size[X], 1) out[margin + x] = pixel_at(row, x) | 255u << 24;
+      continue;
+    }
+    FOR_ROW(column, pitch, CONVERTED_AT_ONCE) {
+      const int x = row.first - margin + column;
+      Chroma blue = {}, red = {};
+      if (row.wide) blue = smoothed_chroma(row, 0, x), red = smoothed_chroma(row, row.to_red, x);
+      else if (row.coloured) blue = full_chroma(row.near_blue, x), red = full_chroma(row.near_blue + row.to_red, x);
+      convert_eight(row, x, blue, red, reinterpret_cast<Quad*>(out + column));
+    }
   }
 }

@@ -6,12 +6,6 @@
 #pragma once
 #include "maths.h"
 
-#ifdef __CUDACC__
-#define FORAUG_METHOD __device__ __forceinline__
-#else
-#define FORAUG_METHOD inline
-#endif
-
 namespace foraug {
 
 // ---- The seek table
@@ -112,7 +106,7 @@ struct Huffman {
   }
 };
 
-// All that decoding needs of one JPEG's header. The pieces are built apart, so that a GPU's threads can share them out.
+// All that decoding needs of one JPEG's header.
 template <int AC_LOOKUP_BITS>
 struct Tables {
   static constexpr int PIECES = 7;
@@ -346,12 +340,15 @@ FORAUG_FN int chroma_at(const PlaneRow& row, i64 plane, int x) {
   return ((9 * near[own] + 3 * (near[other] + far[own]) + far[other] + (x % 2 ? row.odd_bias : row.even_bias)) >> 4) - 128;
 }
 
+// What a level of chroma adds to a channel, times 65,536.
+constexpr int RED_PER_RED = 91881, GREEN_PER_BLUE = -22554, GREEN_PER_RED = -46802, BLUE_PER_BLUE = 116130;
+
 FORAUG_FN Pixel pixel_at(const PlaneRow& row, int window_column) {
   const int x = row.first + window_column, luma = row.luma[x];
   if (!row.coloured) return luma * 0x010101;
   const int blue = chroma_at(row, 0, x), red = chroma_at(row, row.to_red, x);
   auto level = [=](int offset) { return clamp(luma + ((offset + 32768) >> 16), 0, 255); };
-  return pixel_of(level(91881 * red), level(-22554 * blue - 46802 * red), level(116130 * blue), 0);
+  return pixel_of(level(RED_PER_RED * red), level(GREEN_PER_BLUE * blue + GREEN_PER_RED * red), level(BLUE_PER_BLUE * blue), 0);
 }
 
 }  // namespace foraug

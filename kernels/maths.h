@@ -4,8 +4,10 @@
 
 #ifdef __CUDACC__
 #define FORAUG_FN static __device__ __forceinline__
+#define FORAUG_METHOD __device__ __forceinline__
 #else
 #define FORAUG_FN static inline
+#define FORAUG_METHOD inline
 #endif
 
 namespace foraug {
@@ -23,6 +25,17 @@ FORAUG_FN int channel(Pixel pixel, int index) { return pixel >> 8 * index & 255;
 FORAUG_FN Pixel pixel_of(u32 red, u32 green, u32 blue, u32 alpha) { return red | green << 8 | blue << 16 | alpha << 24; }
 FORAUG_FN int level_of(int weighted_sum) { return clamp((weighted_sum + WEIGHT_HALF) >> WEIGHT_BITS, 0, 255); }
 FORAUG_FN bool has_object(const Sample& sample) { return sample.object[Y].count > 0; }
+
+FORAUG_FN Pixel clamped_pixel(int red, int green, int blue, int alpha) {
+#ifdef __CUDACC__
+  Pixel pixel;
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(pixel) : "r"(alpha), "r"(blue));
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(pixel) : "r"(green), "r"(red));
+  return pixel;
+#else
+  return pixel_of(clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255), clamp(alpha, 0, 255));
+#endif
+}
 
 // ---- Resizing
 

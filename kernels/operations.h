@@ -44,9 +44,8 @@ FORAUG_FN void fill_lookup(int kind, const u32* histogram, u32 pixels, u8* looku
   }
 }
 
-FORAUG_FN int stretch(int level, int pivot, float factor) {
-  return clamp(int(float(pivot) + factor * float(level - pivot)), 0, 255);
-}
+FORAUG_FN int unclamped_stretch(int level, int pivot, float factor) { return int(float(pivot) + factor * float(level - pivot)); }
+FORAUG_FN int stretch(int level, int pivot, float factor) { return clamp(unclamped_stretch(level, pivot, factor), 0, 255); }
 
 template <class Change>
 FORAUG_FN Pixel each_channel(Pixel pixel, Change change) {
@@ -57,7 +56,8 @@ FORAUG_FN Pixel each_channel(Pixel pixel, Change change) {
 FORAUG_FN Pixel mapped(int kind, float amount, int mean, const u8* lookup, Pixel pixel) {
   const int whole = int(amount);
   auto stretched = [=](int pivot) {
-    return each_channel(pixel, [=](int level, int) { return stretch(level, pivot, amount); });
+    auto level = [=](int c) { return unclamped_stretch(channel(pixel, c), pivot, amount); };
+    return clamped_pixel(level(0), level(1), level(2), pixel >> 24);
   };
   switch (kind) {
     case GREYSCALE: return grey_of(pixel) * 0x010101 | (pixel & ALPHA);

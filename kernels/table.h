@@ -104,6 +104,8 @@ struct Job {
   Box feather;
   int first_stage, stages, erasures;  // the erasures follow the other stages
   int gathered_stages, last_plane;    // the stages up to the last that gathers, and the `image` that they end in
+  // On a GPU: the stages that are in that `image` once all statistics are known, and those up to the last that mixes channels.
+  int settled_stages, mixing_stages;
   Sample sample;
 };
 

@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 
 from .native import EncodedWork, Target, Work
 
-# As in kernels/*.cu and kernels/jpeg.h.
-LANES, BAND, OPERATION_WARPS, SEGMENT_WARPS, SEGMENT_WIDTH = 32, 8, 16, 4, 64
+# As in kernels/gpu_grid.h and kernels/jpeg.h.
+LANES, WARPS, SAMPLE_WARPS, BAND, SEGMENT_WIDTH = 32, 4, 16, 16, 64
 
 _MAX_BLOCKS_PER_IMAGE = 64  # blocks loop, so one huge image does not give every sample thousands of idle ones
-_PIXELS_PER_FINISH_BLOCK = 8 * LANES * BAND
+_PIXELS_PER_FINISH_BLOCK = 64 * LANES * WARPS
+_SCAN_PADDING = 7  # the decoder loads aligned chunks of eight bytes
+_WHOLE_SAMPLE = LANES, SAMPLE_WARPS, 1
 
 
 class Launch(NamedTuple):
     kernel: str
     grid: tuple[int, int, int]
-    block: tuple[int, int, int] = (LANES, BAND, 1)
+    block: tuple[int, int, int] = (LANES, WARPS, 1)
 
 
 def _blocks(items: int, per_block: int) -> int:
@@ -33,9 +35,8 @@ def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
     height, width = _largest(jpegs["window_size"].reshape(-1, 2))
     # An upper bound: a window may reach into one more segment on each side.
     segments = (height // 8 + 2) * (width // SEGMENT_WIDTH + 2)
-    per_block = LANES * SEGMENT_WARPS
     return [
-        Launch("decode_segments", (2 * _blocks(segments, per_block), len(jpegs), 1), (LANES, SEGMENT_WARPS, 1)),
+        Launch("decode_segments", (2 * _blocks(segments, LANES * WARPS), len(jpegs), 1)),
         Launch("convert_colours", (2 * _blocks(height, BAND), len(jpegs), 1)),
     ]
 
@@ -43,21 +44,22 @@ def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
 def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void]) -> list[Launch]:
     background, patch = table["background"], table["object"]
     height, width = _largest(background["count"])
-    patch_height, patch_width = _largest(patch["count"])
-    work = [
-        ("fill_filters", 4, 1),
-        ("resize_object_rows", int(patch["window_size"][:, 0].max()) if patch_height else 0, BAND),
-        ("make_patch", patch_height, BAND),
-        ("feather_columns", patch_width if table["feather_sigma"].any() else 0, LANES),
-        ("resize_background_rows", int(background["window_size"][:, 0].max()), BAND),
-        ("make_image", height, BAND),
-    ]
-    launches = [
-        Launch(name, (_blocks(items, per_block), len(table), 1)) for name, items, per_block in work if items > 0
-    ]
+    samples, patch_height = len(table), int(patch["count"][:, 0].max())
+
+    def in_bands(kernel: str, rows: int) -> Launch:
+        return Launch(kernel, (_blocks(rows, BAND), samples, 1))
+
+    launches = [Launch("fill_filters", (4, samples, 1))]
+    if patch_height > 0:
+        launches.append(in_bands("resize_object_rows", int(patch["window_size"][:, 0].max())))
+        launches.append(in_bands("make_patch", patch_height))
+        if table["feather_sigma"].any():
+            launches.append(Launch("feather", (1, samples, 1), _WHOLE_SAMPLE))
+    launches.append(in_bands("resize_background_rows", int(background["window_size"][:, 0].max())))
+    launches.append(in_bands("make_image", height))
     if operations.size:
-        launches.append(Launch("run_stages", (1, len(table), 1), (LANES, OPERATION_WARPS, 1)))
-    return [*launches, Launch("finish", (_blocks(height * width, _PIXELS_PER_FINISH_BLOCK), len(table), 1))]
+        launches.append(Launch("run_stages", (1, samples, 1), _WHOLE_SAMPLE))
+    return [*launches, Launch("finish", (_blocks(height * width, _PIXELS_PER_FINISH_BLOCK), samples, 1))]
 
 
 class Launcher(ABC):
@@ -85,7 +87,7 @@ class Launcher(ABC):
     def decode(self, work: EncodedWork) -> tuple[Work, int]:
         """The batch with its windows on the device, and its masks' address there. Both hold until the next batch."""
         decodes, decoded, scratch_bytes = work.bind(one_at_a_time=False)
-        data_at, scratch_at = self._memory("data", len(work.data)), self._memory("windows", scratch_bytes)
+        data_at, scratch_at = self._memory("data", len(work.data) + _SCAN_PADDING), self._memory("windows", scratch_bytes)
         self._upload(work.data, data_at)
         (decodes_at,) = self._upload_together("decodes", decodes)
         arguments = np.uint64(decodes_at), np.uint64(data_at), np.uint64(scratch_at)

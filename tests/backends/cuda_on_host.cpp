@@ -34,7 +34,7 @@ struct std::coroutine_traits<void, Arguments...> {
   };
 };
 
-#define KERNEL_LINKAGE(threads) static  // GCC cannot give a coroutine C linkage
+#define KERNEL_LINKAGE(threads, blocks) static  // GCC cannot give a coroutine C linkage
 #define __shared__ static
 #define __syncthreads() co_await Barrier{{}, true}
 #define __syncwarp() co_await Barrier{{}, false}
@@ -44,6 +44,7 @@ static void atomicAdd(T* sum, T value) { *sum += value; }
 
 #include "decode.cu"
 #include "finish.cu"
+#include "foraug.cu"
 
 // `arguments` points to each argument's value, as it does for cuLaunchKernel.
 template <class... Parameters, std::size_t... I>
@@ -63,10 +64,10 @@ struct Kernel {
 
 #define NAMED(kernel, warps) {#kernel, {[](void** arguments) { call(kernel, arguments); }, warps}}
 static const std::map<std::string, Kernel> kernels = {
-    NAMED(decode_segments, SEGMENT_WARPS), NAMED(convert_colours, BAND), NAMED(fill_filters, BAND),
-    NAMED(resize_object_rows, BAND),            NAMED(make_patch, BAND),      NAMED(feather_columns, BAND),
-    NAMED(resize_background_rows, BAND),        NAMED(make_image, BAND),      NAMED(run_stages, OPERATION_WARPS),
-    NAMED(finish, BAND)};
+    NAMED(decode_segments, WARPS),        NAMED(convert_colours, WARPS), NAMED(fill_filters, WARPS),
+    NAMED(resize_object_rows, WARPS),     NAMED(make_patch, WARPS),      NAMED(feather, SAMPLE_WARPS),
+    NAMED(resize_background_rows, WARPS), NAMED(make_image, WARPS),      NAMED(run_stages, SAMPLE_WARPS),
+    NAMED(finish, WARPS)};
 
 extern "C" void launch(const char* name, const Index* grid, const Index* block, void** arguments) {
   const Kernel kernel = kernels.at(name);
