@@ -10,42 +10,54 @@ using namespace foraug;
 
 namespace {
 
+// ---- What `inverse_dct` gives, two coefficients to a word
+
 // Unsigned, so that a damaged block's sums wrap.
 struct WidePair {
   u32 first, second;
 };
 
-FORAUG_FN u32 weigh(WidePair pair, int first, int second) { return pair.first * first + pair.second * second; }
-
-// One pass of the IDCT over eight values that lie STEP apart.
-template <int STEP>
-FORAUG_FN void transform_line(u32* line, int bias, int shift) {
-  const WidePair pair04 = {line[0], line[4 * STEP]}, pair26 = {line[2 * STEP], line[6 * STEP]};
-  const WidePair pair13 = {line[STEP], line[3 * STEP]}, pair57 = {line[5 * STEP], line[7 * STEP]};
-  auto emit = [=](int i, u32 sum) { line[i * STEP] = int(sum) >> shift; };
-  FORAUG_IDCT_PASS(weigh, emit, pair04, pair26, pair13, pair57, bias)
+// One pass over a line, in place. Its sums are SCALE times those of jpeg.h.
+template <int SCALE>
+FORAUG_FN void transform_line(u32 (&line)[8], u32 bias) {
+  const WidePair pair04 = {line[0], line[4]}, pair26 = {line[2], line[6]}, pair13 = {line[1], line[3]}, pair57 = {line[5], line[7]};
+  auto weigh = [](WidePair pair, int first, int second) { return pair.first * (SCALE * first) + pair.second * (SCALE * second); };
+  auto emit = [&](int i, u32 sum) { line[i] = sum; };
+  FORAUG_IDCT_PASS(weigh, emit, pair04, pair26, pair13, pair57, SCALE * bias)
 }
 
-// `inverse_dct` with the whole block in registers. It does not clamp between its passes, since no block that packing
-// accepts gets that far.
-FORAUG_FN void transform_block(Block& block, u8* out, int stride) {
-  u32 values[64];
-#pragma unroll
-  for (int y = 0; y < 8; ++y) {
-    const Quad row = block.rows[y];
-    block.rows[y] = Quad{};
-    for (int x = 0; x < 8; ++x) values[8 * y + x] = x % 2 ? int(row.at[x / 2]) >> 16 : short(row.at[x / 2]);
+// Scaled so that a result is its sum's upper half. Packing accepts no block for which that is too short.
+FORAUG_FN void transform_columns(Block& block, const HalfRow* quantisers) {
+#pragma unroll 1
+  for (int half = 0; half < 2; ++half) {
+    u32 columns[4][8];
+    for (int y = 0; y < 8; ++y) {
+      const HalfRow values = block.half_rows[2 * y + half], steps = quantisers[2 * y + half];
+      for (int x = 0; x < 4; ++x) columns[x][y] = add_signed_pair(0, steps.pairs[x / 2], x % 2, values.pairs[x / 2]);
+    }
+    for (int x = 0; x < 4; ++x) transform_line<1 << (16 - COLUMN_SHIFT)>(columns[x], COLUMN_BIAS);
+    for (int y = 0; y < 8; ++y)
+      block.half_rows[2 * y + half] = {{permute(columns[0][y], columns[1][y], 0x7632), permute(columns[2][y], columns[3][y], 0x7632)}};
   }
-#pragma unroll
-  for (int x = 0; x < 8; ++x) transform_line<8>(values + x, COLUMN_BIAS, COLUMN_SHIFT);
-#pragma unroll
+}
+
+// Writes the 8×8 levels, and leaves the block zeroed.
+FORAUG_FN void transform_rows(Block& block, u8* out, int stride) {
+#pragma unroll 4
   for (int y = 0; y < 8; ++y, out += stride) {
-    u32* row = values + 8 * y;
-    transform_line<1>(row, ROW_BIAS, ROW_SHIFT);
-    *reinterpret_cast<u64*>(out) =
-        clamped_pixel(row[0], row[1], row[2], row[3]) | u64(clamped_pixel(row[4], row[5], row[6], row[7])) << 32;
+    u32 row[8];
+    for (int half = 0; half < 2; ++half) {
+      const HalfRow values = block.half_rows[2 * y + half];
+      block.half_rows[2 * y + half] = HalfRow{};
+      for (int x = 0; x < 4; ++x) row[4 * half + x] = x % 2 ? int(values.pairs[x / 2]) >> 16 : short(values.pairs[x / 2]);
+    }
+    transform_line<1>(row, ROW_BIAS);
+    auto four_from = [&](int x) { return pixel_of_sums({int(row[x]), int(row[x + 1]), int(row[x + 2]), int(row[x + 3])}, ROW_SHIFT); };
+    *reinterpret_cast<u64*>(out) = four_from(0) | u64(four_from(4)) << 32;
   }
 }
+
+// ---- Segments
 
 // The threads of a warp differ in how long a block's codes take, and meet again for its IDCT.
 FORAUG_FN void decode_segment(const Decode& decode, const u8* data, u8* scratch, int row, int left,
@@ -64,9 +76,10 @@ FORAUG_FN void decode_segment(const Decode& decode, const u8* data, u8* scratch,
     for (int i = 0; i < blocks; ++i) {
       const int c = greater(i - luma_blocks + 1, 0);
       int predictor = c == 0 ? predictors.luma : c == 1 ? predictors.blue : predictors.red;
-      decode_block(tables.components[c == 2 ? red_table : c], tables.components[c].places, bits, predictor, block);
+      decode_block(tables.components[c == 2 ? red_table : c], tables.slots, bits, predictor, block);
       predictors = {c == 0 ? predictor : predictors.luma, c == 1 ? predictor : predictors.blue, c == 2 ? predictor : predictors.red};
-      transform_block(block, planes.block(c, mcu, i), planes.stride(c));
+      transform_columns(block, tables.components[c].quantisers);
+      transform_rows(block, planes.block(c, mcu, i), planes.stride(c));
     }
     if (--until_restart == 0) {
       bits.restart();
@@ -125,7 +138,7 @@ FORAUG_FN void convert_eight(const PlaneRow& row, int x, const Chroma& blue, con
 }  // namespace
 
 // A thread takes a segment from its bits to its levels, so coefficients never leave shared memory.
-DECODE_KERNEL(4, decode_segments) {
+DECODE_KERNEL(5, decode_segments) {
   __shared__ SharedTables tables;
   __shared__ Ring rings[THREADS];
   __shared__ Block blocks[THREADS];
@@ -134,7 +147,7 @@ DECODE_KERNEL(4, decode_segments) {
   const int segments = decode.mcus[Y] * across, first = blockIdx.x / 2 * THREADS, thread = thread_in_block();
   if (first < segments) {
     tables.read(decode.header, data + decode.jpeg, decode.jpeg_size);
-    for (Quad& row : blocks[thread].rows) row = Quad{};
+    for (int i = 0; i < 16; ++i) blocks[thread].half_rows[i] = HalfRow{};
     __syncthreads();
     tables.fill_lookups(decode.header);
     __syncthreads();

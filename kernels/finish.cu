@@ -47,6 +47,31 @@ FORAUG_FN void blur_and_turn(const Box& box, const Pixel* in, Pixel* out, int he
   }
 }
 
+// What `interpolated` gives, two taps to an instruction.
+FORAUG_FN Pixel interpolated_in_pairs(const Operation& affine, const Pixel* in, int height, int width, int y, int x) {
+  const int source_y = affine_source(affine.values + 3, y, x, height), source_x = affine_source(affine.values, y, x, width);
+  if (source_y == -PHASES || source_x == -PHASES) return Pixel(affine.word) & ~ALPHA;
+  const AffineWeights down = affine_weights(source_y & (PHASES - 1), affine.option);
+  const AffineWeights across = affine_weights(source_x & (PHASES - 1), affine.option);
+  int sums[4] = {};
+  auto add_row = [&](int offset, int weight) {
+    const u32 start = clamp((source_y >> PHASE_BITS) + offset, 0, height - 1) * width;
+    auto tap = [=](int column) { return in[start + clamp((source_x >> PHASE_BITS) + column, 0, width - 1)]; };
+    int row_sums[4] = {};
+    add_two_pixels(row_sums, tap(-1), tap(0), permute(across.before, across.own, 0x5410));
+    add_two_pixels(row_sums, tap(1), tap(2), permute(across.next, across.after, 0x5410));
+    for (int c = 0; c < 4; ++c) sums[c] += weight * row_sums[c];
+  };
+  add_row(-1, down.before), add_row(0, down.own), add_row(1, down.next), add_row(2, down.after);
+  return pixel_of_sums(sums, 2 * AFFINE_BITS);
+}
+
+template <class Visit>
+FORAUG_FN void each_place(int height, int width, Visit visit) {
+  for (int y = threadIdx.y; y < height; y += SAMPLE_WARPS)
+    for (int x = threadIdx.x; x < width; x += LANES) visit(y, x);
+}
+
 // Writes four pixels from the `first` on, as far as the image goes. `finished` holds each channel's values by level.
 template <class Element>
 FORAUG_FN void write_four(const Quad& quad, const u32 (&finished)[3][256], Element* out, int first, int pixels,
@@ -107,8 +132,7 @@ KERNEL(SAMPLE_THREADS, run_stages) {
   const int height = job.sample.background[Y].count, width = job.sample.background[X].count, pixels = height * width;
   const int thread = thread_in_block();
   const Stage* const stages = all_stages + job.first_stage;
-  Pixel *image = at<Pixel>(scratch, job.image[0]), *spare = at<Pixel>(scratch, job.image[1]);
-  for (int place = 0, put_off = 0; place < job.stages; ++place) {
+  for (int place = 0, put_off = 0, plane = 0; place < job.stages; ++place) {
     const Stage& stage = stages[place];
     const int kind = stage.operation.kind;
     if (!needs_statistics(kind) && !passes_of(kind)) continue;
@@ -116,13 +140,14 @@ KERNEL(SAMPLE_THREADS, run_stages) {
       for (int i = thread; i < 3 * 256; i += SAMPLE_THREADS) histograms[i / 256][i % 256] = 0;
       if (thread < 2) grey_sums[thread] = 0;
       __syncthreads();
+      Pixel* const image = at<Pixel>(scratch, job.image[plane]);
       u32 sum = 0;
       for (int i = 4 * thread; i < pixels; i += 4 * SAMPLE_THREADS) {
         Quad quad = *reinterpret_cast<Quad*>(image + i);
         map_all(stages, put_off, place, scratch, quad.at);
         if (put_off < place) *reinterpret_cast<Quad*>(image + i) = quad;
         if (kind == CONTRAST)
-          for (int k = 0; k < 4; ++k) sum += k < pixels - i ? grey_of(quad.at[k]) : 0;
+          for (int k = 0; k < 4; ++k) sum += grey_of(k < pixels - i ? quad.at[k] : 0);
         if (needs_histogram(kind))
           for (int k = 0; k < 4; ++k)
             for (int c = 0; c < 3; ++c) atomicAdd(&histograms[c][channel(quad.at[k], c)], u32(k < pixels - i));
@@ -135,21 +160,24 @@ KERNEL(SAMPLE_THREADS, run_stages) {
       __syncthreads();
     }
     const bool in_registers = kind == BLUR && stage.box.radius < 2;
-    for (int pass = 0; pass < (in_registers ? 2 : passes_of(kind)); ++pass) {
+    for (int pass = 0; pass < (in_registers ? 2 : passes_of(kind)); ++pass, plane ^= 1) {
+      const Pixel* const image = at<Pixel>(scratch, job.image[plane]);
+      Pixel* const spare = at<Pixel>(scratch, job.image[plane ^ 1]);
       if (in_registers) {
         const int lines = pass ? width : height, size = pass ? height : width;
         if (stage.box.radius == 0) blur_and_turn<1>(stage.box, image, spare, lines, size);
         else blur_and_turn<2>(stage.box, image, spare, lines, size);
+      } else if (kind == AFFINE) {
+        const Operation affine = stage.operation;
+        u8* const mask = masks_out ? masks_out + job.first_pixel : nullptr;
+        each_place(height, width, [=](int y, int x) {
+          const Pixel pixel = spare[y * width + x] = interpolated_in_pairs(affine, image, height, width, y, x);
+          if (mask) mask[y * width + x] = pixel >> 24;
+        });
       } else {
-        for (int y = threadIdx.y; y < height; y += SAMPLE_WARPS)
-          for (int x = threadIdx.x; x < width; x += LANES) {
-            const Pixel pixel = spare[y * width + x] = gathered(stage, pass, image, height, width, y, x);
-            if (kind == AFFINE && masks_out) masks_out[job.first_pixel + y * width + x] = pixel >> 24;
-          }
+        each_place(height, width, [&](int y, int x) { spare[y * width + x] = gathered(stage, pass, image, height, width, y, x); });
       }
       __syncthreads();
-      Pixel* const written = spare;
-      spare = image, image = written;
     }
     put_off = passes_of(kind) ? place + 1 : place;
   }

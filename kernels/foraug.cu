@@ -8,9 +8,10 @@ using namespace foraug;
 
 namespace {
 
-// ---- Compositing. These give the bytes of their namesakes in maths.h, in fewer of a GPU's instructions.
+// ---- Compositing
 
-// Weights times 257 leave a sum over 255, rounded to nearest, in the third byte.
+// What `blend` gives, with the alpha of `over` for the weight. Weights times 257 leave a
+// sum over 255, rounded to nearest, in the third byte.
 FORAUG_FN Pixel blend_by_alpha(Pixel under, Pixel over) {
   const u32 weights = permute(over, 0, 0x3333) ^ 0xffff, half = 128 * 257;
   const u32 red_green = permute(under, over, 0x5140), blue = permute(under, over, 0x0062);
@@ -183,8 +184,11 @@ KERNEL(SAMPLE_THREADS, feather) {
     u8* out = scratch + job.alpha[1 - step % 2];
     if (in_registers) {
       const int lines = step ? width : height, size = step ? height : width;
-      if (box.radius < 2) feather_and_turn<2>(box, in, out, lines, size);
-      else if (box.radius < 4) feather_and_turn<4>(box, in, out, lines, size);
+      // threadIdx.z is 0, but makes the compiler give each thread its own weights. Those that a warp shares are copied
+      // for every multiplication. The widest box has too many for that.
+      const Box own_box = jobs[blockIdx.y + threadIdx.z].feather;
+      if (box.radius < 2) feather_and_turn<2>(own_box, in, out, lines, size);
+      else if (box.radius < 4) feather_and_turn<4>(own_box, in, out, lines, size);
       else feather_and_turn<8>(box, in, out, lines, size);
     } else if (step < BOX_PASSES) {
       for (int y = threadIdx.y; y < height; y += SAMPLE_WARPS)

@@ -14,7 +14,7 @@ struct BoxWeights {
     auto weight_at = [=](int offset) -> u32 {
       const int distance = greater(offset, -offset);
       const int weight = distance <= box.radius ? box.weight : distance == box.radius + 1 ? box.end_weight : 0;
-      return lesser(weight << (16 - WEIGHT_BITS), 0xffff);  // a weight of one leaves a level as it is even so
+      return lesser(weight << (16 - WEIGHT_BITS), 0xffff);  // 0xffff is near enough to one to change no level
     };
     for (int offset = -REACH - 1; offset <= REACH; ++offset)
       pairs[offset + REACH + 1] = weight_at(offset) | weight_at(offset + 1) << 16;
@@ -32,7 +32,8 @@ struct BoxPass {
   FORAUG_METHOD u32 step(u32 word, int start, int size, const BoxWeights<REACH>& weights) {
     if (NEAR_END) {
       const int inside = size - start;
-      word = permute(words[NEWEST], word, inside > 3 ? 0x7654 : inside == 3 ? 0x6654 : inside == 2 ? 0x5554 : inside == 1 ? 0x4444 : 0x3333);
+      const u32 selector = inside > 3 ? 0x7654 : inside == 3 ? 0x6654 : inside == 2 ? 0x5554 : inside == 1 ? 0x4444 : 0x3333;
+      word = permute(words[NEWEST], word, selector);
     }
     for (int i = 0; i < NEWEST; ++i) words[i] = NEAR_END ? permute(words[i + 1], word, start ? 0x3210 : 0x4444) : words[i + 1];
     words[NEWEST] = word;

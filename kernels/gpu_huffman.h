@@ -10,66 +10,88 @@ namespace foraug {
 
 // ---- Tables, which a block of threads builds in two steps with a barrier between them
 
+// A Code as one word, which takes one load and one register.
+struct CodeWord {
+  u32 word;
+
+  FORAUG_METHOD static CodeWord of(Code code) { return {u32(code.bits) | code.advance << 8 | u32(code.mask) << 16}; }
+  FORAUG_METHOD u32 bits() const { return channel(word, 0); }
+  FORAUG_METHOD u32 advance() const { return channel(word, 1); }
+
+  FORAUG_METHOD int value(u32 next_32_bits) const {
+    const int mask = word >> 16, raw = bits_from(0, next_32_bits, word) & mask;
+    return raw > mask >> 1 ? raw : raw - mask;  // a leading 0 bit marks a negative value
+  }
+};
+
+// jpeg.h's Huffman, made by many threads.
 template <int LOOKUP_BITS, bool IS_DC>
-struct SharedHuffman : Huffman<LOOKUP_BITS, IS_DC> {
+struct SharedHuffman {
+  CodeWord lookup[1 << LOOKUP_BITS];
+  int ends[17], to_symbol[17];
+  u8 symbols[256];
+
   // From a JPEG's 16 counts of codes and the symbols after them, of which `available` bytes are in the file.
   FORAUG_METHOD void read(const u8* counts, u32 available, int lane) {
-    for (int i = lane; i < 256; i += LANES) this->symbols[i] = counts[lesser<u32>(16 + i, available - 1)];
+    for (int i = lane; i < 256; i += LANES) symbols[i] = counts[lesser<u32>(16 + i, available - 1)];
     if (lane) return;
     int code = 0, index = 0;
 #pragma unroll
     for (int length = 1; length <= 16; ++length, code *= 2) {
       const int count = lesser<int>(counts[length - 1], lesser(256 - index, (1 << length) - code));
-      this->to_symbol[length] = index - code;
+      to_symbol[length] = index - code;
       index += count, code += count;
-      this->ends[length] = code << (16 - length);
+      ends[length] = code << (16 - length);
     }
   }
 
   FORAUG_METHOD void fill_lookup(int thread) {
-    for (int i = thread; i < 1 << LOOKUP_BITS; i += THREADS) this->lookup[i] = search<1, LOOKUP_BITS>(i << (16 - LOOKUP_BITS), Code{});
+    for (int i = thread; i < 1 << LOOKUP_BITS; i += THREADS) lookup[i] = search<1, LOOKUP_BITS>(i << (16 - LOOKUP_BITS), Code{});
   }
 
   template <int SHORTEST, int LONGEST>
-  FORAUG_METHOD Code search(int next_16_bits, Code otherwise) const {
+  FORAUG_METHOD CodeWord search(int next_16_bits, Code otherwise) const {
     int length = SHORTEST;
 #pragma unroll
-    for (int each = SHORTEST; each <= LONGEST; ++each) length += next_16_bits >= this->ends[each];
-    if (length > LONGEST) return otherwise;
-    return code_of(length, this->symbols[this->to_symbol[length] + (next_16_bits >> (16 - length))], IS_DC);
+    for (int each = SHORTEST; each <= LONGEST; ++each) length += next_16_bits >= ends[each];
+    if (length > LONGEST) return CodeWord::of(otherwise);
+    return CodeWord::of(code_of(length, symbols[to_symbol[length] + (next_16_bits >> (16 - length))], IS_DC));
   }
 
-  FORAUG_METHOD Code code_at(u32 next_32_bits) const {
-    const Code code = this->lookup[next_32_bits >> (32 - LOOKUP_BITS)];
-    if (__builtin_expect(code.bits != 0, 1)) return code;
-    return search<LOOKUP_BITS + 1, 16>(next_32_bits >> 16, Code{16, INVALID_CODE, 0});
+  // Finding a code takes both of these. A caller can do other work between them, while the load is under way.
+  FORAUG_METHOD CodeWord look_up(u32 next_32_bits) const { return lookup[next_32_bits >> (32 - LOOKUP_BITS)]; }
+
+  FORAUG_METHOD CodeWord or_long_code(CodeWord found, u32 next_32_bits) const {
+    return found.word ? found : search<LOOKUP_BITS + 1, 16>(next_32_bits >> 16, Code{16, INVALID_CODE, 0});
   }
 };
 
-// Where a coefficient goes in its block, row by row, and what it is multiplied by.
-struct alignas(4) Place {
-  u16 slot, quantiser;
+// Four of a block's values, two to a word.
+struct alignas(8) HalfRow {
+  u32 pairs[2];
 };
 
 struct SharedTables {
   struct Component {
     SharedHuffman<10, false> ac;
     SharedHuffman<8, true> dc;
-    Place places[SPARE_SLOT + 1];  // by zigzag index
+    // A pair is a word's first and last byte. So one instruction picks either of two coefficients, and scales it.
+    HalfRow quantisers[16];
   } components[3];
+  u8 slots[ZIGZAG_REACH];  // by zigzag index
 
   // The two chroma components nearly always share their Huffman tables, which are then built once.
   FORAUG_METHOD static int table_of(const SeekHeader& header, int c) { return Tables<10>::table_of(header, c); }
 
   FORAUG_METHOD void read(const SeekHeader& header, const u8* jpeg, u32 size) {
     const int c = threadIdx.y, lane = threadIdx.x;
+    if (c == WARPS - 1)
+      for (int i = lane; i < ZIGZAG_REACH; i += LANES) slots[i < 64 ? zigzag_index(i) : i] = lesser(i, SPARE_SLOT);
     if (c >= header.components) return;
     Component& own = components[c];
-    for (int slot = lane; slot < 64; slot += LANES) {
-      const int index = zigzag_index(slot / 8, slot % 8);
-      own.places[index] = Place{u16(slot), jpeg[header.quantisers[c] + index]};
-    }
-    if (lane == 0) own.places[SPARE_SLOT] = Place{SPARE_SLOT, 0};
+    const u8* quantisers = jpeg + header.quantisers[c];
+    own.quantisers[lane / 2].pairs[lane % 2] =
+        pixel_of(quantisers[zigzag_index(2 * lane)], 0, 0, quantisers[zigzag_index(2 * lane + 1)]);
     own.ac.read(jpeg + header.ac[c], size - header.ac[c], lane);
     own.dc.read(jpeg + header.dc[c], size - header.dc[c], lane);
   }
@@ -80,7 +102,8 @@ struct SharedTables {
   }
 
   // The lower half of the zigzag is the upper one, turned about the centre.
-  FORAUG_METHOD static int zigzag_index(int row, int column) {
+  FORAUG_METHOD static int zigzag_index(int slot) {
+    int row = slot / 8, column = slot % 8;
     const bool lower = row + column > 7;
     if (lower) row = 7 - row, column = 7 - column;
     const int diagonal = row + column, index = diagonal * (diagonal + 1) / 2 + (diagonal % 2 ? row : column);
@@ -115,7 +138,6 @@ class RingBits {
   FORAUG_METHOD bool has_code() const { return int(limit - position) > 0; }
 
   FORAUG_METHOD void top_up() {
-    // One more byte may be written than is kept.
     while (int(8 * written - position) < 8 * int(Ring::BYTES - 8)) {
       const u64 chunk = coming;
       load_chunk();
@@ -136,7 +158,8 @@ class RingBits {
   FORAUG_METHOD void skip(u32 count) {
     const u32 before = position;
     position += count;
-    if ((before ^ position) & 32) current = next, next = after_next, after_next = word_at(position + 64);
+    if ((before ^ position) & 32) current = next, next = after_next;
+    after_next = word_at(position + 64);
   }
 
   // A restart interval ends with padding up to a whole byte.
@@ -164,35 +187,32 @@ class RingBits {
 
 // ---- Blocks
 
-// Dequantised coefficients, row by row. The ninth row has the spare slot, and keeps the lanes' rows in different banks.
+// Coefficients, row by row. One more half row has the spare slot, and keeps the lanes' blocks in different memory banks.
 union Block {
-  short slots[9 * 8];
-  Quad rows[9];
+  short slots[4 * 17];
+  HalfRow half_rows[17];
 };
 
-// Takes one code and its value from the stream.
-template <class Table>
-FORAUG_FN int next_value(const Table& table, RingBits& bits, u32& zigzag_index) {
-  const u32 coming = bits.peek();
-  const Code code = table.code_at(coming);
-  bits.skip(code.bits);
-  zigzag_index += code.advance;
-  const int raw = bits_from(0, coming, code.bits) & code.mask;
-  return 2 * raw > code.mask ? raw : raw - code.mask;  // a leading 0 bit marks a negative value
-}
-
 // Into a block of zeros.
-FORAUG_FN void decode_block(const SharedTables::Component& codes, const Place* places, RingBits& bits, int& predictor,
+FORAUG_FN void decode_block(const SharedTables::Component& tables, const u8* slots, RingBits& bits, int& predictor,
                             Block& block) {
-  u32 index = 0;
   bits.top_up();
-  predictor = short(predictor + next_value(codes.dc, bits, index));
-  block.slots[0] = short(predictor * places[0].quantiser);
+  u32 coming = bits.peek();
+  const CodeWord dc = tables.dc.or_long_code(tables.dc.look_up(coming), coming);
+  block.slots[0] = short(predictor = short(predictor + dc.value(coming)));
+  bits.skip(dc.bits());
+  u32 index = dc.advance();
+  coming = bits.peek();
+  CodeWord found = tables.ac.look_up(coming);
   for (;; bits.top_up()) {
     do {
-      const int value = next_value(codes.ac, bits, index);
-      const Place place = places[lesser<u32>(index, SPARE_SLOT)];
-      block.slots[place.slot] = short(value * place.quantiser);
+      const u32 own_bits = coming;
+      const CodeWord code = tables.ac.or_long_code(found, own_bits);
+      bits.skip(code.bits());
+      coming = bits.peek();
+      found = tables.ac.look_up(coming);
+      index += code.advance();
+      block.slots[slots[index]] = short(code.value(own_bits));
     } while (index < 63 && bits.has_code());
     if (index >= 63) return;
   }

@@ -28,21 +28,14 @@ FORAUG_FN Quad resample(const Quad* lines, int step, const Taps& taps) {
   auto add_two_taps = [&](u32 weights) {
     const Quad first = in[0], second = in[step];
     in += 2 * step;
-    for (int line = 0; line < 4; ++line)
-      for (int c = 0; c < 4; ++c) {
-        const u32 two_channels = permute(first.at[line], second.at[line], c < 2 ? 0x5140 : 0x7362);
-        sums[line][c] = add_signed_pair(sums[line][c], two_channels, c % 2, weights);
-      }
+    for (int line = 0; line < 4; ++line) add_two_pixels(sums[line], first.at[line], second.at[line], weights);
   };
   add_two_taps(taps.first_four.first_pair);
   add_two_taps(taps.first_four.second_pair);
 #pragma unroll 1
   for (int pair = 2; 2 * pair < taps.span.length; ++pair) add_two_taps(taps.pairs[pair]);
   Quad out;
-  for (int line = 0; line < 4; ++line) {
-    const int* own = sums[line];
-    out.at[line] = clamped_pixel(own[0] >> WEIGHT_BITS, own[1] >> WEIGHT_BITS, own[2] >> WEIGHT_BITS, own[3] >> WEIGHT_BITS);
-  }
+  for (int line = 0; line < 4; ++line) out.at[line] = pixel_of_sums(sums[line], WEIGHT_BITS);
   return out;
 }
 

@@ -50,6 +50,16 @@ FORAUG_FN int add_four(int sum, u32 bytes, u32 weights) {
 FORAUG_FN u32 bits_from(u32 first, u32 second, u32 offset) { return u32((u64(first) << 32 | second) << offset % 32 >> 32); }
 #endif
 
+// Adds two Pixels' channels to their sums, each Pixel times 16 bits of `weights`.
+FORAUG_FN void add_two_pixels(int (&sums)[4], Pixel first, Pixel second, u32 weights) {
+  const u32 red_green = permute(first, second, 0x5140), blue_alpha = permute(first, second, 0x7362);
+  for (int c = 0; c < 4; ++c) sums[c] = add_signed_pair(sums[c], c < 2 ? red_green : blue_alpha, c % 2, weights);
+}
+
+FORAUG_FN Pixel pixel_of_sums(const int (&sums)[4], int shift) {
+  return clamped_pixel(sums[0] >> shift, sums[1] >> shift, sums[2] >> shift, sums[3] >> shift);
+}
+
 // Byte `index` of each of four words.
 FORAUG_FN u32 bytes_at(int index, u32 first, u32 second, u32 third, u32 fourth) {
   return permute(permute(first, second, 0x40 + 0x11 * index), permute(third, fourth, 0x40 + 0x11 * index), 0x5410);

@@ -44,7 +44,7 @@ FORAUG_FN int pair_place(int frequency) { return 0x73615240 >> 4 * frequency & 7
 FORAUG_FN int slot_of(int row, int column) { return pair_place(row) / 2 * 16 + pair_place(column) * 2 + pair_place(row) % 2; }
 
 // One more slot takes the writes that fall past a block's end, so that the decoding loop needs no branch for them.
-constexpr int SPARE_SLOT = 64, BLOCK_SLOTS = 66;
+[[maybe_unused]] constexpr int SPARE_SLOT = 64, BLOCK_SLOTS = 66;
 // How far a code moves the zigzag index. A block ends at index 63, or from END_OF_BLOCK on; in between it is damaged.
 constexpr int INVALID_CODE = 64, END_OF_BLOCK = 128, ZIGZAG_REACH = 192;
 
@@ -250,7 +250,7 @@ struct Pair {
 FORAUG_FN u32 dot(Pair pair, int first, int second) { return u32(pair.first * first) + u32(pair.second * second); }
 
 // Writes a block's 8×8 levels, and leaves the block zeroed.
-FORAUG_FN void inverse_dct(short* block, const short* quantisers, u8* out, int stride) {
+[[maybe_unused]] FORAUG_FN void inverse_dct(short* block, const short* quantisers, u8* out, int stride) {
   for (int column = 0; column < 16; column += 2) {
     short* in = block + column;
     const short* steps = quantisers + column;

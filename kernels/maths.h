@@ -21,7 +21,11 @@ template <class T> FORAUG_FN T greater(T a, T b) { return a > b ? a : b; }
 template <class T> FORAUG_FN T clamp(T value, T low, T high) { return lesser(greater(value, low), high); }
 template <class T> FORAUG_FN T* at(u8* scratch, i64 offset) { return reinterpret_cast<T*>(scratch + offset); }
 
+#ifdef __CUDACC__
+FORAUG_FN int channel(Pixel pixel, int index) { return __byte_perm(pixel, 0, 0x4440 + index); }
+#else
 FORAUG_FN int channel(Pixel pixel, int index) { return pixel >> 8 * index & 255; }
+#endif
 FORAUG_FN Pixel pixel_of(u32 red, u32 green, u32 blue, u32 alpha) { return red | green << 8 | blue << 16 | alpha << 24; }
 FORAUG_FN int level_of(int weighted_sum) { return clamp((weighted_sum + WEIGHT_HALF) >> WEIGHT_BITS, 0, 255); }
 FORAUG_FN bool has_object(const Sample& sample) { return sample.object[Y].count > 0; }
@@ -115,7 +119,7 @@ FORAUG_FN Pixel blend(Pixel under, Pixel over, u32 weight) {
   return lanes_over_255(red_blue) | lanes_over_255(green) << 8 | weight << 24;  // the alpha byte becomes the mask output
 }
 
-FORAUG_FN Pixel premultiply(Pixel pixel) { return blend(0, pixel, pixel >> 24); }
+[[maybe_unused]] FORAUG_FN Pixel premultiply(Pixel pixel) { return blend(0, pixel, pixel >> 24); }
 
 FORAUG_FN Pixel unpremultiply(Pixel pixel) {
   const int alpha = pixel >> 24;

@@ -24,7 +24,12 @@ struct Statistics {
 };
 
 FORAUG_FN int grey_of(Pixel pixel) {
-  return (channel(pixel, 0) * 19595 + channel(pixel, 1) * 38470 + channel(pixel, 2) * 7471 + 32768) >> 16;
+  constexpr int RED = 19595, GREEN = 38470, BLUE = 7471, HALF = 32768;
+#ifdef __CUDACC__
+  return __dp2a_lo(RED | u32(GREEN) << 16, pixel, __dp2a_hi(u32(BLUE), pixel, u32(HALF))) >> 16;
+#else
+  return (channel(pixel, 0) * RED + channel(pixel, 1) * GREEN + channel(pixel, 2) * BLUE + HALF) >> 16;
+#endif
 }
 
 FORAUG_FN int mean_grey(u64 sum, u64 pixels) { return int((2 * sum + pixels) / (2 * pixels)); }
