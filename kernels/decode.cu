@@ -20,7 +20,8 @@ struct WidePair {
 // One pass over a line, in place. Its sums are SCALE times those of jpeg.h.
 template <int SCALE>
 FORAUG_FN void transform_line(u32 (&line)[8], u32 bias) {
-  const WidePair pair04 = {line[0], line[4]}, pair26 = {line[2], line[6]}, pair13 = {line[1], line[3]}, pair57 = {line[5], line[7]};
+  const WidePair pair04 = {line[0], line[4]}, pair26 = {line[2], line[6]};
+  const WidePair pair13 = {line[1], line[3]}, pair57 = {line[5], line[7]};
   auto weigh = [](WidePair pair, int first, int second) { return pair.first * (SCALE * first) + pair.second * (SCALE * second); };
   auto emit = [&](int i, u32 sum) { line[i] = sum; };
   FORAUG_IDCT_PASS(weigh, emit, pair04, pair26, pair13, pair57, SCALE * bias)
@@ -36,8 +37,8 @@ FORAUG_FN void transform_columns(Block& block, const HalfRow* quantisers) {
       for (int x = 0; x < 4; ++x) columns[x][y] = add_signed_pair(0, steps.pairs[x / 2], x % 2, values.pairs[x / 2]);
     }
     for (int x = 0; x < 4; ++x) transform_line<1 << (16 - COLUMN_SHIFT)>(columns[x], COLUMN_BIAS);
-    for (int y = 0; y < 8; ++y)
-      block.half_rows[2 * y + half] = {{permute(columns[0][y], columns[1][y], 0x7632), permute(columns[2][y], columns[3][y], 0x7632)}};
+    auto pair_at = [&](int y, int x) { return permute(columns[x][y], columns[x + 1][y], 0x7632); };
+    for (int y = 0; y < 8; ++y) block.half_rows[2 * y + half] = HalfRow{{pair_at(y, 0), pair_at(y, 2)}};
   }
 }
 
@@ -52,7 +53,9 @@ FORAUG_FN void transform_rows(Block& block, u8* out, int stride) {
       for (int x = 0; x < 4; ++x) row[4 * half + x] = x % 2 ? int(values.pairs[x / 2]) >> 16 : short(values.pairs[x / 2]);
     }
     transform_line<1>(row, ROW_BIAS);
-    auto four_from = [&](int x) { return pixel_of_sums({int(row[x]), int(row[x + 1]), int(row[x + 2]), int(row[x + 3])}, ROW_SHIFT); };
+    auto four_from = [&](int x) {
+      return pixel_of_sums({int(row[x]), int(row[x + 1]), int(row[x + 2]), int(row[x + 3])}, ROW_SHIFT);
+    };
     *reinterpret_cast<u64*>(out) = four_from(0) | u64(four_from(4)) << 32;
   }
 }
@@ -77,7 +80,8 @@ FORAUG_FN void decode_segment(const Decode& decode, const u8* data, u8* scratch,
       const int c = greater(i - luma_blocks + 1, 0);
       int predictor = c == 0 ? predictors.luma : c == 1 ? predictors.blue : predictors.red;
       decode_block(tables.components[c == 2 ? red_table : c], tables.slots, bits, predictor, block);
-      predictors = {c == 0 ? predictor : predictors.luma, c == 1 ? predictor : predictors.blue, c == 2 ? predictor : predictors.red};
+      predictors = {c == 0 ? predictor : predictors.luma, c == 1 ? predictor : predictors.blue,
+                    c == 2 ? predictor : predictors.red};
       transform_columns(block, tables.components[c].quantisers);
       transform_rows(block, planes.block(c, mcu, i), planes.stride(c));
     }
@@ -102,12 +106,15 @@ FORAUG_FN Chroma full_chroma(const u8* plane, int x) {
   return chroma;
 }
 
-// Each pixel lies between two samples of the near row and two of the far one, which make one word.
+// Each pixel lies between two samples of the near row and two of the far one. Those four make one word, and are weighed
+// 9, 3, 3 and 1 in one instruction.
 FORAUG_FN Chroma smoothed_chroma(const PlaneRow& row, i64 plane, int x) {
   const u8 *near = row.near_blue + plane + x / 2, *far = row.far_blue + plane + x / 2;
   const int last = row.last_chroma - x / 2, before = x ? -1 : 0;
+  // Past the image's edge, its last sample repeats.
   const u32 inside = last > 2 ? 0x3210 : last == 2 ? 0x2210 : last == 1 ? 0x1110 : 0;
-  const u32 nears = permute(*reinterpret_cast<const u32*>(near), 0, inside), fars = permute(*reinterpret_cast<const u32*>(far), 0, inside);
+  const u32 nears = permute(*reinterpret_cast<const u32*>(near), 0, inside);
+  const u32 fars = permute(*reinterpret_cast<const u32*>(far), 0, inside);
   const u32 firsts = permute(nears, fars, 0x5410), lasts = permute(nears, fars, 0x7632);
   const u32 after = permute(near[4], far[4], 0x4400);
   const u32 between[] = {permute(permute(near[before], far[before], 0x4400), firsts, 0x6240), firsts,

@@ -1,6 +1,7 @@
 // Two kernels take a batch's cropped images through their operations, and into the output.
 //
-// A stage that takes each pixel alone is put off for as long as it can be: whatever reads the pixel next applies it.
+// A stage that takes each pixel alone is put off until something needs the whole image, or else until the output is written.
+// Planes have room to the end of their last Quad.
 #include "gpu_blur.h"
 #include "gpu_grid.h"
 #include "operations.h"
@@ -175,11 +176,12 @@ KERNEL(SAMPLE_THREADS, run_stages) {
           if (mask) mask[y * width + x] = pixel >> 24;
         });
       } else {
-        each_place(height, width, [&](int y, int x) { spare[y * width + x] = gathered(stage, pass, image, height, width, y, x); });
+        each_place(height, width,
+                   [&](int y, int x) { spare[y * width + x] = gathered(stage, pass, image, height, width, y, x); });
       }
       __syncthreads();
     }
-    put_off = passes_of(kind) ? place + 1 : place;
+    put_off = passes_of(kind) ? place + 1 : place;  // ends as the job's `settled_stages`
   }
 }
 

@@ -46,11 +46,12 @@ FORAUG_FN Quad* source_rows(const Job& job, u8* scratch, Quad* shared, int top, 
   return columns <= SHARED_COLUMNS ? shared : at<Quad>(scratch, job.source) + top / WARP_ROWS * columns;
 }
 
-// Calls use(x, load(x)) for this lane's columns from `begin` on, with several loads under way at a time.
+// Calls use(x, load(x)) from `begin` to `end`, with several loads under way at a time. A lane gets the columns that
+// FOR_ROW gives it, whatever the start, so that steps along a row need no barrier between them.
 template <int AHEAD, class Load, class Use>
 FORAUG_FN void load_ahead(int begin, int end, Load load, Use use) {
 #pragma unroll 1
-  for (int x = begin + (lane_in_row() - begin & (ROW_LANES - 1)); x < end; x += AHEAD * ROW_LANES) {
+  for (int x = begin + ((lane_in_row() - begin) & (ROW_LANES - 1)); x < end; x += AHEAD * ROW_LANES) {
     Pixel pixels[AHEAD];
 #pragma unroll
     for (int k = 0; k < AHEAD; ++k) pixels[k] = k * ROW_LANES < end - x ? load(i64(x) + k * ROW_LANES) : 0;

@@ -45,8 +45,9 @@ struct SharedHuffman {
     }
   }
 
-  FORAUG_METHOD void fill_lookup(int thread) {
-    for (int i = thread; i < 1 << LOOKUP_BITS; i += THREADS) lookup[i] = search<1, LOOKUP_BITS>(i << (16 - LOOKUP_BITS), Code{});
+  FORAUG_METHOD void fill_lookup() {
+    for (int i = thread_in_block(); i < 1 << LOOKUP_BITS; i += THREADS)
+      lookup[i] = search<1, LOOKUP_BITS>(i << (16 - LOOKUP_BITS), Code{});
   }
 
   template <int SHORTEST, int LONGEST>
@@ -80,10 +81,12 @@ struct SharedTables {
   } components[3];
   u8 slots[ZIGZAG_REACH];  // by zigzag index
 
-  // The two chroma components nearly always share their Huffman tables, which are then built once.
+  // The two chroma components nearly always share their Huffman tables, whose lookups are then filled once.
   FORAUG_METHOD static int table_of(const SeekHeader& header, int c) { return Tables<10>::table_of(header, c); }
 
+  // A warp for each component, and the last for the zigzag.
   FORAUG_METHOD void read(const SeekHeader& header, const u8* jpeg, u32 size) {
+    static_assert(WARPS > 3);
     const int c = threadIdx.y, lane = threadIdx.x;
     if (c == WARPS - 1)
       for (int i = lane; i < ZIGZAG_REACH; i += LANES) slots[i < 64 ? zigzag_index(i) : i] = lesser(i, SPARE_SLOT);
@@ -98,7 +101,7 @@ struct SharedTables {
 
   FORAUG_METHOD void fill_lookups(const SeekHeader& header) {
     for (int c = 0; c < header.components; ++c)
-      if (table_of(header, c) == c) components[c].ac.fill_lookup(thread_in_block()), components[c].dc.fill_lookup(thread_in_block());
+      if (table_of(header, c) == c) components[c].ac.fill_lookup(), components[c].dc.fill_lookup();
   }
 
   // The lower half of the zigzag is the upper one, turned about the centre.
@@ -137,6 +140,7 @@ class RingBits {
   // Whether there is enough in the ring to take a code and a restart's padding.
   FORAUG_METHOD bool has_code() const { return int(limit - position) > 0; }
 
+  // Unstuffs chunks for as long as another is sure to fit.
   FORAUG_METHOD void top_up() {
     while (int(8 * written - position) < 8 * int(Ring::BYTES - 8)) {
       const u64 chunk = coming;
@@ -172,10 +176,10 @@ class RingBits {
   const u64* chunks;
   u32 chunks_left;
   u64 coming;  // loaded a chunk early, so that it has time to arrive
-  u32 written = 0;
+  u32 written = 0;  // bytes
   bool after_255 = false;
   u32 position, limit;  // in bits
-  u32 current, next, after_next;
+  u32 current, next, after_next;  // the words from `position` on
 
   FORAUG_METHOD u32 word_at(u32 bit) const { return ring[bit / 32 % Ring::WORDS]; }
 

@@ -87,7 +87,10 @@ class Launcher(ABC):
     def decode(self, work: EncodedWork) -> tuple[Work, int]:
         """The batch with its windows on the device, and its masks' address there. Both hold until the next batch."""
         decodes, decoded, scratch_bytes = work.bind(one_at_a_time=False)
-        data_at, scratch_at = self._memory("data", len(work.data) + _SCAN_PADDING), self._memory("windows", scratch_bytes)
+        data_at, scratch_at = (
+            self._memory("data", len(work.data) + _SCAN_PADDING),
+            self._memory("windows", scratch_bytes),
+        )
         self._upload(work.data, data_at)
         (decodes_at,) = self._upload_together("decodes", decodes)
         arguments = np.uint64(decodes_at), np.uint64(data_at), np.uint64(scratch_at)
