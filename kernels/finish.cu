@@ -13,7 +13,7 @@ namespace {
 // Each kind gets code of its own, so that the choice is made once for all the pixels.
 template <int KIND = NOTHING + 1, int COUNT>
 FORAUG_FN void map(int kind, const Stage& stage, u8* scratch, Pixel (&pixels)[COUNT]) {
-  if constexpr (KIND < ERASE) {
+  if constexpr (KIND < KINDS) {
     if (kind != KIND || passes_of(KIND)) return map<KIND + 1>(kind, stage, scratch, pixels);
     const Statistics* statistics = at<Statistics>(scratch, stage.statistics);
     const int mean = KIND == CONTRAST ? statistics->mean_grey : 0;
@@ -132,9 +132,8 @@ KERNEL(SAMPLE_THREADS, run_stages) {
   const Job& job = jobs[blockIdx.y];
   const int height = job.sample.background[Y].count, width = job.sample.background[X].count, pixels = height * width;
   const int thread = thread_in_block();
-  const Stage* const stages = all_stages + job.first_stage;
-  for (int place = 0, put_off = 0, plane = 0; place < job.stages; ++place) {
-    const Stage& stage = stages[place];
+  for (int place = job.first_stage, put_off = place, plane = 0; place < job.first_stage + job.stages; ++place) {
+    const Stage& stage = all_stages[place];
     const int kind = stage.operation.kind;
     if (!needs_statistics(kind) && !passes_of(kind)) continue;
     if (needs_statistics(kind) || put_off < place) {
@@ -145,7 +144,7 @@ KERNEL(SAMPLE_THREADS, run_stages) {
       u32 sum = 0;
       for (int i = 4 * thread; i < pixels; i += 4 * SAMPLE_THREADS) {
         Quad quad = *reinterpret_cast<Quad*>(image + i);
-        map_all(stages, put_off, place, scratch, quad.at);
+        map_all(all_stages, put_off, place, scratch, quad.at);
         if (put_off < place) *reinterpret_cast<Quad*>(image + i) = quad;
         if (kind == CONTRAST)
           for (int k = 0; k < 4; ++k) sum += grey_of(k < pixels - i ? quad.at[k] : 0);
@@ -181,7 +180,7 @@ KERNEL(SAMPLE_THREADS, run_stages) {
       }
       __syncthreads();
     }
-    put_off = passes_of(kind) ? place + 1 : place;  // ends as the job's `settled_stages`
+    put_off = passes_of(kind) ? place + 1 : place;  // bind.cpp counts `settled_stages` alike
   }
 }
 

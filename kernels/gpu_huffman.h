@@ -205,7 +205,7 @@ FORAUG_FN void decode_block(const SharedTables::Component& tables, const u8* slo
   const CodeWord dc = tables.dc.or_long_code(tables.dc.look_up(coming), coming);
   block.slots[0] = short(predictor = short(predictor + dc.value(coming)));
   bits.skip(dc.bits());
-  u32 index = dc.advance();
+  u32 index = 0;
   coming = bits.peek();
   CodeWord found = tables.ac.look_up(coming);
   for (;; bits.top_up()) {
