@@ -4,8 +4,10 @@
 
 #ifdef __CUDACC__
 #define FORAUG_FN static __device__ __forceinline__
+#define FORAUG_METHOD __device__ __forceinline__
 #else
 #define FORAUG_FN static inline
+#define FORAUG_METHOD inline
 #endif
 
 namespace foraug {
@@ -19,10 +21,25 @@ template <class T> FORAUG_FN T greater(T a, T b) { return a > b ? a : b; }
 template <class T> FORAUG_FN T clamp(T value, T low, T high) { return lesser(greater(value, low), high); }
 template <class T> FORAUG_FN T* at(u8* scratch, i64 offset) { return reinterpret_cast<T*>(scratch + offset); }
 
+#ifdef __CUDACC__
+FORAUG_FN int channel(Pixel pixel, int index) { return __byte_perm(pixel, 0, 0x4440 + index); }
+#else
 FORAUG_FN int channel(Pixel pixel, int index) { return pixel >> 8 * index & 255; }
+#endif
 FORAUG_FN Pixel pixel_of(u32 red, u32 green, u32 blue, u32 alpha) { return red | green << 8 | blue << 16 | alpha << 24; }
 FORAUG_FN int level_of(int weighted_sum) { return clamp((weighted_sum + WEIGHT_HALF) >> WEIGHT_BITS, 0, 255); }
 FORAUG_FN bool has_object(const Sample& sample) { return sample.object[Y].count > 0; }
+
+FORAUG_FN Pixel clamped_pixel(int red, int green, int blue, int alpha) {
+#ifdef __CUDACC__
+  Pixel pixel;
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(pixel) : "r"(alpha), "r"(blue));
+  asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(pixel) : "r"(green), "r"(red));
+  return pixel;
+#else
+  return pixel_of(clamp(red, 0, 255), clamp(green, 0, 255), clamp(blue, 0, 255), clamp(alpha, 0, 255));
+#endif
+}
 
 // ---- Resizing
 
@@ -100,20 +117,7 @@ FORAUG_FN Runs runs_of_row(const Sample& sample, const u32* masks, int window_ro
 
 // ---- Compositing
 
-// Divides two 16-bit lanes by 255, rounding to nearest.
-FORAUG_FN u32 lanes_over_255(u32 lanes) {
-  lanes += 0x00800080;
-  return (lanes + (lanes >> 8 & 0x00ff00ff)) >> 8 & 0x00ff00ff;
-}
-
-FORAUG_FN Pixel blend(Pixel under, Pixel over, u32 weight) {
-  const u32 red_blue = (under & 0x00ff00ff) * (255 - weight) + (over & 0x00ff00ff) * weight;
-  const u32 green = channel(under, 1) * (255 - weight) + channel(over, 1) * weight;
-  return lanes_over_255(red_blue) | lanes_over_255(green) << 8 | weight << 24;  // the alpha byte becomes the mask output
-}
-
-FORAUG_FN Pixel premultiply(Pixel pixel) { return blend(0, pixel, pixel >> 24); }
-
+// Undoes a blend on black by the pixel's own alpha.
 FORAUG_FN Pixel unpremultiply(Pixel pixel) {
   const int alpha = pixel >> 24;
   // The slight excess makes truncation equal to integer division for every level and alpha.

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "jpeg.h"
+#include "cpu/scan.h"
 
 namespace foraug {
 namespace {
@@ -68,8 +68,7 @@ extern "C" int foraug_count_segments(const SeekHeader* header) { return mcus_alo
 extern "C" int foraug_find_segments(const SeekHeader* header, const u8* jpeg, u32 start, u32 end, u64* entries) {
   if (end >= 1u << (POSITION_BITS - 3)) return 0;
   if (is_restart_marker(jpeg + end - 2)) end -= 2;  // some cameras close the last interval too
-  const auto tables = std::make_unique<Tables<11>>();
-  for (int piece = 0; piece < tables->PIECES; ++piece) tables->build(*header, jpeg, end, piece);
+  const auto reader = std::make_unique<BlockReader>(*header, jpeg, end);
 
   const int rows = mcus_along(*header, Y), columns = mcus_along(*header, X), step = mcus_per_segment(*header);
   CheckedBits bits(jpeg, 8 * start, end);
@@ -79,17 +78,22 @@ extern "C" int foraug_find_segments(const SeekHeader* header, const u8* jpeg, u3
   bool sound = markers == bits.markers_due;
 
   Predictors predictors = {};
-  short block[BLOCK_SLOTS] = {};
-  auto check_block = [&](int component, int, int, int last_index) {
-    sound &= (last_index == 63 || last_index >= END_OF_BLOCK) && is_safe_length(block, tables->quantisers[component]);
+  short block[SPARE_SLOT + 1] = {};
+  auto check_block = [&](int component, int& predictor) {
+    const int last_index = reader->read(bits, component, predictor, block);
+    sound &= (last_index == 63 || last_index >= END_OF_BLOCK) && is_safe_length(block, reader->tables.quantisers[component]);
     std::fill_n(block, 64, 0);
+  };
+  auto check_mcu = [&](int mcu) {
+    for (int i = 0; i < 1 << (header->subsampled[Y] + header->subsampled[X]); ++i) check_block(0, predictors.luma);
+    if (header->components == 3) check_block(1, predictors.blue), check_block(2, predictors.red);
+    if (header->restart_interval && (mcu + 1) % header->restart_interval == 0) bits.restart(), predictors = {};
   };
   for (int row = 0; row < rows; ++row)
     for (int column = 0; column < columns; column += step) {
       const Predictors stored = predictors_of(*entries++ = entry_of(bits.position(), predictors));
       sound &= stored.luma == predictors.luma && stored.blue == predictors.blue && stored.red == predictors.red;
-      decode_mcus<true>(*header, *tables, bits, predictors, row * columns + column, lesser(step, columns - column), block,
-                        check_block);
+      for (int x = column; x < lesser(column + step, columns); ++x) check_mcu(row * columns + x);
       if (!sound || !bits.sound || bits.position() > 8 * u64(end)) return 0;
     }
   return 1;

@@ -112,7 +112,7 @@ struct SimdBlocks {
   }
 
   static Vector green_share(Vector blue_and_red) {
-    return Vector(Ints(add_products(SIMD(set1_epi32)(32768), blue_and_red, pairs_of(-22554, 65536 - 46802))) >> 16);
+    return Vector(Ints(add_products(SIMD(set1_epi32)(32768), blue_and_red, pairs_of(GREEN_PER_BLUE, 65536 + GREEN_PER_RED))) >> 16);
   }
 
   // `pixel_at`'s factors, split into a whole number and a fraction that 16 bits hold. These round as those do.

@@ -22,12 +22,11 @@ class SegmentDecoder {
   // The blocks come in groups, whose slots are interleaved in eights. DC values are still differences.
   alignas(64) short coefficients[STREAMS][PLACES + 32] = {};
   Stream streams[STREAMS];
-  Tables<1> tables;
+  const JpegTables tables;
 
-  SegmentDecoder(const SeekHeader& header, const u8* jpeg, u32 size) {
-    for (int piece = 0; piece < tables.PIECES; ++piece) tables.build(header, jpeg, size, piece);
-    for (int c = 0; c < header.components; ++c)
-      if (tables.table_of(header, c) == c) fill_lookup(2 * c, tables.dc[c]), fill_lookup(2 * c + 1, tables.ac[c]);
+  SegmentDecoder(const SeekHeader& header, const u8* jpeg, u32 size) : tables(header, jpeg, size) {
+    for (int lookup = 0; lookup < 2 * header.components; ++lookup)
+      if (table_of(header, lookup / 2) == lookup / 2) fill_lookup(lookup * LOOKUP_SIZE, tables.huffman[lookup / 2][lookup % 2]);
     fill(STALLING_LOOKUP, ENTRIES, STALL, 0);
     std::fill_n(lookup_at, 2 * STALLED, STALLING_LOOKUP);
     std::fill_n(slot_before, 2 * STALLED, PLACES);
@@ -93,18 +92,14 @@ class SegmentDecoder {
   }
 
   // The lookup also sees the value's first bit, which is 0 for a negative one.
-  template <int BITS, bool IS_DC>
-  void fill_lookup(int lookup, const Huffman<BITS, IS_DC>& huffman) {
-    const int start = lookup * LOOKUP_SIZE;
+  void fill_lookup(int start, const Huffman& huffman) {
     fill(start, start + LOOKUP_SIZE, STALL, 0);
-    for (int length = 1, bits = 0; length <= LOOKUP_BITS; ++length, bits *= 2)
-      for (; bits < huffman.ends[length] >> (16 - length); ++bits) {
-        const Code code = code_of(length, huffman.symbols[huffman.to_symbol[length] + bits], IS_DC);
-        const int count = LOOKUP_SIZE >> length, first = start + bits * count, offset = -(bits << (code.bits - length));
-        if (code.bits > MAX_SHORT_BITS || (code.mask && count == 1)) continue;
-        fill(first, first + count / 2, step_of(code), offset - code.mask);
-        fill(first + count / 2, first + count, step_of(code), offset);
-      }
+    huffman.for_each_code(LOOKUP_BITS, [&](int length, int bits, Code code) {
+      const int count = LOOKUP_SIZE >> length, first = start + bits * count, offset = -(bits << (code.bits - length));
+      if (code.bits > MAX_SHORT_BITS || (code.mask && count == 1)) return;
+      fill(first, first + count / 2, step_of(code), offset - code.mask);
+      fill(first + count / 2, first + count, step_of(code), offset);
+    });
   }
 
   // At least 57 bits, from the top down.
@@ -140,25 +135,14 @@ class SegmentDecoder {
     coefficients[stream][slot_before[place]] = value;
   }
 
-  template <int BITS, bool IS_DC>
-  static Code code_at(const Huffman<BITS, IS_DC>& huffman, int next_16_bits) {
-    int length = 1;
-#pragma GCC unroll 1  // or else it is not vectorised
-    for (int i = 1; i <= 16; ++i) length += next_16_bits >= huffman.ends[i];
-    if (length > 16) return Code{16, INVALID_CODE, 0};
-    return code_of(length, huffman.symbols[huffman.to_symbol[length] + (next_16_bits >> (16 - length))], IS_DC);
-  }
-
   void take_any_code(const u8* bytes, int index) {
     Stream& stream = streams[index];
     const u64 bits = bits_at(bytes, stream.position);
-    const int table = table_of_block[stream.place / 64];
-    const Code code = stream.place % 64 ? code_at(tables.ac[table], bits >> 48) : code_at(tables.dc[table], bits >> 48);
+    const Code code = tables.huffman[table_of_block[stream.place / 64]][stream.place % 64 > 0].code_at(bits);
     const Step step = step_of(code);
-    const int raw = int(bits >> (64 - step.bits)) & code.mask;
     stream.position += step.bits;
     stream.place = (stream.place | step.set_in_place) + step.advance;
-    coefficients[index][slot_before[stream.place]] = short(raw - (code.mask & (2 * raw - code.mask) >> 31));
+    coefficients[index][slot_before[stream.place]] = short(value_at(bits, code));
   }
 };
 

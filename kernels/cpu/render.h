@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "../operations.h"
+#include "jpeg_tables.h"
 #include "room.h"
 
 namespace foraug {

@@ -23,6 +23,18 @@ struct Columns {
   const short* weights_of(i64 output) const { return weights + output * taps; }
 };
 
+// Divides two 16-bit lanes by 255, rounding to nearest.
+inline u32 lanes_over_255(u32 lanes) {
+  lanes += 0x00800080;
+  return (lanes + (lanes >> 8 & 0x00ff00ff)) >> 8 & 0x00ff00ff;
+}
+
+inline Pixel blend(Pixel under, Pixel over, u32 weight) {
+  const u32 red_blue = (under & 0x00ff00ff) * (255 - weight) + (over & 0x00ff00ff) * weight;
+  const u32 green = channel(under, 1) * (255 - weight) + channel(over, 1) * weight;
+  return lanes_over_255(red_blue) | lanes_over_255(green) << 8 | weight << 24;  // the alpha byte becomes the mask output
+}
+
 struct PortableRows {
   // Packed RGB to Pixels with an alpha of 0.
   static void widen(const u8* __restrict rgb, Pixel* __restrict out, int count) {

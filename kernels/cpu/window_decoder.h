@@ -22,7 +22,7 @@ class WindowDecoder {
       for (int i = 0; i < mcu_blocks; ++i) {
         const int component = greater(i - luma_blocks + 1, 0);
         const int kept = component ? i * per_segment + mcu : (i >> wide) * 8 + (mcu << wide) + (i & wide);
-        segments.template describe_block<GROUP>(mcu * mcu_blocks + i, segments.tables.table_of(header, component),
+        segments.template describe_block<GROUP>(mcu * mcu_blocks + i, table_of(header, component),
                                                 kept / GROUP * GROUP * 64 + kept % GROUP * 8);
       }
     if (header.restart_interval)
