@@ -50,6 +50,7 @@ class Decoded:
 class Bench:
     def __init__(self, pack: Pack, batch_size: int, recipe: Recipe) -> None:
         self.device = choose_device("cuda")
+        torch.cuda.set_device(self.device)
         self.batch_size = batch_size
         self.feed = Feed(pack, "train", recipe, batch_size=batch_size)
         self.backend = CudaBackend(self.device.index)
@@ -83,9 +84,8 @@ class Bench:
         return Decoded(fetched, [[to_dlpack(window) for window in part] for part in windows], size)
 
     def render(self, fetched: Fetched, backgrounds: Any, foregrounds: Any) -> torch.Tensor:
-        with self.backend.on_stream(torch.cuda.current_stream().cuda_stream):
-            work = fetched.decoded(backgrounds, foregrounds)
-            return self.maker.make(self.backend, fetched.step, work, mixing=False).claim()[0]
+        work = fetched.decoded(backgrounds, foregrounds)
+        return self.maker.make(self.backend, fetched.step, work, mixing=False).claim()[0]
 
     def kernels(self, batch: int) -> torch.Tensor:
         decoded = self.decoded[batch]
@@ -97,8 +97,7 @@ class Bench:
 
     def builtin_and_kernels(self, batch: int) -> torch.Tensor:
         fetched = self.fetched[batch]
-        with self.backend.on_stream(torch.cuda.current_stream().cuda_stream):
-            return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim()[0]
+        return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim()[0]
 
     def decoding(self, batch: int) -> list[torch.Tensor]:
         fetched = self.fetched[batch]

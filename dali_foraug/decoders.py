@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .pack import Pack
 
 DECODERS = ("dali", "builtin")
+WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode windows, and 0 whole JPEGs
 
 
 def check_decoder(decoder: str, pack: "Pack", decoder_options: Mapping[str, Any] | None = None) -> None:

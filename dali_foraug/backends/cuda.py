@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..errors import require
 from ..library import library_path
 from .launches import Launch, Launcher
+from .native import EncodedWork, Work
 
 # No fused multiply-add, so that the GPU rounds as the CPU does.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
@@ -61,6 +62,7 @@ class CudaBackend(Launcher):
     def __init__(self, device_id: int) -> None:
         self._cupy = require("cupy", "cuda13")
         self.device_id = device_id
+        self.after_decoding: Callable[[], object] = lambda: None  # called once the decoder's kernels are queued
         # A pool of its own, so that the memory goes back to the driver with the back end.
         self._pool = self._cupy.cuda.MemoryPool()
         self._pinned = PinnedMemory(device_id)
@@ -83,6 +85,11 @@ class CudaBackend(Launcher):
     @property
     def stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream().ptr)
+
+    def decode(self, work: EncodedWork) -> tuple[Work, int]:
+        decoded = super().decode(work)
+        self.after_decoding()
+        return decoded
 
     def staging(self, size: int) -> NDArray[np.uint8]:
         return self._pinned.take(size)

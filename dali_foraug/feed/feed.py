@@ -62,11 +62,16 @@ class Feed:
         return planned_steps(self.planner, self.sharding, cursor)
 
     def fetched(
-        self, cursor: Cursor, allocate: Allocate = host_bytes, is_cancelled: Callable[[], bool] = lambda: False
+        self,
+        cursor: Cursor,
+        allocate: Allocate = host_bytes,
+        is_cancelled: Callable[[], bool] = lambda: False,
+        count_seconds: Callable[[float], None] = lambda _: None,
     ) -> Generator[Fetched, None, None]:
         """The steps with their bytes, which other threads read ahead into memory from `allocate`.
 
-        Once `is_cancelled()` is true it raises Cancelled, even while a read hangs.
+        Once `is_cancelled()` is true it raises Cancelled, even while a read hangs. As each step comes out,
+        `count_seconds` is told how long it took to plan and read.
         """
         read = partial(fetch, split=self.split, shards=self._shards, allocate=allocate)
-        return read_ahead(self.steps(cursor), read, partial(files_being_read, self.split), is_cancelled)
+        return read_ahead(self.steps(cursor), read, partial(files_being_read, self.split), is_cancelled, count_seconds)

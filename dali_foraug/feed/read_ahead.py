@@ -15,12 +15,15 @@ from .steps import Step
 _THREADS = 3  # and as many steps are read ahead
 _SECONDS_TO_EXIT = 2.0
 
+_Result = SimpleQueue[tuple[Fetched, float] | Exception]  # with the seconds that planning and reading took
+
 
 def read_ahead(
     steps: Iterator[Step],
     fetch: Callable[[Step], Fetched],
     busy_files: Callable[[Step | None], str],
     is_cancelled: Callable[[], bool],
+    count_seconds: Callable[[float], None],
 ) -> Generator[Fetched, None, None]:
     """The steps in order, with their bytes. A long wait is logged with the files that the step, or planning, is at."""
     readers = _Readers(steps, fetch)
@@ -28,7 +31,8 @@ def read_ahead(
         readers.start()
         while True:
             step, result = awaited(readers.begun, partial(busy_files, None), is_cancelled)
-            fetched = awaited(result, partial(busy_files, step), is_cancelled)
+            fetched, seconds = awaited(result, partial(busy_files, step), is_cancelled)
+            count_seconds(seconds)
             readers.make_room()
             yield fetched
     finally:
@@ -39,7 +43,7 @@ class _Readers:
     """Each thread in turn plans the next step, puts it into `begun` with a queue for its result, and reads it."""
 
     def __init__(self, steps: Iterator[Step], fetch: Callable[[Step], Fetched]) -> None:
-        self.begun: SimpleQueue[tuple[Step, SimpleQueue[Fetched | Exception]] | Exception] = SimpleQueue()
+        self.begun: SimpleQueue[tuple[Step, _Result] | Exception] = SimpleQueue()
         self._steps, self._fetch, self._planning = steps, fetch, threading.Lock()
         self._room: SimpleQueue[None] = SimpleQueue()
         self._stopped = False
@@ -68,15 +72,16 @@ class _Readers:
             self._read_one()
 
     def _read_one(self) -> None:
-        result: SimpleQueue[Fetched | Exception] = SimpleQueue()
+        result: _Result = SimpleQueue()
         with self._planning:
+            started = time.perf_counter()
             try:
                 step = next(self._steps)
             except Exception as error:
                 self.begun.put(error)
                 return
             self.begun.put((step, result))
-        put_outcome(result, partial(self._fetch, step))
+        put_outcome(result, lambda: (self._fetch(step), time.perf_counter() - started))
 
 
 _all_readers: weakref.WeakSet[_Readers] = weakref.WeakSet()

@@ -22,7 +22,7 @@ from ..feed.faults import naming_images
 from ..feed.fetch import Allocate
 from ..feed.memory import check_memory
 from ..graph import dali
-from ..graph.decode import decoded_apart, decoder_arguments, placeholders
+from ..graph.decode import decoded_apart, decoder_arguments, placeholders, work_of
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
 from ..pack import Pack
@@ -141,9 +141,8 @@ def reader(
 
     def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
         fetched = unrendered.popleft()
-        step = fetched.step
-        work = fetched.encoded() if decoder == "builtin" else fetched.decoded(images[0], images[-1])
-        with naming_images(feed.split, step):
+        with naming_images(feed.split, fetched.step):
+            work = fetched.encoded() if decoder == "builtin" else work_of(fetched, images, arguments)
             return render_images(backend, work)
 
     if decoder == "builtin":

@@ -1,22 +1,35 @@
-"""Feeds fetched JPEGs to DALI and decodes their windows."""
+"""Feeds fetched JPEGs to DALI, and gets their windows back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import fn, types
 
-from ..backends.native import IMAGE, Work
+from ..backends.native import IMAGE, UnsoundSample, Work, windows_of
 from ..checks import invalid
+from ..decoders import WINDOWS_VARIABLE
 from ..errors import UsageError
 from ..feed.fetch import Fetched, blank_jpeg, wanted_windows
 from . import dali
+from .windows import decodes_windows
 
-_DECODER = "decoders__ImageSlice"
+_WINDOW_DECODER, _WHOLE_DECODER = "decoders__ImageSlice", "decoders__Image"
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
-_JPEG_INPUT_TYPES = [types.UINT8, types.INT32, types.INT32]  # the files, and the windows' starts and sizes
+
+
+@dataclass(frozen=True)
+class DecoderArguments:
+    windows: bool  # without them DALI decodes whole JPEGs, and the kernels get each window as a view
+    keywords: Mapping[str, Any]
+
+    @property
+    def input_types(self) -> list[Any]:
+        """Of the files and, if DALI takes them, the windows' starts and sizes."""
+        return [types.UINT8, types.INT32, types.INT32] if self.windows else [types.UINT8]
 
 
 def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -26,30 +39,42 @@ def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
     options = dict(options or {})
     if taken := sorted(options.keys() & {*_FIXED_OPTIONS, "device", "start", "shape"}):
         raise UsageError(f"decoder_options cannot set {taken[0]!r}, which the kernels depend on. Leave it out.")
-    schema = dali.backend.GetSchema(_DECODER)
+    schema = dali.backend.GetSchema(_WINDOW_DECODER)
     if unknown := [name for name in options if not schema.HasArgument(name)]:
         raise UsageError(f"decoder_options has {unknown[0]!r}. Use arguments of DALI's fn.decoders.image_slice.")
     return options
 
 
-def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """For `fn.decoders.image_slice`. The user's `options` come before the `tuned` ones."""
-    schema = dali.backend.GetSchema(_DECODER)
+def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[str, Any] | None) -> DecoderArguments:
+    """The user's `options` come before the `tuned` ones."""
+    windows, options = decodes_windows(device), checked_options(options)
+    schema = dali.backend.GetSchema(_WINDOW_DECODER if windows else _WHOLE_DECODER)
+    if unused := [name for name in options if not schema.HasArgument(name)]:
+        raise UsageError(
+            f"decoder_options has {unused[0]!r}, but DALI decodes whole JPEGs here. "
+            f"Leave it out, or set {WINDOWS_VARIABLE}=1 if dali-foraug doctor says that windows work."
+        )
     # Before DALI 2.2 the decoder always gives uint8 and never rotates, and so lacks those two.
     fixed = {name: value for name, value in _FIXED_OPTIONS.items() if schema.HasArgument(name)}
-    return {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **checked_options(options)}
+    return DecoderArguments(windows, {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **options})
 
 
-def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void]) -> list[Any]:
+def _decoded(fed: Sequence[Any], arguments: DecoderArguments) -> Any:
+    if arguments.windows:
+        return fn.decoders.image_slice(fed[0], start=fed[1], shape=fed[2], **arguments.keywords)
+    return fn.decoders.image(fed[0], **arguments.keywords)
+
+
+def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void], arguments: DecoderArguments) -> list[Any]:
     files = list(map(dali.tensors.TensorCPU, fetched.files(jpegs)))
-    fed = [dali.tensors.TensorListCPU(files, contiguous=False), *wanted_windows(jpegs)]
+    fed = [dali.tensors.TensorListCPU(files, contiguous=False), *(wanted_windows(jpegs) if arguments.windows else ())]
     # Freeing a tensor takes the GIL. Holding them here spares DALI's thread a wait for it on every JPEG.
     fetched.kept_alive.append(fed)
     return fed
 
 
-def decoded_together(source: Callable[[], Fetched], arguments: Mapping[str, Any]) -> Any:
-    """One batch of windows, with a sample for each JPEG that a step really has. It may be twice the step's size.
+def decoded_together(source: Callable[[], Fetched], arguments: DecoderArguments) -> Any:
+    """One batch of images, with a sample for each JPEG that a step really has. It may be twice the step's size.
 
     A step that could not be read gives one blank sample.
     """
@@ -57,26 +82,40 @@ def decoded_together(source: Callable[[], Fetched], arguments: Mapping[str, Any]
     def inputs() -> list[Any]:
         fetched = source()
         if fetched.error:
-            return [[blank_jpeg()], *_BLANK_WINDOW]
+            return [[blank_jpeg()], *(_BLANK_WINDOW if arguments.windows else ())]
         jpegs = fetched.step.jpegs.T
-        return _jpeg_inputs(fetched, jpegs[jpegs["size"] > 0])
+        return _jpeg_inputs(fetched, jpegs[jpegs["size"] > 0], arguments)
 
-    jpegs, start, size = fn.external_source(inputs, num_outputs=3, dtype=_JPEG_INPUT_TYPES, no_copy=True)
-    return fn.decoders.image_slice(jpegs, start=start, shape=size, **arguments)
+    dtypes = arguments.input_types
+    return _decoded(fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True), arguments)
 
 
-def work_of_together(fetched: Fetched, decoded: NDArray[np.void]) -> Work:
+def work_of_together(fetched: Fetched, decoded: NDArray[np.void], arguments: DecoderArguments) -> Work:
     """From the IMAGE records of what `decoded_together` gave."""
     present = fetched.step.jpegs["size"].T > 0
     images = np.zeros(present.shape, IMAGE)
     images[present] = decoded
-    return fetched.decoded(*images)
+    return work_of(fetched, list(images), arguments)
+
+
+def work_of(fetched: Fetched, decoded: Sequence[NDArray[np.void]], arguments: DecoderArguments) -> Work:
+    """From the IMAGE records of each sample's background and, if there are any, of each one's foreground."""
+    if not arguments.windows:
+        decoded = [_windows_in(images, fetched.step.jpegs[:, part], part) for part, images in enumerate(decoded)]
+    return fetched.decoded(decoded[0], decoded[-1])
+
+
+def _windows_in(images: NDArray[np.void], jpegs: NDArray[np.void], part: int) -> NDArray[np.void]:
+    windows = wanted_windows(jpegs) * (jpegs["size"] > 0)[:, None]  # empty where there is no JPEG
+    if (too_small := windows[0] + windows[1] > images["size"]).any():
+        raise UnsoundSample(int(np.argwhere(too_small)[0, 0]), part)
+    return windows_of(images, windows)
 
 
 def decoded_apart(
-    source: Callable[[], Fetched], arguments: Mapping[str, Any], *, recombines: bool
+    source: Callable[[], Fetched], arguments: DecoderArguments, *, recombines: bool
 ) -> tuple[list[Any], Any]:
-    """The backgrounds' windows and, if the recipe recombines, the foregrounds'; and the labels.
+    """The backgrounds and, if the recipe recombines, the foregrounds; and the labels.
 
     For a graph whose batch size is not ours to choose. A sample with no foreground gets a blank one.
     """
@@ -86,16 +125,12 @@ def decoded_apart(
         fetched = source()
         fed: list[Any] = [fetched.step.labels[:, None]]
         for part in range(decoders):
-            fed += _jpeg_inputs(fetched, fetched.step.jpegs[:, part])
+            fed += _jpeg_inputs(fetched, fetched.step.jpegs[:, part], arguments)
         return fed
 
-    dtypes = [types.INT64, *_JPEG_INPUT_TYPES * decoders]
+    dtypes, each = [types.INT64, *arguments.input_types * decoders], len(arguments.input_types)
     labels, *fed = fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True)
-    images = [
-        fn.decoders.image_slice(jpegs, start=start, shape=size, **arguments)
-        for jpegs, start, size in zip(fed[::3], fed[1::3], fed[2::3], strict=True)
-    ]
-    return images, labels
+    return [_decoded(fed[part * each : (part + 1) * each], arguments) for part in range(decoders)], labels
 
 
 def placeholders(source: Callable[[], Fetched], *, device: str) -> tuple[list[Any], Any]:

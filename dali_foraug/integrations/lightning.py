@@ -67,6 +67,7 @@ class _SameBatches:
 
     def __init__(self, loader: ForAugLoader) -> None:
         self._loader, self._start = loader, loader.state_dict()
+        self.stats = loader.stats
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -1,8 +1,8 @@
 """Renders steps straight into new torch tensors, which the trainer then owns."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,8 @@ from ..errors import UsageError
 from ..feed import Step
 from ..recipe import Recipe
 from .mixing import Mix, draw_mix, mix_images, soft_labels
+from .stats import Moment
+from .streams import mark
 
 OUTPUTS = ("images", "labels", "masks", "image_ids", "background_labels")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
@@ -26,17 +28,17 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
 @dataclass(frozen=True)
 class Batch:
-    """A step's finished tensors. On a GPU, `ready` is the event after which they hold their values."""
+    """A step's finished tensors. On a GPU they hold their values once the last of its `moments` has passed."""
 
     tensors: tuple[torch.Tensor, ...]
     keys: tuple[str, ...] | None  # of a dict batch
-    ready: torch.cuda.Event | None = None
+    moments: tuple[Moment, ...] = ()  # when it was started, decoded and finished
 
     def claim(self) -> Any:
         """The trainer's tuple or dict, made safe to use on the caller's stream without blocking the host."""
-        if self.ready:
+        if self.moments and isinstance(finished := self.moments[-1], torch.cuda.Event):
             stream = torch.cuda.current_stream(self.tensors[0].device)
-            stream.wait_event(self.ready)
+            stream.wait_event(finished)
             for tensor in self.tensors:
                 tensor.record_stream(stream)
         return dict(zip(self.keys, self.tensors, strict=True)) if self.keys else self.tensors
@@ -45,6 +47,20 @@ class Batch:
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
     """As integers, since NumPy has no bfloat16."""
     return torch.from_numpy(values).to(dtype).view(torch.int32 if dtype == torch.float32 else torch.int16).numpy()
+
+
+def _render(backend: CpuBackend | CudaBackend, work: Work | EncodedWork, target: Target) -> tuple[Moment, Moment]:
+    """Returns when the work started, and when it was decoded."""
+    if isinstance(backend, CpuBackend):
+        started = time.perf_counter()
+        backend.render(work, target)
+        # Decoding and the kernels take turns here, so this is when decoding would have ended had it all come first.
+        return started, started + backend.decoding_share * (time.perf_counter() - started)
+    stream = torch.cuda.current_stream(backend.device_id)
+    marks = [mark(stream)]
+    backend.after_decoding = lambda: marks.append(mark(stream))
+    backend.render(work, target)
+    return marks[0], marks[-1]
 
 
 class BatchMaker:
@@ -87,10 +103,10 @@ class BatchMaker:
         self._host_memory = {name: Recycler(most_kept=2) for name in ("images", "masks")}
 
     def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
-        """On a GPU, call this inside the back end's `on_stream`."""
+        """On a GPU it queues the work on torch's current stream."""
         recipe, count, (height, width) = self._recipe, len(step.table), step.output_size
-        stream = torch.cuda.ExternalStream(backend.stream, self.device) if isinstance(backend, CudaBackend) else None
-        with torch.cuda.stream(stream) if stream else nullcontext():
+        stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
+        with backend.on_stream(stream.cuda_stream if stream else 0):
             if self._channels_last:
                 images = self._empty("images", (count, height, width, 3), self._dtype).permute(0, 3, 1, 2)
             else:
@@ -100,7 +116,7 @@ class BatchMaker:
                 made["masks"] = self._empty("masks", (count, height, width), torch.uint8)
             masks_at = made["masks"].data_ptr() if "masks" in made else 0
             places = images.data_ptr(), masks_at, count * height * width
-            backend.render(work, Target(*places, self._levels, self._channels_last, self._noise))
+            started, decoded = _render(backend, work, Target(*places, self._levels, self._channels_last, self._noise))
 
             for name in {"labels", "image_ids", "background_labels"}.intersection(self._outputs):
                 made[name] = self._on_device(getattr(step, name))
@@ -109,7 +125,7 @@ class BatchMaker:
             if "labels" in made and (recipe.mixup or recipe.cutmix or recipe.label_smoothing):
                 made["labels"] = soft_labels(made["labels"], self._classes, recipe.label_smoothing, mix)
             tensors = tuple(made[name] for name in self._outputs)
-            return Batch(tensors, self._keys, stream.record_event() if stream else None)
+            return Batch(tensors, self._keys, (started, decoded, mark(stream) if stream else time.perf_counter()))
 
     def _empty(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if self.device.type == "cuda":

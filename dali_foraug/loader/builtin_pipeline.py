@@ -11,43 +11,51 @@ from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
 from .batches import Batch, BatchMaker
 from .pipeline import Request
+from .stats import Moment, Stats
+from .streams import loaders_stream, mark
 
 # A batch holds pinned memory until the GPU has run it. Without a limit, a host that runs ahead would pile them up.
-_MOST_BATCHES_QUEUED = 3
+_MOST_BATCHES_QUEUED = 2  # besides the one that is being made
 
 
 class BuiltinPipeline:
-    """A Pipeline in which the back end takes the JPEGs as they were read. On a GPU it has a stream of its own."""
+    """A Pipeline in which the back end takes the JPEGs as they were read."""
 
-    def __init__(self, feed: Feed, maker: BatchMaker, is_cancelled: Callable[[], bool], *, threads: int) -> None:
-        self._feed, self._maker, self._is_cancelled = feed, maker, is_cancelled
+    def __init__(
+        self, feed: Feed, maker: BatchMaker, is_cancelled: Callable[[], bool], *, stats: Stats, threads: int
+    ) -> None:
+        self._feed, self._maker, self._is_cancelled, self._stats = feed, maker, is_cancelled, stats
         self._stream: torch.cuda.Stream | None = None
         self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
         if maker.device.type == "cuda":
             torch.cuda.set_device(maker.device)
-            # torch hands out streams from a pool. One of the default priority might be capturing the user's CUDA graph.
-            self._stream, self._backend = torch.cuda.Stream(maker.device, priority=-1), CudaBackend(maker.device.index)
-        self._queued: deque[torch.cuda.Event] = deque()
+            self._stream, self._backend = loaders_stream(maker.device), CudaBackend(maker.device.index)
+            torch.cuda.set_stream(self._stream)  # for this thread alone
+        self._queued: deque[tuple[Moment, ...]] = deque()
         self._upcoming: Generator[Fetched, None, None]
 
     def seek(self, request: Request) -> None:
-        self._upcoming = self._feed.fetched(request.cursor, self._backend.staging, self._is_cancelled)
+        self._upcoming = self._feed.fetched(
+            request.cursor, self._backend.staging, self._is_cancelled, self._stats.count_reading
+        )
         self._mixing = request.mixing
 
     def next_batch(self) -> Batch:
         fetched = next(self._upcoming)
         if fetched.error:
             raise fetched.error
-        if len(self._queued) == _MOST_BATCHES_QUEUED:
-            self._queued.popleft().synchronize()
-        stream = self._stream.cuda_stream if self._stream else 0
-        with naming_images(self._feed.split, fetched.step), self._backend.on_stream(stream):
+        with naming_images(self._feed.split, fetched.step):
             batch = self._maker.make(self._backend, fetched.step, fetched.encoded(), mixing=self._mixing)
-        if batch.ready:
-            self._queued.append(batch.ready)
+        self._queued.append(batch.moments)
+        self._finish_all_but(_MOST_BATCHES_QUEUED if self._stream else 0)
         return batch
 
     def close(self) -> None:
         if self._stream:
-            self._stream.synchronize()  # the stream may still be copying from the pinned memory that is freed next
+            mark(self._stream).synchronize()  # it may still be copying from the pinned memory that is freed next
+        self._finish_all_but(0)
         vars(self).clear()
+
+    def _finish_all_but(self, newest: int) -> None:
+        while len(self._queued) > newest:
+            self._stats.count_when_made(self._queued.popleft())

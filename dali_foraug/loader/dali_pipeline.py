@@ -1,26 +1,30 @@
 """The loader's DALI pipeline: one graph for the CPU and the GPU."""
 
 import re
+import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..backends.cuda import CudaBackend
 from ..errors import ForAugError, UsageError
 from ..feed import Feed, Fetched
 from ..feed.faults import find_undecodable, naming_images
 from ..graph import dali
-from ..graph.decode import decoded_together, decoder_arguments, work_of_together
+from ..graph.decode import DecoderArguments, decoded_together, decoder_arguments, work_of_together
 from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
 from .batches import Batch, BatchMaker
 from .pipeline import Request
+from .stats import Stats
+from .streams import loaders_stream, mark
 
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|out of memory|can't allocate \d+ bytes|cannot allocate memory", re.IGNORECASE)
 _STEPS_IN_FLIGHT = 2  # one is fed while the other is decoded
@@ -32,14 +36,17 @@ class _InFlight:
 
     request: Request
     fetched: Fetched
+    fed_at: float
+    seconds_in_dali: float = 0.0  # on the host's clock
     outcome: Batch | Exception | None = None
 
 
 class _Callbacks:
     """What the graph calls. It is apart from the pipeline's owner, which DALI would otherwise keep alive."""
 
-    def __init__(self, feed: Feed, maker: BatchMaker) -> None:
-        self.feed, self.maker = feed, maker
+    def __init__(self, feed: Feed, maker: BatchMaker, arguments: DecoderArguments) -> None:
+        self.feed, self.maker, self.arguments = feed, maker, arguments
+        self.rendered_at = 0.0
         self.request: Request
         self.upcoming: Generator[Fetched, None, None]
         self.backends: dict[int, Backend] = {}
@@ -48,7 +55,7 @@ class _Callbacks:
         self.unrendered: deque[_InFlight] = deque()
 
     def source(self) -> Fetched:
-        entry = _InFlight(self.request, next(self.upcoming))
+        entry = _InFlight(self.request, next(self.upcoming), time.perf_counter())
         entry.outcome = entry.fetched.error
         self.unfinished.append(entry)
         self.unrendered.append(entry)
@@ -56,16 +63,32 @@ class _Callbacks:
 
     def render(self, backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
         entry = self.unrendered.popleft()
-        step = entry.fetched.step
+        # DALI has no timer. Its decoder is taken to start on a step once it has it and the one before is rendered.
+        entry.seconds_in_dali = time.perf_counter() - max(entry.fed_at, self.rendered_at)
         if entry.outcome is None and entry.request is self.request:
             try:
-                work = work_of_together(entry.fetched, images[0])
-                with naming_images(self.feed.split, step):
-                    entry.outcome = self.maker.make(backend, step, work, mixing=entry.request.mixing)
+                with naming_images(self.feed.split, entry.fetched.step):
+                    entry.outcome = self._made(backend, entry, images[0])
             except Exception as error:  # out of memory above all, which DALI would turn into text
                 entry.outcome = error
+        self.rendered_at = time.perf_counter()
         # DALI would copy whatever we return. So it gets empty samples, and the real batch stays in `entry.outcome`.
         return [[backend.allocate(1)[0][:0]] * len(images[0])]
+
+    def _made(self, backend: Backend, entry: _InFlight, images: NDArray[np.void]) -> Batch:
+        work, step = work_of_together(entry.fetched, images, self.arguments), entry.fetched.step
+        if not isinstance(backend, CudaBackend):
+            return self.maker.make(backend, step, work, mixing=entry.request.mixing)
+        # ExternalStream would take 0, the default stream, for "pick one". DALI's streams are never that.
+        ours, dalis = loaders_stream(self.maker.device), torch.cuda.ExternalStream(backend.stream, self.maker.device)
+        started = mark(ours)  # so that what is left of DALI's work on the GPU counts as decoding
+        ours.wait_stream(dalis)
+        try:
+            with torch.cuda.stream(ours):
+                batch = self.maker.make(backend, step, work, mixing=entry.request.mixing)
+        finally:
+            dalis.wait_stream(ours)  # before it uses the decoded images' memory again
+        return replace(batch, moments=(started, *batch.moments[1:]))
 
 
 class DaliPipeline:
@@ -77,12 +100,12 @@ class DaliPipeline:
         maker: BatchMaker,
         is_cancelled: Callable[[], bool],
         *,
+        stats: Stats,
         threads: int,
         decoder_options: Mapping[str, Any],
     ) -> None:
         self._is_cancelled, self._option_names = is_cancelled, list(decoder_options)
-        self._has_run = False
-        self._callbacks = callbacks = _Callbacks(feed, maker)
+        self._device, self._stats, self._has_run = maker.device, stats, False
         device = "gpu" if maker.device.type == "cuda" else "cpu"
         if maker.device.index is not None:
             torch.cuda.set_device(maker.device)  # or freeing memory on this thread would open a context on GPU 0
@@ -94,14 +117,17 @@ class DaliPipeline:
         )
         abandon_after_fork(self._pipeline)
         tuned = gpu_decoder_settings(feed.split, maker.device.index, threads) if device == "gpu" else {}
+        self._callbacks = callbacks = _Callbacks(feed, maker, decoder_arguments(device, tuned, decoder_options))
         with self._pipeline:
-            images = decoded_together(callbacks.source, decoder_arguments(device, tuned, decoder_options))
+            images = decoded_together(callbacks.source, callbacks.arguments)
             done = kernel_operator(callbacks.render, [images], layouts=[""], threads=threads, cache=callbacks.backends)
             self._pipeline.set_outputs(done)
 
     def seek(self, request: Request) -> None:
         self._callbacks.request = request
-        self._callbacks.upcoming = self._callbacks.feed.fetched(request.cursor, is_cancelled=self._is_cancelled)
+        self._callbacks.upcoming = self._callbacks.feed.fetched(
+            request.cursor, is_cancelled=self._is_cancelled, count_seconds=self._stats.count_reading
+        )
 
     def close(self) -> None:
         del self._pipeline  # waits for the steps in flight
@@ -111,9 +137,10 @@ class DaliPipeline:
 
     def next_batch(self) -> Batch:
         callbacks = self._callbacks
+        stream = loaders_stream(self._device) if self._device.type == "cuda" else None
         while True:
             try:
-                self._pipeline.run()
+                self._pipeline.run(stream)  # without a stream DALI would wait for the GPU itself, and spin
             except Exception as error:
                 # These frames hold the pipeline. If the collector freed it later, inside an operator, DALI would hang.
                 traceback.clear_frames(error.__traceback__)
@@ -121,6 +148,11 @@ class DaliPipeline:
                     raise
                 raise self._explained(error) from error
             entry, self._has_run = callbacks.unfinished.popleft(), True
+            # On a GPU both ways wait for the step, since its bytes are freed next.
+            if isinstance(entry.outcome, Batch):
+                self._stats.count_when_made(entry.outcome.moments, decoding_before=entry.seconds_in_dali)
+            elif stream:
+                mark(stream).synchronize()
             if entry.request is callbacks.request and entry.outcome:
                 if isinstance(entry.outcome, Exception):
                     raise entry.outcome

@@ -2,7 +2,9 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -27,6 +29,8 @@ from .position import Pass, Position
 from .producer import Producer
 from .single import SampleRenderer
 from .state import StateFormat
+from .stats import Stats
+from .streams import TrainerPace
 from .views import LOADER_REMEDIES, DatasetView, SamplerView, WarnsOnAssignment
 
 if TYPE_CHECKING:
@@ -50,7 +54,7 @@ class ForAugLoader(WarnsOnAssignment):
     loader's very first batch and `set_epoch` has not been called since. What you can mend raises a ForAugError, and
     iterating again goes on from the batch that failed.
 
-    Any thread may iterate, and calls take turns. `close` and `state_dict` may also come from a signal handler.
+    Any thread may iterate, and calls take turns. `close`, `state_dict` and `stats` may also come from a signal handler.
     A loader cannot be pickled, or used in a process that was forked after its first batch.
 
     Args:
@@ -174,7 +178,8 @@ class ForAugLoader(WarnsOnAssignment):
         if self.device.type == "cuda":
             require("cupy", "cuda13")
         check_memory(feed, decoder, self.device.index)
-        self._producer = Producer(partial(build, feed, maker, threads=self.num_threads), prefetch)
+        self._stats, self._pace = Stats(), TrainerPace(self.device)
+        self._producer = Producer(partial(build, feed, maker, stats=self._stats, threads=self.num_threads), prefetch)
         self._serving = threading.RLock()
         self._remedies = LOADER_REMEDIES
 
@@ -212,10 +217,14 @@ class ForAugLoader(WarnsOnAssignment):
                 raise StopIteration
             mixing = bool(self.mixup_enabled)
             try:
-                tensors = self._producer.take(Request(current.cursor, mixing)).claim()
+                self._stats.held_back_seconds += self._pace.hold_back()
+                asked_at = time.perf_counter()
+                batch = self._producer.take(Request(current.cursor, mixing))
+                tensors = batch.claim()
             except Exception:
                 self._position.fail(current)
                 raise
+            self._stats.count_handed_out(len(batch.tensors[0]), waited=time.perf_counter() - asked_at)
             self._position.advance(current)
             self._producer.expect(Request(current.cursor, mixing))  # last: the thread that it wakes takes the GIL
         return tensors
@@ -233,8 +242,19 @@ class ForAugLoader(WarnsOnAssignment):
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
         self._position.restore(cursor)
 
+    def stats(self) -> dict[str, float]:
+        """Where this rank's time has gone since the loader was built. It does not wait for the GPU.
+
+        `batches` and `images` were handed out. `next()` spent `waiting_seconds` waiting for them, and
+        `held_back_seconds` waiting for the trainer's own work on the GPU. `batches_made`, which counts prefetched ones
+        too, took `reading_seconds` (summed over three threads), `decoding_seconds` and `kernels_seconds`.
+        docs/loader.md says how to read them.
+        """
+        return asdict(self._stats)
+
     def close(self) -> None:
         """Stops the threads, and frees the pipeline and the shards. Batches already handed out stay valid."""
+        self._pace.forget()
         self._producer.close()
 
     def __reduce__(self) -> NoReturn:

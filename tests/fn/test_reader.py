@@ -44,6 +44,16 @@ def test_samples_are_the_loaders_before_colour_across_epochs(pack, recipe, decod
     assert (images[0].dtype, labels[0].dtype) == (np.uint8, np.int64)
 
 
+@pytest.mark.parametrize("changes", [{"original_prob": 0.3}, {"original_prob": 1}, {"crop_scale": (0.02, 0.1)}])
+def test_whole_jpegs_give_the_samples_of_windows(pack, changes, monkeypatch):
+    def images():
+        return run(lambda: foraug.reader(pack, recipe=replace(RECIPE, **changes), epochs=4)[0], 4)[0]
+
+    from_windows = images()
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    assert same(images(), from_windows)
+
+
 def test_the_built_in_decoder_refuses_what_it_cannot_do(pack, drawn_pack):
     def in_a_branch():
         images = fn.random.uniform(shape=[1, 1, 3], dtype=types.UINT8)

@@ -12,6 +12,13 @@ def decoder(request):
     return request.param
 
 
+@pytest.fixture(params=["dali", "dali on whole JPEGs", "builtin"])
+def any_decoder(request, monkeypatch):
+    if "whole" in request.param:
+        monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    return request.param.split()[0]
+
+
 @pytest.fixture
 def new_copy(seekable_pack, tmp_path):
     return shutil.copytree(seekable_pack, tmp_path / "pack")

@@ -1,4 +1,4 @@
-"""All of the loader's GPU side but DALI itself: Pillow decodes, and a stream of torch's stands for DALI's."""
+"""All of the loader's GPU side but DALI itself: Pillow decodes, and a stream of torch's stands for the loaders'."""
 
 import gc
 import io
@@ -40,9 +40,9 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
     options = {"dtype": dtype, "channels_last": channels_last, "outputs": outputs}
     maker = BatchMaker(recipe, classes=len(Pack(pack).classes), seed=0, rank=0, device=device, **options)
 
-    def make(stream=0):
+    def make(stream=None):
         images = map(windows_of, map(describe, capsules), map(wanted_windows, step.jpegs.T))
-        with backend.on_stream(stream):
+        with torch.cuda.stream(stream):
             return maker.make(backend, step, fetched.decoded(*images), mixing=True)
 
     return make
@@ -52,16 +52,26 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
 def test_batches_equal_the_cpus(demo_pack, dtype, channels_last):
     stream, options = torch.cuda.Stream(), {"dtype": dtype, "channels_last": channels_last}
-    ours = prepared(demo_pack, Recipe(original_prob=0.3), "cuda", **options)(stream.cuda_stream).claim()
+    ours = prepared(demo_pack, Recipe(original_prob=0.3), "cuda", **options)(stream).claim()
     theirs = prepared(demo_pack, Recipe(original_prob=0.3), "cpu", **options)().claim()
     assert all(tensor.is_cuda for tensor in ours)
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_device=False, check_stride=True)
 
 
+def test_the_default_stream_serves_as_any_other(demo_pack):
+    make, expected = (prepared(demo_pack, Recipe(original_prob=0.3), device) for device in ("cuda", "cpu"))
+    make()  # compiles the kernels
+    torch.cuda._sleep(10**8)
+    batch = make(torch.cuda.default_stream())
+    batch.moments[-1].synchronize()
+    assert torch.cuda.default_stream().query()
+    torch.testing.assert_close(batch.claim(), expected().claim(), rtol=0, atol=0, check_device=False)
+
+
 @pytest.mark.parametrize("epoch", range(4))
 def test_mixed_batches_equal_the_cpus(demo_pack, epoch):
     recipe, stream = Recipe(original_prob=0, mixup=0.8, cutmix=1, label_smoothing=0.1), torch.cuda.Stream()
-    ours = prepared(demo_pack, recipe, "cuda", epoch, outputs=OUTPUTS[:2])(stream.cuda_stream).claim()
+    ours = prepared(demo_pack, recipe, "cuda", epoch, outputs=OUTPUTS[:2])(stream).claim()
     torch.testing.assert_close(
         ours, prepared(demo_pack, recipe, "cpu", epoch, outputs=OUTPUTS[:2])().claim(), check_device=False
     )
@@ -70,7 +80,7 @@ def test_mixed_batches_equal_the_cpus(demo_pack, epoch):
 def test_work_queues_on_the_given_stream_and_a_warm_host_does_not_wait(demo_pack):
     recipe, stream = Recipe(original_prob=0, mixup=1), torch.cuda.Stream()
     make = prepared(demo_pack, recipe, "cuda", outputs=OUTPUTS[:2])
-    expected = [tensor.clone() for tensor in make(stream.cuda_stream).claim()]
+    expected = [tensor.clone() for tensor in make(stream).claim()]
 
     def two_batches_behind_a_busy_stream():
         gc.collect()  # freeing an earlier test's GPU memory would wait for the device
@@ -79,7 +89,7 @@ def test_work_queues_on_the_given_stream_and_a_warm_host_does_not_wait(demo_pack
             torch.cuda._sleep(2 * 10**9)
             blocker = stream.record_event()
         with ThreadPoolExecutor(1) as worker:
-            batches = list(worker.map(make, [stream.cuda_stream] * 2))
+            batches = list(worker.map(make, [stream] * 2))
         copies = [[tensor.clone() for tensor in batch.claim()] for batch in batches]
         waited = blocker.query()
         torch.testing.assert_close(copies, [expected, expected], rtol=0, atol=0)

@@ -30,6 +30,13 @@ def test_both_decoders_give_the_same_batches_on_the_cpu(photo_pack, settings):
     torch.testing.assert_close(builtin, dali, rtol=0, atol=0, check_stride=True)
 
 
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_dali_gives_the_same_batches_from_whole_jpegs(photo_pack, settings, monkeypatch):
+    from_windows = epochs_of(photo_pack, device="cpu", **settings)
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    torch.testing.assert_close(epochs_of(photo_pack, device="cpu", **settings), from_windows, rtol=0, atol=0)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_the_gpu_gives_the_cpus_batches(photo_pack, settings):

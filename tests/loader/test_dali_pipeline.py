@@ -6,11 +6,14 @@ import sys
 import numpy as np
 import pytest
 import torch
+from nvidia import dali
 
-from dali_foraug import Recipe
+from dali_foraug import Recipe, fn
+from dali_foraug.errors import UsageError
 from dali_foraug.feed import Feed
 from dali_foraug.graph.tuning import hw_decoder_load, memory_paddings
 from dali_foraug.loader import dali_pipeline
+from dali_foraug.loader.stats import Stats
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.plan.order import Cursor
 from tests.pack.pictures import photo, save
@@ -35,10 +38,33 @@ def test_dali_decodes_only_real_jpegs_and_gets_nothing_back(small, demo_pack, mo
     assert min(len(inputs[0]) for inputs, _ in calls) < 12
 
 
+def test_without_windows_dali_gives_whole_images(small, demo_pack, monkeypatch):
+    recipe, sizes, render = Recipe(original_prob=1, image_size=16), [], dali_pipeline._Callbacks.render
+
+    def record(callbacks, backend, images):
+        sizes.append(images[0]["size"].tolist())
+        return render(callbacks, backend, images)
+
+    monkeypatch.setattr(dali_pipeline._Callbacks, "render", record)
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    list(small(demo_pack, recipe=recipe, batch_size=6))
+    jpegs = next(Feed(Pack(demo_pack), "train", recipe, batch_size=6).steps(Cursor(0, 0))).jpegs[:, 0]
+    assert sizes[0] == jpegs["image_size"].tolist() != jpegs["window_size"].tolist()
+
+
+def test_what_cannot_apply_to_windows_or_whole_jpegs_is_refused(small, monkeypatch):
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "yes")
+    with pytest.raises(UsageError, match="FORAUG_DALI_WINDOWS=yes is not valid"):
+        list(small())
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    with pytest.raises(UsageError, match=r"'normalized_shape', but DALI decodes whole JPEGs.*FORAUG_DALI_WINDOWS=1"):
+        list(small(decoder_options={"normalized_shape": False}))
+
+
 def gpu_decoder_of(loader, decoder_options):
     feed, maker = loader._producer._worker._build.args
     maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
-    built = dali_pipeline.DaliPipeline(feed, maker, bool, threads=1, decoder_options=decoder_options)
+    built = dali_pipeline.DaliPipeline(feed, maker, bool, stats=Stats(), threads=1, decoder_options=decoder_options)
     (output,) = built._pipeline._graph_out
     (images,) = output.source.inputs
     assert output.device == "gpu"
@@ -51,6 +77,21 @@ def test_the_gpu_graph_has_one_tuned_decoder_and_the_users_options_come_first(sm
     assert "jpeg_fancy_upsampling" not in tuned
     chosen = gpu_decoder_of(small(), {"host_memory_padding": 12345, "jpeg_fancy_upsampling": True})
     assert "12345" in chosen and "1048576" not in chosen and "jpeg_fancy_upsampling" in chosen
+
+
+@pytest.mark.parametrize(
+    ("version", "asked", "windows"),
+    [(800, "", True), (900, "", False), (901, "", False), (900, "1", True), (800, "0", False)],
+)
+def test_a_gpu_gets_windows_only_where_they_are_safe_or_asked_for(
+    small, demo_pack, monkeypatch, version, asked, windows
+):
+    assert dali.backend.GetNvimgcodecVersion() >= 500  # as 0.5.0 is written
+    monkeypatch.setattr(dali.backend, "GetNvimgcodecVersion", lambda: version)
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", asked)
+    with dali.Pipeline(2, 1, None):
+        of_reader = [repr(each.source.spec) for each in fn.reader(demo_pack, epochs=1, device="gpu")[0].source.inputs]
+    assert ["ImageSlice" in each for each in (gpu_decoder_of(small(), {}), *of_reader)] == [windows] * 3
 
 
 def test_the_hardware_decoders_share_falls_with_the_threads():

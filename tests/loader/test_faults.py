@@ -49,9 +49,9 @@ def rewrite_index(pack, row, part, field, value):
 @pytest.mark.parametrize(
     ("part", "offset"), [("background", 700), ("background", -3), ("foreground", 300), ("foreground", -2)]
 )
-def test_a_flipped_byte_is_named_after_the_good_batches(small, new_copy, decoder, part, offset):
+def test_a_flipped_byte_is_named_after_the_good_batches(small, new_copy, any_decoder, part, offset):
     overwrite(new_copy, 6, part, offset, b"\x5a")
-    loader, served = small(new_copy, decoder=decoder, recipe=OWN, **IN_ORDER), []
+    loader, served = small(new_copy, decoder=any_decoder, recipe=OWN, **IN_ORDER), []
     for _ in range(2):  # the second iterator goes on from the batch that failed
         with pytest.raises(PackError, match=rf"read the {part} of square/train1 in .*\.tar: .*checksum.*verify"):
             for batch in loader:
@@ -79,10 +79,10 @@ def test_an_undecodable_image_is_named(small, copy, part):
 
 
 @pytest.mark.parametrize("part", ["background", "foreground"])
-def test_an_image_smaller_than_the_index_says_is_named(small, new_copy, decoder, part):
+def test_an_image_smaller_than_the_index_says_is_named(small, new_copy, any_decoder, part):
     rewrite_index(new_copy, 6, part, "width", 3000)
     with pytest.raises(PackError, match=f"{part} of square/train1"):
-        list(small(new_copy, decoder=decoder, recipe=replace(OWN, crop_scale=(1, 1)), **IN_ORDER))
+        list(small(new_copy, decoder=any_decoder, recipe=replace(OWN, crop_scale=(1, 1)), **IN_ORDER))
 
 
 @pytest.mark.parametrize("part", ["background", "foreground"])

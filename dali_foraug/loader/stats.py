@@ -1,0 +1,45 @@
+"""Adds up where a loader's time goes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+Moment = float | torch.cuda.Event  # of `time.perf_counter` on the CPU, and on the stream on a GPU
+
+
+@dataclass
+class Stats:
+    """Each figure has one thread that adds to it, so none needs a lock."""
+
+    # The trainer's thread.
+    batches: int = 0
+    images: int = 0
+    waiting_seconds: float = 0.0
+    held_back_seconds: float = 0.0
+    # The producer's thread.
+    batches_made: int = 0
+    reading_seconds: float = 0.0
+    decoding_seconds: float = 0.0
+    kernels_seconds: float = 0.0
+
+    def count_handed_out(self, images: int, *, waited: float) -> None:
+        self.batches += 1
+        self.images += images
+        self.waiting_seconds += waited
+
+    def count_reading(self, seconds: float) -> None:
+        self.reading_seconds += seconds
+
+    def count_when_made(self, moments: Sequence[Any], *, decoding_before: float = 0.0) -> None:
+        """Takes a batch's `moments`. On a GPU it first sleeps until the batch is finished."""
+        if isinstance(moments[-1], torch.cuda.Event):
+            moments[-1].synchronize()
+            decoding, kernels = (start.elapsed_time(end) / 1000 for start, end in pairwise(moments))
+        else:
+            decoding, kernels = (end - start for start, end in pairwise(moments))
+        self.batches_made += 1
+        self.decoding_seconds += decoding_before + decoding
+        self.kernels_seconds += kernels

@@ -1,0 +1,55 @@
+"""`loader.stats()`. No test judges a speed."""
+
+import json
+import time
+
+import pytest
+
+from dali_foraug import Recipe
+from dali_foraug.backends.cpu import CpuBackend
+from dali_foraug.pack.ranges import ShardReader
+
+STAGES = "reading_seconds", "decoding_seconds", "kernels_seconds"
+DELAY = 0.05
+
+
+def test_it_starts_at_zero_counts_what_was_served_and_outlives_the_loader(small, seekable_pack, any_decoder):
+    loader = small(seekable_pack, decoder=any_decoder, batch_size=5, drop_last=False, outputs={"ids": "image_ids"})
+    at_first = loader.stats()
+    loader.dataset[0]
+    assert set(loader.stats().values()) == {0}
+
+    started = time.perf_counter()
+    assert [len(batch["ids"]) for _ in range(2) for batch in loader] == [5, 5, 2] * 2
+    loader.close()
+    elapsed, stats = time.perf_counter() - started, json.loads(json.dumps(loader.stats()))
+    assert (stats["batches"], stats["images"], stats["held_back_seconds"]) == (6, 24, 0)
+    assert 6 <= stats["batches_made"] <= 8
+    assert all(stats[name] > 0 for name in STAGES) and 0 < stats["waiting_seconds"] < elapsed
+    assert stats["decoding_seconds"] + stats["kernels_seconds"] < elapsed
+    assert set(at_first.values()) == {0}
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "stages"), [(ShardReader, "read", STAGES[:1]), (CpuBackend, "render", STAGES[1:])]
+)
+def test_a_delay_shows_in_its_stage_and_in_the_wait(small, seekable_pack, decoder, monkeypatch, owner, method, stages):
+    prompt = getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments: time.sleep(DELAY) or prompt(*arguments))
+    loader = small(seekable_pack, decoder=decoder)
+    assert len(list(loader)) == 3
+    stats = loader.stats()
+    assert sum(stats[name] for name in stages) >= 3 * DELAY and stats["waiting_seconds"] >= DELAY
+
+
+def test_the_built_in_decoders_share_is_told_from_the_kernels(small, seekable_pack, monkeypatch):
+    render = CpuBackend.render
+
+    def only_decoding(backend, *arguments):
+        render(backend, *arguments)
+        time.sleep(DELAY)
+        backend.decoding_share = 1.0
+
+    monkeypatch.setattr(CpuBackend, "render", only_decoding)
+    loader = small(seekable_pack, decoder="builtin", recipe=Recipe(image_size=16))
+    assert len(list(loader)) == 3 and loader.stats()["decoding_seconds"] >= 3 * DELAY
