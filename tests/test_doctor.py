@@ -1,15 +1,19 @@
 import io
 import json
+import os
 import re
 import subprocess
 import sys
+import time
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from PIL import Image, JpegImagePlugin
 
 from dali_foraug.cli import main
+from dali_foraug.doctor.apart import call_apart
 from dali_foraug.doctor.installation import Installation, clashes
 from dali_foraug.doctor.trial import advice, compare, mixed_pack, served, try_decoders
 from dali_foraug.pack import Pack
@@ -24,7 +28,56 @@ def test_it_reports_this_installation_and_runs_the_pipeline(capsys):
     passed = " ".join(each["message"] for each in report["findings"] if each["level"] == "ok")
     assert re.search(r"DALI's decoder on the CPU served [\d,]+ images/s, with (AVX-512|AVX2|portable)", passed)
     assert re.search(r"built-in decoder on the CPU served [\d,]+ images/s, with the same bytes", passed)
-    assert "dali-foraug bench" in passed
+    assert "Windows work on the CPU" in passed and "dali-foraug bench" in passed
+
+
+@pytest.fixture
+def windows_crash(tmp_path, monkeypatch):
+    """In new processes, DALI's decoder of windows reads address 0."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import ctypes\nfrom nvidia.dali import fn\nfn.decoders.image_slice = lambda *_, **__: ctypes.string_at(0)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+def findings_on_the_cpu(*decoders):
+    return [f"{each.level}: {each.message}" for each in try_decoders(decoders, ["cpu"], seconds=240)]
+
+
+@pytest.mark.slow
+def test_it_survives_a_crash_and_names_the_way_round(windows_crash):
+    dali, builtin, windows, which = findings_on_the_cpu("dali", "builtin")
+    assert dali == "problem: DALI's decoder on the CPU failed: it was ended by signal 11 (Segmentation fault)."
+    assert builtin.startswith("ok: The built-in decoder on the CPU served") and 'decoder="builtin"' in which
+    assert re.fullmatch(r"warning: On whole JPEGs.* with the same bytes\. Set FORAUG_DALI_WINDOWS=0\.", windows)
+
+
+@pytest.mark.slow
+def test_windows_that_crash_are_no_problem_while_they_are_off(windows_crash, monkeypatch):
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    dali, windows, _ = findings_on_the_cpu("dali")
+    assert dali.startswith("ok: ") and re.fullmatch(r"ok: .*signal 11.* Leave windows off\.", windows)
+
+
+@pytest.mark.slow
+def test_it_says_how_to_turn_on_windows_that_work(monkeypatch):
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    assert "the same bytes. Windows work on the CPU: set FORAUG_DALI_WINDOWS=1" in findings_on_the_cpu("dali")[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "seconds", "outcome"),
+    [
+        (partial(os.getenv, "GIVEN"), 240, "a value"),
+        (partial(int, "x"), 240, "ValueError: invalid literal"),
+        (partial(os._exit, 3), 240, "it exited with status 3"),
+        (partial(os._exit, 0), 240, "it exited with status 0"),
+        (os.abort, 240, "it was ended by signal 6"),
+        (partial(time.sleep, 3600), 1, "it did not end within 1 s"),
+    ],
+)
+def test_a_call_in_another_process_reports_how_it_ended(function, seconds, outcome):
+    assert call_apart(function, seconds=seconds, variables={"GIVEN": "a value"}).startswith(outcome)
 
 
 def test_a_sound_installation_has_no_clash():
@@ -103,5 +156,5 @@ print(loaded_nvjpeg())
 
 @pytest.mark.gpu_dali
 def test_both_decoders_pass_on_the_gpu():
-    findings = try_decoders(["dali", "builtin"], ["cpu", "cuda"])
+    findings = try_decoders(["dali", "builtin"], ["cpu", "cuda"], seconds=120)
     assert [each for each in findings if each.level != "ok"] == []

@@ -2,28 +2,40 @@
 
 import argparse
 import json
+from collections.abc import Iterator
 from dataclasses import asdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument(
+        "--timeout", metavar="S", type=float, default=120, help="seconds for each decoder's trial; default: %(default)s"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    from ..checks import number
     from ..decoders import installed_decoders
+    from ..doctor.apart import cause_of
     from ..doctor.installation import Finding, clashes, look_around, versions
-    from ..doctor.trial import cause_of, try_decoders
+    from ..doctor.trial import try_decoders
 
-    found = look_around()
-    if not args.json:  # first, in case the pipeline takes the process down
+    seconds, found = number(1, 86400)("--timeout", args.timeout), look_around()
+
+    def examine() -> Iterator[Finding]:
+        yield from clashes(found)
+        try:
+            yield from try_decoders(installed_decoders(), ["cpu", "cuda"] if found.gpus else ["cpu"], seconds=seconds)
+        except Exception as error:
+            yield Finding("problem", f"Packing the bundled photos failed: {cause_of(error)}")
+
+    if not args.json:
         print(*(f"{name:13}{version}" for name, version in versions(found).items()), "", sep="\n", flush=True)
-    findings = clashes(found)
-    try:
-        findings += try_decoders(installed_decoders(), ["cpu", "cuda"] if found.gpus else ["cpu"])
-    except Exception as error:
-        findings.append(Finding("problem", f"Packing the bundled photos failed: {cause_of(error)}"))
+    findings = []
+    for finding in examine():
+        findings.append(finding)
+        if not args.json:
+            print(f"{finding.level:13}{finding.message}", flush=True)
     if args.json:
         print(json.dumps({**asdict(found), "findings": [asdict(each) for each in findings]}, indent=2))
-    else:
-        print(*(f"{each.level:13}{each.message}" for each in findings), sep="\n")
     return int(any(each.level == "problem" for each in findings))

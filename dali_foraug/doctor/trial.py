@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, cycle, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,16 +14,18 @@ import torch
 from PIL import Image
 
 from .. import demo
-from ..errors import ForAugError
+from ..decoders import WINDOWS_VARIABLE
 from ..instruction_set import instruction_set
 from ..loader import ForAugLoader
 from ..pack import write_pack
 from ..recipe import Recipe
+from .apart import call_apart
 from .installation import Finding, loaded_nvjpeg
 
 BATCH = 64  # nvJPEG picks its way of decoding by the batch's size and its mix of subsamplings
 _KINDS = ("4:4:4", "4:2:0", "grey", "4:4:4", "4:2:2")
 _TITLES = {"dali": "DALI's decoder", "builtin": "The built-in decoder"}
+_PLACES = {"cpu": "on the CPU", "cuda": "on the GPU"}
 _SECONDS, _QUEUED_BATCHES = 1.0, 8
 # nvJPEG rounds otherwise, and does not smooth chroma. A wrong window, resize or blend scores far below this.
 _MIN_MEDIAN_PSNR, _MIN_PSNR = 40.0, 30.0
@@ -32,6 +35,8 @@ _CLEAR_LEAD = 1.15
 class Served(NamedTuple):
     tensors: list[torch.Tensor]  # the first batch's images, masks and labels
     images_per_second: float
+    windows: bool  # whether it decoded only those
+    nvjpeg: str | None
 
 
 @contextmanager
@@ -68,7 +73,13 @@ def served(pack: Path, device: str, decoder: str) -> Served:
         count, start = 0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < _SECONDS:
             count += len(next(batches)[-1].cpu())  # which waits for the GPU
-    return Served(first, count / seconds)
+    return Served(first, count / seconds, decoder == "builtin" or _dali_decodes_windows(device), loaded_nvjpeg())
+
+
+def _dali_decodes_windows(device: str) -> bool:
+    from ..graph.windows import decodes_windows  # only in a trial's process, since importing DALI may itself fail
+
+    return decodes_windows("cpu" if device == "cpu" else "gpu")
 
 
 def compare(tensors: list[torch.Tensor], reference: list[torch.Tensor], *, by_nvjpeg: bool) -> Finding:
@@ -91,34 +102,60 @@ def compare(tensors: list[torch.Tensor], reference: list[torch.Tensor], *, by_nv
     return Finding("ok", f"close to the CPU's: {figures}")
 
 
-def try_decoders(decoders: Sequence[str], devices: Sequence[str]) -> list[Finding]:
-    """The first that runs on the CPU is the reference for the others."""
-    findings, reference = [], None
-    rates: dict[str, float] = {}
+class _Trials:
+    """Runs each trial in a process of its own. The first that runs is the reference for the others."""
+
+    def __init__(self, pack: Path, seconds: float) -> None:
+        self._pack, self._seconds = pack, seconds
+        self._reference: list[torch.Tensor] | None = None
+
+    def run(self, decoder: str, device: str, *, windows: bool | None = None) -> tuple[Finding, Served | None]:
+        """What to say after the decoder's name, and what it served if that is fit to train on."""
+        variables = {} if windows is None else {WINDOWS_VARIABLE: str(int(windows))}
+        outcome = call_apart(partial(served, self._pack, device, decoder), seconds=self._seconds, variables=variables)
+        if isinstance(outcome, str):
+            return Finding("problem", f"failed: {outcome.rstrip('.')}."), None
+        if self._reference is None:
+            self._reference, verdict = outcome.tensors, Finding("ok", f"with {instruction_set()!s} kernels")
+        else:
+            verdict = compare(outcome.tensors, self._reference, by_nvjpeg=(decoder, device) == ("dali", "cuda"))
+        finding = Finding(verdict.level, f"served {outcome.images_per_second:,.0f} images/s, {verdict.message}.")
+        return finding, None if verdict.level == "problem" else outcome
+
+    def about_windows(self, device: str, usual: Served | None) -> Finding:
+        """`usual` is what DALI's decoder served as it is set up now."""
+        they_work = f"Windows work {_PLACES[device]}"
+        if usual and usual.windows:
+            return Finding("ok", f"{they_work}, so DALI decodes only what each crop keeps.")
+        finding, other = self.run("dali", device, windows=usual is not None)
+        if not usual:
+            remedy = f" Set {WINDOWS_VARIABLE}=0." if other else ""
+            return Finding("warning", f"On whole JPEGs, without windows, DALI's decoder {finding.message}{remedy}")
+        # The loader is sound either way, since it keeps off windows until it is told otherwise.
+        conclusion = f"{they_work}: set {WINDOWS_VARIABLE}=1 to turn them on." if other else "Leave windows off."
+        return Finding("ok", f"DALI decodes whole JPEGs. On windows it {finding.message} {conclusion}")
+
+
+def try_decoders(decoders: Sequence[str], devices: Sequence[str], *, seconds: float) -> Iterator[Finding]:
+    """`devices` starts with the CPU, and ends with the one where training will run. `seconds` is for each trial."""
+    working: dict[str, Served] = {}
     with mixed_pack() as pack:
+        trials = _Trials(pack, seconds)
         for device in devices:
-            rates = {}
+            working = {}
             for decoder in decoders:
-                title = f"{_TITLES[decoder]} on the {'CPU' if device == 'cpu' else 'GPU'}"
-                try:
-                    tensors, rates[decoder] = served(pack, device, decoder)
-                except Exception as error:  # a broken installation may raise anything, and that is the finding
-                    findings.append(Finding("problem", f"{title} failed: {cause_of(error)}"))
-                    continue
-                if reference is None:
-                    reference = tensors
-                    verdict = Finding("ok", f"with {instruction_set()!s} kernels")
-                else:
-                    verdict = compare(tensors, reference, by_nvjpeg=(decoder, device) == ("dali", "cuda"))
-                findings.append(
-                    Finding(verdict.level, f"{title} served {rates[decoder]:,.0f} images/s, {verdict.message}.")
-                )
-                if verdict.level == "problem":
-                    del rates[decoder]
-    if "cuda" in devices and "dali" in decoders:
-        nvjpeg, missing = loaded_nvjpeg(), "DALI loaded no nvJPEG, so it decodes on the CPU. Install nvidia-nvjpeg."
-        findings.append(Finding("ok", f"DALI loaded nvJPEG {nvjpeg}.") if nvjpeg else Finding("warning", missing))
-    return findings + ([Finding("ok", advice(rates))] if rates else [])
+                finding, outcome = trials.run(decoder, device)
+                yield Finding(finding.level, f"{_TITLES[decoder]} {_PLACES[device]} {finding.message}")
+                if outcome:
+                    working[decoder] = outcome
+        if "dali" in decoders:
+            yield trials.about_windows(devices[-1], working.get("dali"))
+    if "cuda" in devices and "dali" in working:
+        missing = "DALI loaded no nvJPEG, so it decodes on the CPU. Install nvidia-nvjpeg."
+        nvjpeg = working["dali"].nvjpeg
+        yield Finding("ok", f"DALI loaded nvJPEG {nvjpeg}.") if nvjpeg else Finding("warning", missing)
+    if working:
+        yield Finding("ok", advice({decoder: each.images_per_second for decoder, each in working.items()}))
 
 
 def advice(rates: dict[str, float]) -> str:
@@ -129,7 +166,3 @@ def advice(rates: dict[str, float]) -> str:
     if (lead := rates[best] / min(rates.values())) < _CLEAR_LEAD:
         return "The decoders are about as fast on these photos. dali-foraug bench compares them on yours."
     return f'Use decoder="{best}": it is {lead:.1f}x as fast on these photos. dali-foraug bench compares them on yours.'
-
-
-def cause_of(error: Exception) -> str:
-    return " ".join((str(error) if isinstance(error, ForAugError) else f"{type(error).__name__}: {error}").split())
