@@ -53,3 +53,14 @@ def test_the_built_in_decoders_share_is_told_from_the_kernels(small, seekable_pa
     monkeypatch.setattr(CpuBackend, "render", only_decoding)
     loader = small(seekable_pack, decoder="builtin", recipe=Recipe(image_size=16))
     assert len(list(loader)) == 3 and loader.stats()["decoding_seconds"] >= 3 * DELAY
+
+
+@pytest.mark.slow
+def test_the_trainers_wrappers_pass_it_on(small):
+    lightning, _ = pytest.importorskip("lightning"), pytest.importorskip("accelerate")
+    from dali_foraug.integrations.accelerate import ForAugAccelerator
+    from dali_foraug.integrations.lightning import prepare
+
+    overfitting = lightning.Trainer(accelerator="cpu", overfit_batches=1, logger=False)
+    for wrapped in prepare(overfitting, small()), ForAugAccelerator(cpu=True).prepare(small()):
+        assert len(list(wrapped)) == wrapped.stats()["batches"] == 3
