@@ -10,7 +10,7 @@ namespace {
 
 // ---- Compositing
 
-// What `blend` gives, with the alpha of `over` for the weight. Weights times 257 leave a
+// The CPU's `blend`, with the alpha of `over` for the weight. Weights times 257 leave a
 // sum over 255, rounded to nearest, in the third byte.
 FORAUG_FN Pixel blend_by_alpha(Pixel under, Pixel over) {
   const u32 weights = permute(over, 0, 0x3333) ^ 0xffff, half = 128 * 257;
