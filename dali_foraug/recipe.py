@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from .checks import Check, flag, invalid, number, numbers, one_of
 from .policy import read_policy
+
+T = TypeVar("T")
 
 SCHEDULES = ("cosine", "linear", "reverse-linear")
 ERASE_MODES = ("const", "rand", "pixel")  # in the order of kernels/operations.h
@@ -79,43 +81,8 @@ def _per_class(name: str, value: Any) -> dict[str, dict[str, Any]]:
     return checked
 
 
-_CHECKS: dict[str, Check] = {
-    "original_prob": _original_prob,
-    "background": one_of("all", "same-class", "own"),
-    "max_infill": number(0, math.inf, above_low=True),
-    "foreground_size": one_of("range", "mean", "min", "max"),
-    "size_jitter": _fraction,
-    "size_factor": number(0, math.inf, above_low=True),
-    "bates": number(-math.inf, math.inf, whole=True),
-    "jut_out": _fraction,
-    "cell": one_of(None, *range(9)),
-    "feather": number(0, 64),
-    "order": one_of("paste-crop", "crop-paste"),
-    "image_size": _image_size,
-    "crop": one_of("random-resized", "simple", "center", "squash"),
-    "crop_scale": _crop_scale,
-    "crop_pct": number(0.25, 1),
-    "crop_ratio": _range_of("ratio", number(0.001, 1000)),
-    "interpolation": one_of("bicubic", "bilinear", "random"),
-    "min_visible": _fraction,
-    "flip": _fraction,
-    "vertical_flip": _fraction,
-    "auto_augment": _auto_augment,
-    "three_augment": flag,
-    "color_jitter": _fraction,
-    "mean": _mean,
-    "std": _std,
-    "erase": _fraction,
-    "erase_mode": one_of(*ERASE_MODES),
-    "erase_count": number(1, 16, whole=True),
-    "mixup_prob": _fraction,
-    "mixup_switch_prob": _fraction,
-    "mixup": number(0, math.inf),
-    "cutmix": number(0, math.inf),
-    "label_smoothing": _fraction,
-    "repeats": number(1, 1024, whole=True),
-    "per_class": _per_class,
-}
+def _field(default: T, check: Check) -> T:
+    return field(default=default, metadata={"check": check})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,45 +135,45 @@ class Recipe:
         per_class: Other values of `original_prob` and `crop_scale` by class name, as {"cup": {"original_prob": 1.0}}.
     """
 
-    original_prob: float | str = "cosine"
-    background: str = "all"
-    max_infill: float = 0.8
-    foreground_size: str = "range"
-    size_jitter: float = 0.3
-    size_factor: float = 1.0
-    bates: int = 1
-    jut_out: float = 0.0
-    cell: int | None = None
-    feather: float = 4.0
-    order: str = "paste-crop"
-    image_size: int | tuple[int, int] = 224
-    crop: str = "random-resized"
-    crop_scale: tuple[float, float] = (0.08, 1.0)
-    crop_pct: float = 1.0
-    crop_ratio: tuple[float, float] = (3 / 4, 4 / 3)
-    interpolation: str = "bicubic"
-    min_visible: float = 0.0
-    flip: float = 0.5
-    vertical_flip: float = 0.0
-    auto_augment: str | None = None
-    three_augment: bool = True
-    color_jitter: float = 0.3
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
-    erase: float = 0.0
-    erase_mode: str = "pixel"
-    erase_count: int = 1
-    mixup: float = 0.0
-    cutmix: float = 0.0
-    mixup_prob: float = 1.0
-    mixup_switch_prob: float = 0.5
-    label_smoothing: float = 0.0
-    repeats: int = 1
-    per_class: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    original_prob: float | str = _field("cosine", _original_prob)
+    background: str = _field("all", one_of("all", "same-class", "own"))
+    max_infill: float = _field(0.8, number(0, math.inf, above_low=True))
+    foreground_size: str = _field("range", one_of("range", "mean", "min", "max"))
+    size_jitter: float = _field(0.3, _fraction)
+    size_factor: float = _field(1.0, number(0, math.inf, above_low=True))
+    bates: int = _field(1, number(-math.inf, math.inf, whole=True))
+    jut_out: float = _field(0.0, _fraction)
+    cell: int | None = _field(None, one_of(None, *range(9)))
+    feather: float = _field(4.0, number(0, 64))
+    order: str = _field("paste-crop", one_of("paste-crop", "crop-paste"))
+    image_size: int | tuple[int, int] = _field(224, _image_size)
+    crop: str = _field("random-resized", one_of("random-resized", "simple", "center", "squash"))
+    crop_scale: tuple[float, float] = _field((0.08, 1.0), _crop_scale)
+    crop_pct: float = _field(1.0, number(0.25, 1))
+    crop_ratio: tuple[float, float] = _field((3 / 4, 4 / 3), _range_of("ratio", number(0.001, 1000)))
+    interpolation: str = _field("bicubic", one_of("bicubic", "bilinear", "random"))
+    min_visible: float = _field(0.0, _fraction)
+    flip: float = _field(0.5, _fraction)
+    vertical_flip: float = _field(0.0, _fraction)
+    auto_augment: str | None = _field(None, _auto_augment)
+    three_augment: bool = _field(True, flag)
+    color_jitter: float = _field(0.3, _fraction)
+    mean: tuple[float, float, float] = _field((0.485, 0.456, 0.406), _mean)
+    std: tuple[float, float, float] = _field((0.229, 0.224, 0.225), _std)
+    erase: float = _field(0.0, _fraction)
+    erase_mode: str = _field("pixel", one_of(*ERASE_MODES))
+    erase_count: int = _field(1, number(1, 16, whole=True))
+    mixup: float = _field(0.0, number(0, math.inf))
+    cutmix: float = _field(0.0, number(0, math.inf))
+    mixup_prob: float = _field(1.0, _fraction)
+    mixup_switch_prob: float = _field(0.5, _fraction)
+    label_smoothing: float = _field(0.0, _fraction)
+    repeats: int = _field(1, number(1, 1024, whole=True))
+    per_class: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False, metadata={"check": _per_class})
 
     def __post_init__(self) -> None:
-        for name in (each.name for each in fields(self)):
-            object.__setattr__(self, name, _CHECKS[name](name, getattr(self, name)))
+        for each in fields(Recipe):
+            object.__setattr__(self, each.name, each.metadata["check"](each.name, getattr(self, each.name)))
         if self.min_visible and self.order == "paste-crop" and self.crop in ("center", "squash"):
             raise invalid("min_visible", self.min_visible, f"0 with crop={self.crop!r}, which cannot be drawn again")
 

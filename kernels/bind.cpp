@@ -87,14 +87,15 @@ bool choose_stages(Job& job, const Operation* operations, int count, bool may_er
     if (kind == NOTHING) continue;
     if (!is_sound(*operation, job.sample.background[Y].count, job.sample.background[X].count, may_erase)) return false;
     if (job.erasures && kind != ERASE) return false;
-    const bool by_factor = kind == BRIGHTNESS || kind == CONTRAST || kind == SATURATION || kind == SHARPNESS;
-    if ((by_factor && operation->values[0] == 1.f) || (is_grey && mixes_channels(kind))) continue;
-    is_grey = kind == GREYSCALE || (is_grey && kind != AFFINE);
+    const Traits traits = traits_of(kind);
+    if (traits.at_one == IDLE_AT_ONE && operation->values[0] == 1.f) continue;
+    if (is_grey && (traits.on_grey == MAKES_GREY || traits.on_grey == IDLE_ON_GREY)) continue;
+    is_grey = traits.on_grey == MAKES_GREY || (is_grey && traits.on_grey == KEEPS_GREY);
     stages[job.stages + job.erasures] = {*operation, kind == BLUR ? box_of(operation->values[0]) : Box{}, 0, 0};
     ++(kind == ERASE ? job.erasures : job.stages);
     if (passes_of(kind)) job.gathered_stages = job.stages;
     if (passes_of(kind) || needs_statistics(kind)) job.settled_stages = job.stages - needs_statistics(kind);
-    job.mixing_stages = mixes_channels(kind) ? job.stages : greater(job.mixing_stages, job.settled_stages);
+    job.mixing_stages = traits.reads == OWN_PIXEL ? job.stages : greater(job.mixing_stages, job.settled_stages);
     job.last_plane ^= passes_of(kind) % 2;
   }
   return true;

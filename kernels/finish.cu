@@ -16,7 +16,7 @@ FORAUG_FN void map(int kind, const Stage& stage, u8* scratch, Pixel (&pixels)[CO
   if constexpr (KIND < KINDS) {
     if (kind != KIND || passes_of(KIND)) return map<KIND + 1>(kind, stage, scratch, pixels);
     const Statistics* statistics = at<Statistics>(scratch, stage.statistics);
-    const int mean = KIND == CONTRAST ? statistics->mean_grey : 0;
+    const int mean = needs_mean_grey(KIND) ? statistics->mean_grey : 0;
     const float amount = stage.operation.values[0];
     for (Pixel& pixel : pixels) pixel = mapped(KIND, amount, mean, statistics->lookup[0], pixel);
   }
@@ -146,7 +146,7 @@ KERNEL(SAMPLE_THREADS, run_stages) {
         Quad quad = *reinterpret_cast<Quad*>(image + i);
         map_all(all_stages, put_off, place, scratch, quad.at);
         if (put_off < place) *reinterpret_cast<Quad*>(image + i) = quad;
-        if (kind == CONTRAST)
+        if (needs_mean_grey(kind))
           for (int k = 0; k < 4; ++k) sum += grey_of(k < pixels - i ? quad.at[k] : 0);
         if (needs_histogram(kind))
           for (int k = 0; k < 4; ++k)
@@ -155,7 +155,7 @@ KERNEL(SAMPLE_THREADS, run_stages) {
       atomicAdd(&grey_sums[0], sum & 0xffff), atomicAdd(&grey_sums[1], sum >> 16);
       __syncthreads();
       Statistics& statistics = *at<Statistics>(scratch, stage.statistics);
-      if (thread == 0 && kind == CONTRAST) statistics.mean_grey = mean_grey(grey_sums[0] + (u64(grey_sums[1]) << 16), pixels);
+      if (thread == 0 && needs_mean_grey(kind)) statistics.mean_grey = mean_grey(grey_sums[0] + (u64(grey_sums[1]) << 16), pixels);
       if (thread < 3 && needs_histogram(kind)) fill_lookup(kind, histograms[thread], pixels, statistics.lookup[thread]);
       __syncthreads();
     }

@@ -1,7 +1,6 @@
 // The operations that follow the crop, for both back ends. dali_foraug/plan/operations.py decides their sequence.
 //
-// A new one needs its kind in table.h, and a case here: in `mapped` if it takes each pixel alone, and else in
-// `gathered`. All keep a Pixel's alpha byte, the mask, except the blur, which the plan never puts before an affine step.
+// docs/development.md says how to add one.
 #pragma once
 #include "maths.h"
 
@@ -9,11 +8,62 @@ namespace foraug {
 
 constexpr Pixel ALPHA = 0xff000000;
 
-FORAUG_FN constexpr bool needs_histogram(int kind) { return kind == AUTOCONTRAST || kind == EQUALISE; }
-FORAUG_FN constexpr bool needs_statistics(int kind) { return kind == CONTRAST || needs_histogram(kind); }
-[[maybe_unused]] FORAUG_FN constexpr bool mixes_channels(int kind) { return kind == GREYSCALE || kind == SATURATION; }
+// ---- What the back ends must know of each kind, to put it off, apply it to a table of levels, or leave it out
+
+// What one level of the result depends on. The first two are cases of `mapped`. The others read the pixel's neighbours
+// in passes from one plane to the other, and are cases of `gathered`.
+enum Reads { OWN_LEVEL, OWN_PIXEL, ONE_PASS, BLUR_PASSES };
+// What it first needs to know of the whole image.
+enum Measures { NO_STATISTICS, MEAN_GREY, HISTOGRAMS };
+// Both of the first two leave a grey image as it is.
+enum OnGrey { MAKES_GREY, IDLE_ON_GREY, KEEPS_GREY, MAY_COLOUR };
+// Whether a first value of 1 leaves any image as it is.
+enum AtOne { IDLE_AT_ONE, ACTS_AT_ONE };
+
+struct Traits {
+  Reads reads;
+  Measures measures;
+  OnGrey on_grey;
+  AtOne at_one;
+
+  // A constructor, so that a row which leaves one out does not compile.
+  FORAUG_METHOD constexpr Traits(Reads reads, Measures measures, OnGrey on_grey, AtOne at_one)
+      : reads(reads), measures(measures), on_grey(on_grey), at_one(at_one) {}
+};
+
+FORAUG_FN constexpr Traits traits_of(int kind) {
+  const Traits rows[KINDS] = {
+      {OWN_LEVEL, NO_STATISTICS, IDLE_ON_GREY, IDLE_AT_ONE},  // NOTHING
+      {OWN_PIXEL, NO_STATISTICS, MAKES_GREY, ACTS_AT_ONE},    // GREYSCALE
+      {OWN_LEVEL, NO_STATISTICS, KEEPS_GREY, ACTS_AT_ONE},    // SOLARISE
+      {BLUR_PASSES, NO_STATISTICS, KEEPS_GREY, ACTS_AT_ONE},  // BLUR
+      {OWN_LEVEL, NO_STATISTICS, KEEPS_GREY, IDLE_AT_ONE},    // BRIGHTNESS
+      {OWN_LEVEL, MEAN_GREY, KEEPS_GREY, IDLE_AT_ONE},        // CONTRAST
+      {OWN_PIXEL, NO_STATISTICS, IDLE_ON_GREY, IDLE_AT_ONE},  // SATURATION
+      {OWN_LEVEL, NO_STATISTICS, KEEPS_GREY, ACTS_AT_ONE},    // SOLARISE_ADD
+      {OWN_LEVEL, NO_STATISTICS, KEEPS_GREY, ACTS_AT_ONE},    // POSTERISE
+      {OWN_LEVEL, HISTOGRAMS, KEEPS_GREY, ACTS_AT_ONE},       // AUTOCONTRAST
+      {OWN_LEVEL, HISTOGRAMS, KEEPS_GREY, ACTS_AT_ONE},       // EQUALISE
+      {ONE_PASS, NO_STATISTICS, KEEPS_GREY, IDLE_AT_ONE},     // SHARPNESS
+      {ONE_PASS, NO_STATISTICS, MAY_COLOUR, ACTS_AT_ONE},     // AFFINE
+      {OWN_LEVEL, NO_STATISTICS, MAY_COLOUR, ACTS_AT_ONE},    // ERASE
+  };
+  return rows[kind];
+}
+
+// The kinds that have a trait, a bit for each. A GPU would keep the rows in slow memory.
+template <auto TRAIT, auto VALUE, int KIND = 0>
+constexpr u32 KINDS_WITH = u32(traits_of(KIND).*TRAIT == VALUE) << KIND | KINDS_WITH<TRAIT, VALUE, KIND + 1>;
+template <auto TRAIT, auto VALUE>
+constexpr u32 KINDS_WITH<TRAIT, VALUE, KINDS> = 0;
+
+FORAUG_FN constexpr bool needs_mean_grey(int kind) { return KINDS_WITH<&Traits::measures, MEAN_GREY> >> kind & 1; }
+FORAUG_FN constexpr bool needs_histogram(int kind) { return KINDS_WITH<&Traits::measures, HISTOGRAMS> >> kind & 1; }
+FORAUG_FN constexpr bool needs_statistics(int kind) { return needs_mean_grey(kind) || needs_histogram(kind); }
 // How often it goes from one plane to the other. It is 0 for those that take each pixel alone.
-FORAUG_FN constexpr int passes_of(int kind) { return kind == BLUR ? 2 * BOX_PASSES : kind == SHARPNESS || kind == AFFINE; }
+FORAUG_FN constexpr int passes_of(int kind) {
+  return KINDS_WITH<&Traits::reads, BLUR_PASSES> >> kind & 1 ? 2 * BOX_PASSES : KINDS_WITH<&Traits::reads, ONE_PASS> >> kind & 1;
+}
 
 // ---- Those that take each pixel alone
 
@@ -57,7 +107,8 @@ FORAUG_FN Pixel each_channel(Pixel pixel, Change change) {
   return pixel_of(change(channel(pixel, 0), 0), change(channel(pixel, 1), 1), change(channel(pixel, 2), 2), pixel >> 24);
 }
 
-// `amount` is the operation's first value, and `mean` and `lookup` are its Statistics.
+// It keeps the alpha byte, which is the mask. `amount` is the operation's first value, and `mean` and `lookup`
+// are its Statistics.
 FORAUG_FN Pixel mapped(int kind, float amount, int mean, const u8* lookup, Pixel pixel) {
   const int whole = int(amount);
   auto stretched = [=](int pivot) {
@@ -154,6 +205,7 @@ FORAUG_FN Pixel interpolated(const Operation& affine, const Pixel* in, int heigh
   return pixel_of(level(sums[0]), level(sums[1]), level(sums[2]), level(sums[3]));
 }
 
+// The alpha byte, which is the mask, survives all but the blur. The plan never puts that before an affine step.
 FORAUG_FN Pixel gathered(const Stage& stage, int pass, const Pixel* in, int height, int width, int y, int x) {
   const Operation& operation = stage.operation;
   switch (operation.kind) {

@@ -14,7 +14,7 @@ typedef u32 Pixel;  // red in the lowest byte, then green, blue and alpha
 enum { Y, X };
 enum { FLIP_X = 1, FLIP_Y = 2 };
 
-// The kinds of Operation, each with what its values mean.
+// The kinds of Operation, each with what its values mean. operations.h has a row of traits for each, in this order.
 enum {
   NOTHING,
   GREYSCALE,

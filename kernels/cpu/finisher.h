@@ -58,17 +58,17 @@ class Finisher {
 
   void finish() {
     write_mask();
-    // After the last stage that reads the image, the others need only change the ramp of all levels.
+    // After the last stage that reads more than a level, the others need only change the ramp of all levels.
     int last_reader = -1;
     for (int i = 0; i < job.stages; ++i) {
-      const int kind = stages[i].operation.kind;
-      if (needs_statistics(kind) || mixes_channels(kind) || passes_of(kind)) last_reader = i;
+      const Traits traits = traits_of(stages[i].operation.kind);
+      if (traits.reads != OWN_LEVEL || traits.measures != NO_STATISTICS) last_reader = i;
     }
     for (int level = 0; level < 256; ++level) ramp[level] = level * 0x010101;
     for (int i = 0; i < job.stages; ++i) {
       const Operation& operation = stages[i].operation;
       if (passes_of(operation.kind)) gather(stages[i]);
-      else if (i < last_reader || mixes_channels(operation.kind)) map(operation, image, pixels);
+      else if (i < last_reader || traits_of(operation.kind).reads == OWN_PIXEL) map(operation, image, pixels);
       else map(operation, ramp, 256);
     }
     if (output.element_size == 4) write<u32>();
@@ -95,7 +95,7 @@ class Finisher {
       for (int i = 0; i < pixels; ++i)
         for (int c = 0; c < 3; ++c) ++histograms[c][channel(image[i], c)];
       for (int c = 0; c < 3; ++c) fill_lookup(kind, histograms[c], pixels, statistics.lookup[c]);
-    } else if (needs_statistics(kind)) {
+    } else if (needs_mean_grey(kind)) {
       u64 sum = 0;
       for (int y = 0; y < height; ++y) {
         u32 row_sum = 0;

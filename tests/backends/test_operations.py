@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -104,15 +105,45 @@ def test_every_backend_gives_the_same_bytes(backend, options, size, channels_las
     np.testing.assert_equal(backend(case), run("simd", case))
 
 
-@pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 1), (2, 2), (3, 4)])
-def test_every_kind_on_images_smaller_than_its_reach(backend, size):
-    kinds = [kind for kind in Kind if kind not in (Kind.NOTHING, Kind.ERASE)]
-    operations = operations_of(len(kinds), kinds, 0.9, 0.113, 0.207, 0.113, 1, -0.31)[:, None]
+KINDS = [kind for kind in Kind if kind not in (Kind.NOTHING, Kind.ERASE)]
+
+
+def operations_for(kinds, amount=0.9):
+    """Values that suit every kind, and a coloured fill."""
+    operations = operations_of(len(kinds), kinds, amount, 0.113, 0.207, 0.113, 1, -0.31)
+    operations["values"][operations["kind"] == Kind.POSTERISE, 0] += 3
+    operations["word"] = 0x2040C0
+    return operations
+
+
+@pytest.mark.parametrize("amount", [0.9, 1])
+@pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 1), (2, 2), (3, 4), (19, 37)])
+def test_every_kind_alone_matches_pillow(backend, size, amount):
+    """It fails for a kind whose traits claim too little, and for one that tests/pillow_statement.py lacks."""
+    operations = operations_for(KINDS, amount)[:, None]
     photo = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
-    scene = Scene(Crop.whole(np.tile(np.array(size)[:, None], len(kinds))), operations=operations)
-    images, _ = backend(Case.of(scene, [(photo, NO_OBJECT)] * len(kinds)))
+    scene = Scene(Crop.whole(np.tile(np.array(size)[:, None], len(KINDS))), operations=operations)
+    images, _ = backend(Case.of(scene, [(photo, NO_OBJECT)] * len(KINDS)))
     for i, image in enumerate(images):
-        assert np.abs(image.astype(int) - pillow.render(scene, i, photo, NO_OBJECT)[0]).max() <= 2
+        assert np.abs(image.astype(int) - pillow.render(scene, i, photo, NO_OBJECT)[0]).max() <= 2, KINDS[i].name
+
+
+@pytest.mark.parametrize("after", [[], [Kind.GREYSCALE], [Kind.SATURATION]], ids=str)
+def test_any_two_kinds_give_together_what_they_give_one_at_a_time(backend, after):
+    """The back ends put off and leave out operations by their traits, which must change nothing."""
+
+    def applied(images, columns):
+        sizes = np.array([image.shape[:2] for image in images]).T
+        scene = Scene(Crop.whole(sizes), operations=np.stack(columns, axis=1))
+        return backend(Case.of(scene, [(image, NO_OBJECT) for image in images]))[0]
+
+    orders = [(*pair, *after) for pair in product(KINDS, repeat=2)]
+    columns = [operations_for(kinds) for kinds in zip(*orders, strict=True)]
+    images = [np.random.default_rng(0).integers(20, 230, (17, 19, 3), np.uint8)] * len(orders)
+    together = applied(images, columns)
+    for column in columns:
+        images = applied(images, [column])
+    assert [order for order, *both in zip(orders, together, images, strict=True) if not np.array_equal(*both)] == []
 
 
 def test_sequences_and_their_masks_match_pillow(photo_pack):
