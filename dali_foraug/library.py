@@ -24,7 +24,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "render": (c_float, [c_void_p, c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
     "open_shards": (c_void_p, [c_void_p, c_int, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
-    "read": (None, [c_void_p, c_void_p, c_int, c_int], True),
+    "read": (c_int, [c_void_p, c_void_p, c_int, c_void_p, c_int], True),
     "gather": (c_int, [c_int, c_void_p, c_int64, c_int64, c_void_p, c_void_p], True),
 }
 

@@ -3,8 +3,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <cstdint>
 #include <string>
 
 #include "adler32.h"
@@ -35,6 +37,12 @@ namespace {
 
 Allowance of_process;
 
+// A copy that points into the memory at `base`, from which the range's own places count.
+Range placed(Range range, uintptr_t base) {
+  for (u8** place : {&range.head, &range.tail}) *place = reinterpret_cast<u8*>(base + reinterpret_cast<uintptr_t>(*place));
+  return range;
+}
+
 bool matches_checksum(const Range& range) {
   return adler32(adler32(1, range.head, range.head_size), range.tail, range.tail_size) == range.checksum;
 }
@@ -44,7 +52,8 @@ bool read_if_cached(const Shards& shards, const Range& range) {
   if (range.head_size == 0) return true;
   const int descriptor = range.shard < shards.paths.size() ? shards.descriptors[range.shard].load() : -1;
   const iovec parts[] = {{range.head, range.head_size}, {range.tail, range.tail_size}};
-  return descriptor >= 0 && preadv2(descriptor, parts, 2, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
+  const int count = range.tail_size ? 2 : 1;  // the kernel has a shorter way for one
+  return descriptor >= 0 && preadv2(descriptor, parts, count, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
          matches_checksum(range);
 }
 
@@ -106,8 +115,8 @@ extern "C" void foraug_close_shards(Shards* shards) {
   delete shards;
 }
 
-// A retry takes only the ranges that failed, one at a time and each from a reopened file.
-extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_retry) {
+// Returns how many ranges failed. A retry takes only those, one at a time and each from a reopened file.
+extern "C" int foraug_read(Shards* shards, Range* ranges, int count, uintptr_t base, int is_retry) {
   constexpr int MAX_THREADS = 16, READS_PER_THREAD = 16;
   std::vector<Range*> left;
   for (Range* range = ranges; range < ranges + count; ++range) {
@@ -116,7 +125,7 @@ extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_ret
       continue;
     }
     set_status(*range, UNDER_WAY);
-    if (!read_if_cached(*shards, *range)) left.push_back(range);
+    if (!read_if_cached(*shards, placed(*range, base))) left.push_back(range);
     set_status(*range, 0);
   }
   // Threads are for waiting on storage side by side. Starting them costs more than it saves on what is cached.
@@ -126,10 +135,11 @@ extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_ret
   std::atomic<int> slow_fault{0};
   parallel_for(left.size(), threads, [&](int i, int) {
     set_status(*left[i], UNDER_WAY);
-    const int status = slow_fault ? slow_fault.load() : read_range(*shards, *left[i], is_retry);
+    const int status = slow_fault ? slow_fault.load() : read_range(*shards, placed(*left[i], base), is_retry);
     set_status(*left[i], status);
     if (status > 0 && std::chrono::steady_clock::now() > deadline) slow_fault = status;
   });
+  return std::count_if(left.begin(), left.end(), [](const Range* range) { return range->status != 0; });
 }
 
 // Reads `size` bytes from each offset, end to end into `out`. Returns a status as a Range's.

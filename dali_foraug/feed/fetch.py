@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,22 +18,23 @@ from .steps import Step
 
 Allocate = Callable[[int], NDArray[np.uint8]]  # gives so many bytes of host memory
 
-_JPEG_ALIGNMENT = 16
-
 
 @dataclass(frozen=True)
 class Fetched:
-    """A step with its bytes. The step's JPEG records now hold their offsets in `data`."""
+    """A step with its bytes."""
 
     step: Step
     data: NDArray[np.uint8]
-    masks: NDArray[np.uint32]  # the start of `data`
     error: PackError | None
     kept_alive: list[object] = field(default_factory=list)  # views of `data` that another library is using
 
+    @property
+    def masks(self) -> NDArray[np.uint32]:
+        return self.data[: 4 * self.step.mask_words].view(np.uint32)
+
     def encoded(self) -> EncodedWork:
         """For the built-in decoder."""
-        return EncodedWork(self.step.table, self.step.operations, self.step.jpegs, self.data, len(self.masks))
+        return EncodedWork(self.step.table, self.step.operations, self.step.jpegs, self.data, self.step.mask_words)
 
     def decoded(self, backgrounds: NDArray[np.void], foregrounds: NDArray[np.void]) -> Work:
         """With the IMAGE records of the windows that another decoder made."""
@@ -62,20 +62,6 @@ def blank_jpeg() -> NDArray[np.uint8]:
 
 def fetch(step: Step, split: Split, shards: ShardReader, allocate: Allocate) -> Fetched:
     """A failed read is returned, not raised, so that it can reach the trainer in its turn."""
-    ranges, table = step.ranges, step.table
-    mask_ends = table["mask_words"].cumsum()
-    table["mask_start"] = mask_starts = mask_ends - table["mask_words"]
-    mask_bytes = _aligned(4 * int(mask_ends[-1]) + 1)  # never empty
-    slots = _aligned(ranges["head_size"].astype(np.int64))
-    ends = mask_bytes + slots.cumsum().reshape(-1, 2)
-    step.jpegs["offset"] = starts = ends - slots
-    data = allocate(int(ends[-1, -1]))
-    address = data.ctypes.data
-    ranges["head"], ranges["tail"][:, 1] = address + starts, address + 4 * mask_starts
-    shards.read(ranges)
-    error = read_error(split, step) if ranges["status"].any() else None
-    return Fetched(step, data, data[:mask_bytes].view(np.uint32), error)
-
-
-def _aligned(size: Any) -> Any:
-    return (size + _JPEG_ALIGNMENT - 1) & -_JPEG_ALIGNMENT
+    data = allocate(step.data_bytes)
+    error = None if shards.read(step.ranges, data.ctypes.data) else read_error(split, step)
+    return Fetched(step, data, error)

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from ..backends.native import JPEG
 from ..pack.format import jpeg_sizes, seek_table_start
 from ..pack.ranges import RANGE, locate
+from ..plan.draws import Ints
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Plan, Planner
 from ..plan.table import background_windows, foreground_windows, table_for
 
 # Planning many steps at once spreads NumPy's cost per call. A run ends at whichever of these limits comes first.
 _PLAN_SAMPLES, _PLAN_STEPS = 8192, 128
+_JPEG_ALIGNMENT = 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Step:
 
     cursor: Cursor
     output_size: tuple[int, int]  # each sample's height and width
+    mask_words: int  # with which its buffer starts
+    data_bytes: int  # of that buffer. The table, the ranges and the JPEGs have their offsets in it
     image_ids: NDArray[np.int64]
     labels: NDArray[np.int64]
     background_labels: NDArray[np.int64]  # -1 for an original
@@ -50,21 +54,33 @@ def planned_steps(planner: Planner, sharding: Sharding, cursor: Cursor) -> Itera
 def single_step(planner: Planner, epoch: int, image_id: int) -> Step:
     """A step of that image's first sample in the epoch."""
     plan = planner.plan(np.array([epoch]), np.array([image_id]), np.array([0]))
-    return Step(Cursor(epoch, 0), planner.recipe.output_size, *_columns(planner, plan))
+    return next(_steps_of(planner, plan, [Cursor(epoch, 0)], [1]))
 
 
 def _plan(planner: Planner, sharding: Sharding, cursors: list[Cursor]) -> Iterator[Step]:
     positions = [sharding.positions(cursor.position) for cursor in cursors]
     sizes = [len(each) for each in positions]
     plan = planner.plan_positions(np.repeat([each.epoch for each in cursors], sizes), np.concatenate(positions))
-    columns, start = _columns(planner, plan), 0
-    for cursor, size in zip(cursors, sizes, strict=True):
+    return _steps_of(planner, plan, cursors, sizes)
+
+
+def _steps_of(planner: Planner, plan: Plan, cursors: list[Cursor], sizes: list[int]) -> Iterator[Step]:
+    """Divides the plan's samples among steps of these sizes."""
+    table, ranges, jpegs = _records(plan)
+    memory = _lay_out(table, ranges, jpegs, np.array(sizes))
+    served = planner.selection.served_labels
+    labels = served[plan.images["label"]], np.where(plan.is_original, -1, served[plan.backgrounds["label"]])
+    source_rows = np.stack([plan.background_rows, plan.image_rows], axis=1)
+    columns: list[NDArray[Any]] = [plan.image_ids, *labels, plan.is_original, table, plan.scene.operation_rows]
+    columns += [ranges, jpegs, source_rows]
+    start, output_size = 0, planner.recipe.output_size
+    for cursor, size, mask_words, data_bytes in zip(cursors, sizes, *memory, strict=True):
         rows = slice(start, start := start + size)
-        yield Step(cursor, planner.recipe.output_size, *(column[rows] for column in columns))
+        yield Step(cursor, output_size, mask_words, data_bytes, *[column[rows] for column in columns])
 
 
-def _columns(planner: Planner, plan: Plan) -> list[NDArray[Any]]:
-    """Step's arrays, in its order, for all the plan's samples."""
+def _records(plan: Plan) -> tuple[NDArray[np.void], NDArray[np.void], NDArray[np.void]]:
+    """The table, the ranges and the JPEGs, without their places in memory."""
     table, images = table_for(plan.scene), plan.images
     in_view = table["object"]["count"][:, 0] > 0
     mask_sizes = images["mask_size"] * in_view
@@ -84,8 +100,26 @@ def _columns(planner: Planner, plan: Plan) -> list[NDArray[Any]]:
     jpegs["table_size"] = ranges["head_size"] - table_starts
     for part, windows in enumerate([background_windows(table, plan.scene.crop), foreground_windows(table)]):
         jpegs["window_start"][:, part], jpegs["window_size"][:, part] = windows
+    return table, ranges, jpegs
 
-    source_rows = np.stack([plan.background_rows, plan.image_rows], axis=1)
-    served = planner.selection.served_labels
-    labels = served[images["label"]], np.where(plan.is_original, -1, served[plan.backgrounds["label"]])
-    return [plan.image_ids, *labels, plan.is_original, table, plan.scene.operation_rows, ranges, jpegs, source_rows]
+
+def _lay_out(
+    table: NDArray[np.void], ranges: NDArray[np.void], jpegs: NDArray[np.void], sizes: Ints
+) -> tuple[list[int], list[int]]:
+    """Places each step's masks, and then its JPEGs, in one buffer. Returns its words of masks and its bytes in all."""
+    mask_starts, mask_words = _end_to_end(table["mask_words"].astype(np.int64), sizes)
+    table["mask_start"], ranges["tail"][:, 1] = mask_starts, 4 * mask_starts
+    mask_bytes = _aligned(4 * mask_words + 1)  # never empty
+    jpeg_starts, jpeg_bytes = _end_to_end(_aligned(ranges["head_size"].astype(np.int64).ravel()), 2 * sizes)
+    jpegs["offset"] = ranges["head"] = (jpeg_starts + mask_bytes.repeat(2 * sizes)).reshape(-1, 2)
+    return (mask_bytes // 4).tolist(), (mask_bytes + jpeg_bytes).tolist()
+
+
+def _end_to_end(lengths: Ints, group_sizes: Ints) -> tuple[Ints, Ints]:
+    """Where each length starts within its group, and each group's total."""
+    firsts, starts = group_sizes.cumsum() - group_sizes, lengths.cumsum() - lengths
+    return starts - starts[firsts].repeat(group_sizes), np.add.reduceat(lengths, firsts)
+
+
+def _aligned(sizes: Ints) -> Ints:
+    return (sizes + _JPEG_ALIGNMENT - 1) & -_JPEG_ALIGNMENT

@@ -5,7 +5,6 @@ import os
 import resource
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -49,30 +48,31 @@ class ShardReader:
         # Not at exit, when a thread may still be reading.
         weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
-    def read(self, ranges: NDArray[np.void]) -> None:
-        """Fills the memory that contiguous RANGE records point to, and sets their statuses.
+    def read(self, ranges: NDArray[np.void], base: int = 0) -> bool:
+        """Reads contiguous RANGE records, whose places count from the address `base`, and says whether all are sound.
 
         A range that fails is read again from a reopened file: for a minute after a fault of the storage, else once.
+        Its status then says what is wrong.
         """
-        with suppress(OSError):  # the caller finds the fault in the ranges' statuses
-            with_retries(lambda is_retry: self._attempt(ranges, is_retry))
+        try:
+            return with_retries(lambda is_retry: self._attempt(ranges, base, is_retry))
+        except OSError:
+            return False
 
-    def _attempt(self, ranges: NDArray[np.void], is_retry: bool) -> None:
-        library().read(self._shards, ranges.ctypes.data, ranges.size, is_retry)
-        if not is_retry and not ranges["status"].any():
-            return
+    def _attempt(self, ranges: NDArray[np.void], base: int, is_retry: bool) -> bool:
+        if not library().read(self._shards, ranges.ctypes.data, ranges.size, base, is_retry):
+            return True
         failed = ranges[ranges["status"] != 0]
         for status, shard in zip(failed["status"].tolist(), failed["shard"].tolist(), strict=True):
             if is_transient(status):
                 raise OSError(status, cause_of(status), self._paths[shard])
-        if len(failed) and not is_retry:
-            self._attempt(ranges, True)
+        return not is_retry and self._attempt(ranges, base, True)
 
 
 def read_part(path: Path, part: np.void) -> tuple[bytes, int]:
     """One part of an index row from its shard, and the read's status."""
     ranges, data = np.zeros(1, RANGE), np.empty(part["size"], np.uint8)
     locate(ranges, part)
-    ranges["shard"], ranges["head"] = 0, data.ctypes.data
-    ShardReader([path]).read(ranges)
+    ranges["shard"] = 0
+    ShardReader([path]).read(ranges, data.ctypes.data)
     return data.tobytes(), int(ranges["status"][0])
