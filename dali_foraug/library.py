@@ -25,8 +25,10 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "open_shards": (c_void_p, [c_void_p, c_int, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
     "read": (c_int, [c_void_p, c_void_p, c_int, c_void_p, c_int], True),
+    "gather_mapped": (c_int64, [c_void_p, c_int64, c_void_p, c_int64, c_int64, c_void_p], True),
     "gather": (c_int, [c_int, c_void_p, c_int64, c_int64, c_void_p, c_void_p], True),
 }
+RELEASING_GIL = [name for name, (_, _, releases_gil) in _FUNCTIONS.items() if releases_gil]
 
 
 def library_path() -> Path:

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <climits>
 #include <cstdint>
 #include <string>
 
 #include "adler32.h"
+#include "checks.h"
 #include "parallel.h"
 
 namespace foraug {
@@ -140,6 +142,28 @@ extern "C" int foraug_read(Shards* shards, Range* ranges, int count, uintptr_t b
     if (status > 0 && std::chrono::steady_clock::now() > deadline) slow_fault = status;
   });
   return std::count_if(left.begin(), left.end(), [](const Range* range) { return range->status != 0; });
+}
+
+// As foraug_gather, from a file's mapping, with two system calls for dozens of offsets. The bytes go through a pipe,
+// because the kernel answers a page that cannot be read with an error, where our own copy would get a SIGBUS.
+// Returns how many offsets it has read.
+extern "C" i64 foraug_gather_mapped(u8* mapping, i64 mapped_bytes, const i64* offsets, i64 count, i64 size, u8* out) {
+  constexpr i64 MOST_PIECES = 64;
+  int ends[2];
+  if (size < 1 || size > PIPE_BUF || pipe2(ends, O_CLOEXEC | O_NONBLOCK)) return 0;
+  i64 done = 0;
+  while (const i64 wanted = std::min({count - done, PIPE_BUF / size, MOST_PIECES})) {  // what any pipe holds
+    iovec pieces[MOST_PIECES];
+    i64 found = 0;
+    for (; found < wanted && within(offsets[done + found], 0, mapped_bytes - size); ++found) {
+      pieces[found] = {mapping + offsets[done + found], size_t(size)};
+      __builtin_prefetch(pieces[found].iov_base);  // which never faults
+    }
+    if (writev(ends[1], pieces, found) != wanted * size || read(ends[0], out + done * size, wanted * size) != wanted * size) break;
+    done += wanted;
+  }
+  for (int end : ends) close(end);
+  return done;
 }
 
 // Reads `size` bytes from each offset, end to end into `out`. Returns a status as a Range's.

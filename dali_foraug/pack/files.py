@@ -1,14 +1,16 @@
 """A split's index and keys files, kept open and read in pieces.
 
-They are not mapped, since a failing disk or a file that is copied over would then end the process with a SIGBUS.
-A node's ranks still share one copy: the page cache's.
+The kernel does all the copying, even from a mapping. If we did, a failing disk or a file that is copied over would end
+the process with a SIGBUS. A node's ranks still share one copy: the page cache's.
 """
 
 import ctypes
+import mmap
 import os
 import weakref
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ from .retries import unreadable, with_retries
 from .stalls import watched
 
 _CHUNK_BYTES = 1 << 18
+_FEWEST_MAPPED_PIECES = 32  # fewer are read sooner than a pipe is opened
 
 
 def check_size(path: Path, expected: int) -> None:
@@ -46,6 +49,14 @@ class CheckedFile:
             raise unreadable(path, error) from error
         weakref.finalize(self, os.close, self._descriptor).atexit = False  # at exit a thread may still be reading
         self._checked_version: tuple[int, ...] | None = None
+        self._mapping: NDArray[np.uint8] | None = None
+
+    def map(self) -> None:
+        """Makes many scattered pieces several times cheaper to gather, on a file system that allows it."""
+        with suppress(OSError, ValueError):
+            mapping = mmap.mmap(self._descriptor, self._record.size, prot=mmap.PROT_READ)
+            mapping.madvise(mmap.MADV_RANDOM)
+            self._mapping = np.frombuffer(mapping, np.uint8)
 
     def chunks(self, first_size: int = _CHUNK_BYTES, size: int = _CHUNK_BYTES) -> Iterator[NDArray[np.uint8]]:
         """The whole file. Its checksum is compared after the last chunk."""
@@ -90,12 +101,12 @@ class CheckedFile:
         """Also gives what tells this version of the file from others, or None where the file ended early."""
         starts = np.ascontiguousarray(offsets, np.int64)
         pieces = np.empty((len(starts), size), np.uint8)
-
-        unread = ctypes.c_int64(0)
+        unread = ctypes.c_int64(self._copy_mapped(starts, pieces))
 
         def read_on(is_retry: bool) -> tuple[int, os.stat_result]:
             """Raises only if it gets nowhere, so that scattered faults do not add up to a long pause."""
             if is_retry:
+                self._mapping = None  # the path may lead to another file by now
                 with self.path.open("rb") as file:  # keep the descriptor's number: other threads may be using it
                     os.dup2(file.fileno(), self._descriptor, inheritable=False)
             first, places = unread.value, (pieces.ctypes.data, ctypes.byref(unread))
@@ -111,3 +122,11 @@ class CheckedFile:
         except OSError as error:
             raise unreadable(self.path, error) from error
         return pieces, None if status else (found.st_ino, found.st_size, found.st_mtime_ns)
+
+    def _copy_mapped(self, starts: NDArray[np.int64], pieces: NDArray[np.uint8]) -> int:
+        """Fills as many of the first pieces as it can. Reading the others then tells what is wrong."""
+        mapping, (count, size) = self._mapping, pieces.shape
+        if mapping is None or count < _FEWEST_MAPPED_PIECES or starts[-1] - starts[0] == (count - 1) * size:
+            return 0  # the last is a scan, which takes one read
+        source = mapping.ctypes.data, len(mapping), starts.ctypes.data
+        return int(library().gather_mapped(*source, count, size, pieces.ctypes.data))

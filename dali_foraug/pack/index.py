@@ -47,6 +47,7 @@ class Index:
             raise damaged(path, "its header is wrong")
         if fault := _first_fault((chunk.view(row) for chunk in chunks), split, num_classes):
             raise damaged(path, fault)
+        self._file.map()
 
     def take(self, numbers: ArrayLike) -> NDArray[np.void]:
         numbers = np.asarray(numbers, np.int64)

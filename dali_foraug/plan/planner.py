@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..checks import number, positive_integer
 from ..errors import UsageError
 from ..pack.class_names import pack_spellings
+from ..pack.format import PART
 from ..recipe import SCHEDULES, Recipe
 from .backgrounds import BackgroundPool
 from .crops import draw_crop, keeping_box
@@ -122,10 +123,9 @@ class Planner:
             wants_original = (draws.uniform(Slot.ORIGINAL) < self._original_prob(epochs, labels)) | ~as_asked
             is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
             background_rows = np.where(is_original, rows, drawn_rows)
-            whole = f"V{images.itemsize}"  # or NumPy would copy field by field
-            backgrounds = images.view(whole).copy().view(images.dtype)
-            backgrounds.view(whole)[~is_original] = self.split.rows(drawn_rows[~is_original]).view(whole)
-            canvases = np.where(is_original, images["original"], backgrounds["background"])
+            backgrounds = self.split.rows(background_rows)
+            whole = f"V{canvases.itemsize}"  # or NumPy would copy field by field
+            canvases = np.where(is_original, canvases.view(whole), backgrounds["background"].view(whole)).view(PART)
 
         canvas_size = _size_of(canvases)
         scale_range = self._crop_scale.take(labels, axis=1)

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.synthetic import inflate_pack
 from dali_foraug.errors import PackError
+from dali_foraug.library import library
 from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.format import PART, ROW
 from dali_foraug.pack.index import index_header, write_file
@@ -134,6 +136,40 @@ def test_the_index_is_a_read_only_map_that_numpy_also_opens(clean_pack):
     index = clean_pack.split("train").index
     assert isinstance(index, np.memmap) and index.dtype == ROW and not index.flags.writeable
     np.testing.assert_array_equal(np.load(clean_pack.path / "train-index.npy"), index)
+
+
+@pytest.fixture
+def long_split(clean_pack, tmp_path):
+    """Its index spans many pages, and so many rows are gathered through its mapping."""
+    split = inflate_pack(clean_pack.path, tmp_path / "inflated", 5000).split("train")
+    return split, tmp_path / "inflated" / "train-index.npy", np.random.default_rng(0).integers(0, 5000, 1001)
+
+
+def test_scattered_rows_come_from_the_mapping_and_equal_the_files(long_split):
+    split, path, numbers = long_split
+    numbers[:2] = 4999, 0
+    with cpu_time_in(library(), "gather_mapped") as calls:
+        np.testing.assert_array_equal(split.rows(numbers), np.load(path)[numbers])
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 100_000, 1024 + 5000 * ROW.itemsize - 1])
+def test_a_mapped_index_that_is_cut_short_is_an_error_until_it_is_whole(long_split, kept_bytes):
+    split, path, numbers = long_split
+    whole, expected = path.read_bytes(), split.rows(numbers)
+    os.truncate(path, kept_bytes)
+    with pytest.raises(PackError, match="changed while it was in use"):
+        split.rows(numbers)
+    path.write_bytes(whole)
+    np.testing.assert_array_equal(split.rows(numbers), expected)
+
+
+def test_the_mapped_gather_stops_before_an_offset_outside_the_file():
+    file, pieces = np.arange(256, dtype=np.uint8), np.zeros((65, 2), np.uint8)
+    for last, copied in (254, 65), (255, 64), (-1, 64):
+        offsets = np.array([*range(64), last])
+        assert library().gather_mapped(file.ctypes.data, 256, offsets.ctypes.data, 65, 2, pieces.ctypes.data) == copied
+    assert pieces[63:].tolist() == [[63, 64], [254, 255]]
 
 
 def test_keys_act_as_a_list(clean_pack):
