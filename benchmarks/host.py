@@ -20,12 +20,11 @@ import numpy as np
 
 from dali_foraug import ForAugLoader
 from dali_foraug.feed import Feed
-from dali_foraug.library import library
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
 from .peers.workload import RECIPE
-from .support.cpu_time import cpu_time_in, cpu_time_of_python_threads
+from .support.cpu_time import clock_under_gil, cpu_time_in
 from .support.host_builtin import builtin_host_share
 from .support.synthetic import pack_of_at_least
 
@@ -71,19 +70,18 @@ def _beside(work: Callable[[], object], turn: Callable[[], object]) -> list[floa
 
 
 def python_time(pack: Path, steps: int) -> dict[str, float]:
-    """All CPU time of the Python threads and of DALI's Python operator, less the two calls that release the GIL."""
+    """All CPU time of the Python threads and of DALI's Python operator, less the native calls that release the GIL."""
     from dali_foraug.graph import dali
 
     with (
         cpu_time_in(dali.ops.PythonFunction, "function_wrapper_batch") as operator,
-        cpu_time_in(library(), "render") as render,
-        cpu_time_in(library(), "read") as read,
+        clock_under_gil() as under_gil,
         _batches(pack) as (batches, _),
     ):
 
         def total() -> float:
             time.sleep(2)  # for the prefetch to fill, so that no call is half counted
-            return cpu_time_of_python_threads() + sum(operator) - sum(render) - sum(read)
+            return under_gil() + sum(operator)
 
         start = total()
         _take(batches, steps)

@@ -2,14 +2,24 @@
 
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from dali_foraug.library import RELEASING_GIL, library
 
-def cpu_time_of_python_threads() -> float:
+
+def _cpu_time_of_python_threads() -> float:
     threads = [each for each in threading.enumerate() if each.name.startswith(("Main", "foraug"))]
     return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident or 0)) for each in threads)
+
+
+@contextmanager
+def clock_under_gil() -> Iterator[Callable[[], float]]:
+    """Tells the CPU time of the Python threads, less that of the calls in which our library releases the GIL."""
+    with ExitStack() as stack:
+        released = [stack.enter_context(cpu_time_in(library(), name)) for name in RELEASING_GIL]
+        yield lambda: _cpu_time_of_python_threads() - sum(map(sum, released))
 
 
 @contextmanager

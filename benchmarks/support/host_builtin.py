@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
@@ -13,14 +14,13 @@ from dali_foraug.backends.levels import UINT8_LEVELS
 from dali_foraug.backends.native import Target
 from dali_foraug.backends.recycling import Recycler
 from dali_foraug.feed import Feed
-from dali_foraug.library import library
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 
 from ..peers.workload import RECIPE, SIZE
-from .cpu_time import cpu_time_in, cpu_time_of_python_threads
+from .cpu_time import clock_under_gil
 
-_TURNS = 5
+TURNS = 5
 
 
 class _NoDevice(Launcher):
@@ -47,7 +47,7 @@ def builtin_host_share(pack: Path, batch_size: int, steps: int) -> dict[str, flo
     launcher = _NoDevice()
     target = Target(0, 0, batch_size * SIZE**2, UINT8_LEVELS, channels_last=False)
     upcoming = Feed(Pack(pack), "train", RECIPE, batch_size=batch_size).fetched(Cursor(0, 0), launcher.staging)
-    with cpu_time_in(library(), "read") as reads, cpu_time_in(library(), "bind_jpegs") as binds:
+    with clock_under_gil() as under_gil, closing(upcoming):
 
         def spent_after_a_turn() -> tuple[float, float]:
             for fetched in islice(upcoming, steps):
@@ -55,10 +55,9 @@ def builtin_host_share(pack: Path, batch_size: int, steps: int) -> dict[str, flo
                     raise fetched.error
                 launcher.render(fetched.encoded(), target)
             time.sleep(0.2)  # for the reads ahead to end, so that none is half counted
-            return time.process_time(), cpu_time_of_python_threads() - sum(reads) - sum(binds)
+            return time.process_time(), under_gil()
 
-        turns = np.diff([spent_after_a_turn() for _ in range(1 + _TURNS)], axis=0) * 1e6 / (steps * batch_size)
-    upcoming.close()
+        turns = np.diff([spent_after_a_turn() for _ in range(1 + TURNS)], axis=0) * 1e6 / (steps * batch_size)
     return {
         "built-in on a GPU, CPU µs a sample in all": statistics.median(turns[:, 0]),
         "built-in on a GPU, of that under the GIL": statistics.median(turns[:, 1]),

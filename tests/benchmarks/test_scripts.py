@@ -1,14 +1,18 @@
 """The measuring scripts run and report. No test judges a speed."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
 
-from dali_foraug import Recipe
+from dali_foraug import PackError, Recipe
 from dali_foraug.benchmarks import host, scale, selecting, training_cost
+from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
+from dali_foraug.benchmarks.support.host_builtin import TURNS, builtin_host_share
 from dali_foraug.benchmarks.support.torch_steps import render_in_torch
+from dali_foraug.library import library
 from tests import pillow_statement as pillow
 from tests.backends.test_fidelity import planned
 
@@ -17,8 +21,30 @@ from tests.backends.test_fidelity import planned
 def test_host(seekable_pack, capsys):
     host.main([str(seekable_pack), "--steps", "2", "--json"])
     figures = json.loads(capsys.readouterr().out)
-    assert len(figures) == 11
-    assert np.isfinite(list(figures.values())).all()
+    assert len(figures) == 11 and np.isfinite(list(figures.values())).all()
+    # These hold at any speed: each of the lesser figures is a part of the greater one.
+    in_all, under_gil = (value for name, value in figures.items() if name.startswith("built-in on a GPU"))
+    median_wait, longest_wait = (value for name, value in figures.items() if name.startswith("next()"))
+    assert 0 < under_gil < in_all and 0 < median_wait <= longest_wait
+    assert figures["planning, µs a sample"] > 0 and figures["under the GIL, CPU µs a sample"] > 0
+
+
+def test_the_hosts_share_includes_every_step_but_the_devices(seekable_pack):
+    with (
+        cpu_time_in(library(), "read") as reads,
+        cpu_time_in(library(), "bind_jpegs") as decoder_binds,
+        cpu_time_in(library(), "bind") as binds,
+    ):
+        builtin_host_share(seekable_pack, batch_size=2, steps=3)
+    assert len(reads) >= len(decoder_binds) == len(binds) == 3 * (1 + TURNS)
+
+
+def test_the_hosts_share_includes_the_checksums(seekable_pack, tmp_path):
+    shutil.copytree(seekable_pack, tmp_path / "pack")
+    for shard in (tmp_path / "pack").glob("train-*.tar"):
+        shard.write_bytes(bytes(shard.stat().st_size))
+    with pytest.raises(PackError, match="do not match their checksum"):
+        builtin_host_share(tmp_path / "pack", batch_size=2, steps=3)
 
 
 @pytest.mark.slow
