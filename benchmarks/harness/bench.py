@@ -8,6 +8,7 @@ from typing import Any
 from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import launched_ranks
 from dali_foraug.errors import UsageError
+from dali_foraug.instruction_set import instruction_set
 from dali_foraug.pack import Pack
 
 from ..peers.contenders import CONTENDERS
@@ -17,7 +18,7 @@ from .competition import Record, Schedule, compete, joined_ranks
 from .process import Unavailable
 from .summary import summarise
 from .training import check_model
-from .verdicts import faster_decoder, noise_warnings
+from .verdicts import faster_decoder, noise_warnings, verdict
 
 REPORT_VERSION = 1
 _MOST_BYTES_PRELOADED = 4 << 30
@@ -27,6 +28,7 @@ def bench(args: argparse.Namespace) -> dict[str, Any]:
     device, cores = str(choose_device(args.device)), inputs.own_cores(args.cores)
     if args.hw_decoder_load is not None and device == "cpu":
         raise UsageError("--hw-decoder-load is a setting of the GPU's decoder, and this run is on the CPU. Drop it.")
+    instruction_set()  # refuses a bad choice now, and not after the turns
     if args.model:
         check_model(args.model)
     with joined_ranks(), TemporaryDirectory(prefix="dali-foraug-") as scratch:
@@ -105,4 +107,5 @@ def _bench_on(
         "contenders": results,
         "decoders": faster_decoder(results),
         "warnings": list(noise_warnings(results)),
+        "verdict": verdict(results, args.model),
     }

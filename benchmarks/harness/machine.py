@@ -11,6 +11,7 @@ import torch
 
 from dali_foraug import __version__
 from dali_foraug.environment.cores import usable_cores
+from dali_foraug.instruction_set import instruction_set
 
 _PACKAGES = re.compile(r"torch|torchvision|timm|ffcv|pillow(-simd)?|numpy|nvidia-dali.*|cupy.*")
 
@@ -19,6 +20,7 @@ def hardware(device: str) -> dict[str, Any]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {
         "cpu": model[1] if model else platform.machine(),
+        "instruction_set": str(instruction_set()),
         "usable_cores": usable_cores(),
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "gpu": None if device == "cpu" else torch.cuda.get_device_name(device),

@@ -2,30 +2,29 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from textwrap import fill
-from typing import Any
 
 from dali_foraug.analysis.text import align, printable
 
 from ..peers.contenders import MOST_FFCV_IMAGES
+from .verdicts import Figures
 
-Figures = Mapping[str, Any]
-Columns = Mapping[str, Callable[[Figures], str]]
+Columns = Mapping[tuple[str, str], Callable[[Figures], str]]  # by the two lines of their headings
 
 _RATE: Columns = {
-    "images/s": lambda row: f"{row['images_per_second']:,.0f}",
-    "spread": lambda row: "-" if row["spread"] is None else f"{row['spread']:.0%}",
+    ("images", "per second"): lambda row: f"{row['images_per_second']:,.0f}",
+    ("spread of", "the turns"): lambda row: "-" if row["spread"] is None else f"{row['spread']:.0%}",
 }
-_WAIT: Columns = {"wait ms": lambda row: f"{1e3 * row['wait_seconds_per_batch']:,.1f}"}
+_WAIT: Columns = {("ms waited", "per batch"): lambda row: f"{1e3 * row['wait_seconds_per_batch']:,.1f}"}
 _COSTS: Columns = {
-    "CPU ms/image": lambda row: f"{1e3 * row['cpu_seconds_per_image']:.2f}",
+    ("CPU ms", "per image"): lambda row: f"{1e3 * row['cpu_seconds_per_image']:.2f}",
     **_WAIT,
-    "disk kB/image": lambda row: f"{row['storage_bytes_per_image'] / 1e3:,.0f}",
+    ("disk kB", "per image"): lambda row: f"{row['storage_bytes_per_image'] / 1e3:,.0f}",
 }
-_WAITING: Columns = {"waiting for data": lambda row: f"{row['wait_share']:.1%}", **_WAIT}
+_WAITING: Columns = {("time spent", "waiting"): lambda row: f"{row['wait_share']:.1%}", **_WAIT}
 _FOOTPRINT: Columns = {
-    "first batch s": lambda row: f"{row['first_batch_seconds']:.2f}",
-    "host MB": lambda row: f"{row['peak_host_bytes'] / 1e6:,.0f}",
-    "GPU MB": lambda row: "-" if row["peak_gpu_bytes"] is None else f"{row['peak_gpu_bytes'] / 1e6:,.0f}",
+    ("seconds to", "first batch"): lambda row: f"{row['first_batch_seconds']:.2f}",
+    ("host", "MB"): lambda row: f"{row['peak_host_bytes'] / 1e6:,.0f}",
+    ("GPU", "MB"): lambda row: "-" if row["peak_gpu_bytes"] is None else f"{row['peak_gpu_bytes'] / 1e6:,.0f}",
 }
 
 
@@ -37,23 +36,42 @@ def format_report(report: Figures) -> str:
         _speed_table(results, "cold", "Cold page cache", _COSTS),
         _speed_table(results, "training", f"Training {settings['model']}", _WAITING),
         _footprint_table(results),
-        "\n".join(fill(line, 116) for line in _conclusions(report)),
-        "\n".join(
-            printable(f"{name} {result['status']}: {result['reason']}")
-            for name, result in results.items()
-            if result["status"] != "ok"
-        ),
         "\n".join(fill(printable(note), 116, initial_indent="- ", subsequent_indent="  ") for note in _notes(report)),
+        "\n".join(printable(f"{name} skipped: {reason}") for name, reason in _reasons(results, "skipped")),
+        "\n".join(fill(line, 116) for line in warnings_of(report)),
+        fill(describe_verdict(report), 116),
     ]
     return "\n\n".join(filter(None, sections))
 
 
 def describe_run(report: Figures) -> str:
-    return (
-        "{recipe} at {image_size} px, float32 in batches of {batch_size} on {device}, "
-        "{ranks} rank(s) of {cores} core(s), "
-        "median of {turns} turn(s) of {seconds:g} s"
-    ).format_map(report["settings"])
+    settings = report["settings"]
+    ranks, cores, turns = (_counted(settings[f"{noun}s"], noun) for noun in ("rank", "core", "turn"))
+    batches = "{recipe} at {image_size} px, float32 in batches of {batch_size} on {device}".format_map(settings)
+    return f"{batches}, {ranks} of {cores}, median of {turns} of {settings['seconds']:g} s"
+
+
+def describe_processors(report: Figures) -> str:
+    machine = report["hardware"]
+    return f"{machine['cpu']} running our {machine['instruction_set']} code, {machine['gpu'] or 'no GPU used'}"
+
+
+def describe_verdict(report: Figures) -> str:
+    return printable(f"Verdict: {report['verdict']}")
+
+
+def warnings_of(report: Figures) -> list[str]:
+    """What a reader of the figures must know, in the tables and the chart alike."""
+    failures = [printable(f"{name} failed: {reason}") for name, reason in _reasons(report["contenders"], "failed")]
+    return [f"Warning: {warning}" for warning in (*failures, *report["warnings"])]
+
+
+def _reasons(results: Figures, status: str) -> list[tuple[str, str]]:
+    return [(name, result["reason"]) for name, result in results.items() if result["status"] == status]
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _describe_machine(report: Figures) -> Iterator[str]:
@@ -61,8 +79,8 @@ def _describe_machine(report: Figures) -> Iterator[str]:
     source = "the bundled photos, repeated" if data["demo"] else data["pack"]
     yield f"data: {source}, {data['images']:,} training images, on {data['file_system']}"
     yield (
-        f"hardware: {machine['cpu']}, {machine['usable_cores']} usable core(s), "
-        f"{machine['memory_bytes'] / 2**30:.0f} GiB, {machine['gpu'] or 'no GPU used'}, {machine['system']}"
+        f"hardware: {describe_processors(report)}, {_counted(machine['usable_cores'], 'usable core')}, "
+        f"{machine['memory_bytes'] / 2**30:.0f} GiB, {machine['system']}"
     )
     yield "versions: " + ", ".join(f"{name} {version}" for name, version in report["versions"].items())
 
@@ -72,7 +90,7 @@ def _speed_table(results: Figures, kind: str, title: str, costs: Columns) -> str
     if not rows:
         return ""
     ours = list(next(iter(rows.values()))["speedup_of"])
-    table = [[title, *_RATE, *(f"{name} is" for name in ours), *costs]]
+    table = _headings(title, *_RATE, *(("speed-up of", name) for name in ours), *costs)
     for name, row in rows.items():
         ratios = [f"{row['speedup_of'][each]:.2f}x" for each in ours]
         table.append([name, *_cells(row, _RATE), *ratios, *_cells(row, costs)])
@@ -85,19 +103,11 @@ def _footprint_table(results: Figures) -> str:
         for name, result in results.items()
         if result["status"] == "ok"
     ]
-    return align([["Start and peak memory, per rank", *_FOOTPRINT], *rows]) if rows else ""
+    return align(_headings("Start and peak memory, for each rank", *_FOOTPRINT) + rows) if rows else ""
 
 
-def _conclusions(report: Figures) -> Iterator[str]:
-    if decoders := report["decoders"]:
-        ratio = decoders["builtin_over_dali"]
-        yield {
-            "builtin": f'The built-in decoder is faster here, {ratio:.2f}x DALI\'s. Use decoder="builtin".',
-            "dali": f"DALI's decoder is faster here, {1 / ratio:.2f}x the built-in one. Keep the default.",
-            None: f"This run cannot tell which decoder is faster: the built-in one is {ratio:.2f}x DALI's, but their "
-            "turns overlap or are fewer than three.",
-        }[decoders["faster"]]
-    yield from (f"Warning: {warning}" for warning in report["warnings"])
+def _headings(title: str, *columns: tuple[str, str]) -> list[list[str]]:
+    return [list(line) for line in zip(("", title), *columns, strict=True)]
 
 
 def _cells(row: Figures, columns: Columns) -> list[str]:
@@ -127,7 +137,7 @@ def _notes(report: Figures) -> Iterator[str]:
             "ForNet's own files." if own_files else "the pack's parts; --fornet names ForNet's own."
         )
     if not report["settings"]["preloaded"]:
-        yield "The data is too large to read into the page cache first; disk kB/image shows how warm it was."
+        yield "The data is too large to read into the page cache first; the disk kB show how warm it was."
     if cold := [result["cold"] for result in results.values() if result.get("cold")]:
         yield (
             "Cold: the files left the page cache before each turn and again after each pass over the data, so every "

@@ -40,6 +40,7 @@ def _of_turns(kind: str, turns: Sequence[Sequence[tuple[Timing, Usage]]]) -> dic
     figures: dict[str, Any] = {name: median(turn[name] for turn in each_turn) for name in each_turn[0]}
     if kind == "training":  # these would count the model's work too
         del figures["cpu_seconds_per_image"], figures["storage_bytes_per_image"]
+        figures["wait_shares"] = [turn["wait_share"] for turn in each_turn]
     else:
         del figures["wait_share"]
     return {

@@ -12,8 +12,9 @@ from PIL import Image
 from dali_foraug import demo
 from dali_foraug.benchmarks.harness.chart import save_chart
 from dali_foraug.benchmarks.harness.report import format_report
-from dali_foraug.benchmarks.harness.verdicts import faster_decoder, noise_warnings
+from dali_foraug.benchmarks.harness.verdicts import faster_decoder, noise_warnings, verdict
 from dali_foraug.cli import main
+from dali_foraug.instruction_set import VARIABLE
 from dali_foraug.pack import write_pack
 
 QUICK = ["--device", "cpu", "--seconds", "0", "--batch-size", "2"]
@@ -29,6 +30,7 @@ def pack(tmp_path_factory):
 def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     (tmp_path / "timm.py").write_text("raise ModuleNotFoundError(name='timm')")
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv(VARIABLE, "portable")
     chart = tmp_path / "chart.PNG"
     options = [
         "--only",
@@ -65,9 +67,17 @@ def test_the_demo_with_a_chart_and_a_missing_peer(tmp_path, monkeypatch, capfd):
     with Image.open(chart) as image:
         assert (0x00, 0x72, 0xB2) in {colour for _, colour in image.convert("RGB").getcolors(1 << 20)}
     table = format_report(report)
-    assert "cannot tell which decoder is faster" in table
+    assert report["verdict"].startswith("The turns were too few to choose a decoder")
+    assert " ".join(table.split()).endswith(f"Verdict: {report['verdict']}")
+    assert report["hardware"]["instruction_set"] == "portable" and "running our portable code" in table
     assert "timm skipped: timm is not installed" in table and "Cold page cache" in table
     assert f"{results['torchvision']['warm']['speedup_of']['ours']:.2f}x" in table
+
+    report["warnings"], results["timm"] = ["It was noisy."], {"status": "failed", "reason": "no $TMP or $HOME"}
+    save_chart(report, tmp_path / "chart.svg")
+    for text in format_report(report), (tmp_path / "chart.svg").read_text():
+        assert "Warning: It was noisy." in text and "Warning: timm failed: no $TMP or $HOME" in text
+        assert "Verdict: The turns were too few" in text
 
 
 @pytest.mark.slow
@@ -88,6 +98,7 @@ def test_two_ranks_train_a_model_and_print_one_report(pack, tmp_path):
     assert "--originals" in results["dali"]["reason"]
     table = " ".join(format_report(report).split())
     assert "Training test_resnet" in table and "at most 128 px: 6 of 6 backgrounds" in table
+    assert "may or may not keep test_resnet fed" in report["verdict"]
     save_chart(report, tmp_path / "chart.svg")
     assert "waiting for data" in (tmp_path / "chart.svg").read_text()
 
@@ -108,8 +119,60 @@ def turns_of(**rates):
     ("builtin", "faster"), [([140, 150, 160], "builtin"), ([40, 50, 60], "dali"), ([105, 150, 160], None)]
 )
 def test_a_decoder_is_faster_only_if_all_its_turns_are(builtin, faster):
-    verdict = faster_decoder(turns_of(ours=[90, 100, 110], builtin=builtin))
-    assert verdict == {"faster": faster, "builtin_over_dali": builtin[1] / 100}
+    decoders = faster_decoder(turns_of(ours=[90, 100, 110], builtin=builtin))
+    assert decoders == {"faster": faster, "builtin_over_dali": builtin[1] / 100}
+
+
+def steady(rate):
+    return [0.9 * rate, rate, 1.1 * rate]
+
+
+@pytest.mark.parametrize(
+    ("rates", "sentence"),
+    [
+        (
+            {"ours": steady(100), "builtin": steady(200), "timm": steady(20), "dali": steady(50), "decode": steady(99)},
+            'Use decoder="builtin" here (2.0x as fast as the other): '
+            "with it the loader is 4.0x as fast as the best peer, dali.",
+        ),
+        (
+            {"ours": steady(100), "ours-1": steady(900), "builtin": steady(25), "ffcv": [150, 200, 250]},
+            'Use decoder="dali" here (4.0x as fast as the other): '
+            "with it the loader has only roughly 50% of the speed of the best peer, ffcv.",
+        ),
+        (
+            {"ours": steady(100), "builtin": steady(110), "dali": steady(100)},
+            'The turns were too noisy to choose a decoder: with decoder="builtin" the loader measured 1.1x the speed '
+            "of the best peer, dali, in turns too noisy to tell which is faster.",
+        ),
+        (
+            {"ours": [300], "builtin": [100], "dali": [100]},
+            'The turns were too few to choose a decoder: with decoder="dali" the loader measured 3.0x the speed '
+            "of the best peer, dali, in turns too few to tell which is faster.",
+        ),
+        (
+            {"ours-1": steady(100)},
+            'This run did not compare the decoders: with decoder="dali" the loader had no peer to compare with.',
+        ),
+        ({"dali": steady(100)}, "This run measured none of dali-foraug's loaders, so it says nothing of them."),
+    ],
+)
+def test_the_verdict_says_only_what_the_turns_show(rates, sentence):
+    assert verdict(turns_of(**rates), None) == sentence
+
+
+@pytest.mark.parametrize(
+    ("shares", "ending"),
+    [
+        ([0, 0.01, 0.02], "and keeps vit fed (it waits for data 1.0% of the time)."),
+        ([0.04, 0.2, 0.3], "and does not keep vit fed (it waits for data 20.0% of the time)."),
+        ([0, 0.01, 0.3], "not keep vit fed (it waits for data 1.0% of the time, in turns too noisy to tell)."),
+    ],
+)
+def test_the_verdict_says_whether_the_model_is_fed(shares, ending):
+    results = turns_of(builtin=steady(100))
+    results["builtin"]["training"] = {"wait_share": median(shares), "wait_shares": shares}
+    assert verdict(results, "vit").endswith(ending)
 
 
 def test_noisy_turns_get_a_warning():
@@ -144,6 +207,13 @@ def test_bad_input_is_refused_in_one_line(options, message, pack, capsys):
     assert main(["bench", pack, "--device", "cpu", *options]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_bad_instruction_set_is_refused_before_any_turn(pack, monkeypatch, capsys):
+    monkeypatch.setenv(VARIABLE, "mmx")
+    assert main(["bench", pack, *QUICK]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"{VARIABLE}=mmx is not valid" in line
 
 
 def test_folders_without_a_pack_are_refused(capsys):

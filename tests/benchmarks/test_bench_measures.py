@@ -65,6 +65,7 @@ def test_figures_are_medians_over_turns_of_sums_over_ranks():
         "longest_wait_seconds": 0.3,
     }
     assert results["ours"]["training"]["wait_share"] == pytest.approx(0.4)
+    assert results["ours"]["training"]["wait_shares"] == pytest.approx([0.4] * 3)
     assert (results["dali"]["first_batch_seconds"], results["dali"]["peak_host_bytes"]) == (2, 7)
     assert (results["timm"]["status"], results["timm"]["reason"]) == ("skipped", "why")
 
