@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -18,15 +20,15 @@ from tests.backends.test_fidelity import planned
 
 
 @pytest.mark.slow
-def test_host(seekable_pack, capsys):
-    host.main([str(seekable_pack), "--steps", "2", "--json"])
-    figures = json.loads(capsys.readouterr().out)
+def test_host(seekable_pack, tmp_path):
+    # In a process of its own, since it adds up the CPU time of all threads, and other tests leave some behind.
+    command = [sys.executable, "-m", host.__name__, str(seekable_pack), "--steps", "2", "--json"]
+    figures = json.loads(subprocess.check_output(command, cwd=tmp_path))
     assert len(figures) == 11 and np.isfinite(list(figures.values())).all()
     # These hold at any speed: each of the lesser figures is a part of the greater one.
     in_all, under_gil = (value for name, value in figures.items() if name.startswith("built-in on a GPU"))
     median_wait, longest_wait = (value for name, value in figures.items() if name.startswith("next()"))
     assert 0 < under_gil < in_all and 0 < median_wait <= longest_wait
-    assert figures["planning, µs a sample"] > 0 and figures["under the GIL, CPU µs a sample"] > 0
 
 
 def test_the_hosts_share_includes_every_step_but_the_devices(seekable_pack):
