@@ -3,11 +3,15 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <climits>
+#include <cstdint>
 #include <string>
 
 #include "adler32.h"
+#include "checks.h"
 #include "parallel.h"
 
 namespace foraug {
@@ -35,6 +39,12 @@ namespace {
 
 Allowance of_process;
 
+// A copy that points into the memory at `base`, from which the range's own places count.
+Range placed(Range range, uintptr_t base) {
+  for (u8** place : {&range.head, &range.tail}) *place = reinterpret_cast<u8*>(base + reinterpret_cast<uintptr_t>(*place));
+  return range;
+}
+
 bool matches_checksum(const Range& range) {
   return adler32(adler32(1, range.head, range.head_size), range.tail, range.tail_size) == range.checksum;
 }
@@ -44,7 +54,8 @@ bool read_if_cached(const Shards& shards, const Range& range) {
   if (range.head_size == 0) return true;
   const int descriptor = range.shard < shards.paths.size() ? shards.descriptors[range.shard].load() : -1;
   const iovec parts[] = {{range.head, range.head_size}, {range.tail, range.tail_size}};
-  return descriptor >= 0 && preadv2(descriptor, parts, 2, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
+  const int count = range.tail_size ? 2 : 1;  // the kernel has a shorter way for one
+  return descriptor >= 0 && preadv2(descriptor, parts, count, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
          matches_checksum(range);
 }
 
@@ -106,8 +117,8 @@ extern "C" void foraug_close_shards(Shards* shards) {
   delete shards;
 }
 
-// A retry takes only the ranges that failed, one at a time and each from a reopened file.
-extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_retry) {
+// Returns how many ranges failed. A retry takes only those, one at a time and each from a reopened file.
+extern "C" int foraug_read(Shards* shards, Range* ranges, int count, uintptr_t base, int is_retry) {
   constexpr int MAX_THREADS = 16, READS_PER_THREAD = 16;
   std::vector<Range*> left;
   for (Range* range = ranges; range < ranges + count; ++range) {
@@ -116,7 +127,7 @@ extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_ret
       continue;
     }
     set_status(*range, UNDER_WAY);
-    if (!read_if_cached(*shards, *range)) left.push_back(range);
+    if (!read_if_cached(*shards, placed(*range, base))) left.push_back(range);
     set_status(*range, 0);
   }
   // Threads are for waiting on storage side by side. Starting them costs more than it saves on what is cached.
@@ -126,10 +137,33 @@ extern "C" void foraug_read(Shards* shards, Range* ranges, int count, int is_ret
   std::atomic<int> slow_fault{0};
   parallel_for(left.size(), threads, [&](int i, int) {
     set_status(*left[i], UNDER_WAY);
-    const int status = slow_fault ? slow_fault.load() : read_range(*shards, *left[i], is_retry);
+    const int status = slow_fault ? slow_fault.load() : read_range(*shards, placed(*left[i], base), is_retry);
     set_status(*left[i], status);
     if (status > 0 && std::chrono::steady_clock::now() > deadline) slow_fault = status;
   });
+  return std::count_if(left.begin(), left.end(), [](const Range* range) { return range->status != 0; });
+}
+
+// As foraug_gather, from a file's mapping, with two system calls for dozens of offsets. The bytes go through a pipe,
+// because the kernel answers a page that cannot be read with an error, where our own copy would get a SIGBUS.
+// Returns how many offsets it has read.
+extern "C" i64 foraug_gather_mapped(u8* mapping, i64 mapped_bytes, const i64* offsets, i64 count, i64 size, u8* out) {
+  constexpr i64 MOST_PIECES = 64;
+  int ends[2];
+  if (size < 1 || size > PIPE_BUF || pipe2(ends, O_CLOEXEC | O_NONBLOCK)) return 0;
+  i64 done = 0;
+  while (const i64 wanted = std::min({count - done, PIPE_BUF / size, MOST_PIECES})) {  // what any pipe holds
+    iovec pieces[MOST_PIECES];
+    i64 found = 0;
+    for (; found < wanted && within(offsets[done + found], 0, mapped_bytes - size); ++found) {
+      pieces[found] = {mapping + offsets[done + found], size_t(size)};
+      __builtin_prefetch(pieces[found].iov_base);  // which never faults
+    }
+    if (writev(ends[1], pieces, found) != wanted * size || read(ends[0], out + done * size, wanted * size) != wanted * size) break;
+    done += wanted;
+  }
+  for (int end : ends) close(end);
+  return done;
 }
 
 // Reads `size` bytes from each offset, end to end into `out`. Returns a status as a Range's.
