@@ -47,6 +47,25 @@ __attribute__((target("avx2"))) inline AdlerSums adler_sums_avx2(const u8* data,
   }
   return total;
 }
+
+// Two steps at a time.
+__attribute__((target("avx512bw,avx512vnni"))) inline AdlerSums adler_sums_avx512(const u8* data, u64 steps) {
+  const __m512i zero = _mm512_setzero_si512();
+  __m512i sums = zero, of_earlier_steps = zero, within_steps = zero, bytes_to_end;
+  for (int byte = 0; byte < 64; ++byte) reinterpret_cast<u8*>(&bytes_to_end)[byte] = 64 - byte;
+  for (u64 step = 0; step < steps; step += 2, data += 2 * ADLER_LANES) {
+    const __m512i bytes = _mm512_loadu_si512(data);
+    of_earlier_steps = _mm512_add_epi64(of_earlier_steps, sums);
+    sums = _mm512_add_epi64(sums, _mm512_sad_epu8(bytes, zero));
+    within_steps = _mm512_add_epi32(within_steps, _mm512_dpbusd_epi32(zero, bytes, bytes_to_end));
+  }
+  AdlerSums total = {};
+  for (int lane = 0; lane < 8; ++lane) {
+    total.bytes += sums[lane];
+    total.running += 2 * ADLER_LANES * of_earlier_steps[lane] + u32(within_steps[lane]) + (within_steps[lane] >> 32);
+  }
+  return total;
+}
 #endif
 
 inline u32 adler32(u32 checksum, const u8* data, u64 size) {
@@ -54,9 +73,10 @@ inline u32 adler32(u32 checksum, const u8* data, u64 size) {
   auto sums_of = adler_sums_portable;
 #ifdef __x86_64__
   if (best_instruction_set() >= AVX2) sums_of = adler_sums_avx2;
+  if (best_instruction_set() >= AVX512) sums_of = adler_sums_avx512;
 #endif
   u64 low = checksum & 0xffff, high = checksum >> 16;
-  while (const u64 steps = lesser(size / ADLER_LANES, MAX_STEPS)) {
+  while (const u64 steps = lesser(size / ADLER_LANES, MAX_STEPS) / 2 * 2) {
     const AdlerSums sums = sums_of(data, steps);
     high = (high + low * steps * ADLER_LANES + sums.running) % MODULUS;
     low = (low + sums.bytes) % MODULUS;
