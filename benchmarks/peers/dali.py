@@ -9,6 +9,7 @@ from nvidia.dali import backend, fn, pipeline_def, types
 from nvidia.dali.auto_aug.rand_augment import rand_augment
 
 from dali_foraug.graph.tuning import gpu_decoder_settings
+from dali_foraug.graph.windows import decodes_windows
 from dali_foraug.pack import Pack
 
 from .workload import RECIPE, SIZE, Stream, Workload
@@ -53,16 +54,13 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
         num_shards=work.shards,
         dont_use_mmap=True,  # mapped files cannot be dropped from the page cache
     )
-    images = fn.decoders.image_random_crop(
-        jpegs,
-        device="mixed" if on_gpu else "cpu",
-        random_area=RECIPE.crop_scale,
-        random_aspect_ratio=(3 / 4, 4 / 3),
-        num_attempts=10,
-        **unrotated,
-        **decoder_settings,
-    )
-    images = fn.resize(images, size=[SIZE] * 2, interp_type=types.INTERP_CUBIC, antialias=True)
+    decoding = {"device": "mixed" if on_gpu else "cpu", **unrotated, **decoder_settings}
+    crop = {"random_area": RECIPE.crop_scale, "random_aspect_ratio": (3 / 4, 4 / 3), "num_attempts": 10}
+    resize = {"size": [SIZE] * 2, "interp_type": types.INTERP_CUBIC, "antialias": True}
+    if decodes_windows("gpu" if on_gpu else "cpu"):
+        images = fn.resize(fn.decoders.image_random_crop(jpegs, **decoding, **crop), **resize)
+    else:  # the fused decoder might crash, as ours might
+        images = fn.random_resized_crop(fn.decoders.image(jpegs, **decoding), **crop, **resize)
     if augment and work.recipe.auto_augment:
         # One operation always, where timm's two each come half the time.
         images = rand_augment(images, n=1, m=27, shape=[SIZE] * 2)
