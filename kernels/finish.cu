@@ -155,7 +155,8 @@ KERNEL(SAMPLE_THREADS, run_stages) {
       atomicAdd(&grey_sums[0], sum & 0xffff), atomicAdd(&grey_sums[1], sum >> 16);
       __syncthreads();
       Statistics& statistics = *at<Statistics>(scratch, stage.statistics);
-      if (thread == 0 && needs_mean_grey(kind)) statistics.mean_grey = mean_grey(grey_sums[0] + (u64(grey_sums[1]) << 16), pixels);
+      if (thread == 0 && needs_mean_grey(kind))
+        statistics.mean_grey = mean_grey(grey_sums[0] + (u64(grey_sums[1]) << 16), pixels);
       if (thread < 3 && needs_histogram(kind)) fill_lookup(kind, histograms[thread], pixels, statistics.lookup[thread]);
       __syncthreads();
     }

@@ -33,7 +33,9 @@ void store_lanes(Address address, Vector value) {
   _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(address(1)), reinterpret_cast<__m128i*>(address(0)), value);
 }
 
-inline __m128i sum_of_lanes(Vector ints) { return _mm_add_epi32(_mm256_castsi256_si128(ints), _mm256_extracti128_si256(ints, 1)); }
+inline __m128i sum_of_lanes(Vector ints) {
+  return _mm_add_epi32(_mm256_castsi256_si128(ints), _mm256_extracti128_si256(ints, 1));
+}
 
 // Each lane's first eight bytes go to one row, and its last eight to the other.
 inline void store_even_and_odd_eights(Vector value, u8* even, u8* odd) {

@@ -28,7 +28,9 @@ constexpr __mmask64 LOW_BYTES = 0x5555555555555555;  // of 16-bit numbers
 inline Vector load(const void* from) { return _mm512_loadu_si512(from); }
 inline void store(void* to, Vector value) { _mm512_storeu_si512(to, value); }
 inline __m128i load_lane(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
-inline Vector load_half(const void* from) { return _mm512_castsi256_si512(_mm256_loadu_si256(static_cast<const __m256i*>(from))); }
+inline Vector load_half(const void* from) {
+  return _mm512_castsi256_si512(_mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
 inline Vector in_each_lane(__m128i lane) { return _mm512_broadcast_i32x4(lane); }
 
 template <class Address>
@@ -56,7 +58,9 @@ inline void store_even_and_odd_eights(Vector value, u8* even, u8* odd) {
 }
 
 inline Vector pick_bytes(const u8* from, Vector places) { return _mm512_permutexvar_epi8(places, load_half(from)); }
-inline Vector pick_levels(const u8* from, Vector places) { return _mm512_maskz_permutexvar_epi8(LOW_BYTES, places, load_half(from)); }
+inline Vector pick_levels(const u8* from, Vector places) {
+  return _mm512_maskz_permutexvar_epi8(LOW_BYTES, places, load_half(from));
+}
 
 inline Vector four_times(const u8* from) {
   const Vector places = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);

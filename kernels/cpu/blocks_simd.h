@@ -59,7 +59,8 @@ struct SimdBlocks {
       if ((row.first + width - 1) / 2 == row.last_chroma) out[width - 1] = pixel_at(row, width - 1);
     } else if (row.coloured) {
       const u8* red = blue + row.to_red;
-      for (int x = 0; x < width; x += STEP) store_colours(widened(luma + x), widened(blue + x) - 128, widened(red + x) - 128, out + x);
+      for (int x = 0; x < width; x += STEP)
+        store_colours(widened(luma + x), widened(blue + x) - 128, widened(red + x) - 128, out + x);
     } else {
       for (int x = 0; x < width; x += STEP) store_pixels(widened(luma + x), widened(luma + x), widened(luma + x), out + x);
     }
@@ -119,7 +120,8 @@ struct SimdBlocks {
   static FORAUG_INLINE void store_colours(Shorts luma, Shorts blue, Shorts red, Pixel* out) {
     const Shorts green = Shorts(SIMD(packs_epi32)(green_share(SIMD(unpacklo_epi16)(Vector(blue), Vector(red))),
                                                   green_share(SIMD(unpackhi_epi16)(Vector(blue), Vector(red)))));
-    store_pixels(luma + red + times_fraction(red, 13173), luma - red + green, luma + blue + blue + times_fraction(blue, -7471), out);
+    store_pixels(luma + red + times_fraction(red, 13173), luma - red + green,
+                 luma + blue + blue + times_fraction(blue, -7471), out);
   }
 
   static void store_pixels(Shorts red, Shorts green, Shorts blue, Pixel* out) {

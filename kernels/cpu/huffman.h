@@ -51,7 +51,7 @@ class SegmentDecoder {
   // The stream then takes no bits, and never ends.
   void rest(int stream) { streams[stream] = {0, STALLED, 2 * STALLED}; }
 
-  // Decodes until a stream reaches its end, and returns that stream. It may have gone on for two codes.
+  // Decodes until a stream reaches its end, and returns that stream. It may have gone on towards the next stop.
   int run(const u8* bytes) {
     for (;;) {
       const int index = take_short_codes(bytes, std::make_index_sequence<STREAMS>());

@@ -95,7 +95,8 @@ struct Avx512Rows : SimdRows {
           for (int pair = 0; pair < pairs; pair += 2) {
             const Vector pixels = load(windows[i] + y * stride + 2 * pair);
             for (int half = 0; half < 2 && pair + half < pairs; ++half)
-              sums[i] = add_products(sums[i], _mm512_maskz_permutexvar_epi8(LOW_BYTES, places[i][half], pixels), weights[i][pair + half]);
+              sums[i] = add_products(sums[i], _mm512_maskz_permutexvar_epi8(LOW_BYTES, places[i][half], pixels),
+                                     weights[i][pair + half]);
           }
         }
         store(out + y * count + x, _mm512_permutexvar_epi32(transposed, levels_of(sums)));

@@ -44,7 +44,7 @@ class WindowDecoder {
   struct Progress {
     int mcu_row = NO_ROW, first, end;  // the last two are the run's MCUs
     int predictors[3];
-    u64 last_position;
+    u64 last_position;  // of the row's bits, to which a damaged stream is brought back
   };
 
   const Decode decode;
@@ -72,12 +72,12 @@ class WindowDecoder {
     *encoded.nanoseconds += nanoseconds();
   }
 
-  // The segments of one row follow each other in the scan, so they are read as one.
   struct RowInScan {
     u64 entry;
     const u8 *start, *end;
   };
 
+  // The segments of one row follow each other in the scan, so they are read as one.
   RowInScan find_row(int mcu_row) const {
     const u64* entries = reinterpret_cast<const u64*>(encoded.data + decode.entries);
     const int across = segments_across(header), first = mcu_row * across + decode.first_mcu[X] / per_segment;
@@ -94,7 +94,8 @@ class WindowDecoder {
     while (out = Blocks::copy_until_255(in, end, out), in < end)
       if (++in == end || *in++ == 0) *out++ = 255;
     const Predictors predictors = predictors_of(entry);
-    progress[stream] = {mcu_row, 0, decode.first_mcu[X], {predictors.luma, predictors.blue, predictors.red}, 8 * u64(out - bytes)};
+    const int first = decode.first_mcu[X];
+    progress[stream] = {mcu_row, first, first, {predictors.luma, predictors.blue, predictors.red}, 8 * u64(out - bytes)};
     segments.streams[stream].position = 8 * u64(start - bytes) + position_of(entry) % 8;
     start_run(stream);
     if (mcu_row + 1 < decode.first_mcu[Y] + decode.mcus[Y]) {
