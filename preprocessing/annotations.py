@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.photos import Photo
-from dali_foraug.rejected import read_rejected
+from dali_foraug.names.photo import Photo
+from dali_foraug.names.rejected import read_rejected
 
 from .kept_masks import KeptMasks
 from .mask_files import MaskFolder

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dali_foraug.messages import first_line
-from dali_foraug.packing.photos import Photo
+from dali_foraug.names.photo import Photo
 
 from .annotations import Annotations
 from .masks import count_pieces, edge_share

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dali_foraug.errors import UsageError
-from dali_foraug.rejected import REJECTED_NAME
+from dali_foraug.names.rejected import REJECTED_NAME
 
 from .settings import INFILLERS, Settings
 
@@ -94,7 +94,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
-    from dali_foraug.packing.photos import list_photos
+    from dali_foraug.packing import list_photos
 
     from .output import prompts_in_use
     from .prompts import describe_classes

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.photos import Photo
-from dali_foraug.packing.pixels import BadImage, opened, read_file
+from dali_foraug.names.photo import Photo
+from dali_foraug.packing import BadImage, opened, read_file
 
 from .masks import cv2, resize
 from .output import Record, kept_mask_path, pair_paths

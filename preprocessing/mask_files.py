@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.names import is_image_name
-from dali_foraug.packing.photos import Photo
-from dali_foraug.packing.pixels import BadImage, exif_turn, opened, read_file
+from dali_foraug.names.annotations import files_below, match_to_photos
+from dali_foraug.names.files import is_image_name
+from dali_foraug.names.photo import Photo
+from dali_foraug.packing import BadImage, exif_turn, opened, read_file
 
 from .mask_values import MaskPixels, MaskSurvey, ValuesByClass, mask_pixels
 from .masks import resize
-from .matching import files_below, match_to_photos
 from .photos import ReadPhoto
 
 _SURVEYED_MASKS = 100

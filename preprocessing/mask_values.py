@@ -12,10 +12,10 @@ from PIL import Image
 
 from dali_foraug.errors import UsageError
 from dali_foraug.messages import first_few
-from dali_foraug.packing.pixels import BadImage
+from dali_foraug.names.spelling import as_typed
+from dali_foraug.packing import BadImage
 
 from .masks import cv2, edge_share, outermost
-from .matching import loosely
 
 log = logging.getLogger("dali_foraug")
 
@@ -167,10 +167,10 @@ class MaskSurvey:
 def parse_values(words: Sequence[int | str], class_names: Sequence[str]) -> ValuesByClass:
     """Each class's values, from words such as 1, "1,3", "1-20", "#ff0000" and "cat=8". Bare ones hold for all."""
     by_class: dict[str, set[int]] = {name: set() for name in class_names}
-    by_spelling: Mapping[str, str] = {loosely(name): name for name in class_names}
+    by_spelling: Mapping[str, str] = {as_typed(name): name for name in class_names}
     for word in map(str, words):
         given_class, _, items = word.rpartition("=")
-        owner = given_class if given_class in by_class else by_spelling.get(loosely(given_class))
+        owner = given_class if given_class in by_class else by_spelling.get(as_typed(given_class))
         if given_class and owner is None:
             raise UsageError(f"the mask value {word} names no class. The classes are {first_few(class_names)}.")
         values = {value for item in items.replace(",", " ").split() or [""] for value in _parse_value(item)}

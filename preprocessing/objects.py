@@ -11,12 +11,13 @@ import numpy as np
 
 from dali_foraug.errors import UsageError, require
 from dali_foraug.messages import first_few
-from dali_foraug.packing.photos import Photo
-from dali_foraug.packing.pixels import BadImage
-from dali_foraug.senses import embedded_id, plain_words
+from dali_foraug.names.annotations import files_below, match_to_photos
+from dali_foraug.names.photo import Photo
+from dali_foraug.names.senses import embedded_id, plain_words
+from dali_foraug.names.spelling import as_typed
+from dali_foraug.packing import BadImage
 
 from .masks import resize
-from .matching import files_below, loosely, match_to_photos
 from .photos import ReadPhoto
 
 log = logging.getLogger("dali_foraug")
@@ -57,10 +58,10 @@ class _ListedObjects:
         photo.check_annotation(f"its annotation in {self._source}", size)
         wanted = self._category or photo.source.class_name
         names = _names(wanted)
-        if own := [each for each in objects if loosely(each.category) in names]:
+        if own := [each for each in objects if as_typed(each.category) in names]:
             return own
         found = sorted({each.category for each in objects})
-        if len(found) > 1 or (found and (self._category or loosely(found[0]) in self._classes)):
+        if len(found) > 1 or (found and (self._category or as_typed(found[0]) in self._classes)):
             raise BadImage(f"its objects are {first_few(found)}, and none is {wanted}. Name theirs with --category")
         if found and (wanted, found[0]) not in self._told:
             self._told.add((wanted, found[0]))
@@ -123,7 +124,7 @@ class CocoMasks(_ListedObjects):
 
 
 def _names(class_name: str) -> set[str]:
-    return {loosely(name) for name in (class_name, plain_words(class_name), embedded_id(class_name)) if name}
+    return {as_typed(name) for name in (class_name, plain_words(class_name), embedded_id(class_name)) if name}
 
 
 def _read_coco(path: Path) -> dict[str, _Listing]:

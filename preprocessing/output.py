@@ -16,8 +16,9 @@ from PIL import Image
 
 from dali_foraug import __version__
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.names import composed, is_hidden
-from dali_foraug.rejected import REJECTED_NAME
+from dali_foraug.names.files import is_hidden
+from dali_foraug.names.rejected import REJECTED_NAME
+from dali_foraug.names.spelling import composed
 
 from .stages import Concept
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from dali_foraug.packing.photos import Photo
-from dali_foraug.packing.pixels import BadImage, exif_turn, open_photo, opened, read_file
+from dali_foraug.names.photo import Photo
+from dali_foraug.packing import BadImage, decode_photo, exif_turn, opened, read_file
 
 _QUARTER_TURNS = (
     Image.Transpose.ROTATE_90,
@@ -37,11 +37,13 @@ class ReadPhoto(NamedTuple):
 
 def read_photo(photo: Photo, max_side: int, upright: bool) -> ReadPhoto:
     """Raises BadImage."""
-    image, has_rotation = open_photo(photo.path, upright)
+    image, turn = decode_photo(read_file(photo.path))
+    if upright and turn is not None:
+        image = image.transpose(turn)
     scale = min(1, max_side / max(image.size))
     width, height = (max(1, round(side * scale)) for side in image.size)
     shrunk = image.resize((width, height), Image.Resampling.BICUBIC)
-    return ReadPhoto(photo, shrunk, image.size, has_rotation and not upright)
+    return ReadPhoto(photo, shrunk, image.size, turn is not None and not upright)
 
 
 def turn_of(photo: Photo) -> Image.Transpose | None:

@@ -8,11 +8,11 @@ from typing import Any
 
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.messages import first_few
-from dali_foraug.senses import Sense, choose_senses, embedded_id, plain_words
-from dali_foraug.spreadsheet import read_table
-from dali_foraug.wordnet import imagenet_ids, imagenet_positions, open_wordnet, wordnet_id
+from dali_foraug.names.senses import Sense, choose_senses, embedded_id, plain_words
+from dali_foraug.names.spelling import as_typed
+from dali_foraug.names.spreadsheet import read_table
+from dali_foraug.names.wordnet import imagenet_ids, imagenet_positions, open_wordnet, wordnet_id
 
-from .matching import loosely
 from .settings import PathLike, Settings
 from .stages import Concept, Prompt
 
@@ -145,11 +145,11 @@ def _read_prompts(path: PathLike, class_names: Sequence[str]) -> dict[str, tuple
     """Each row is one prompt of its class."""
     by_spelling: dict[str, list[str]] = {}
     for name in class_names:
-        by_spelling.setdefault(loosely(name), []).append(name)
+        by_spelling.setdefault(as_typed(name), []).append(name)
     prompts: dict[str, tuple[Prompt, ...]] = {}
     strangers = []
     for row in read_table(path, ("class", "name"), optional=("category",)):
-        matches = by_spelling.get(loosely(row["class"]), [])
+        matches = by_spelling.get(as_typed(row["class"]), [])
         if row["class"] in matches:
             matches = [row["class"]]
         if len(matches) > 1:

@@ -14,9 +14,10 @@ from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import array_task, launched_tasks
 from dali_foraug.errors import UsageError
 from dali_foraug.messages import first_few
-from dali_foraug.packing.photos import Photo, list_photos
-from dali_foraug.rejected import read_rejected
-from dali_foraug.spreadsheet import write_table
+from dali_foraug.names.photo import Photo
+from dali_foraug.names.rejected import read_rejected
+from dali_foraug.names.spreadsheet import write_table
+from dali_foraug.packing import list_photos
 
 from .annotations import open_annotations
 from .batches import BatchRunner, batches_with, share_of

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dali_foraug.packing.photos import Photo
-from dali_foraug.packing.pixels import BadImage
+from dali_foraug.names.photo import Photo
+from dali_foraug.packing import BadImage
 
 from .output import Output, encode, pair_paths
 from .photos import read_photo

@@ -9,11 +9,7 @@ from dali_foraug.environment.cores import cores_of_rank
 from dali_foraug.environment.ranks import local_rank
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Split, write_pack
-from dali_foraug.packing.catalogue import make_catalogue
-from dali_foraug.packing.sources.base import Source
-from dali_foraug.packing.sources.detect import find_source
-from dali_foraug.packing.sources.fornet import ForNet
-from dali_foraug.packing.sources.image_folder import ImageFolder
+from dali_foraug.packing import find_source, make_catalogue
 
 from ..peers.contenders import Contender
 
@@ -45,18 +41,19 @@ def own_cores(wanted: int | None) -> tuple[int, ...]:
 
 def find_image_folder(root: Path) -> tuple[Path, int, int]:
     """The train split's folder, and how many images and classes it has."""
-    source = _source_with_train(root)
-    if not isinstance(source, ImageFolder):
+    source = find_source(root.expanduser().absolute())
+    _check_splits(root, source.splits)
+    if not (folder := source.part_folders("train").get("original")):
         remedy = "Give it as --fornet, and the uncut photos" if source.has_pairs else "Give an ImageFolder"
         raise UsageError(f"{root} holds {source.layout}. {remedy} as --originals.")
     train = make_catalogue(source).splits[0]
-    return source.split_paths["train"], len(train), len(set(train.labels.tolist()))
+    return folder, len(train), len(set(train.labels.tolist()))
 
 
 def find_fornet_folders(root: Path) -> dict[str, Path]:
-    source = _source_with_train(root)
-    places = source.places if isinstance(source, ForNet) else {}
-    folders = {part: path for (split, part), path in places.items() if split == "train" and path.is_dir()}
+    source = find_source(root.expanduser().absolute())
+    _check_splits(root, source.splits)
+    folders = source.part_folders("train")
     if folders.keys() != {"foreground", "background"}:
         raise UsageError(
             f"{root} lacks the folders train/foregrounds and train/backgrounds. Give ForNet's folder with its zips "
@@ -65,11 +62,9 @@ def find_fornet_folders(root: Path) -> dict[str, Path]:
     return folders
 
 
-def _source_with_train(root: Path) -> Source:
-    source = find_source(root.expanduser().absolute())
-    if "train" not in source.splits:
+def _check_splits(root: Path, splits: list[str]) -> None:
+    if "train" not in splits:
         raise UsageError(f"{root} has no train split. Give the folder that the pack's training images came from.")
-    return source
 
 
 def unmet_need(contender: Contender, split: Split, image_folder: Path | None) -> str | None:

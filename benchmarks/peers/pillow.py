@@ -12,10 +12,11 @@ from PIL import Image, ImageFilter
 from torch.utils.data import Dataset
 
 from dali_foraug.errors import UsageError
+from dali_foraug.names.files import is_image_name, stem_of
+from dali_foraug.names.spelling import composed
 from dali_foraug.pack import Pack, Split
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.packing.names import composed, is_image_name, stem_of
-from dali_foraug.packing.sources.folders import walk
+from dali_foraug.packing import walk
 from dali_foraug.plan.backgrounds import BackgroundPool
 from dali_foraug.plan.selection import Selection
 from dali_foraug.recipe import Recipe

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from ..errors import UsageError
-from ..spreadsheet import append_table, read_table
+from ..names.spreadsheet import append_table, read_table
 from .ranks import sum_over_ranks
 from .runs import COLUMNS, holds_runs
 

@@ -5,7 +5,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from statistics import fmean
 
-from ..spreadsheet import write_table
+from ..names.spreadsheet import write_table
 from .effects import ClassEffect, Comparison
 from .text import align, printable, short_names
 

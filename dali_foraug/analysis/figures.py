@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..charts import check_chart_path
 from ..errors import require
 from .bias_report import FOCUS_METHODS, BiasReport, Estimate
+from .charts import check_chart_path
 from .effects import Comparison
 from .effects_report import sweep_curves
 from .text import printable, short_names

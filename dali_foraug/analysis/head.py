@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import torch
 
-from .. import wordnet
 from ..errors import UsageError, require
 from ..messages import first_few
-from ..senses import choose_senses, embedded_id
+from ..names import wordnet
+from ..names.senses import choose_senses, embedded_id
 
 log = logging.getLogger("dali_foraug")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
-from ..spreadsheet import Row, has_columns, read_table
+from ..names.spreadsheet import Row, has_columns, read_table
 
 COLUMNS = ("run", "class", "accuracy")
 _NUMBER = re.compile(r"\+?(?P<number>(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?)\s*(?P<percent>%)?", re.IGNORECASE)

@@ -89,10 +89,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..analysis.bias import measure_bias
     from ..analysis.bias_report import format_bias
+    from ..analysis.charts import check_chart_path
     from ..analysis.figures import plot_bias
     from ..analysis.models import load_model
     from ..analysis.text import short_names
-    from ..charts import check_chart_path
     from ..pack import Pack
 
     options = {name: getattr(args, name) for name in args.option_names if name in args}

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
     from ..decoders import installed_decoders
     from ..demo import demo_pack
     from ..pack import Pack
-    from ..preview import captioned, write_grid
+    from .grid import captioned, write_grid
 
     recipe = Recipe(original_prob=0.0)
     with demo_pack() as pack:

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     if "original_prob" not in changes and not Pack(args.pack).split(args.split).index["original"]["size"].any():
         recipe = replace(recipe, original_prob=0.0)
 
-    from ..preview import captioned, write_grid
+    from .grid import captioned, write_grid
 
     options = {name: getattr(args, name) for name in ("split", "seed", "epochs", "decoder")}
     tiles = captioned(args.pack, recipe, count=count, epoch=epoch, **options)

@@ -1,9 +1,8 @@
 """Finds a pack's class by its name, as a user may come to spell it."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 
-from ..spreadsheet import escaped
+from ..names.spelling import composed, escaped
 
 
 def pack_spellings(names: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
@@ -16,4 +15,4 @@ def pack_spellings(names: Iterable[str], classes: Sequence[str]) -> dict[str, st
 
 
 def _spelling(name: str) -> str:
-    return unicodedata.normalize("NFC", escaped(name))
+    return composed(escaped(name))

@@ -1,1 +1,34 @@
-"""Builds packs. `writer.write_pack` is the way in, and `dali_foraug.pack` reads the result."""
+"""Builds packs. `writer` takes a source through four stages: `sources`, `catalogue`, `conversion` and `output`.
+
+Users get `write_pack` and `verify_pack` from `dali_foraug.pack`. The names below are all that the rest of the project
+may import: they list and read photos just as `pack` does.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .image_files import BadImage, decode_photo, exif_turn, opened, read_file
+
+if TYPE_CHECKING:
+    from .catalogue.catalogue import make_catalogue
+    from .catalogue.photo_list import list_photos
+    from .sources.detect import find_originals, find_source
+    from .sources.folders import walk
+
+__all__ = ["BadImage", "decode_photo", "exif_turn", "opened", "read_file"]
+__all__ += ["find_originals", "find_source", "list_photos", "make_catalogue", "walk"]
+
+_MODULES = {
+    "find_originals": ".sources.detect",
+    "find_source": ".sources.detect",
+    "list_photos": ".catalogue.photo_list",
+    "make_catalogue": ".catalogue.catalogue",
+    "walk": ".sources.folders",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, since every worker process imports this package and needs none of them.
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

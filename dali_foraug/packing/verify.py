@@ -19,9 +19,9 @@ from ..pack.format import PARTS, shard_name
 from ..pack.manifest import REMEDY, ShardRecord
 from ..pack.reader import Pack, Split
 from ..pack.retries import unreadable
-from .jpeg import plain_jpeg
+from .conversion.jpeg import plain_jpeg
+from .output.tar import tar_record
 from .progress import progress_bar
-from .tar import tar_record
 
 
 class Problem(NamedTuple):

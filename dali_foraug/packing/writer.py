@@ -14,20 +14,20 @@ from ..library import library
 from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
 from ..pack.manifest import Manifest, SplitRecord, encode_manifest
 from ..pack.reader import Pack
-from .assemble import assemble_split
-from .catalogue import Catalogue, make_catalogue
-from .conversion import Conversion
-from .findings import report_bad_files, warn_of_large_originals, warn_of_pictures
+from .catalogue.catalogue import Catalogue, make_catalogue
+from .conversion.task import Conversion
+from .conversion.workers import start_workers
+from .output.assemble import assemble_split
+from .output.findings import report_bad_files, warn_of_large_originals, warn_of_pictures
+from .output.shards import Shard
+from .output.split_writer import SplitWriter
+from .output.workspace import Workspace, check_target
 from .paths import local_path
 from .progress import progress_bar
-from .shards import Shard
 from .sources.base import Source
 from .sources.detect import find_originals, find_source
 from .sources.fornet import Patches
 from .sources.packs import PackSource
-from .split_writer import SplitWriter
-from .workers import start_workers
-from .workspace import Workspace, check_target
 
 log = logging.getLogger("dali_foraug")
 

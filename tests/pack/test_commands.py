@@ -47,3 +47,8 @@ def test_unbuilt_kernels_are_not_blamed_on_the_photos(drawn, tmp_path):
     )
     (line,) = ended.stderr.splitlines()
     assert "the kernels are not built" in line
+
+
+def test_a_worker_imports_neither_torch_nor_the_writer():
+    code = "import sys, dali_foraug.packing.conversion.task; print({'torch', 'pyarrow', 'tqdm'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

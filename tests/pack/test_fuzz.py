@@ -14,9 +14,9 @@ import pytest
 
 from dali_foraug.benchmarks.support.downloads import WRITERS, Sample
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.catalogue import make_catalogue
-from dali_foraug.packing.patches import apply_patch
-from dali_foraug.packing.pixels import BadImage
+from dali_foraug.packing.catalogue.catalogue import make_catalogue
+from dali_foraug.packing.conversion.patches import apply_patch
+from dali_foraug.packing.image_files import BadImage
 from dali_foraug.packing.sources.detect import find_source
 from dali_foraug.packing.sources.tars import list_tar
 from dali_foraug.packing.sources.zips import list_zip

@@ -15,7 +15,7 @@ def outside_any_launcher(monkeypatch):
 
 @pytest.fixture(scope="session")
 def wordnet():
-    from dali_foraug.wordnet import open_wordnet
+    from dali_foraug.names.wordnet import open_wordnet
 
     try:
         return open_wordnet()
@@ -26,7 +26,7 @@ def wordnet():
 @pytest.fixture
 def no_wordnet(monkeypatch, tmp_path):
     monkeypatch.setattr("nltk.data.path", [])
-    monkeypatch.setattr("dali_foraug.wordnet._SYSTEM_FOLDER", tmp_path / "absent")
+    monkeypatch.setattr("dali_foraug.names.wordnet._SYSTEM_FOLDER", tmp_path / "absent")
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from dali_foraug.errors import SetupError, UsageError
+from dali_foraug.names.wordnet import imagenet_ids, imagenet_positions, open_wordnet
 from dali_foraug.preprocessing.prompts import WordNetPrompter
-from dali_foraug.wordnet import imagenet_ids, imagenet_positions, open_wordnet
 
 
 def describe(*names, table=None, folder=None, require_wordnet=True, **options):

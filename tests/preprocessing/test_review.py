@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from dali_foraug.errors import UsageError
+from dali_foraug.names.rejected import read_rejected
+from dali_foraug.names.spreadsheet import read_table
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import Settings, segment
 from dali_foraug.preprocessing.output import DONE, Entry
 from dali_foraug.preprocessing.review import doubt_about
-from dali_foraug.rejected import read_rejected
-from dali_foraug.spreadsheet import read_table
 from tests.preprocessing.scenes import (
     SIZE,
     box_mask,

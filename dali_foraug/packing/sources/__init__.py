@@ -1,1 +1,1 @@
-"""The layouts that `pack` reads, each a `base.Source`. `detect` tells which one a path holds."""
+"""The first stage: each layout that `pack` reads is a `base.Source`, and `detect` tells which one a path holds."""

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from ..names import is_hidden, is_image_name, suffix_of
-from ..ratios import Ratios
+from ...names.files import is_hidden, is_image_name, suffix_of
 from .files import File
+from .ratios import Ratios
 
 
 class Record(NamedTuple):
@@ -45,6 +45,10 @@ class Source(ABC):
     def numbered_classes(self) -> list[str] | None:
         """The names in label order, if the source numbers its classes. Call it after `records`."""
         return None
+
+    def part_folders(self, split: str) -> dict[str, Path]:
+        """For an ImageFolder and ForNet's folders, which other loaders read too: where each part's classes lie."""
+        return {}
 
     def ratios(self, split: str) -> Ratios | None:
         return None

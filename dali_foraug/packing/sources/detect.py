@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
+from ...names.files import split_in
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.manifest import is_pack
-from ..names import split_in
 from .base import Source
 from .folders import holds_images, list_folder
 from .fornet import PAIRS_ZIP, PART_BY_FOLDER, PATCH_ZIP, ForNet, Patches

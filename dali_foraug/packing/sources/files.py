@@ -3,7 +3,7 @@
 import os
 from typing import Any, NamedTuple, Protocol
 
-from ..pixels import ReadFailed, check_file_size, read_file, reading
+from ..image_files import ReadFailed, check_file_size, read_file, reading
 
 
 class File(Protocol):

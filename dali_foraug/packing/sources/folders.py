@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import UsageError
-from ..names import SPLIT_BY_NAME, is_hidden, is_image_name, split_in
+from ...names.files import SPLIT_BY_NAME, is_hidden, is_image_name, split_in
 
 
 def list_folder(folder: Path) -> tuple[list[str], list[str]]:

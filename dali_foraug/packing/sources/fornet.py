@@ -7,12 +7,13 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
-from ...rejected import read_rejected
-from ..names import SPLIT_BY_NAME, SPLITS, composed, is_hidden, is_image_name, stem_of, suffix_of
-from ..ratios import Ratios, find_ratios, read_ratios
+from ...names.files import SPLIT_BY_NAME, SPLITS, is_hidden, is_image_name, stem_of, suffix_of
+from ...names.rejected import read_rejected
+from ...names.spelling import composed
 from .base import Record
 from .folders import has_filled_split, holds_classes, list_folder, named_split_folders, own_split
 from .image_folder import FolderSource
+from .ratios import Ratios, find_ratios, read_ratios
 from .zips import list_zip
 
 log = logging.getLogger("dali_foraug")
@@ -46,7 +47,7 @@ class ForNet(_Pairs):
 
     def __init__(self, root: Path, places: dict[tuple[str, str], Path]) -> None:
         super().__init__(root, list(dict.fromkeys(split for split, _ in places)))
-        self.places = places  # by split and part
+        self._places = places  # by split and part
         self.folders = [path for path in places.values() if path.is_dir()]
         self.layout = "ForNet's folders" if self.folders else "ForNet's zips"
 
@@ -72,8 +73,11 @@ class ForNet(_Pairs):
 
     def records(self, split: str) -> Iterator[Record]:
         for part in PART_BY_FOLDER.values():
-            if path := self.places.get((split, part)):
+            if path := self._places.get((split, part)):
                 yield from self._class_records(path, part) if path.is_dir() else self._zip_records(path, part)
+
+    def part_folders(self, split: str) -> dict[str, Path]:
+        return {part: path for (own, part), path in self._places.items() if own == split and path.is_dir()}
 
     def _zip_records(self, path: Path, part: str) -> Iterator[Record]:
         # The prefix that all images share may be anything, hidden folders too.

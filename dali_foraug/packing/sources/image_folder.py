@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
-from ..labels import match_labels
-from ..names import SPLIT_BY_NAME, SPLITS, composed, is_image_name, split_in, stem_of
+from ...names.files import SPLIT_BY_NAME, SPLITS, is_image_name, split_in, stem_of
+from ...names.labels import match_labels
+from ...names.spelling import composed
 from .base import Record, Source
 from .files import LooseFile
 from .folders import holds_classes, list_folder, own_split, split_folders, walk
@@ -40,10 +41,10 @@ class ImageFolder(FolderSource):
 
     def __init__(self, root: Path) -> None:
         found = split_folders(root)
-        self.split_paths = {split: found[split] for split in SPLITS if split in found} or {own_split(root): root}
-        super().__init__(root, list(self.split_paths), is_unsplit=not found)
-        self.folders = list(self.split_paths.values())
-        self._classes = {split: list_folder(folder)[0] for split, folder in self.split_paths.items()}
+        self._paths = {split: found[split] for split in SPLITS if split in found} or {own_split(root): root}
+        super().__init__(root, list(self._paths), is_unsplit=not found)
+        self.folders = list(self._paths.values())
+        self._classes = {split: list_folder(folder)[0] for split, folder in self._paths.items()}
         # Tiny ImageNet's val/images is as flat as ImageNet's val.
         train = self._classes.get("train", [])
         self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
@@ -52,10 +53,13 @@ class ImageFolder(FolderSource):
         self._check_level()
 
     def records(self, split: str) -> Iterator[Record]:
-        folder = self.split_paths[split]
+        folder = self._paths[split]
         if split in self._heaps:
             return self._records_in(folder / "images", walk(folder / "images"), None, "original")
         return self._class_records(folder, "original")
+
+    def part_folders(self, split: str) -> dict[str, Path]:
+        return {"original": self._paths[split]}
 
     def _warn_of_the_rest(self) -> None:
         """Of the folders and images that lie beside the splits."""

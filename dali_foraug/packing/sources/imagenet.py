@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
-from ..labels import match_labels
-from ..names import composed, is_hidden, split_in, stem_of
-from ..pixels import BadImage
+from ...names.files import is_hidden, split_in, stem_of
+from ...names.labels import match_labels
+from ...names.spelling import composed
+from ..image_files import BadImage
 from .base import Record, Source
 from .folders import has_filled_split
 from .image_folder import FolderSource

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...names.spelling import composed
 from ...pack.format import PARTS, jpeg_sizes
 from ...pack.manifest import Manifest, SplitRecord
 from ...pack.reader import Pack, Split
-from ..names import composed
-from ..pixels import ReadFailed
-from ..ratios import Ratios
+from ..image_files import ReadFailed
 from .base import Record, Source
 from .files import read_range
+from .ratios import Ratios
 
 log = logging.getLogger("dali_foraug")
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ...errors import UsageError, require
 from ...messages import first_few, first_line
-from ..names import stem_of
-from ..pixels import BadImage, check_file_size
+from ...names.files import stem_of
+from ..image_files import BadImage, check_file_size
 from .base import Record
 from .files import File, location, stamp_of
 from .sharded import ShardedSource

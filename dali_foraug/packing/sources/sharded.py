@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
-from ..names import as_class_name, split_in
+from ...names.files import as_class_name, split_in
 from .base import Source
 
 log = logging.getLogger("dali_foraug")

@@ -7,8 +7,9 @@ from itertools import groupby
 from pathlib import Path
 
 from ...errors import UsageError
-from ..names import composed, is_hidden, is_image_name, stem_of, suffix_of
-from ..pixels import BadImage
+from ...names.files import is_hidden, is_image_name, stem_of, suffix_of
+from ...names.spelling import composed
+from ..image_files import BadImage
 from .base import Record
 from .files import location
 from .sharded import ShardedSource

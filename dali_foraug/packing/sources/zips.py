@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ...errors import UsageError
-from ..pixels import ReadFailed, check_file_size, reading
+from ..image_files import ReadFailed, check_file_size, reading
 
 # The fields that are needed of the records in PKWARE's APPNOTE.TXT, each after its signature.
 _END = struct.Struct("<4s6xHII2x")  # the directory's count of entries, size and offset

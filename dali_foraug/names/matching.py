@@ -1,0 +1,39 @@
+"""Finds the photos that a name in a user's labels or annotations may mean."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+
+class PhotoMatcher:
+    """A written name may have more folders than its photo. They are dropped, one by one from the left, until it fits.
+
+    Args:
+        names: for each photo, all the names that it goes by.
+        spellings: the names to look up for a written one, the likeliest first.
+        is_kept: whether a folder may not be dropped, since the rest would then be another photo's name.
+    """
+
+    def __init__(
+        self, names: Iterable[Iterable[str]], spellings: Callable[[str], Iterable[str]], is_kept: Callable[[str], bool]
+    ) -> None:
+        self._spellings, self._is_kept = spellings, is_kept
+        self._first: dict[str, int] = {}
+        self._others: dict[str, list[int]] = {}  # apart, since a list for each of a million photos is large
+        for number, own in enumerate(names):
+            for name in own:
+                if self._first.setdefault(name, number) != number:
+                    self._others.setdefault(name, []).append(number)
+
+    def fits(self, written: str) -> Iterator[tuple[str, list[int]]]:
+        """Each tail of the name that fits, the longest first, with the positions of its photos."""
+        for tail in tails(written):
+            for name in self._spellings(tail):
+                if name in self._first:
+                    yield tail, [self._first[name], *self._others.get(name, ())]
+            if self._is_kept(tail.partition("/")[0]):
+                return
+
+
+def tails(path: str) -> list[str]:
+    """For "a/b/c": itself, "b/c" and "c"."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -1,0 +1,32 @@
+"""Which spellings count as one name. Each function gives what those spellings have in common."""
+
+import re
+import unicodedata
+
+_LOST_IN_A_CELL = re.compile(r"\A\s|\s\Z|[\0\r\ud800-\udfff]")  # surrogates stand for bytes that are not UTF-8
+
+
+def composed(name: str) -> str:
+    """One spelling for each name. macOS writes an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", name)
+
+
+def escaped(text: str) -> str:
+    """Spells out the characters that would not come back from a spreadsheet's cell, as in "caf\\udce9"."""
+    return _LOST_IN_A_CELL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def as_read(name: str) -> str:
+    """For finding classes that look alike, such as cat, Cat and "cat."."""
+    if len(name) == 1:  # single letters are classes in both cases in sets of handwriting
+        return name
+    return _folded(name).rstrip(".") or name
+
+
+def as_typed(name: str) -> str:
+    """For finding the class that a user means. Spreadsheets save 007 as 7, and people type Hot dog for hot_dog."""
+    return re.sub(r"^0+(?=\d+$)", "", " ".join(_folded(name).replace("_", " ").split()))
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
