@@ -16,7 +16,7 @@ from dali_foraug.demo import FORNET
 from dali_foraug.feed import Feed
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import SEEK_HEADER
-from dali_foraug.packing.jpeg import plain_jpeg
+from dali_foraug.packing.conversion.jpeg import plain_jpeg
 from dali_foraug.plan.order import Cursor
 from tests.backends.running import EncodedCase, run
 from tests.backends.test_fuzz import ROUNDS, corrupt
