@@ -1,5 +1,6 @@
 """The choice between DALI's JPEG decoder and the built-in one."""
 
+import os
 import shlex
 import sys
 from collections.abc import Mapping
@@ -14,6 +15,13 @@ if TYPE_CHECKING:
 
 DECODERS = ("dali", "builtin")
 WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode windows, and 0 whole JPEGs
+
+
+def windows_asked() -> bool | None:
+    """None where the environment leaves it open."""
+    if (asked := os.environ.get(WINDOWS_VARIABLE, "")) not in ("", "0", "1"):
+        raise UsageError(f"{WINDOWS_VARIABLE}={asked} is not valid: give 1 for windows or 0 for whole JPEGs.")
+    return asked == "1" if asked else None
 
 
 def check_decoder(decoder: str, pack: "Pack", decoder_options: Mapping[str, Any] | None = None) -> None:

@@ -60,6 +60,23 @@ def test_windows_that_crash_are_no_problem_while_they_are_off(windows_crash, mon
 
 
 @pytest.mark.slow
+def test_a_failure_on_whole_jpegs_is_not_blamed_on_windows(windows_crash, tmp_path, monkeypatch):
+    patch = tmp_path / "sitecustomize.py"
+    patch.write_text(patch.read_text().replace("image_slice", "image"))
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    dali, windows = findings_on_the_cpu("dali")
+    assert "signal 11" in dali and "those were not tried" in windows
+
+
+@pytest.mark.parametrize("variable", ["FORAUG_DALI_WINDOWS", "FORAUG_INSTRUCTION_SET"])
+def test_a_mistake_in_the_environment_is_named_before_any_trial(variable, monkeypatch, capsys):
+    monkeypatch.setenv(variable, "yes")
+    assert main(["doctor"]) != 0
+    printed = capsys.readouterr()
+    assert f"{variable}=yes is not valid" in printed.err and not printed.out
+
+
+@pytest.mark.slow
 def test_it_says_how_to_turn_on_windows_that_work(monkeypatch):
     monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
     assert "the same bytes. Windows work on the CPU: set FORAUG_DALI_WINDOWS=1" in findings_on_the_cpu("dali")[1]

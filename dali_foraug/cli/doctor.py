@@ -15,11 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..checks import number
-    from ..decoders import installed_decoders
+    from ..decoders import installed_decoders, windows_asked
     from ..doctor.apart import cause_of
     from ..doctor.installation import Finding, clashes, look_around, versions
     from ..doctor.trial import try_decoders
+    from ..instruction_set import instruction_set
 
+    windows_asked(), instruction_set()  # or a mistake in the environment would be blamed on the decoders
     seconds, found = number(1, 86400)("--timeout", args.timeout), look_around()
 
     def examine() -> Iterator[Finding]:

@@ -127,10 +127,13 @@ class _Trials:
         they_work = f"Windows work {_PLACES[device]}"
         if usual and usual.windows:
             return Finding("ok", f"{they_work}, so DALI decodes only what each crop keeps.")
-        finding, other = self.run("dali", device, windows=usual is not None)
         if not usual:
+            if call_apart(partial(_dali_decodes_windows, device), seconds=self._seconds, variables={}) is not True:
+                return Finding("warning", "DALI's decoder failed without windows, so those were not tried.")
+            finding, other = self.run("dali", device, windows=False)
             remedy = f" Set {WINDOWS_VARIABLE}=0." if other else ""
             return Finding("warning", f"On whole JPEGs, without windows, DALI's decoder {finding.message}{remedy}")
+        finding, other = self.run("dali", device, windows=True)
         # The loader is sound either way, since it keeps off windows until it is told otherwise.
         conclusion = f"{they_work}: set {WINDOWS_VARIABLE}=1 to turn them on." if other else "Leave windows off."
         return Finding("ok", f"DALI decodes whole JPEGs. On windows it {finding.message} {conclusion}")
