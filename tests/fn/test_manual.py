@@ -8,13 +8,14 @@ from tests.fn.manual import run_blocks
 
 @pytest.fixture
 def imports():
-    return run_blocks("dali.md", "ForAug in your own", {})
+    return run_blocks("dali.md", "DALI operators", {})
 
 
 @pytest.mark.filterwarnings("ignore:Please set `reader_name`")
-def test_the_reader_blocks(imports, pack):
+def test_the_reader_blocks(pack):
     given = {"pack": pack, "rank": 0, "world_size": 1, "device": "cpu", "device_id": None, "batch_size": 16}
-    names = run_blocks("dali.md", "reader", imports | given)
+    settings = run_blocks("guides/dali-pipeline.md", "2. Choose", {})
+    names = run_blocks("guides/dali-pipeline.md", "3. Replace", settings | given)
     assert [batch["images"].shape for (batch,) in names["train"]] == [(16, 3, 224, 224)] * (IMAGES["train"] // 16)
     assert names["labels"].tolist() == [2] * (IMAGES["val"] - 16)
 
