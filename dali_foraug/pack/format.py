@@ -1,4 +1,4 @@
-"""The binary layout of a pack. docs/pack.md describes it in full."""
+"""The binary layout of a pack. docs/format.md describes it in full."""
 
 from typing import Any
 
