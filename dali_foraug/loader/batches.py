@@ -43,6 +43,10 @@ class Batch:
                 tensor.record_stream(stream)
         return dict(zip(self.keys, self.tensors, strict=True)) if self.keys else self.tensors
 
+    def claim_copy(self) -> Any:
+        self.claim()  # so that the copies wait for the values
+        return Batch(tuple(tensor.clone() for tensor in self.tensors), self.keys).claim()
+
 
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
     """As integers, since NumPy has no bfloat16."""

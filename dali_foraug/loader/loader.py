@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,6 +20,7 @@ from ..errors import UsageError, require
 from ..feed import Feed
 from ..feed.memory import check_memory
 from ..pack import Pack
+from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
 from ..recipe import Recipe, recipe_or_default
 from .batches import BatchMaker
@@ -50,9 +52,8 @@ class ForAugLoader(WarnsOnAssignment):
 
     A sample depends only on the seed, the epoch, the image and its repeat. Every rank gets `len(loader)` batches, which
     are yours to keep or change. `state_dict` and `load_state_dict` resume in mid-epoch, on any number of ranks.
-    A peek, `next(iter(loader))`, does not change what is served. Nor does a state count it, unless it was a new
-    loader's very first batch and `set_epoch` has not been called since. What you can mend raises a ForAugError, and
-    iterating again goes on from the batch that failed.
+    `peek` shows the next batch and moves nothing. What you can mend raises a ForAugError, and iterating again goes on
+    from the batch that failed.
 
     Any thread may iterate, and calls take turns. `close`, `state_dict` and `stats` may also come from a signal handler.
     A loader cannot be pickled, or used in a process that was forked after its first batch.
@@ -83,7 +84,7 @@ class ForAugLoader(WarnsOnAssignment):
         decoder_options: Keywords for DALI's `decoders.image_slice`.
 
     Attributes:
-        dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is image i's sample in this epoch, for a notebook.
+        dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is a sample of image i, for a notebook.
         mixup_enabled: Set it to False to stop mixing from the next batch on. Labels stay soft.
     """
 
@@ -158,6 +159,8 @@ class ForAugLoader(WarnsOnAssignment):
             outputs=outputs,
         )
         maker = maker_on(device=self.device)
+        self.training, self.seed = training, planner.seed
+        self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
         identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
         identity |= planner.selection.fingerprints
         self._states = StateFormat(identity, opened.manifest.copy_of, recipe, self._sharding.images)
@@ -196,42 +199,59 @@ class ForAugLoader(WarnsOnAssignment):
         """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
         self._position.set_epoch(epoch)
 
+    def seek(self, batch: int) -> None:
+        """Makes the next iteration start at that batch of the epoch, as if a state saved there had been loaded."""
+        samples = number(0, len(self) - 1, whole=True)("batch", batch) * self.batch_size * self.world_size
+        # The last step starts early where that is needed to leave each rank an image.
+        self._position.restore(Cursor(self.epoch, min(samples, self.epoch_size - self.world_size)))
+
+    def peek(self) -> Any:
+        """The batch that comes next: in a loop its next one, and else a new loop's first. It moves nothing."""
+        with self._turn():
+            self._check_ranks()
+            return self._producer.peek(Request(self._position.upcoming(), bool(self.mixup_enabled))).claim_copy()
+
     def __iter__(self) -> Iterator[Any]:
         """A pass through the epoch: from its start, a restored position, or the batch that last failed."""
         self._position.settle()
         return BatchIterator(self)
 
-    def _begin(self, iterator: object) -> Pass:
+    def _turn(self) -> AbstractContextManager[object]:
+        self._producer.refuse_forked_child()  # before the lock, which the fork may have copied while it was held
+        return self._serving
+
+    def _check_ranks(self) -> None:
         if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_ranks()[1] > 1:
             raise UsageError(
                 f"this loader was built for {self.world_size} rank(s), before the process group of "
                 f"{launched_ranks()[1]} started. Build it afterwards, or pass rank and world_size."
             )
-        return self._position.begin(iterator)
+
+    def _begin(self) -> Pass:
+        self._check_ranks()
+        return self._position.begin()
 
     def _hand_out(self, current: Pass) -> Any:
-        self._producer.refuse_forked_child()  # before the lock, which the fork may have copied while it was held
-        with self._serving:
-            if not current.batches_left:
-                self._position.run_out(current)
-                raise StopIteration
-            mixing = bool(self.mixup_enabled)
-            try:
-                self._stats.held_back_seconds += self._pace.hold_back()
-                asked_at = time.perf_counter()
-                batch = self._producer.take(Request(current.cursor, mixing))
-                tensors = batch.claim()
-            except Exception:
-                self._position.fail(current)
-                raise
-            self._stats.count_handed_out(len(batch.tensors[0]), waited=time.perf_counter() - asked_at)
-            self._position.advance(current)
-            self._producer.expect(Request(current.cursor, mixing))  # last: the thread that it wakes takes the GIL
+        if not current.batches_left:
+            self._position.run_out(current)
+            raise StopIteration
+        mixing = bool(self.mixup_enabled)
+        try:
+            self._stats.held_back_seconds += self._pace.hold_back()
+            asked_at = time.perf_counter()
+            batch = self._producer.take(Request(current.cursor, mixing))
+            tensors = batch.claim()
+        except Exception:
+            self._position.fail(current)
+            raise
+        self._stats.count_handed_out(len(batch.tensors[0]), waited=time.perf_counter() - asked_at)
+        self._position.advance(current)
+        self._producer.expect(Request(current.cursor, mixing))  # last: the thread that it wakes takes the GIL
         return tensors
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON, the same on every rank. It counts the batches handed out, not those prefetched."""
-        return self._states.state_of(self._position.cursor)
+        return self._states.state_of(self._position.cursor_to_save())
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Makes the next iteration go on from there, on any number of ranks and at any batch size.

@@ -25,7 +25,7 @@ _SECONDS_TO_STOP = 10.0  # time to finish a batch. A thread that takes longer ha
 class Producer:
     """Keeps `prefetch` batches ready. Its thread starts with the first `take`, and alone touches the pipeline.
 
-    One thread at a time may call `take` and `expect`. Any thread or signal handler may call `close`.
+    One thread at a time may call `take`, `peek` and `expect`. Any thread or signal handler may call `close`.
     Dropping the producer stops the thread too. That takes no lock, so the garbage collector may do it anywhere.
     """
 
@@ -33,12 +33,16 @@ class Producer:
         self._worker = _Worker(build, prefetch)
         self._run: Request | None = None
         self._expected: Request | None = None
+        self._peeked: dict[Request, Batch] = {}  # at most one
         self._process: int | None = None
         weakref.finalize(self, self._worker.stop)
 
     def take(self, request: Request) -> Batch:
         """After an error, the same request tries again."""
         self._start_once()
+        peeked, self._peeked = self._peeked, {}
+        if request in peeked and not self._worker.is_stopped:
+            return peeked[request]
         expected, self._expected = self._expected, None
         asked_at = time.monotonic()
         outcome = self._next_outcome() if request == expected else self._first_outcome(request)
@@ -48,6 +52,12 @@ class Producer:
             raise outcome
         return outcome
 
+    def peek(self, request: Request) -> Batch:
+        """The very batch that `take` gives next for this request. What is prefetched behind it stays."""
+        batch = self.take(request)
+        self._peeked = {request: batch}
+        return batch
+
     def expect(self, request: Request) -> None:
         """Says what follows the batch just taken, and makes room for one more."""
         self._expected = request
@@ -55,6 +65,7 @@ class Producer:
 
     def close(self) -> None:
         self._worker.stop()
+        self._peeked = {}
         self._worker.wait()
 
     def _start_once(self) -> None:

@@ -13,6 +13,7 @@ from ..plan.selection import Selection
 _ARGUMENTS = "recipe", "batch_size", "drop_last", "epoch_size", "device", "rank", "world_size", "num_threads", "decoder"
 LOADER_REMEDIES = {
     **dict.fromkeys(("sampler", "batch_sampler", "dataset"), "Choose its images with classes=, subset= or weights=."),
+    **{name: f"Build a new loader with {name}=." for name in ("training", "seed", "outputs")},
     "collate_fn": "Choose a batch's form with outputs=, and its mixing with the recipe.",
     **{
         name: f"Build a new loader with {name}=, and load this one's state_dict() into it with strict=False."
@@ -67,8 +68,8 @@ class _Keys(Sequence[str]):
 class DatasetView(WarnsOnAssignment):
     """The images that a loader serves, numbered as its output "image_ids" numbers them.
 
-    `dataset[i]` is image i's sample in the loader's current epoch, unmixed. Reading moves no position, and any thread
-    may do it. `set_epoch` is the loader's own.
+    `dataset[i]` is image i's first sample in the loader's current epoch, unmixed. An epoch with `weights` draws other
+    samples. Reading moves no position, and any thread may do it. `set_epoch` is the loader's own.
     """
 
     transform = target_transform = None

@@ -140,6 +140,7 @@ def test_what_trainers_read(small):
     loader = small(batch_size=5, rank=1, world_size=2)
     dataset = loader.dataset
     assert (len(loader), len(loader.sampler), len(dataset), loader.batch_sampler) == (1, 5, 12, None)
+    assert (loader.training, loader.seed, loader.outputs) == (True, 0, ("images", "image_ids"))
     assert (dataset.classes, dataset.class_to_idx["wedge"]) == (["disc", "square", "wedge"], 2)
     assert (len(dataset.keys), dataset.keys[-1], dataset.keys[:1]) == (12, "wedge/train2", ["disc/train0"])
     assert dataset.targets.tolist() == [0] * 5 + [1] * 4 + [2] * 3

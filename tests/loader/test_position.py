@@ -1,16 +1,22 @@
 """The position, under the habits that trainers have: looking at a batch, stopping early, saving and resizing."""
 
 import json
+import sys
 import warnings
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from itertools import islice
+from operator import length_hint
+from threading import Barrier
 
 import pytest
+import torch
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.errors import UsageError
 
 IMAGES = 12
 
@@ -29,8 +35,7 @@ def place(loader):
     return state["epoch"], state["position"]
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:ForAugLoader is serving the same")
+@pytest.mark.filterwarnings("ignore:ForAugLoader is serving the same", "ignore:This state leaves out")
 def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
     def build(batch_size, rank=0, world_size=1):
         options = {"recipe": Recipe(image_size=8), "epochs": 9, "outputs": ["image_ids"], "num_threads": 1}
@@ -80,10 +85,16 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
                 if self.position + self.step <= IMAGES:
                     assert ids([next(self.loop)]) == self.batch_at(self.position)
                     self.position, self.steps_taken = self.position + self.step, self.steps_taken + 1
+                    assert length_hint(self.loop) == (IMAGES - self.position) // self.step
                 if self.position + self.step > IMAGES:
                     assert next(self.loop, None) is None
                     self.unfinished = set() if self.steps_taken else {self.epoch}
                     self.move_to(self.epoch + 1, 0)
+
+        @precondition(lambda self: self.start + self.step <= IMAGES)
+        @rule()
+        def peek(self):
+            assert ids([self.loader.peek()]) == self.batch_at(self.position if self.loop else self.start)
 
         @precondition(lambda self: self.start + self.step <= IMAGES)
         @rule()
@@ -156,7 +167,7 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         def a_checkpoint_is_right(self):
             assert (place(self.loader), self.loader.epoch) == ((self.epoch, self.position), self.epoch)
 
-    run_state_machine_as_test(Trainer, settings=settings(max_examples=60, stateful_step_count=40))
+    run_state_machine_as_test(Trainer, settings=settings(max_examples=30, stateful_step_count=40))
 
 
 @pytest.mark.parametrize("closes", [False, True])
@@ -186,18 +197,84 @@ def test_a_loop_counts_after_any_number_of_looks(ids_loader):
     loop.close()
 
 
-def test_a_look_in_every_step_costs_nothing(small, seekable_pack, decoder):
-    options = {"decoder": decoder, "outputs": ("image_ids",)}
-    plain, watched, served, places = small(seekable_pack, **options), small(seekable_pack, **options), [], []
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_peek_in_every_step_shows_the_next_batch_and_costs_nothing(small, seekable_pack, decoder):
+    options = {"decoder": decoder, "recipe": Recipe(image_size=16, mixup=1), "dtype": torch.float32}
+    plain, watched = (small(seekable_pack, outputs={"x": "images", "y": "labels"}, **options) for _ in range(2))
+    peeked, served, places = [watched.peek()], [], []
+    for _ in range(3):
+        for batch in watched:
+            watched.peek()["x"].zero_()
+            served.append(batch), peeked.append(watched.peek()), places.append(place(watched))
+    wanted = [batch for _ in range(3) for batch in plain]
+    torch.testing.assert_close([served, peeked[:-1]], [wanted, wanted], rtol=0, atol=0)
+    assert places == [divmod(4 * step, IMAGES) for step in range(1, 10)]
+    watched.close()
+    assert watched.stats()["batches"] == 9 and watched.stats()["batches_made"] <= 10 + 2  # and those prefetched
+    with pytest.raises(UsageError, match="closed"):
+        watched.peek()
+
+
+def test_a_peek_passes_a_rest_that_is_too_short_for_a_step(ids_loader):
+    loader = ids_loader()
+    loader.load_state_dict({**loader.state_dict(), "position": 10})
+    peeked = ids([loader.peek()])
+    assert (place(loader), ids(loader), ids(loader)[:4]) == ((0, 10), [], peeked)
+
+
+@pytest.mark.parametrize(("batch", "rest"), [(0, [0, 3, 6, 9]), (1, [3, 6, 9]), (3, [9])])
+def test_seeking_counts_from_the_start_of_the_epoch(ids_loader, batch, rest):
+    loader = ids_loader(training=False, batch_size=1, rank=0, world_size=3)
+    loader.seek(2)
+    loader.seek(batch)
+    assert ids(loader) == rest
+    with pytest.raises(UsageError, match="batch=4"):
+        loader.seek(4)
+
+
+def test_threads_that_share_an_iterator_get_each_batch_once(ids_loader, request):
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-6)  # makes a rare race common
+    loader, barrier = ids_loader(batch_size=1, epoch_size=4), Barrier(4)
+
+    def drain(batches):
+        barrier.wait()
+        return ids(batches)
+
+    with ThreadPoolExecutor(4) as threads:
+        for _ in range(300):
+            served = [i for each in threads.map(drain, [iter(loader)] * 4) for i in each]
+            assert len(served) == len(set(served)) == 4
+
+
+def test_jobs_of_one_batch_advance_if_they_save_inside_the_loop_and_warn_if_not(ids_loader):
+    state = ids_loader().state_dict()
+    for job in range(1, 5):
+        loader = ids_loader()
+        loader.load_state_dict(state)
+        for _ in loader:
+            before, state = state, loader.state_dict()
+            break
+        assert (state["epoch"], state["position"]) == divmod(4 * job, IMAGES)
+        with pytest.warns(UserWarning, match="leaves out a batch.*save inside the loop") as caught:
+            assert loader.state_dict() == loader.state_dict() == before
+        assert [each.filename for each in caught] == [__file__]
+
+
+def test_counting_steps_from_a_restored_last_batch_needs_set_epoch_and_warns_without(ids_loader):
+    """Without set_epoch, the loader sees just what it would of `next(iter(loader))` before a loop."""
+    careful, forgetful = ids_loader(batch_size=2), ids_loader(batch_size=2)
+    careful.seek(5), forgetful.seek(5)
+    served = []
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
-        for _ in range(3):
-            next(iter(watched))
-            for batch in watched:
-                next(iter(watched))
-                served.append(batch), places.append(place(watched))
-    assert ids(served) == [i for _ in range(3) for i in ids(plain)]
-    assert places == [divmod(4 * step, IMAGES) for step in range(1, 10)]
+        for epoch, steps in enumerate([1, 6, 6]):
+            careful.set_epoch(epoch)
+            served.append(ids(islice(careful, steps)))
+        assert [len(each) for each in served] == [2, 12, 12] and ids(islice(forgetful, 1)) == served[0]
+    with pytest.warns(UserWarning, match="same batches of epoch 0.*set_epoch"):
+        assert ids(islice(forgetful, 6)) == served[0]
+    assert ids(islice(forgetful, 6)) == served[1]
 
 
 def test_an_iterator_kept_from_a_look_does_not_hold_the_position_back(ids_loader):
@@ -224,6 +301,13 @@ def test_a_look_that_uses_up_a_restored_epoch_does_not_replay_it(ids_loader, pos
     assert len(ids(loader)) == IMAGES
 
 
+def test_a_look_at_another_epoch_in_the_first_step_leaves_the_loop_counting(ids_loader):
+    loader = ids_loader()
+    next(loop := iter(loader))
+    loader.set_epoch(5), loader.peek(), loader.set_epoch(0)
+    assert [place(loader) for _ in loop] == [(0, 8), (1, 0)]
+
+
 def test_a_restored_position_lasts_until_a_loop_has_served_it(ids_loader):
     loader = ids_loader()
     loader.load_state_dict({**loader.state_dict(), "epoch": 3, "position": 4})
@@ -245,6 +329,14 @@ def test_set_epoch_forgets_a_warm_up(ids_loader):
     assert [place(loader) for _ in loader] == [(0, 2), (0, 4), (0, 6), (0, 8), (0, 10), (1, 0)]
 
 
+def test_loading_the_state_just_saved_at_a_last_batch_skips_no_epoch(ids_loader):
+    loader = ids_loader()
+    loader.seek(2)
+    for _ in loader:
+        loader.load_state_dict(loader.state_dict())
+    assert place(loader) == (1, 0)
+
+
 def test_a_whole_pass_inside_the_training_loop_warns(ids_loader):
     loader = ids_loader(batch_size=2)
     ids(islice(outer := iter(loader), 2)), ids(loader)
@@ -259,7 +351,7 @@ def test_a_trainer_that_counts_its_steps_ends_a_restored_epoch_of_one_batch(ids_
     assert (place(loader), len(ids(loader)), place(loader), next(held, None)) == ((1, 0), IMAGES, (2, 0), None)
 
 
-def test_a_whole_validation_pass_inside_another_leaves_its_position(ids_loader):
+def test_a_validation_pass_goes_on_after_a_whole_one_inside_it(ids_loader):
     loader = ids_loader(training=False, batch_size=2)
     outer = iter(loader)
     assert (ids(islice(outer, 2)), ids(loader)) == ([0, 1, 2, 3], list(range(IMAGES)))
