@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ class ForAugAccelerator(Accelerator):
         if not isinstance(data_loader, ForAugLoader):
             return super().prepare_data_loader(data_loader, *args, **kwargs)
         self._has_foraug_loader = True
-        if data_loader.state_dict()["training"]:
+        if data_loader.training:
             self.register_for_checkpointing(data_loader)
         return PreparedLoader(data_loader, self)
 
@@ -85,16 +86,13 @@ class PreparedLoader:
         if not len(self):
             return
         if self._first_batch is not None:
-            # The last step starts early where that is needed to leave each rank an image.
-            ranks = loader.world_size
-            start = min(self._first_batch * loader.batch_size * ranks, loader.epoch_size - ranks)
-            loader.load_state_dict({**loader.state_dict(), "position": start})
+            loader.seek(self._first_batch)
         iteration = _Iteration(loader.batch_size)
         state._add_dataloader(iteration)
         try:
-            for batch in loader:
+            for batch in (batches := iter(loader)):
                 iteration.samples = len(next(iter(batch.values() if isinstance(batch, dict) else batch)))
-                iteration.end_of_dataloader = loader.state_dict()["position"] == 0
+                iteration.end_of_dataloader = length_hint(batches) == 0
                 yield send_to_device(batch, self._accelerator.device)
         finally:
             state._remove_dataloader(iteration)

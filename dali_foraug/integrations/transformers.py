@@ -28,7 +28,7 @@ class ForAugTrainer(Trainer):
         if not isinstance(loader, ForAugLoader):
             return super().get_train_dataloader()
         wanted = {"auto_find_batch_size": False, "train_sampling_strategy": "random"}
-        for name, value in (wanted | {"data_seed": loader.state_dict()["seed"]}).items():
+        for name, value in (wanted | {"data_seed": loader.seed}).items():
             if (given := getattr(self.args, name, None)) not in (None, value):
                 raise UsageError(
                     f"{name}={given!r} cannot apply to this ForAugLoader. Leave it out, or give {value!r}."
@@ -83,7 +83,7 @@ class ForAugTrainer(Trainer):
             raise UsageError("dataloader_drop_last cannot apply to a ForAugLoader. Build it with drop_last=True.")
         if self.data_collator is not default_data_collator:
             raise UsageError("a ForAugLoader makes whole batches. Leave out data_collator.")
-        if not isinstance(loader.dataset[0], dict):
+        if not isinstance(loader.outputs, dict):
             raise UsageError(
                 'the Trainer needs dict batches. Build the loader with outputs={"pixel_values": "images", '
                 '"labels": "labels"}.'
