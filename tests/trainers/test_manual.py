@@ -83,4 +83,4 @@ def test_progressive_resizing_takes_over_the_epoch(pack):
 
     given = {"train": small, "pack": pack, "epochs": 3, "replace": replace, "ForAugLoader": smaller_batches}
     with run_blocks("trainers.md", "Progressive", given)["train"] as large:
-        assert large.epoch == 1 and next(iter(large))[0].shape == (2, 3, 224, 224)
+        assert large.epoch == 1 and large.peek()[0].shape == (2, 3, 224, 224)
