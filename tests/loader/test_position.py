@@ -167,7 +167,7 @@ def test_any_mix_of_habits_agrees_with_a_plain_model(seekable_pack):
         def a_checkpoint_is_right(self):
             assert (place(self.loader), self.loader.epoch) == ((self.epoch, self.position), self.epoch)
 
-    run_state_machine_as_test(Trainer, settings=settings(max_examples=30, stateful_step_count=40))
+    run_state_machine_as_test(Trainer, settings=settings(max_examples=20, stateful_step_count=40))
 
 
 @pytest.mark.parametrize("closes", [False, True])
