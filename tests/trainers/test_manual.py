@@ -74,6 +74,16 @@ def test_torchvision(pack):
     assert names["train_sampler"] is names["data_loader"].sampler and names["num_classes"] == CLASSES
 
 
+def test_the_loaders_page(demo_pack, tmp_path, monkeypatch, capsys):
+    (tmp_path / "demo.pack").symlink_to(demo_pack)
+    monkeypatch.chdir(tmp_path)
+    assert run_blocks("loader.md", "The loader", {})["loader"].epoch == 3
+    run_blocks("loader.md", "Resuming", {})
+    assert capsys.readouterr().out == "[4]\n"
+    assert len(run_blocks("loader.md", "Choosing", {})["hold_out"].dataset) == 2
+    assert run_blocks("loader.md", "Where a slow run", {})["spent"]["images"] == 6
+
+
 def test_progressive_resizing_takes_over_the_epoch(pack):
     small = ForAugLoader(pack, batch_size=BATCH, recipe=Recipe(image_size=16), epochs=3)
     list(small)
