@@ -8,12 +8,11 @@ from ..checks import number
 from ..errors import UsageError
 from ..pack import Pack
 from ..pack.ranges import ShardReader
-from ..pack.stalls import watched
+from ..pack.storage import Storage
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
 from ..recipe import Recipe
-from .faults import files_being_read
 from .fetch import Allocate, Fetched, fetch
 from .read_ahead import read_ahead
 from .steps import Step, planned_steps
@@ -52,7 +51,7 @@ class Feed:
             selection = Selection(pack, split, classes=classes, subset=subset, weights=weights)
             return Planner(selection, recipe, seed=seed, epochs=epochs, training=training)
 
-        self.planner = watched(build_planner, pack.path)  # as a whole: one thread for each read would slow its scans
+        self.planner = Storage(pack.path).in_one_wait(build_planner)
         selection = self.planner.selection
         self.split = self.planner.split
         self.sharding = Sharding(epoch_size or len(selection), batch_size, rank, world_size, drop_last, training)
@@ -74,4 +73,4 @@ class Feed:
         `count_seconds` is told how long it took to plan and read.
         """
         read = partial(fetch, split=self.split, shards=self._shards, allocate=allocate)
-        return read_ahead(self.steps(cursor), read, partial(files_being_read, self.split), is_cancelled, count_seconds)
+        return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)

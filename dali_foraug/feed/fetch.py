@@ -12,8 +12,8 @@ from PIL import Image
 from ..backends.native import EncodedWork, Work
 from ..errors import PackError
 from ..pack import Split
-from ..pack.ranges import ShardReader
-from .faults import read_error
+from ..pack.ranges import DAMAGE, ShardReader, cause_of
+from ..pack.retries import unreadable
 from .steps import Step
 
 Allocate = Callable[[int], NDArray[np.uint8]]  # gives so many bytes of host memory
@@ -65,3 +65,22 @@ def fetch(step: Step, split: Split, shards: ShardReader, allocate: Allocate) -> 
     data = allocate(step.data_bytes)
     error = None if shards.read(step.ranges, data.ctypes.data) else read_error(split, step)
     return Fetched(step, data, error)
+
+
+def error_about(split: Split, step: Step, sample: int, part: int, action: str, cause: str) -> PackError:
+    kind = "foreground" if part else "original" if step.is_original[sample] else "background"
+    shard = split.shard_paths[step.ranges["shard"][sample, part]]
+    return PackError(
+        f"cannot {action} the {kind} of {split.keys[step.source_rows[sample, part]]} in {shard}: {cause}. "
+        "Run dali-foraug verify on the pack, and copy or pack it again."
+    )
+
+
+def read_error(split: Split, step: Step) -> PackError:
+    """Of a step with a range that failed. Only for a damaged pack does it say to make the pack again."""
+    statuses = step.ranges["status"]
+    sample, part = np.argwhere(statuses)[0]
+    if (status := int(statuses[sample, part])) in DAMAGE:
+        return error_about(split, step, sample, part, "read", cause_of(status))
+    # No key here: reading it would need the storage that has just failed.
+    return unreadable(split.shard_paths[step.ranges["shard"][sample, part]], OSError(status, cause_of(status)))

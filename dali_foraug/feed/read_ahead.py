@@ -5,10 +5,9 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from functools import partial
 from queue import SimpleQueue
 
-from ..pack.stalls import awaited, put_outcome, start_reader
+from ..pack.stalls import ReadingThread, awaited, put_outcome
 from .fetch import Fetched
 from .steps import Step
 
@@ -21,17 +20,16 @@ _Result = SimpleQueue[tuple[Fetched, float] | Exception]  # with the seconds tha
 def read_ahead(
     steps: Iterator[Step],
     fetch: Callable[[Step], Fetched],
-    busy_files: Callable[[Step | None], str],
     is_cancelled: Callable[[], bool],
     count_seconds: Callable[[float], None],
 ) -> Generator[Fetched, None, None]:
-    """The steps in order, with their bytes. A long wait is logged with the files that the step, or planning, is at."""
+    """The steps in order, with their bytes."""
     readers = _Readers(steps, fetch)
     try:
         readers.start()
         while True:
-            step, result = awaited(readers.begun, partial(busy_files, None), is_cancelled)
-            fetched, seconds = awaited(result, partial(busy_files, step), is_cancelled)
+            result = awaited(readers.begun, readers.threads, is_cancelled)
+            fetched, seconds = awaited(result, readers.threads, is_cancelled)
             count_seconds(seconds)
             readers.make_room()
             yield fetched
@@ -40,19 +38,19 @@ def read_ahead(
 
 
 class _Readers:
-    """Each thread in turn plans the next step, puts it into `begun` with a queue for its result, and reads it."""
+    """Each thread in turn plans the next step, puts a queue for its result into `begun`, and reads it."""
 
     def __init__(self, steps: Iterator[Step], fetch: Callable[[Step], Fetched]) -> None:
-        self.begun: SimpleQueue[tuple[Step, _Result] | Exception] = SimpleQueue()
+        self.begun: SimpleQueue[_Result | Exception] = SimpleQueue()
         self._steps, self._fetch, self._planning = steps, fetch, threading.Lock()
         self._room: SimpleQueue[None] = SimpleQueue()
         self._stopped = False
-        self.threads: list[threading.Thread] = []
+        self.threads: list[ReadingThread] = []
         _all_readers.add(self)
 
     def start(self) -> None:
         for _ in range(_THREADS):
-            self.threads.append(start_reader(self._work))
+            self.threads.append(ReadingThread(self._work))
             self.make_room()
 
     def make_room(self) -> None:
@@ -80,7 +78,7 @@ class _Readers:
             except Exception as error:
                 self.begun.put(error)
                 return
-            self.begun.put((step, result))
+            self.begun.put(result)
         put_outcome(result, lambda: (self._fetch(step), time.perf_counter() - started))
 
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .files import CheckedFile
 from .format import MAX_JPEG_SIDE, PARTS, ROW, SEEK_HEADER, seek_table_start
 from .manifest import FileRecord, SplitRecord, damaged
-from .retries import unreadable, with_retries
+from .storage import Storage
 
 _CHUNK_ROWS = 4096  # stays in the L2 cache over the many passes of the range check
 
@@ -37,17 +38,18 @@ def is_image(rows: NDArray[np.void]) -> NDArray[np.bool_]:
 class Index:
     """Reads rows of a split's index file, which it checks whole when it opens it. Any thread may call it."""
 
-    def __init__(self, path: Path, split: SplitRecord, num_classes: int, row: np.dtype) -> None:
-        header = index_header(split.rows, row)
+    def __init__(self, storage: Storage, name: str, split: SplitRecord, num_classes: int, row: np.dtype) -> None:
+        path, header = storage.folder / name, index_header(split.rows, row)
         if split.index.size != len(header) + split.rows * row.itemsize:
             raise damaged(path, "its size does not fit the manifest's count of rows")
-        self._file, self._row, self._start, self._count = CheckedFile(path, split.index), row, len(header), split.rows
+        self._file = CheckedFile(storage, name, split.index)
+        self._row, self._start, self._count = row, len(header), split.rows
+        self.mapped = partial(storage.mapped, name, row, len(header), split.rows)
         chunks = self._file.chunks(len(header), _CHUNK_ROWS * row.itemsize)
         if next(chunks).tobytes() != header:
             raise damaged(path, "its header is wrong")
         if fault := _first_fault((chunk.view(row) for chunk in chunks), split, num_classes):
             raise damaged(path, fault)
-        self._file.map()
 
     def take(self, numbers: ArrayLike) -> NDArray[np.void]:
         numbers = np.asarray(numbers, np.int64)
@@ -55,12 +57,6 @@ class Index:
             raise IndexError(f"the rows of {self._file.path} go from 0 to {self._count - 1}")
         size = self._row.itemsize
         return self._file.gather(self._start + numbers * size, size).view(self._row)[:, 0]
-
-    def mapped(self) -> NDArray[np.void]:
-        try:
-            return with_retries(lambda _: np.memmap(self._file.path, self._row, "r", self._start, (self._count,)))
-        except OSError as error:
-            raise unreadable(self._file.path, error) from error
 
 
 def _first_fault(chunks: Iterable[NDArray[np.void]], split: SplitRecord, num_classes: int) -> str | None:

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import overload
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from .files import CheckedFile
 from .index import Index
 from .manifest import SplitRecord, damaged
+from .storage import Storage
 
 _CHUNK_ROWS = 4096
 
@@ -29,11 +29,11 @@ def encode_keys(stem_sizes: NDArray[np.integer], stems: bytes) -> list[bytes | m
 class Keys(Sequence[str]):
     """Each row's "class/stem", read on demand."""
 
-    def __init__(self, path: Path, split: SplitRecord, index: Index, classes: Sequence[str]) -> None:
+    def __init__(self, storage: Storage, name: str, split: SplitRecord, index: Index, classes: Sequence[str]) -> None:
         self._count, self._text_start = split.rows, 8 * (split.rows + 1)
         if split.keys.size < self._text_start:
-            raise damaged(path, "it has too few keys")
-        self._file, self._index, self._classes = CheckedFile(path, split.keys), index, classes
+            raise damaged(storage.folder / name, "it has too few keys")
+        self._file, self._index, self._classes = CheckedFile(storage, name, split.keys), index, classes
         self._text_size = split.keys.size - self._text_start
         self._file.check()
 

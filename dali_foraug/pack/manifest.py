@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..errors import PackError
 from .format import FORMAT_VERSION, MANIFEST_NAME, ROW_BY_FORMAT, WORK_FOLDER_NAME
-from .retries import unreadable, with_retries
 
 REMEDY = "Copy the pack again, or rebuild it with `dali-foraug pack --overwrite`."
 _KIND = "dali-foraug pack"
@@ -58,16 +57,10 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return blank.replace(_BLANK_CHECKSUM.encode(), hashlib.sha256(blank).hexdigest().encode(), 1)
 
 
-def read_manifest(folder: Path) -> tuple[Manifest, str]:
+def decode_manifest(data: bytes | None, folder: Path) -> tuple[Manifest, str]:
     """Returns the manifest and its checksum, which covers the whole pack through the checksums that it lists."""
     path = folder / MANIFEST_NAME
-    try:
-        data = with_retries(lambda _: path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise _not_a_pack(folder) from None
-    except OSError as error:
-        raise unreadable(path, error) from error
-    if _KIND.encode() not in data and not any(folder.glob("*-index.npy")):
+    if data is None or (_KIND.encode() not in data and not any(folder.glob("*-index.npy"))):
         raise _not_a_pack(folder)
     try:
         fields = json.loads(data)

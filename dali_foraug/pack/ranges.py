@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..library import library
+from ..messages import first_few
 from .retries import is_transient, with_retries
+from .stalls import watched
 
 # Mirrors Range in kernels/table.h.
 RANGE = np.dtype(
@@ -54,8 +56,14 @@ class ShardReader:
         A range that fails is read again from a reopened file: for a minute after a fault of the storage, else once.
         Its status then says what is wrong.
         """
+
+        def busy_shards() -> str:
+            statuses = ranges["status"].copy()
+            busy = ranges["shard"][statuses == UNDER_WAY if UNDER_WAY in statuses else statuses != 0]
+            return first_few([str(self._paths[shard]) for shard in np.unique(busy)], most=2)
+
         try:
-            return with_retries(lambda is_retry: self._attempt(ranges, base, is_retry))
+            return watched(lambda: with_retries(lambda is_retry: self._attempt(ranges, base, is_retry)), busy_shards)
         except OSError:
             return False
 
@@ -67,12 +75,3 @@ class ShardReader:
             if is_transient(status):
                 raise OSError(status, cause_of(status), self._paths[shard])
         return not is_retry and self._attempt(ranges, base, True)
-
-
-def read_part(path: Path, part: np.void) -> tuple[bytes, int]:
-    """One part of an index row from its shard, and the read's status."""
-    ranges, data = np.zeros(1, RANGE), np.empty(part["size"], np.uint8)
-    locate(ranges, part)
-    ranges["shard"] = 0
-    ShardReader([path]).read(ranges, data.ctypes.data)
-    return data.tobytes(), int(ranges["status"][0])

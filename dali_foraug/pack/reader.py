@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import PackError, UsageError
-from .files import check_size
 from .format import PARTS, ROW_BY_FORMAT, index_name, jpeg_sizes, keys_name, shard_name
 from .index import Index
 from .keys import Keys
-from .manifest import REMEDY, read_manifest
-from .ranges import DAMAGE, cause_of, read_part
+from .manifest import REMEDY
+from .ranges import DAMAGE, cause_of
 from .retries import unreadable
-from .stalls import watched
+from .storage import Storage
 
 
 class Pack:
@@ -25,7 +24,7 @@ class Pack:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise UsageError(f"pack={path!r} is not valid: give the path of a pack's folder.")
         self.path = Path(path).expanduser().absolute()
-        self.manifest, checksum = watched(lambda: read_manifest(self.path), self.path)
+        self.manifest, checksum = Storage(self.path).read_manifest()
         self.fingerprint = checksum[:16]
         self.format = self.manifest.format
         self.classes = self.manifest.classes
@@ -33,13 +32,19 @@ class Pack:
         self.splits = list(self.manifest.splits)
 
     def split(self, name: str) -> "Split":
-        return watched(lambda: self._checked_split(name), self.path)
+        def opened() -> Split:
+            split = Split(self, name)
+            for number, shard in enumerate(self.manifest.splits[name].shards):
+                storage.check_size(shard_name(name, number), shard.size)
+            return split
 
-    def _checked_split(self, name: str) -> "Split":
-        split = Split(self, name)
-        for path, shard in zip(split.shard_paths, self.manifest.splits[name].shards, strict=True):
-            check_size(path, shard.size)
-        return split
+        storage = Storage(self.path)
+        return storage.in_one_wait(opened)
+
+    def storage(self, split: str) -> Storage:
+        """A new way to the split's files, which keeps its own of them open."""
+        shards = self.manifest.splits[split].shards
+        return Storage(self.path, [shard_name(split, number) for number in range(len(shards))])
 
     def __repr__(self) -> str:
         return f"Pack({str(self.path)!r})"
@@ -59,9 +64,10 @@ class Split:
         # Of originals and backgrounds. Every foreground is re-encoded.
         self.num_reencoded = sum(record.counts[part]["reencoded"] for part in ("original", "background"))
         self.num_resized = sum(record.counts[part]["resized"] for part in ("original", "background"))
-        self.shard_paths = [pack.path / shard_name(name, number) for number in range(len(record.shards))]
-        self._index = Index(pack.path / index_name(name), record, len(pack.classes), ROW_BY_FORMAT[pack.format])
-        self.keys = Keys(pack.path / keys_name(name), record, self._index, pack.classes)
+        self._storage = storage = pack.storage(name)
+        self.shard_paths = storage.shard_paths
+        self._index = Index(storage, index_name(name), record, len(pack.classes), ROW_BY_FORMAT[pack.format])
+        self.keys = Keys(storage, keys_name(name), record, self._index, pack.classes)
 
     @cached_property
     def index(self) -> NDArray[np.void]:
@@ -81,7 +87,7 @@ class Split:
         if not place["size"]:
             raise PackError(f"{self.keys[row]} has no {part} in the {self.name} split.")
         path = self.shard_paths[place["shard"]]
-        data, status = watched(lambda: read_part(path, place), path)
+        data, status = self._storage.read_part(place)
         if status in DAMAGE:
             raise PackError(f"the {part} of {self.keys[row]} is damaged in {path}. {REMEDY}")
         if status:

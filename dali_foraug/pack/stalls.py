@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
@@ -14,7 +15,8 @@ T = TypeVar("T")
 
 STALL_SECONDS = 30.0
 _POLL_SECONDS = 0.1
-_READER = "foraug-read"
+
+Files = Path | Callable[[], str]  # a function where they change during the read
 
 
 class Cancelled(Exception):
@@ -28,10 +30,16 @@ def start(thread: threading.Thread) -> None:
         raise SetupError(f"{error}. Raise `ulimit -u` or `ulimit -v`, or close loaders that are not in use.") from error
 
 
-def start_reader(work: Callable[[], None]) -> threading.Thread:
-    """A daemon. An executor's thread would keep the process alive while a read hangs, and end with the main thread."""
-    start(thread := threading.Thread(target=work, name=_READER, daemon=True))
-    return thread
+class ReadingThread(threading.Thread):
+    """Does `work` for a thread that waits in `awaited`, and can tell it which files it is at.
+
+    It is a daemon. An executor's thread would keep the process alive while a read hangs, and end with the main thread.
+    """
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        super().__init__(target=work, name="foraug-read", daemon=True)
+        self.files: Files | None = None
+        start(self)
 
 
 def put_outcome(results: SimpleQueue[T | Exception], read: Callable[[], T]) -> None:
@@ -42,16 +50,18 @@ def put_outcome(results: SimpleQueue[T | Exception], read: Callable[[], T]) -> N
 
 
 def awaited(
-    results: SimpleQueue[T | Exception], files: Callable[[], object], is_cancelled: Callable[[], bool] = lambda: False
+    results: SimpleQueue[T | Exception],
+    threads: Sequence[ReadingThread],
+    is_cancelled: Callable[[], bool] = lambda: False,
 ) -> T:
-    """The next of a reader's results, or its error. A long wait is logged with the `files` that it is at."""
+    """The next of the threads' results, or its error. A long wait is logged with the files that they are at."""
     start, next_warning = time.monotonic(), STALL_SECONDS
     while not is_cancelled():
         try:
             outcome = results.get(timeout=_POLL_SECONDS)
         except Empty:
             if (waited := time.monotonic() - start) >= next_warning:
-                log.warning("Still waiting for %s after %.0f s. Check its disk or mount.", files(), waited)
+                log.warning("Still waiting for %s after %.0f s. Check its disk or mount.", _files_of(threads), waited)
                 next_warning *= 2
             continue
         if isinstance(outcome, Exception):
@@ -60,10 +70,18 @@ def awaited(
     raise Cancelled
 
 
-def watched(read: Callable[[], T], file: object) -> T:
+def _files_of(threads: Sequence[ReadingThread]) -> str:
+    names = (files() if callable(files) else files for files in [thread.files for thread in threads])
+    return str(next(filter(None, names), "the pack"))
+
+
+def watched(read: Callable[[], T], files: Files) -> T:
     """Calls `read` on a reading thread. That may outlive the wait, so `read` must own the memory that it fills."""
-    if threading.current_thread().name == _READER:
+    if not isinstance(thread := threading.current_thread(), ReadingThread):
+        results: SimpleQueue[T | Exception] = SimpleQueue()
+        return awaited(results, [ReadingThread(lambda: put_outcome(results, lambda: watched(read, files)))])
+    outer, thread.files = thread.files, files
+    try:
         return read()
-    results: SimpleQueue[T | Exception] = SimpleQueue()
-    start_reader(lambda: put_outcome(results, read))
-    return awaited(results, lambda: file)
+    finally:
+        thread.files = outer

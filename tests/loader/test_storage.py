@@ -20,7 +20,7 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from dali_foraug import PackError, Recipe, fn
 from dali_foraug.errors import UsageError
-from dali_foraug.loader import producer
+from dali_foraug.feed import fetch
 from dali_foraug.pack import Pack, retries, stalls
 from dali_foraug.pack.ranges import RANGE, ShardReader, locate
 from tests.loader.samples import samples
@@ -116,17 +116,25 @@ def test_a_reader_that_dali_cannot_resume_says_so_from_then_on(new_copy, monkeyp
         take()
 
 
-def test_an_outage_that_ends_before_the_batch_is_asked_for_is_no_error(small, new_copy, decoder, monkeypatch):
-    monkeypatch.setattr(retries, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(producer, "may_be_stale", lambda _: True)  # as it is with the real minute
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_a_failure_ahead_of_the_trainer_is_an_error_only_if_it_is_fresh(
+    small, new_copy, decoder, monkeypatch, is_fresh
+):
+    has_failed, read_error, minute = threading.Event(), fetch.read_error, retries.RETRY_SECONDS
+    monkeypatch.setattr(fetch, "read_error", lambda *arguments: has_failed.set() or read_error(*arguments))
+    monkeypatch.setattr(retries, "RETRY_SECONDS", 0)  # so a read gives up at once, and any wait for it is a long one
     with small(new_copy, batch_size=1) as sound:
         expected = samples(sound)
     batches = iter(small(new_copy, decoder=decoder, batch_size=1, prefetch=1))
-    served = samples(islice(batches, 1))
-    time.sleep(0.1)
+    served = samples(islice(batches, 3))
     with outage(new_copy):
-        served += samples(islice(batches, 1))  # which was ready, and makes room for a read that fails
-        time.sleep(0.3)
+        served += samples(islice(batches, 1))  # which was read already, and makes room for a read that fails
+        assert has_failed.wait(60)
+    if is_fresh:
+        with pytest.raises(PackError, match="fault of the storage"):
+            for batch in batches:
+                served += samples([batch])
+    monkeypatch.setattr(retries, "RETRY_SECONDS", minute)
     assert served + samples(batches) == expected
 
 
@@ -228,15 +236,24 @@ def test_three_ranks_serve_every_sample_once_under_random_faults(small, seekable
         assert sorted(served) == sorted(samples(sound))
 
 
+def copy_by_rename(source, target):
+    """As rsync does."""
+    os.replace(shutil.copy(source, f"{target}.new"), target)
+
+
+@pytest.mark.parametrize("copy", [shutil.copy, copy_by_rename])
 @pytest.mark.parametrize("name", ["train-index.npy", "*.tar"])
-def test_copying_over_a_pack_in_use_is_an_error_until_the_copy_is_whole(small, seekable_pack, new_copy, decoder, name):
-    loader, sound = small(new_copy, decoder=decoder), small(seekable_pack)
+def test_a_file_cut_short_in_use_is_an_error_until_it_is_whole(small, seekable_pack, new_copy, decoder, name, copy):
+    loader = small(new_copy, decoder=decoder, batch_size=2, epoch_size=400)  # more steps than are planned at once
+    batches = iter(loader)
+    served = samples(islice(batches, 20))
     for path in new_copy.glob(name):
         os.truncate(path, 0)  # the first thing that cp does
     with pytest.raises(PackError, match=r"changed while it was in use|ends early"):
-        list(loader)
-    shutil.copytree(seekable_pack, new_copy, dirs_exist_ok=True)
-    assert samples(loader) == samples(sound)
+        for batch in batches:
+            served += samples([batch])
+    shutil.copytree(seekable_pack, new_copy, copy_function=copy, dirs_exist_ok=True)
+    assert served + samples(batches) == samples(small(seekable_pack, batch_size=2, epoch_size=400))
 
 
 def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(new_copy, monkeypatch):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import zlib
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.format import PART, ROW
 from dali_foraug.pack.index import index_header, write_file
 from dali_foraug.pack.manifest import encode_manifest
-from dali_foraug.pack.ranges import cause_of, read_part
+from dali_foraug.pack.ranges import cause_of
+from dali_foraug.pack.storage import Storage
 from tests.pack.pictures import zip_fornet
 
 
@@ -164,6 +166,22 @@ def test_a_mapped_index_that_is_cut_short_is_an_error_until_it_is_whole(long_spl
     np.testing.assert_array_equal(split.rows(numbers), expected)
 
 
+@pytest.mark.parametrize("name", ["manifest.json", "train-index.npy", "train-keys.bin", "train-000000.tar"])
+@pytest.mark.parametrize("is_noticed", [True, False])
+def test_a_file_that_is_repaired_by_a_rename_is_read_again(pack_copy, name, is_noticed):
+    def read():
+        return Pack(pack_copy).fingerprint, list(split.keys), split.read(0, "original")
+
+    split, path = Pack(pack_copy).split("train"), pack_copy / name
+    expected, repaired = read(), shutil.copy(path, pack_copy / "repaired")
+    os.truncate(path, 9)
+    if is_noticed:
+        with pytest.raises(PackError, match=name):
+            read()
+    os.replace(repaired, path)
+    assert read() == expected
+
+
 def test_the_mapped_gather_stops_before_an_offset_outside_the_file():
     file, pieces = np.arange(256, dtype=np.uint8), np.zeros((65, 2), np.uint8)
     for last, copied in (254, 65), (255, 64), (-1, 64):
@@ -186,7 +204,8 @@ def test_reads_check_zlibs_checksum_at_any_size(tmp_path, size, lowest):
     data = np.random.default_rng(size).integers(lowest, 256, size, np.uint8).tobytes()
     (tmp_path / "shard").write_bytes(b"abc" + data)
     for checksum, status in (zlib.adler32(data), 0), (zlib.adler32(data) ^ 1 << 16, -2):
-        assert read_part(tmp_path / "shard", np.array((3, 0, size, checksum, 1, 1), PART)[()]) == (data, status)
+        part = np.array((3, 0, size, checksum, 1, 1), PART)[()]
+        assert Storage(tmp_path, ["shard"]).read_part(part) == (data, status)
 
 
 @pytest.mark.parametrize("offset", [9, 2**62 - 1, 2**63 - 1, 2**63, 2**64 - 1])
@@ -194,7 +213,8 @@ def test_an_offset_past_the_end_is_damage_and_is_not_retried(tmp_path, caplog, o
     (tmp_path / "shard").write_bytes(b"short")
     part = np.zeros((), PART)
     part["offset"], part["size"] = offset, 4
-    assert cause_of(read_part(tmp_path / "shard", part[()])[1]) == "the file ends early" and not caplog.text
+    _, status = Storage(tmp_path, ["shard"]).read_part(part[()])
+    assert cause_of(status) == "the file ends early" and not caplog.text
 
 
 def test_a_dropped_split_leaves_no_file_open(clean_pack):

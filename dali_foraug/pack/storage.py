@@ -1,0 +1,133 @@
+"""The one way to a pack's bytes."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import PackError
+from ..library import library
+from .format import MANIFEST_NAME
+from .manifest import REMEDY, Manifest, damaged, decode_manifest
+from .ranges import RANGE, ShardReader, locate
+from .retries import unreadable, with_retries
+from .stalls import watched
+
+T = TypeVar("T")
+Version = tuple[int, ...]  # tells one state of a file from another
+
+_FEWEST_MAPPED_PIECES = 32  # fewer are read sooner than a pipe is opened
+
+
+class Storage:
+    """Opens and reads a pack's files by name, and one split's shards by number. Any thread may call it.
+
+    A read that fails is tried again from a reopened file, for a minute if the fault may pass. A read that hangs is
+    named in the log, and a signal still ends the wait. Files that are read in pieces stay open until it is dropped.
+    """
+
+    def __init__(self, folder: Path, shard_names: Sequence[str] = ()) -> None:
+        self.folder, self._shard_names = folder, shard_names
+        self.shard_paths = [folder / name for name in shard_names]
+        self._open: dict[str, _OpenFile] = {}
+
+    def in_one_wait(self, reads: Callable[[], T]) -> T:
+        """For work that reads many times, and would otherwise start a thread for each read."""
+        return watched(reads, self.folder)
+
+    def read_manifest(self) -> tuple[Manifest, str]:
+        return self.in_one_wait(lambda: decode_manifest(self._if_present(MANIFEST_NAME, Path.read_bytes), self.folder))
+
+    def check_size(self, name: str, expected: int) -> None:
+        if (size := self._if_present(name, os.path.getsize)) is None:
+            raise PackError(f"{self.folder / name} is missing. {REMEDY}")
+        if size != expected:
+            cause = f"it is too {'short' if size < expected else 'long'}, {size:,} bytes for {expected:,}"
+            raise damaged(self.folder / name, cause)
+
+    def mapped(self, name: str, row: np.dtype, start: int, count: int) -> NDArray[np.void]:
+        return self._patiently(name, lambda path: np.memmap(path, row, "r", start, (count,)))
+
+    def gather(self, name: str, offsets: ArrayLike, size: int) -> tuple[NDArray[np.uint8], Version | None]:
+        """A row of `size` bytes from each offset, and the file's version, which is None where it ended early."""
+        starts = np.ascontiguousarray(offsets, np.int64)
+        pieces, unread = np.empty((len(starts), size), np.uint8), ctypes.c_int64()
+
+        def read_on(path: Path) -> tuple[int, os.stat_result]:
+            """Raises only if it gets nowhere, so that scattered faults do not add up to a long pause."""
+            file = self._open.get(name) or self._open.setdefault(name, _OpenFile(path))
+            first = unread.value = unread.value or file.copy_mapped(starts, pieces)
+            places = pieces.ctypes.data, ctypes.byref(unread)
+            status = library().gather(file.descriptor, starts.ctypes.data, len(starts), size, *places)
+            if status > 0 and unread.value == first:
+                raise OSError(status, os.strerror(status), path)
+            return status, os.fstat(file.descriptor)
+
+        while True:
+            status, found = self._patiently(name, read_on)
+            if status <= 0:
+                return pieces, None if status else (found.st_ino, found.st_size, found.st_mtime_ns)
+
+    def forget(self, name: str) -> None:
+        """Makes the next read open the file again, since its name may lead to another by now."""
+        self._open.pop(name, None)
+
+    def read_part(self, part: np.void) -> tuple[bytes, int]:
+        """One part of an index row, and the read's status. Its shard does not stay open."""
+        ranges, data = np.zeros(1, RANGE), np.empty(part["size"], np.uint8)
+        locate(ranges, part)
+        ranges["shard"], path = 0, self.shard_paths[part["shard"]]
+        watched(lambda: ShardReader([path]).read(ranges, data.ctypes.data), path)
+        return data.tobytes(), int(ranges["status"][0])
+
+    def _if_present(self, name: str, read: Callable[[Path], T]) -> T | None:
+        def attempt(path: Path) -> T | None:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return read(path)
+            return None
+
+        return self._patiently(name, attempt)
+
+    def _patiently(self, name: str, read: Callable[[Path], T]) -> T:
+        def attempt(is_retry: bool) -> T:
+            if is_retry:
+                self.forget(name)
+            return read(path)
+
+        path = self.folder / name
+        try:
+            return watched(lambda: with_retries(attempt), path)
+        except OSError as error:
+            raise unreadable(path, error) from error
+
+
+class _OpenFile:
+    """Closes once no thread holds it."""
+
+    def __init__(self, path: Path) -> None:
+        self.descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor).atexit = False  # at exit a thread may still be reading
+        self._mapping = np.empty(0, np.uint8)
+        with suppress(OSError, ValueError):  # some file systems allow none
+            mapping = mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ)
+            mapping.madvise(mmap.MADV_RANDOM)
+            self._mapping = np.frombuffer(mapping, np.uint8)
+
+    def copy_mapped(self, starts: NDArray[np.int64], pieces: NDArray[np.uint8]) -> int:
+        """Fills as many of the first pieces as it can. Reading the others then tells what is wrong.
+
+        A mapping makes many scattered pieces several times cheaper. The kernel does the copying: if we did, a failing
+        disk or a file that is copied over would end the process with a SIGBUS.
+        """
+        count, size = pieces.shape
+        if count < _FEWEST_MAPPED_PIECES or starts[-1] - starts[0] == (count - 1) * size:
+            return 0  # the second is a scan, which takes one read
+        source = self._mapping.ctypes.data, len(self._mapping), starts.ctypes.data
+        return int(library().gather_mapped(*source, count, size, pieces.ctypes.data))
