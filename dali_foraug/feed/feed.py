@@ -1,10 +1,13 @@
-"""Joins a split's planner, sharding and shards."""
+"""The one way from a pack to steps, for the loader and for `fn.reader`."""
 
-from collections.abc import Callable, Generator, Iterator
+import os
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from ..backends.native import host_bytes
-from ..checks import number
+from ..checks import flag, number, positive_integer
+from ..decoders import check_decoder
 from ..errors import UsageError
 from ..pack import Pack
 from ..pack.ranges import ShardReader
@@ -12,46 +15,60 @@ from ..pack.storage import Storage
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
-from ..recipe import Recipe
+from ..recipe import Recipe, recipe_or_default
 from .fetch import Allocate, Fetched, fetch
 from .read_ahead import read_ahead
 from .steps import Step, planned_steps
 
 
+def is_for_training(split: str) -> bool:
+    return isinstance(split, str) and split == "train"
+
+
 class Feed:
     """One rank's endless stream of steps, from any cursor on.
 
+    It checks the arguments that it shares with ForAugLoader, which explains them, and gives them their defaults.
     It holds no position, so any thread may start a stream of its own. The same cursor gives the same steps.
     """
 
     def __init__(
         self,
-        pack: Pack,
+        pack: Pack | str | os.PathLike[str],
         split: str,
-        recipe: Recipe,
+        recipe: Recipe | None,
         *,
         batch_size: int,
         seed: int = 0,
         epochs: int | None = None,
-        training: bool = True,
+        training: bool | None = None,
         rank: int = 0,
         world_size: int = 1,
-        drop_last: bool = True,
+        drop_last: bool | None = None,
         classes: Classes | None = None,
         subset: Subset | None = None,
         weights: Weights | None = None,
         epoch_size: int | None = None,
+        decoder: str = "dali",
+        decoder_options: Mapping[str, Any] | None = None,
     ) -> None:
+        self.training = training = flag("training", training, default=is_for_training(split))
+        self.recipe = recipe_or_default(recipe, training)
+        batch_size = positive_integer("batch_size", batch_size)
+        drop_last = flag("drop_last", drop_last, default=training)
         if epoch_size is not None:
             epoch_size = number(1, 2**48, whole=True)("epoch_size", epoch_size)
             if not training:
                 raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
+        self.pack = pack if isinstance(pack, Pack) else Pack(pack)
+        check_decoder(decoder, self.pack, decoder_options)
+        self.decoder = decoder
 
         def build_planner() -> Planner:
-            selection = Selection(pack, split, classes=classes, subset=subset, weights=weights)
-            return Planner(selection, recipe, seed=seed, epochs=epochs, training=training)
+            selection = Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
+            return Planner(selection, self.recipe, seed=seed, epochs=epochs, training=training)
 
-        self.planner = Storage(pack.path).in_one_wait(build_planner)
+        self.planner = Storage(self.pack.path).in_one_wait(build_planner)
         selection = self.planner.selection
         self.split = self.planner.split
         self.sharding = Sharding(epoch_size or len(selection), batch_size, rank, world_size, drop_last, training)
