@@ -10,7 +10,6 @@ from ..checks import flag, number, positive_integer
 from ..decoders import check_decoder
 from ..errors import UsageError
 from ..pack import Pack
-from ..pack.ranges import ShardReader
 from ..pack.storage import Storage
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
@@ -72,7 +71,7 @@ class Feed:
         selection = self.planner.selection
         self.split = self.planner.split
         self.sharding = Sharding(epoch_size or len(selection), batch_size, rank, world_size, drop_last, training)
-        self._shards = ShardReader(self.split.shard_paths)
+        self._storage = self.pack.storage(split)  # not the split's, so that the shards close with the feed
 
     def steps(self, cursor: Cursor) -> Iterator[Step]:
         return planned_steps(self.planner, self.sharding, cursor)
@@ -89,5 +88,5 @@ class Feed:
         Once `is_cancelled()` is true it raises Cancelled, even while a read hangs. As each step comes out,
         `count_seconds` is told how long it took to plan and read.
         """
-        read = partial(fetch, split=self.split, shards=self._shards, allocate=allocate)
+        read = partial(fetch, split=self.split, storage=self._storage, allocate=allocate)
         return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)

@@ -12,8 +12,9 @@ from PIL import Image
 from ..backends.native import EncodedWork, Work
 from ..errors import PackError
 from ..pack import Split
-from ..pack.ranges import DAMAGE, ShardReader, cause_of
+from ..pack.ranges import DAMAGE, cause_of
 from ..pack.retries import unreadable
+from ..pack.storage import Storage
 from .steps import Step
 
 Allocate = Callable[[int], NDArray[np.uint8]]  # gives so many bytes of host memory
@@ -60,10 +61,10 @@ def blank_jpeg() -> NDArray[np.uint8]:
     return np.frombuffer(file.getvalue(), np.uint8)
 
 
-def fetch(step: Step, split: Split, shards: ShardReader, allocate: Allocate) -> Fetched:
+def fetch(step: Step, split: Split, storage: Storage, allocate: Allocate) -> Fetched:
     """A failed read is returned, not raised, so that it can reach the trainer in its turn."""
     data = allocate(step.data_bytes)
-    error = None if shards.read(step.ranges, data.ctypes.data) else read_error(split, step)
+    error = None if storage.read_ranges(step.ranges, data) else read_error(split, step)
     return Fetched(step, data, error)
 
 

@@ -33,14 +33,14 @@ def _decoded_bytes(step: Step, decoder: str) -> int:
     return int(step.jpegs["window_size"].prod(axis=-1, dtype=np.int64).sum()) * (3 if decoder == "dali" else 5)
 
 
-def check_memory(feed: Feed, decoder: str, gpu: int | None) -> None:
+def check_memory(feed: Feed, gpu: int | None) -> None:
     """Goes by the first steps of the first epoch and of the last, where a schedule has brought in the originals."""
-    if decoder == "builtin" and gpu is None:
+    if feed.decoder == "builtin" and gpu is None:
         return  # it holds only a few rows of each image
     epochs = {0, (feed.planner.epochs or 1) - 1}
     steps = (step for epoch in epochs for step in islice(feed.steps(Cursor(epoch, 0)), _STEPS_CHECKED))
     try:
-        needed = max(_decoded_bytes(step, decoder) for step in steps)
+        needed = max(_decoded_bytes(step, feed.decoder) for step in steps)
     except MemoryError as error:
         raise with_memory_remedy(error) from error
     if needed < _ALWAYS_FITS:

@@ -126,7 +126,7 @@ def reader(
     )
     start = Cursor(count_from_zero("start_epoch", start_epoch), 0)
     if device == "cpu" or pipeline.device_id is not None:
-        check_memory(feed, decoder, pipeline.device_id if device == "gpu" else None)
+        check_memory(feed, pipeline.device_id if device == "gpu" else None)
     source = _Source(feed, start, pipeline, pinned=(decoder, device) == ("builtin", "gpu"))
 
     def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:

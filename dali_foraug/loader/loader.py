@@ -12,17 +12,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 
 from ..checks import flag, number, positive_integer
-from ..decoders import check_decoder
 from ..environment.cores import default_threads
 from ..environment.device import choose_device
 from ..environment.ranks import launched_ranks
 from ..errors import UsageError, require
 from ..feed import Feed
 from ..feed.memory import check_memory
-from ..pack import Pack
 from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
-from ..recipe import Recipe, recipe_or_default
+from ..recipe import Recipe
 from .batches import BatchMaker
 from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
@@ -116,37 +114,34 @@ class ForAugLoader(WarnsOnAssignment):
         decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
     ) -> None:
-        training = flag("training", training, default=isinstance(split, str) and split == "train")
-        self.recipe = recipe = recipe_or_default(recipe, training)
-        self.batch_size = positive_integer("batch_size", batch_size)
-        self.drop_last = flag("drop_last", drop_last, default=training)
         self.num_threads = default_threads() if num_threads is None else _threads("num_threads", num_threads)
-        self.mixup_enabled = bool(recipe.mixup or recipe.cutmix)
         prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
         self.rank, self.world_size = _ranks(rank, world_size)
 
-        opened = Pack(pack)
-        check_decoder(decoder, opened, decoder_options)
-        self.decoder = decoder
         feed = Feed(
-            opened,
+            pack,
             split,
             recipe,
-            batch_size=self.batch_size,
+            batch_size=batch_size,
             seed=seed,
             epochs=epochs,
             training=training,
             rank=self.rank,
             world_size=self.world_size,
-            drop_last=self.drop_last,
+            drop_last=drop_last,
             classes=classes,
             subset=subset,
             weights=weights,
             epoch_size=epoch_size,
+            decoder=decoder,
+            decoder_options=decoder_options,
         )
+        self.recipe = recipe = feed.recipe
+        self.mixup_enabled = bool(recipe.mixup or recipe.cutmix)
         planner, self._sharding = feed.planner, feed.sharding
-        self.epoch_size = self._sharding.images
+        self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
+        self.epoch_size, self.decoder = self._sharding.images, decoder
         self.device = choose_device(device, runs_alone=self.world_size == launched_ranks()[1] == 1)
         maker_on = partial(
             BatchMaker,
@@ -159,11 +154,11 @@ class ForAugLoader(WarnsOnAssignment):
             outputs=outputs,
         )
         maker = maker_on(device=self.device)
-        self.training, self.seed = training, planner.seed
+        self.training, self.seed = feed.training, planner.seed
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
-        identity = {"pack": opened.fingerprint, "split": split, "training": training, "seed": planner.seed}
+        identity = {"pack": feed.pack.fingerprint, "split": split, "training": feed.training, "seed": planner.seed}
         identity |= planner.selection.fingerprints
-        self._states = StateFormat(identity, opened.manifest.copy_of, recipe, self._sharding.images)
+        self._states = StateFormat(identity, feed.pack.manifest.copy_of, recipe, self._sharding.images)
         self._position = position = Position(self._sharding)
         # The views must not refer to the loader, or dropping it would not stop its threads.
         samples = SampleRenderer(planner, maker_on(device=torch.device("cpu")), self.device)
@@ -180,7 +175,7 @@ class ForAugLoader(WarnsOnAssignment):
             build = partial(DaliPipeline, decoder_options=checked_options(decoder_options))
         if self.device.type == "cuda":
             require("cupy", "cuda13")
-        check_memory(feed, decoder, self.device.index)
+        check_memory(feed, self.device.index)
         self._stats, self._pace = Stats(), TrainerPace(self.device)
         self._producer = Producer(partial(build, feed, maker, stats=self._stats, threads=self.num_threads), prefetch)
         self._serving = threading.RLock()

@@ -3,15 +3,14 @@
 import atexit
 import os
 import threading
-import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 
 from ..errors import UsageError
 from ..feed.memory import with_memory_remedy
-from ..pack.retries import may_be_stale
+from ..feed.retrying import RetryingStream
 from ..pack.stalls import start
 from .batches import Batch
 from .pipeline import Pipeline, Request
@@ -31,8 +30,7 @@ class Producer:
 
     def __init__(self, build: BuildPipeline, prefetch: int) -> None:
         self._worker = _Worker(build, prefetch)
-        self._run: Request | None = None
-        self._expected: Request | None = None
+        self._batches = RetryingStream(self._worker.batches_from)
         self._peeked: dict[Request, Batch] = {}  # at most one
         self._process: int | None = None
         weakref.finalize(self, self._worker.stop)
@@ -43,14 +41,7 @@ class Producer:
         peeked, self._peeked = self._peeked, {}
         if request in peeked and not self._worker.is_stopped:
             return peeked[request]
-        expected, self._expected = self._expected, None
-        asked_at = time.monotonic()
-        outcome = self._next_outcome() if request == expected else self._first_outcome(request)
-        if isinstance(outcome, Exception) and request == expected and may_be_stale(asked_at):
-            outcome = self._first_outcome(request)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        return self._batches.take(request)
 
     def peek(self, request: Request) -> Batch:
         """The very batch that `take` gives next for this request. What is prefetched behind it stays."""
@@ -60,7 +51,7 @@ class Producer:
 
     def expect(self, request: Request) -> None:
         """Says what follows the batch just taken, and makes room for one more."""
-        self._expected = request
+        self._batches.expect(request)
         self._worker.commands.put(None)
 
     def close(self) -> None:
@@ -79,18 +70,6 @@ class Producer:
     def refuse_forked_child(self) -> None:
         if self._process not in (None, os.getpid()):
             raise UsageError("this loader was started before a fork. Build it in the process that uses it.")
-
-    def _first_outcome(self, request: Request) -> Batch | Exception:
-        self._run = request = Request(*request)  # a new object, which tells this run's results from an earlier one's
-        self._worker.commands.put(request)
-        return self._next_outcome()
-
-    def _next_outcome(self) -> Batch | Exception:
-        while not self._worker.is_stopped:
-            result = self._worker.results.get()
-            if result and result[0] is self._run and not self._worker.is_stopped:
-                return result[1]
-        raise UsageError("this loader is closed. Build a new one.")
 
 
 class _Worker(threading.Thread):
@@ -114,6 +93,25 @@ class _Worker(threading.Thread):
     def wait(self) -> None:
         if self.is_alive() and self is not threading.current_thread():
             self.join(_SECONDS_TO_STOP)
+
+    def batches_from(self, request: Request) -> Iterator[Batch]:
+        """For the trainer's thread."""
+        run = Request(*request)  # a new object, which tells this run's results from an earlier one's
+        self.commands.put(run)
+        while True:
+            yield self._next_batch_of(run)
+
+    def _next_batch_of(self, run: Request) -> Batch:
+        while not self.is_stopped:
+            result = self.results.get()
+            if result and result[0] is run and not self.is_stopped:
+                if isinstance(result[1], Batch):
+                    return result[1]
+                try:
+                    raise result[1]
+                finally:
+                    del result  # or the error and this frame would keep each other, and the loader, alive
+        raise UsageError("this loader is closed. Build a new one.")
 
     def run(self) -> None:
         run, room, is_new = None, 0, False

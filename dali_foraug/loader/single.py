@@ -13,8 +13,6 @@ from ..backends.native import describe, host_bytes, windows_of
 from ..feed.faults import find_undecodable, naming_images
 from ..feed.fetch import fetch, wanted_windows
 from ..feed.steps import single_step
-from ..pack.ranges import ShardReader
-from ..pack.stalls import watched
 from ..plan.planner import Planner
 from .batches import Batch, BatchMaker
 
@@ -32,9 +30,7 @@ class SampleRenderer:
 
     def render(self, epoch: int, image_id: int) -> Any:
         split, step = self._planner.split, single_step(self._planner, epoch, image_id)
-        fetched = watched(
-            lambda: fetch(step, split, ShardReader(split.shard_paths), host_bytes), split.shard_paths[0].parent
-        )
+        fetched = fetch(step, split, self._planner.selection.pack.storage(split.name), host_bytes)
         if error := fetched.error or find_undecodable(split, fetched):
             raise error
         photos = [np.array(Image.open(io.BytesIO(jpeg)).convert("RGB")) for jpeg in fetched.files(step.jpegs[0])]

@@ -42,11 +42,6 @@ def with_retries(attempt: Callable[[bool], T]) -> T:
             return result
 
 
-def may_be_stale(asked_at: float) -> bool:
-    """Whether an error came so soon after `asked_at` that it arose while reading ahead, and may have passed since."""
-    return time.monotonic() - asked_at < RETRY_SECONDS / 2
-
-
 def unreadable(what: Path | str, error: OSError) -> PackError:
     if error.errno in (errno.EMFILE, errno.ENFILE):
         remedy = "Raise `ulimit -n`, or close files or loaders that are no longer used."

@@ -3,9 +3,11 @@
 import ctypes
 import mmap
 import os
+import resource
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +16,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..errors import PackError
 from ..library import library
+from ..messages import first_few
 from .format import MANIFEST_NAME
 from .manifest import REMEDY, Manifest, damaged, decode_manifest
-from .ranges import RANGE, ShardReader, locate
-from .retries import unreadable, with_retries
+from .ranges import RANGE, UNDER_WAY, cause_of, locate
+from .retries import is_transient, unreadable, with_retries
 from .stalls import watched
 
 T = TypeVar("T")
@@ -31,12 +34,19 @@ class Storage:
 
     A read that fails is tried again from a reopened file, for a minute if the fault may pass. A read that hangs is
     named in the log, and a signal still ends the wait. Files that are read in pieces stay open until it is dropped.
+    Shards do so up to a quarter of `ulimit -n`, and those of all a process's storages up to half.
     """
 
     def __init__(self, folder: Path, shard_names: Sequence[str] = ()) -> None:
         self.folder, self._shard_names = folder, shard_names
         self.shard_paths = [folder / name for name in shard_names]
         self._open: dict[str, _OpenFile] = {}
+        if shard_names:
+            paths = (ctypes.c_char_p * len(shard_names))(*map(os.fsencode, self.shard_paths))
+            limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 30)
+            self._shards = library().open_shards(paths, len(paths), limit // 4, limit // 2)
+            # Not at exit, when a thread may still be reading.
+            weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
     def in_one_wait(self, reads: Callable[[], T]) -> T:
         """For work that reads many times, and would otherwise start a thread for each read."""
@@ -79,13 +89,35 @@ class Storage:
         """Makes the next read open the file again, since its name may lead to another by now."""
         self._open.pop(name, None)
 
+    def read_ranges(self, ranges: NDArray[np.void], data: NDArray[np.uint8]) -> bool:
+        """Reads contiguous RANGE records into `data`, and says whether all are sound. Their statuses say more."""
+
+        def busy_shards() -> str:
+            statuses = ranges["status"].copy()
+            busy = ranges["shard"][statuses == UNDER_WAY if UNDER_WAY in statuses else statuses != 0]
+            return first_few([str(self.shard_paths[shard]) for shard in np.unique(busy)], most=2)
+
+        try:
+            return watched(lambda: with_retries(partial(self._try_ranges, ranges, data)), busy_shards)
+        except OSError:
+            return False
+
     def read_part(self, part: np.void) -> tuple[bytes, int]:
         """One part of an index row, and the read's status. Its shard does not stay open."""
         ranges, data = np.zeros(1, RANGE), np.empty(part["size"], np.uint8)
         locate(ranges, part)
-        ranges["shard"], path = 0, self.shard_paths[part["shard"]]
-        watched(lambda: ShardReader([path]).read(ranges, data.ctypes.data), path)
+        ranges["shard"] = 0
+        Storage(self.folder, [self._shard_names[part["shard"]]]).read_ranges(ranges, data)
         return data.tobytes(), int(ranges["status"][0])
+
+    def _try_ranges(self, ranges: NDArray[np.void], data: NDArray[np.uint8], is_retry: bool) -> bool:
+        if not library().read(self._shards, ranges.ctypes.data, ranges.size, data.ctypes.data, is_retry):
+            return True
+        failed = ranges[ranges["status"] != 0]
+        for status, shard in zip(failed["status"].tolist(), failed["shard"].tolist(), strict=True):
+            if is_transient(status):
+                raise OSError(status, cause_of(status), self.shard_paths[shard])
+        return not is_retry and self._try_ranges(ranges, data, True)
 
     def _if_present(self, name: str, read: Callable[[Path], T]) -> T | None:
         def attempt(path: Path) -> T | None:

@@ -14,7 +14,6 @@ from dali_foraug.feed import Feed
 from dali_foraug.feed.fetch import fetch
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import PARTS
-from dali_foraug.pack.ranges import ShardReader
 from dali_foraug.plan.order import Cursor
 from tests.backends.running import Case, run
 from tests.backends.test_shapes import drawn
@@ -97,7 +96,7 @@ def serve_corrupt_index(path, seed):
     feed = Feed(pack, "train", Recipe(original_prob=0.2, image_size=SIDE), batch_size=4, seed=seed)
     with np.errstate(all="ignore"):
         step = next(feed.steps(Cursor(0, 0)))
-        fetched = fetch(step, split, ShardReader(split.shard_paths), host_bytes)
+        fetched = fetch(step, split, pack.storage("train"), host_bytes)
     windows = step.jpegs["window_size"].swapaxes(0, 1)
     images = [[np.zeros((*size.clip(1, 200), 3), np.uint8) for size in each] for each in windows]
     with suppress(ForAugError):

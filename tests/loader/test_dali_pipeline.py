@@ -13,6 +13,7 @@ from dali_foraug.errors import UsageError
 from dali_foraug.feed import Feed
 from dali_foraug.graph.tuning import hw_decoder_load, memory_paddings
 from dali_foraug.loader import dali_pipeline
+from dali_foraug.loader.batches import BatchMaker
 from dali_foraug.loader.stats import Stats
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.plan.order import Cursor
@@ -61,8 +62,10 @@ def test_what_cannot_apply_to_windows_or_whole_jpegs_is_refused(small, monkeypat
         list(small(decoder_options={"normalized_shape": False}))
 
 
-def gpu_decoder_of(loader, decoder_options):
-    feed, maker = loader._producer._worker._build.args
+def gpu_decoder_of(pack, decoder_options):
+    feed = Feed(pack, "train", None, batch_size=4, epochs=4)
+    form = {"dtype": torch.uint8, "channels_last": False, "outputs": ["images"]}
+    maker = BatchMaker(feed.recipe, classes=3, seed=0, rank=0, device=torch.device("cpu"), **form)
     maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
     built = dali_pipeline.DaliPipeline(feed, maker, bool, stats=Stats(), threads=1, decoder_options=decoder_options)
     (output,) = built._pipeline._graph_out
@@ -71,11 +74,11 @@ def gpu_decoder_of(loader, decoder_options):
     return repr(images.source.spec)
 
 
-def test_the_gpu_graph_has_one_tuned_decoder_and_the_users_options_come_first(small):
-    tuned = gpu_decoder_of(small(), {})
+def test_the_gpu_graph_has_one_tuned_decoder_and_the_users_options_come_first(drawn_pack):
+    tuned = gpu_decoder_of(drawn_pack, {})
     assert "mixed" in tuned and "hw_decoder_load" in tuned and "1048576" in tuned and "2097152" in tuned
     assert "jpeg_fancy_upsampling" not in tuned
-    chosen = gpu_decoder_of(small(), {"host_memory_padding": 12345, "jpeg_fancy_upsampling": True})
+    chosen = gpu_decoder_of(drawn_pack, {"host_memory_padding": 12345, "jpeg_fancy_upsampling": True})
     assert "12345" in chosen and "1048576" not in chosen and "jpeg_fancy_upsampling" in chosen
 
 
@@ -83,15 +86,13 @@ def test_the_gpu_graph_has_one_tuned_decoder_and_the_users_options_come_first(sm
     ("version", "asked", "windows"),
     [(800, "", True), (900, "", False), (901, "", False), (900, "1", True), (800, "0", False)],
 )
-def test_a_gpu_gets_windows_only_where_they_are_safe_or_asked_for(
-    small, demo_pack, monkeypatch, version, asked, windows
-):
+def test_a_gpu_gets_windows_only_where_they_are_safe_or_asked_for(demo_pack, monkeypatch, version, asked, windows):
     assert dali.backend.GetNvimgcodecVersion() >= 500  # as 0.5.0 is written
     monkeypatch.setattr(dali.backend, "GetNvimgcodecVersion", lambda: version)
     monkeypatch.setenv("FORAUG_DALI_WINDOWS", asked)
     with dali.Pipeline(2, 1, None):
         of_reader = [repr(each.source.spec) for each in fn.reader(demo_pack, epochs=1, device="gpu")[0].source.inputs]
-    assert ["ImageSlice" in each for each in (gpu_decoder_of(small(), {}), *of_reader)] == [windows] * 3
+    assert ["ImageSlice" in each for each in (gpu_decoder_of(demo_pack, {}), *of_reader)] == [windows] * 3
 
 
 def test_the_hardware_decoders_share_falls_with_the_threads():

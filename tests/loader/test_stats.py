@@ -7,7 +7,7 @@ import pytest
 
 from dali_foraug import Recipe
 from dali_foraug.backends.cpu import CpuBackend
-from dali_foraug.pack.ranges import ShardReader
+from dali_foraug.pack.storage import Storage
 
 STAGES = "reading_seconds", "decoding_seconds", "kernels_seconds"
 DELAY = 0.05
@@ -31,7 +31,7 @@ def test_it_starts_at_zero_counts_what_was_served_and_outlives_the_loader(small,
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "stages"), [(ShardReader, "read", STAGES[:1]), (CpuBackend, "render", STAGES[1:])]
+    ("owner", "method", "stages"), [(Storage, "read_ranges", STAGES[:1]), (CpuBackend, "render", STAGES[1:])]
 )
 def test_a_delay_shows_in_its_stage_and_in_the_wait(small, seekable_pack, decoder, monkeypatch, owner, method, stages):
     prompt = getattr(owner, method)

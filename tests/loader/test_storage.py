@@ -22,7 +22,7 @@ from dali_foraug import PackError, Recipe, fn
 from dali_foraug.errors import UsageError
 from dali_foraug.feed import fetch
 from dali_foraug.pack import Pack, retries, stalls
-from dali_foraug.pack.ranges import RANGE, ShardReader, locate
+from dali_foraug.pack.ranges import RANGE, locate
 from tests.loader.samples import samples
 
 FAILS_WITH_EIO = Path("/proc/self/mem")  # at a shard's small offsets, where nothing is mapped
@@ -125,10 +125,12 @@ def test_a_failure_ahead_of_the_trainer_is_an_error_only_if_it_is_fresh(
     monkeypatch.setattr(retries, "RETRY_SECONDS", 0)  # so a read gives up at once, and any wait for it is a long one
     with small(new_copy, batch_size=1) as sound:
         expected = samples(sound)
-    batches = iter(small(new_copy, decoder=decoder, batch_size=1, prefetch=1))
-    served = samples(islice(batches, 3))
+    loader = small(new_copy, decoder=decoder, batch_size=1, prefetch=1)
+    batches = iter(loader)
+    served = samples(islice(batches, 1))
+    loader.peek()
     with outage(new_copy):
-        served += samples(islice(batches, 1))  # which was read already, and makes room for a read that fails
+        served += samples(islice(batches, 1))  # which the peek has made ready, and makes room for a read that fails
         assert has_failed.wait(60)
     if is_fresh:
         with pytest.raises(PackError, match="fault of the storage"):
@@ -259,10 +261,7 @@ def test_a_file_cut_short_in_use_is_an_error_until_it_is_whole(small, seekable_p
 def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(new_copy, monkeypatch):
     split, ranges, data = Pack(new_copy).split("train"), np.zeros(1, RANGE), np.empty(1 << 20, np.uint8)
     locate(ranges, split.rows([0])["original"])
-    ranges["head"] = data.ctypes.data
     monkeypatch.setattr(resource, "getrlimit", lambda _: (8, 8))
-    readers = [ShardReader(split.shard_paths) for _ in range(20)]
-    for reader in readers:
-        reader.read(ranges)
-        assert not ranges["status"].any()
+    storages = [Pack(new_copy).storage("train") for _ in range(20)]
+    assert all(storage.read_ranges(ranges, data) for storage in storages)
     assert len(open_descriptors(new_copy)) <= 4  # fewer if other tests' loaders still hold some
