@@ -68,12 +68,12 @@ __attribute__((target("avx512bw,avx512vnni"))) inline AdlerSums adler_sums_avx51
 }
 #endif
 
-inline u32 adler32(u32 checksum, const u8* data, u64 size) {
+inline u32 adler32(u32 checksum, const u8* data, u64 size, [[maybe_unused]] InstructionSet instructions) {
   constexpr u64 MODULUS = 65521, MAX_STEPS = 4096;  // after which a 32-bit lane could overflow
   auto sums_of = adler_sums_portable;
 #ifdef __x86_64__
-  if (best_instruction_set() >= AVX2) sums_of = adler_sums_avx2;
-  if (best_instruction_set() >= AVX512) sums_of = adler_sums_avx512;
+  if (instructions >= AVX2) sums_of = adler_sums_avx2;
+  if (instructions >= AVX512) sums_of = adler_sums_avx512;
 #endif
   u64 low = checksum & 0xffff, high = checksum >> 16;
   while (const u64 steps = lesser(size / ADLER_LANES, MAX_STEPS) / 2 * 2) {

@@ -32,6 +32,7 @@ struct Shards {
   std::vector<std::string> paths;
   std::vector<std::atomic<int>> descriptors;
   int own_limit, process_limit;
+  InstructionSet instructions;
   Allowance own;
 };
 
@@ -45,8 +46,9 @@ Range placed(Range range, uintptr_t base) {
   return range;
 }
 
-bool matches_checksum(const Range& range) {
-  return adler32(adler32(1, range.head, range.head_size), range.tail, range.tail_size) == range.checksum;
+bool matches_checksum(const Shards& shards, const Range& range) {
+  const u32 of_head = adler32(1, range.head, range.head_size, shards.instructions);
+  return adler32(of_head, range.tail, range.tail_size, shards.instructions) == range.checksum;
 }
 
 // Succeeds only for a range that is whole in the page cache, and so never waits for storage.
@@ -55,11 +57,12 @@ bool read_if_cached(const Shards& shards, const Range& range) {
   const int descriptor = range.shard < shards.paths.size() ? shards.descriptors[range.shard].load() : -1;
   const iovec parts[] = {{range.head, range.head_size}, {range.tail, range.tail_size}};
   const int count = range.tail_size ? 2 : 1;  // the kernel has a shorter way for one
-  return descriptor >= 0 && preadv2(descriptor, parts, count, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
-         matches_checksum(range);
+  return descriptor >= 0 &&
+         preadv2(descriptor, parts, count, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
+         matches_checksum(shards, range);
 }
 
-int read_from(int descriptor, const Range& range) {
+int read_from(const Shards& shards, int descriptor, const Range& range) {
   // No file is that long. The kernel would say EINVAL, which passes for a fault of the storage and is retried.
   if (range.offset >> 62) return CUT_SHORT;
   for (u64 done = 0, size = u64(range.head_size) + range.tail_size; done < size;) {
@@ -71,7 +74,7 @@ int read_from(int descriptor, const Range& range) {
     if (got > 0) done += got;
     else if (errno != EINTR) return errno;
   }
-  return matches_checksum(range) ? 0 : WRONG_CHECKSUM;
+  return matches_checksum(shards, range) ? 0 : WRONG_CHECKSUM;
 }
 
 bool keep_open(Shards& shards, std::atomic<int>& place, int descriptor) {
@@ -88,11 +91,11 @@ bool keep_open(Shards& shards, std::atomic<int>& place, int descriptor) {
 int read_range(Shards& shards, const Range& range, bool reopen) {
   if (range.shard >= shards.paths.size()) return ENOENT;
   std::atomic<int>& kept = shards.descriptors[range.shard];
-  if (kept >= 0 && !reopen) return read_from(kept, range);
+  if (kept >= 0 && !reopen) return read_from(shards, kept, range);
   const int descriptor = open(shards.paths[range.shard].c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return errno;
   posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);  // what follows a range is some other batch's
-  const int status = read_from(descriptor, range);
+  const int status = read_from(shards, descriptor, range);
   // A stale descriptor is replaced where it stands, since other threads may be using its number.
   if (reopen && kept >= 0) dup3(descriptor, kept, O_CLOEXEC);
   if (!keep_open(shards, kept, descriptor)) close(descriptor);
@@ -104,8 +107,10 @@ void set_status(Range& range, int status) { __atomic_store_n(&range.status, stat
 
 }  // namespace
 
-extern "C" Shards* foraug_open_shards(const char* const* paths, int count, int own_limit, int process_limit) {
-  Shards* shards = new Shards{{paths, paths + count}, std::vector<std::atomic<int>>(count), own_limit, process_limit, {}};
+extern "C" Shards* foraug_open_shards(const char* const* paths, int count, int own_limit, int process_limit,
+                                      InstructionSet instructions) {
+  Shards* shards = new Shards{{paths, paths + count}, std::vector<std::atomic<int>>(count), own_limit, process_limit,
+                              instructions, {}};
   for (std::atomic<int>& descriptor : shards->descriptors) descriptor = -1;
   return shards;
 }

@@ -71,7 +71,7 @@ def _bench_on(
         recipe=RECIPES[args.recipe],
         **split_among,
     )
-    preload = sum(path.stat().st_size for path in split.shard_paths) <= _MOST_BYTES_PRELOADED
+    preload = sum(split.shard_sizes) <= _MOST_BYTES_PRELOADED
     usual = [name for name, each in CONTENDERS.items() if each.recipe in (None, args.recipe)]
     chosen = [each for each in CONTENDERS.values() if each.name in (args.only or usual)]
     unmet = {each.name: reason for each in chosen if (reason := inputs.unmet_need(each, split, image_folder))}

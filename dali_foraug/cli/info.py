@@ -43,8 +43,8 @@ def summarise(pack: "Pack") -> dict[str, Any]:
             "reencoded": split.num_reencoded,
             "resized": split.num_resized,
             "resized_foregrounds": split.counts["foreground"]["resized"],
-            "shards": len(split.shard_paths),
-            "bytes": sum(path.stat().st_size for path in split.shard_paths),
+            "shards": len(split.shard_sizes),
+            "bytes": sum(split.shard_sizes),
             "skipped": split.skipped,
         }
     return {

@@ -1,4 +1,4 @@
-"""Refuses batches whose decoded windows cannot fit in memory, before any is read."""
+"""Refuses batches whose decoded images cannot fit in memory, before any is read."""
 
 from itertools import islice
 
@@ -28,19 +28,20 @@ def with_memory_remedy(error: Exception) -> Exception:
     return explained
 
 
-def _decoded_bytes(step: Step, decoder: str) -> int:
+def _decoded_bytes(step: Step, decoder: str, windows: bool) -> int:
     """The least that decoding a step takes: RGB for DALI, and the built-in decoder's planes and padded pixels."""
-    return int(step.jpegs["window_size"].prod(axis=-1, dtype=np.int64).sum()) * (3 if decoder == "dali" else 5)
+    sizes = step.jpegs["window_size" if windows else "image_size"][step.jpegs["size"] > 0]
+    return int(sizes.prod(axis=-1, dtype=np.int64).sum()) * (3 if decoder == "dali" else 5)
 
 
-def check_memory(feed: Feed, gpu: int | None) -> None:
+def check_memory(feed: Feed, gpu: int | None, *, windows: bool) -> None:
     """Goes by the first steps of the first epoch and of the last, where a schedule has brought in the originals."""
     if feed.decoder == "builtin" and gpu is None:
         return  # it holds only a few rows of each image
     epochs = {0, (feed.planner.epochs or 1) - 1}
     steps = (step for epoch in epochs for step in islice(feed.steps(Cursor(epoch, 0)), _STEPS_CHECKED))
     try:
-        needed = max(_decoded_bytes(step, feed.decoder) for step in steps)
+        needed = max(_decoded_bytes(step, feed.decoder, windows) for step in steps)
     except MemoryError as error:
         raise with_memory_remedy(error) from error
     if needed < _ALWAYS_FITS:

@@ -16,6 +16,7 @@ from ..errors import UsageError
 from ..graph import dali
 from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend
+from ..instruction_set import instruction_set
 from ..recipe import Recipe
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -60,6 +61,7 @@ def hosting_pipeline(operator: str) -> Any:
     pipeline = dali.Pipeline.current()
     if pipeline is None:
         raise UsageError(f"dali_foraug.fn.{operator} defines part of a graph: call it inside a @pipeline_def function.")
+    instruction_set()  # refuses a bad one now, and not from inside DALI
     _guard().watch(pipeline)
     abandon_after_fork(pipeline)
     return pipeline

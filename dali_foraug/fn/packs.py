@@ -25,6 +25,7 @@ from ..graph import dali
 from ..graph.decode import decoded_apart, decoder_arguments, placeholders, work_of
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
+from ..graph.windows import decodes_windows
 from ..pack import Pack
 from ..plan.order import Cursor, Sharding
 from ..recipe import Recipe, recipe_or_default
@@ -126,7 +127,8 @@ def reader(
     )
     start = Cursor(count_from_zero("start_epoch", start_epoch), 0)
     if device == "cpu" or pipeline.device_id is not None:
-        check_memory(feed, pipeline.device_id if device == "gpu" else None)
+        windows = decoder != "dali" or decodes_windows(device)
+        check_memory(feed, pipeline.device_id if device == "gpu" else None, windows=windows)
     source = _Source(feed, start, pipeline, pinned=(decoder, device) == ("builtin", "gpu"))
 
     def render(backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
@@ -168,15 +167,19 @@ class ForAugLoader(WarnsOnAssignment):
         self.sampler = SamplerView(self._sharding.samples_per_epoch(), position.set_epoch)
 
         build: Callable[..., Pipeline] = BuiltinPipeline
+        windows = True
         if decoder == "dali":
             from ..graph.decode import checked_options
+            from ..graph.windows import decodes_windows
             from .dali_pipeline import DaliPipeline
 
             build = partial(DaliPipeline, decoder_options=checked_options(decoder_options))
+            windows = decodes_windows("gpu" if self.device.type == "cuda" else "cpu")
         if self.device.type == "cuda":
             require("cupy", "cuda13")
-        check_memory(feed, self.device.index)
-        self._stats, self._pace = Stats(), TrainerPace(self.device)
+        check_memory(feed, self.device.index, windows=windows)
+        self._stats = Stats()
+        self._pace = TrainerPace(self.device, self._stats)
         self._producer = Producer(partial(build, feed, maker, stats=self._stats, threads=self.num_threads), prefetch)
         self._serving = threading.RLock()
         self._remedies = LOADER_REMEDIES
@@ -232,14 +235,13 @@ class ForAugLoader(WarnsOnAssignment):
             raise StopIteration
         mixing = bool(self.mixup_enabled)
         try:
-            self._stats.held_back_seconds += self._pace.hold_back()
-            asked_at = time.perf_counter()
-            batch = self._producer.take(Request(current.cursor, mixing))
-            tensors = batch.claim()
+            with self._pace.between_steps():
+                batch = self._producer.take(Request(current.cursor, mixing))
+                tensors = batch.claim()
         except Exception:
             self._position.fail(current)
             raise
-        self._stats.count_handed_out(len(batch.tensors[0]), waited=time.perf_counter() - asked_at)
+        self._stats.count_handed_out(len(batch.tensors[0]))
         self._position.advance(current)
         self._producer.expect(Request(current.cursor, mixing))  # last: the thread that it wakes takes the GIL
         return tensors
@@ -260,9 +262,10 @@ class ForAugLoader(WarnsOnAssignment):
     def stats(self) -> dict[str, float]:
         """Where this rank's time has gone since the loader was built. It does not wait for the GPU.
 
-        `batches` and `images` were handed out. `next()` spent `waiting_seconds` waiting for them, and
-        `held_back_seconds` waiting for the trainer's own work on the GPU. `batches_made`, which counts prefetched ones
-        too, took `reading_seconds` (summed over three threads), `decoding_seconds` and `kernels_seconds`.
+        `batches` and `images` were handed out. The trainer, or on a GPU its stream, spent `waiting_seconds` waiting
+        for them. `next()` spent `held_back_seconds` waiting for the trainer's own work on the GPU.
+        `batches_made`, which counts prefetched ones too, took `reading_seconds` (summed over three threads),
+        `decoding_seconds` and `kernels_seconds`.
         docs/loader.md says how to read them.
         """
         return asdict(self._stats)

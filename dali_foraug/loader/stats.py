@@ -25,10 +25,9 @@ class Stats:
     decoding_seconds: float = 0.0
     kernels_seconds: float = 0.0
 
-    def count_handed_out(self, images: int, *, waited: float) -> None:
+    def count_handed_out(self, images: int) -> None:
         self.batches += 1
         self.images += images
-        self.waiting_seconds += waited
 
     def count_reading(self, seconds: float) -> None:
         self.reading_seconds += seconds

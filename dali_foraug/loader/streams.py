@@ -2,9 +2,13 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
+
+from .stats import Stats
 
 # torch keeps a batch's memory until the trainer's stream has used it, so each step in the queue costs a batch.
 MOST_STEPS_QUEUED = 3
@@ -25,29 +29,42 @@ def mark(stream: torch.cuda.Stream) -> torch.cuda.Event:
 
 
 class TrainerPace:
-    """Holds back a trainer that never waits for the GPU, and would else pile up batches. On the CPU it does nothing.
+    """Times a trainer's waits for batches, and holds back one that never waits for the GPU and would pile them up.
 
-    One thread at a time may call `hold_back`. Any thread or signal handler may call `forget`.
+    One thread at a time may use `between_steps`. Any thread or signal handler may call `forget`.
     """
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._step_ends: deque[torch.cuda.Event] = deque()
+    def __init__(self, device: torch.device, stats: Stats) -> None:
+        self._device, self._stats = device, stats
+        self.forget()
 
-    def hold_back(self) -> float:
-        """Call between two steps. Returns the seconds that it waited for an earlier one."""
-        if self._device.type != "cuda":
-            return 0.0
-        step_ends = self._step_ends
-        with torch.cuda.device(self._device):
-            if torch.cuda.is_current_stream_capturing():  # waiting would abort the capture, and its events never pass
-                return 0.0
-            step_ends.append(mark(torch.cuda.current_stream()))
+    @contextmanager
+    def between_steps(self) -> Iterator[None]:
+        """For taking a batch and claiming it."""
+        if self._device.type != "cuda" or self._is_capturing():
+            started = time.perf_counter()
+            yield
+            self._stats.waiting_seconds += time.perf_counter() - started
+            return
+        stream, step_ends, waits = torch.cuda.current_stream(self._device), self._step_ends, self._waits
+        step_ends.append(step_end := mark(stream))
         started = time.perf_counter()
         while len(step_ends) > MOST_STEPS_QUEUED:
             step_ends.popleft().synchronize()
-        return time.perf_counter() - started
+        self._stats.held_back_seconds += time.perf_counter() - started
+        yield
+        # A batch is handed out before the GPU has finished it, so only the stream knows how long it stood idle.
+        waits.append((step_end, mark(stream)))
+        while waits and waits[0][1].query():
+            asked, served = waits.popleft()
+            self._stats.waiting_seconds += asked.elapsed_time(served) / 1000
 
     def forget(self) -> None:
         """So that a closed loader says so at once."""
-        self._step_ends = deque()
+        self._step_ends: deque[torch.cuda.Event] = deque()
+        self._waits: deque[tuple[torch.cuda.Event, torch.cuda.Event]] = deque()
+
+    def _is_capturing(self) -> bool:
+        """Waiting would abort the capture of a CUDA graph, and its events never pass."""
+        with torch.cuda.device(self._device):
+            return torch.cuda.is_current_stream_capturing()

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,10 +11,6 @@ from .manifest import FileRecord, damaged
 from .storage import Storage, Version
 
 _CHUNK_BYTES = 1 << 18
-
-
-def check_size(path: Path, expected: int) -> None:
-    Storage(path.parent).check_size(path.name, expected)
 
 
 class CheckedFile:

@@ -65,7 +65,7 @@ class Split:
         self.num_reencoded = sum(record.counts[part]["reencoded"] for part in ("original", "background"))
         self.num_resized = sum(record.counts[part]["resized"] for part in ("original", "background"))
         self._storage = storage = pack.storage(name)
-        self.shard_paths = storage.shard_paths
+        self.shard_paths, self.shard_sizes = storage.shard_paths, [shard.size for shard in record.shards]
         self._index = Index(storage, index_name(name), record, len(pack.classes), ROW_BY_FORMAT[pack.format])
         self.keys = Keys(storage, keys_name(name), record, self._index, pack.classes)
 

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import PackError
+from ..hashing import sha256_of
+from ..instruction_set import instruction_set
 from ..library import library
 from ..messages import first_few
 from .format import MANIFEST_NAME
@@ -44,7 +46,7 @@ class Storage:
         if shard_names:
             paths = (ctypes.c_char_p * len(shard_names))(*map(os.fsencode, self.shard_paths))
             limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 30)
-            self._shards = library().open_shards(paths, len(paths), limit // 4, limit // 2)
+            self._shards = library().open_shards(paths, len(paths), limit // 4, limit // 2, instruction_set())
             # Not at exit, when a thread may still be reading.
             weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
@@ -61,6 +63,9 @@ class Storage:
         if size != expected:
             cause = f"it is too {'short' if size < expected else 'long'}, {size:,} bytes for {expected:,}"
             raise damaged(self.folder / name, cause)
+
+    def sha256(self, name: str) -> str:
+        return self._patiently(name, sha256_of)
 
     def mapped(self, name: str, row: np.dtype, start: int, count: int) -> NDArray[np.void]:
         return self._patiently(name, lambda path: np.memmap(path, row, "r", start, (count,)))

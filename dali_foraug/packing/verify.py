@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,10 @@ import numpy as np
 from ..checks import flag
 from ..environment.cores import usable_cores
 from ..errors import PackError
-from ..hashing import sha256_of
-from ..pack.files import check_size
 from ..pack.format import PARTS, shard_name
 from ..pack.manifest import REMEDY, ShardRecord
 from ..pack.reader import Pack, Split
-from ..pack.retries import unreadable
+from ..pack.storage import Storage
 from .conversion.jpeg import plain_jpeg
 from .output.tar import tar_record
 from .progress import progress_bar
@@ -46,12 +44,13 @@ def verify_pack(path: str | os.PathLike[str], *, progress: bool = False) -> list
             except PackError as error:
                 split = None
                 problems.append(Problem(name, None, _cause(error)))
-            paths = [pack.path / shard_name(name, number) for number in range(len(record.shards))]
-            for number, shard, fault in zip(count(), record.shards, threads.map(_shard_fault, paths, record.shards)):
+            names = [shard_name(name, number) for number in range(len(record.shards))]
+            faults = threads.map(partial(_shard_fault, Storage(pack.path)), names, record.shards)
+            for number, shard, fault in zip(count(), record.shards, faults):
                 if fault:
                     problems.append(Problem(name, None, fault))
-                    if split and paths[number].is_file():
-                        problems += _damaged_images(split, number)
+                    if split and (pack.path / names[number]).is_file():
+                        problems += _damaged_images(split, number, Storage(pack.path), names[number])
                 bar.update(shard.size)
     return problems
 
@@ -60,25 +59,23 @@ def _cause(error: PackError) -> str:
     return str(error).removesuffix(f". {REMEDY}")
 
 
-def _shard_fault(path: Path, shard: ShardRecord) -> str | None:
+def _shard_fault(storage: Storage, name: str, shard: ShardRecord) -> str | None:
     try:
-        check_size(path, shard.size)
-        checksum = sha256_of(path)
+        storage.check_size(name, shard.size)
+        checksum = storage.sha256(name)
     except PackError as error:
         return _cause(error)
-    except OSError as error:
-        return str(unreadable(path, error))
-    return None if checksum == shard.sha256 else f"{path} is damaged: its checksum does not match"
+    return None if checksum == shard.sha256 else f"{storage.folder / name} is damaged: its checksum does not match"
 
 
-def _damaged_images(split: Split, shard: int) -> Iterator[Problem]:
+def _damaged_images(split: Split, shard: int, storage: Storage, name: str) -> Iterator[Problem]:
     here = [(split.index[part]["shard"] == shard) & (split.index[part]["size"] > 0) for part in PARTS]
     for row in np.flatnonzero(np.any(here, axis=0)).tolist():
-        if fault := _image_fault(split, row, split.shard_paths[shard]):
+        if fault := _image_fault(split, row, storage, name):
             yield Problem(split.name, split.keys[row], fault)
 
 
-def _image_fault(split: Split, row: int, path: Path) -> str | None:
+def _image_fault(split: Split, row: int, storage: Storage, name: str) -> str | None:
     entry, key = split.index[row], split.keys[row]
     parts = [part for part in PARTS if entry[part]["size"]]
     try:
@@ -88,11 +85,8 @@ def _image_fault(split: Split, row: int, path: Path) -> str | None:
                 contents[f"{part}_seek_table"] = plain.seek_table
         # The images are sound. Their headers and padding have no checksum of their own, but can be built again.
         record, starts = tar_record(key, int(entry["label"]), contents)
-        with path.open("rb") as file:
-            file.seek(int(entry[parts[0]]["offset"]) - starts[parts[0]])
-            is_sound = file.read(len(record)) == record
+        stored, version = storage.gather(name, [int(entry[parts[0]]["offset"]) - starts[parts[0]]], len(record))
     except PackError as error:
         return _cause(error)
-    except OSError as error:
-        return str(unreadable(path, error))
-    return None if is_sound else f"the tar headers of {key} are damaged in {path}"
+    is_sound = version is not None and stored.tobytes() == record
+    return None if is_sound else f"the tar headers of {key} are damaged in {storage.folder / name}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dali_foraug import Recipe
+from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
 from dali_foraug.instruction_set import VARIABLE, InstructionSet, instruction_set
 from dali_foraug.packing.conversion.jpeg import plain_jpeg
@@ -37,6 +37,13 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv(VARIABLE, "sse2")
     with pytest.raises(UsageError, match=f"{VARIABLE}=sse2 .* give portable"):
         instruction_set()
+
+
+@pytest.mark.parametrize("variable", [VARIABLE, "FORAUG_DALI_WINDOWS"])
+def test_a_mistake_in_the_environment_is_refused_when_the_loader_is_built(monkeypatch, demo_pack, variable):
+    monkeypatch.setenv(variable, "yes")
+    with pytest.raises(UsageError, match=f"^{variable}=yes is not valid"):
+        ForAugLoader(demo_pack, batch_size=2)
 
 
 def resizes():

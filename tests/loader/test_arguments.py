@@ -110,6 +110,15 @@ def little_memory():
     resource.setrlimit(resource.RLIMIT_AS, before)
 
 
+def test_whole_jpegs_count_where_dali_decodes_them(small, large_photos, little_memory, monkeypatch):
+    options = {"split": "val", "recipe": Recipe.evaluation(crop_pct=0.25), "batch_size": 16, "num_threads": 1}
+    little_memory()
+    small(large_photos, **options)
+    monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
+    with pytest.raises(MemoryError, match=r"needs 0\.4 GB"):
+        small(large_photos, **options)
+
+
 def test_batches_that_cannot_fit_are_refused_before_any_is_read(small, large_photos, little_memory):
     options = {"split": "val", "recipe": None, "batch_size": 16, "num_threads": 1}
     little_memory()

@@ -8,7 +8,7 @@ import torch
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.doctor.trial import BATCH, compare, mixed_pack
 from dali_foraug.errors import UsageError
-from dali_foraug.loader.streams import MOST_STEPS_QUEUED
+from dali_foraug.loader.streams import MOST_STEPS_QUEUED, loaders_stream
 
 both_decoders = pytest.mark.parametrize(
     "decoder", [pytest.param("builtin", marks=pytest.mark.gpu), pytest.param("dali", marks=pytest.mark.gpu_dali)]
@@ -68,6 +68,20 @@ def test_memory_stays_bounded_under_a_trainer_that_never_waits(pack, decoder):
     assert stats["batches_made"] >= stats["batches"] == 40 and min(stats.values()) > 0
     with pytest.raises(UsageError, match="closed"):
         next(iter(loader))
+
+
+@pytest.mark.gpu
+def test_a_wait_on_the_gpu_shows_in_the_stats(pack):
+    """The host does not wait here: it hands out batches that the stream has yet to make."""
+    with loader_of(pack, "builtin") as loader:
+        batches = batches_of(loader, 20)
+        next(batches), torch.cuda.synchronize(), next(batches), torch.cuda.synchronize()
+        before = loader.stats()["waiting_seconds"]
+        with torch.cuda.stream(loaders_stream(loader.device)):
+            torch.cuda._sleep(10 * LONG_STEP)
+        for _ in batches:
+            torch.cuda.current_stream().synchronize()
+    assert loader.stats()["waiting_seconds"] - before > 0.1
 
 
 @both_decoders

@@ -9,6 +9,7 @@ import pytest
 from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.synthetic import inflate_pack
 from dali_foraug.errors import PackError
+from dali_foraug.instruction_set import VARIABLE, InstructionSet, instruction_set
 from dali_foraug.library import library
 from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.format import PART, ROW
@@ -200,7 +201,9 @@ def test_keys_act_as_a_list(clean_pack):
 
 @pytest.mark.parametrize("size", [1, 31, 32, 33, 4096 * 32, 4096 * 32 + 45, 1_000_003])
 @pytest.mark.parametrize("lowest", [0, 255])
-def test_reads_check_zlibs_checksum_at_any_size(tmp_path, size, lowest):
+@pytest.mark.parametrize("instructions", [each.name for each in InstructionSet if each <= instruction_set()])
+def test_reads_check_zlibs_checksum_at_any_size(tmp_path, monkeypatch, size, lowest, instructions):
+    monkeypatch.setenv(VARIABLE, instructions)
     data = np.random.default_rng(size).integers(lowest, 256, size, np.uint8).tobytes()
     (tmp_path / "shard").write_bytes(b"abc" + data)
     for checksum, status in (zlib.adler32(data), 0), (zlib.adler32(data) ^ 1 << 16, -2):
