@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from ..instruction_set import InstructionSet, instruction_set
 from ..library import library
-from .native import EncodedWork, Target, Work, host_bytes
+from .native import EncodedWork, Target, Work
+from .recycling import Recycler
 
 _CACHE_LINE = 64  # a vector that straddles two takes twice as long to load or store
 
@@ -34,8 +35,7 @@ class CpuBackend:
         self._threads, self._instructions = threads, instruction_set() if instructions is None else instructions
         self.decoding_share = 0.0  # of the last batch's time. Decoding and the kernels take turns within a sample
         self._scratch = np.empty(0, np.uint8)
-
-    staging = staticmethod(host_bytes)
+        self.staging = Recycler(most_kept=4).take
 
     def on_stream(self, stream: int) -> AbstractContextManager[None]:
         return nullcontext()
