@@ -27,6 +27,7 @@ class _Epoch:
     reached: Cursor  # by the last loop
     failed_at: Cursor | None = None
     passes: list["Pass"] = field(default_factory=list)  # the last open one is followed
+    last_loop: "Pass | None" = None  # that moved, followed or not
     singles: int = 0  # taken outside a loop, since the last loop or set_epoch
     loops: int = 0  # started since set_epoch
     awaits_set_epoch: bool = False  # it was restored, and the trainer has not named it yet
@@ -60,8 +61,9 @@ class Pass:
 class Position:
     """The cursor that a checkpoint saves, and the one at which a new iterator starts. One thread at a time moves it.
 
-    It follows the loop that moved last, where a loop is a pass of two batches or more. A loop that is dropped inside
-    another hands back to that one.
+    It follows one loop, which is a pass of two batches or more. A second loop takes over when it gets further, or
+    serves more than two batches while the first stands still. So training takes over from a warm-up iterator that is
+    still held. A loop that is dropped inside another hands back to that one.
 
     A single, which is a pass of one batch, may be training or `next(iter(loader))`. It counts only while its iterator
     is held and no loop runs. If a dropped one was training after all, its batch is repeated, with a warning.
@@ -135,11 +137,7 @@ class Position:
             if self._is_new:
                 self._first_single = moved
         elif moved.batches_left:
-            epoch.loops += moved.batches_served == 2 and not was_in_a_loop and epoch.failed_at is None
-            epoch.passes = [*(each for each in others if each.batches_served > 1), moved]
-            epoch.reached, epoch.singles, epoch.failed_at, self._first_single = moved.cursor, 0, None, None
-            if self._set_aside and not self._set_aside.followed:
-                self._set_aside = None
+            self._count_loop(moved, others)
         else:
             self.finish(moved)
         self._is_new = False
@@ -147,9 +145,24 @@ class Position:
         if epoch.loops > 1 or epoch.singles >= (_SINGLES_BEFORE_A_WARNING if moved.batches_left else 2):
             self._warn(_REPEATED, epoch)
 
+    def _count_loop(self, loop: Pass, others: list[Pass]) -> None:
+        epoch, running = loop.epoch, loop.epoch.running_loop
+        goes_on_alone, epoch.last_loop = epoch.last_loop is loop, loop
+        if running and loop not in epoch.passes and loop.cursor <= running.cursor and not goes_on_alone:
+            return
+        epoch.loops += loop.batches_served == 2 and running in (None, loop) and epoch.failed_at is None
+        epoch.passes = [*(each for each in others if each.batches_served > 1), loop]
+        epoch.reached, epoch.singles, epoch.failed_at, self._first_single = loop.cursor, 0, None, None
+        if self._set_aside and not self._set_aside.followed:
+            self._set_aside = None
+
     def finish(self, finished: Pass) -> None:
         """Ends the pass's epoch, unless the loader has left it."""
-        if (epoch := finished.epoch) is self._epoch:
+        epoch = finished.epoch
+        around = [each for each in epoch.passes if each.is_open and each is not finished and each.batches_served > 1]
+        if around and not self._sharding.advances_epochs:
+            epoch.passes = around  # the epoch stays, and the loop around this pass goes on in it
+        elif epoch is self._epoch:
             following = self._sharding.next_epoch(epoch.start.epoch)
             self._epoch, self._first_single, epoch.is_finished = _Epoch(following, following), None, True
             # A warm-up may have used up what was left of a restored epoch, before the trainer got to it.

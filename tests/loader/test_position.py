@@ -351,11 +351,22 @@ def test_a_trainer_that_counts_its_steps_ends_a_restored_epoch_of_one_batch(ids_
     assert (place(loader), len(ids(loader)), place(loader), next(held, None)) == ((1, 0), IMAGES, (2, 0), None)
 
 
-def test_a_validation_pass_goes_on_after_a_whole_one_inside_it(ids_loader):
+def test_a_whole_validation_pass_inside_another_leaves_its_position(ids_loader):
     loader = ids_loader(training=False, batch_size=2)
     outer = iter(loader)
     assert (ids(islice(outer, 2)), ids(loader)) == ([0, 1, 2, 3], list(range(IMAGES)))
-    assert (ids(outer), place(loader)) == (list(range(4, IMAGES)), (0, 0))
+    assert (ids(islice(outer, 1)), place(loader)) == ([4, 5], (0, 6))
+    assert (ids(outer), place(loader)) == (list(range(6, IMAGES)), (0, 0))
+
+
+def test_a_held_iterator_that_is_behind_does_not_rewind_the_loop(ids_loader):
+    loader, places = ids_loader(batch_size=1), []
+    loader.set_epoch(0)
+    held = iter(loader)
+    for step, _ in enumerate(islice(loader, 9)):
+        ids(islice(held, {4: 2, 7: 1}.get(step, 0)))
+        places.append(place(loader)[1])
+    assert (places, place(loader)) == (list(range(1, 10)), (0, 9))
 
 
 @pytest.mark.parametrize("steps", [1, 2])
