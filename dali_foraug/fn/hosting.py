@@ -4,6 +4,7 @@ import gc
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from ..graph import dali
 from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend
 from ..instruction_set import instruction_set
+from ..plan.draws import Draws
+from ..plan.sequence import draw_operations
 from ..recipe import Recipe
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -75,7 +78,14 @@ def refuse_mixing(operator: str, recipe: Recipe) -> None:
 
 
 def refuse_what_augment_does(operator: str, recipe: Recipe) -> None:
-    if names := [name for name in ("auto_augment", "erase") if getattr(recipe, name)]:
+    """Asks the plan which fields bring operations, so that a new one needs no entry here."""
+
+    def brings_operations(name: str) -> bool:
+        alone = Recipe(**{"three_augment": False, "color_jitter": 0.0, name: getattr(recipe, name)})
+        return draw_operations(alone, Draws(np.zeros(1, np.uint64)), np.ones((2, 1), np.int64)).size > 0
+
+    others = [each.name for each in fields(Recipe) if each.name not in ("three_augment", "color_jitter")]
+    if names := list(filter(brings_operations, others)):
         raise UsageError(f"fn.{operator} does not apply {' or '.join(names)}. Leave that to fn.augment.")
 
 

@@ -65,7 +65,11 @@ class Storage:
             raise damaged(self.folder / name, cause)
 
     def sha256(self, name: str) -> str:
-        return self._patiently(name, sha256_of)
+        """Not watched, since a whole shard may take minutes from a sound disk."""
+        try:
+            return with_retries(lambda _: sha256_of(self.folder / name))
+        except OSError as error:
+            raise unreadable(self.folder / name, error) from error
 
     def mapped(self, name: str, row: np.dtype, start: int, count: int) -> NDArray[np.void]:
         return self._patiently(name, lambda path: np.memmap(path, row, "r", start, (count,)))
