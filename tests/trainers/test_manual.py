@@ -1,34 +1,21 @@
 """The lines that docs/trainers.md gives for each trainer, followed by what that trainer then does with them."""
 
-from argparse import Namespace
 from dataclasses import replace
 
 import numpy as np
-import pytest
 import torch
 from timm.data import Mixup
 
 from dali_foraug import ForAugLoader, Recipe
 from tests.fn.drawn import IMAGES
 from tests.fn.manual import run_blocks
+from tests.trainers.script_flags import args_of
 
 BATCH, CLASSES = 16, 3
-DEIT_DEFAULTS = {
-    **{"aa": "rand-m9-mstd0.5-inc1", "train_interpolation": "bicubic", "color_jitter": 0.3, "eval_crop_ratio": 0.875},
-    **{"reprob": 0.25, "remode": "pixel", "recount": 1, "repeated_aug": True, "ThreeAugment": False, "src": False},
-}
 
 
-def run_for(trainer, given=(), **arguments):
-    args = Namespace(batch_size=BATCH, epochs=3, seed=42, **arguments)
-    return run_blocks(
-        "trainers.md", trainer, {"args": args, "device": torch.device("cpu"), "torch": torch, **dict(given)}
-    )
-
-
-def run_deit(pack, **changes):
-    arguments = {**DEIT_DEFAULTS, "data_path": str(pack), "input_size": 40, "distributed": False, **changes}
-    return run_for("DeiT", {"utils": Namespace(get_world_size=lambda: 1)}, **arguments)
+def run_for(script, pack, **flags):
+    return run_blocks("trainers.md", script, {"args": args_of(script, pack, **flags)})
 
 
 def assert_learns(train, val, mix=lambda *batch: batch):
@@ -48,28 +35,15 @@ def assert_learns(train, val, mix=lambda *batch: batch):
 
 
 def test_deit(pack):
-    names = run_deit(pack)
+    names = run_for("DeiT", pack)
     mix = Mixup(mixup_alpha=0.8, cutmix_alpha=1.0, num_classes=names["args"].nb_classes)
     np.random.seed(0)
     assert_learns(names["data_loader_train"], names["data_loader_val"], mix)
     assert len(names["dataset_val"]) == IMAGES["val"]
 
 
-@pytest.mark.parametrize(
-    ("flags", "recipe"),
-    [
-        ({"src": True}, Recipe.deit(mixup=0, cutmix=0, label_smoothing=0, repeats=1)),  # --src needs --ThreeAugment
-        ({"aa": "", "reprob": 0}, Recipe(three_augment=False)),
-        ({"ThreeAugment": True, "src": True, "distributed": True, "repeated_aug": False}, Recipe(crop="simple")),
-    ],
-)
-def test_deits_flags_become_the_recipe(pack, flags, recipe):
-    assert run_deit(pack, **flags)["data_loader_train"].recipe == replace(recipe, image_size=40)
-
-
 def test_torchvision(pack):
-    sizes = {"train_crop_size": 32, "val_crop_size": 32, "val_resize_size": 36}
-    names = run_for("torchvision", data_path=str(pack), mixup_alpha=0.2, cutmix_alpha=1.0, **sizes)
+    names = run_for("torchvision", pack, mixup_alpha=0.2, cutmix_alpha=1.0)
     assert_learns(names["data_loader"], names["data_loader_test"])
     assert names["train_sampler"] is names["data_loader"].sampler and names["num_classes"] == CLASSES
 

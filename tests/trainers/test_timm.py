@@ -1,6 +1,8 @@
 """The adapter against timm's own `create_dataset` and `create_loader`, on the same photos."""
 
 import inspect
+import random
+import re
 import shutil
 
 import pytest
@@ -9,10 +11,11 @@ import torch
 from timm.data import FastCollateMixup
 
 from dali_foraug import PackError, Recipe
-from dali_foraug.demo import ORIGINALS
-from dali_foraug.errors import UsageError
+from dali_foraug.demo import FORNET, ORIGINALS
+from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.integrations.timm import create_dataset, create_loader
 from dali_foraug.pack import write_pack
+from dali_foraug.pack.format import WORK_FOLDER_NAME
 
 CPU = {"device": torch.device("cpu"), "num_workers": 0}
 NAMES = {"cat": "n10", "cup": "n9", "person": "N11", "rocket": "a"}  # sorted otherwise by timm than by Python
@@ -172,7 +175,7 @@ def test_each_of_timms_keywords_changes_the_batches_or_is_refused_by_name(pack, 
         try:
             images = first_batch(**{keyword: value})[0]
         except UsageError as error:
-            assert f"timm's {keyword}=0.125" in str(error)
+            assert re.search(rf"--[a-z-]+ \(timm's {keyword}=0.125", str(error))
         except PackError as error:
             assert keyword == "search_split" and "no split 'validation'" in str(error)
         else:
@@ -182,24 +185,77 @@ def test_each_of_timms_keywords_changes_the_batches_or_is_refused_by_name(pack, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"auto_augment": "v0"}, "timm's auto_augment='v0'.*'rand-m9"),
-        ({"re_mode": "mean"}, "timm's re_mode='mean'"),
-        ({"interpolation": "lanczos"}, "timm's interpolation='lanczos'"),
-        ({"color_jitter": (0.4, 0.4, 0.4, 0.1)}, "timm's color_jitter"),
-        ({"num_aug_repeats": 1.5}, "timm's num_aug_repeats=1.5"),
-        ({"input_size": (1, 16, 16)}, "timm's input_size.*3 channels"),
-        ({"train_crop_mode": "rkrc"}, "timm's train_crop_mode='rkrc'"),
-        ({"is_training": False, "crop_mode": "border"}, "timm's crop_mode='border'"),
-        ({"collate_fn": list}, "timm's collate_fn"),
-        ({"collate_fn": FastCollateMixup(mode="elem")}, "mode='elem'.*--no-prefetcher"),
-        ({"collate_fn": FastCollateMixup(cutmix_minmax=(0.2, 0.8))}, "cutmix_minmax"),
-        ({"collate_fn": FastCollateMixup(num_classes=2)}, "num_classes=2.*has 3 labels"),
-        ({"recipe": Recipe(flip=0.1)}, "flip=0.1, but timm's keywords decide"),
+        ({"auto_augment": "v0"}, "--aa .timm's auto_augment='v0'.*'rand-m9"),
+        ({"re_mode": "mean"}, "--remode .*='mean'.. Give one of 'const'"),
+        ({"interpolation": "lanczos"}, "--train-interpolation .*='lanczos'"),
+        ({"is_training": False, "interpolation": "lanczos"}, "--interpolation .*='lanczos'"),
+        ({"color_jitter": (0.4, 0.4, 0.4, 0.1)}, "--color-jitter "),
+        ({"num_aug_repeats": 1.5}, "--aug-repeats .*=1.5"),
+        ({"num_aug_repeats": 3, "distributed": True}, "--aug-repeats .* there are 99"),
+        ({"batch_size": 100}, "--batch-size .* only 99 images"),
+        ({"input_size": (1, 16, 16)}, "--in-chans .*3 channels"),
+        ({"train_crop_mode": "rkrc"}, "--train-crop-mode .*='rkrc'"),
+        ({"is_training": False, "crop_mode": "border"}, "--crop-mode .*='border'"),
+        ({"is_training": False, "crop_pct": 1.15}, "--crop-pct.*=1.15.* does not pad"),
+        ({"collate_fn": list}, "honour timm's collate_fn"),
+        ({"collate_fn": FastCollateMixup(mode="elem")}, "--mixup-mode .*='elem'.*--no-prefetcher"),
+        ({"collate_fn": FastCollateMixup(cutmix_minmax=(0.2, 0.8))}, "--cutmix-minmax "),
+        ({"collate_fn": FastCollateMixup(prob=2)}, "--mixup-prob "),
+        ({"collate_fn": FastCollateMixup(num_classes=2)}, "--num-classes .*=2.*has 3 labels"),
+        ({"recipe": Recipe(flip=0.1)}, "flip=0.1, but the script's flags decide"),
         ({"epochs": None}, "Pass epochs="),
-        ({"dataset_options": {"input_key": ".png"}}, "timm's input_key='.png'"),
-        ({"dataset_options": {"class_map": {"green": 0}}}, "class_map names no class.*'blue'"),
+        ({"dataset_options": {"input_key": ".png"}}, "--input-key .*='.png'"),
+        ({"dataset_options": {"class_map": {"green": 0}}}, "--class-map names no class.*'blue'"),
     ],
 )
 def test_refusals(pack, options, message):
     with pytest.raises(UsageError, match=message):
         training_loader(pack, **options)
+
+
+def test_timms_own_wrappers_and_transforms_are_refused_by_their_flags(pack):
+    dataset = create_dataset("", pack, "train")
+    with pytest.raises(UsageError, match="--aug-splits"):
+        create_loader(timm.data.AugMixDataset(dataset, 2), 16, 4, True, num_aug_splits=2, **CPU)
+    with pytest.raises(UsageError, match="inside Subset"):
+        create_loader(torch.utils.data.Subset(dataset, [0]), 16, 4, **CPU)
+    with pytest.raises(UsageError, match="--naflex-loader"):
+        timm.data.create_loader(dataset, 16, 4, **CPU)
+
+
+def test_the_loaders_dataset_names_the_files_that_it_serves(photos):
+    theirs = timm.data.create_dataset("", str(photos / "photos"))
+    label_of = {name: label for name, (_, label) in zip(theirs.filenames(), theirs, strict=True)}
+    loader = create_loader(create_dataset("", photos / "pack"), 8, 4, subset=[1, 3], **CPU)
+    names = loader.dataset.filenames()
+    assert [label_of[name] for name in names] == next(iter(loader))[1].tolist()
+    assert loader.dataset.filenames(basename=True) == [name.split("/")[1] for name in names]
+
+
+def test_a_folder_that_is_no_pack_goes_to_timms_own_loader(photos, caplog):
+    def first_batch(make_dataset, make_loader, **ours):
+        torch.manual_seed(0)
+        random.seed(0)
+        dataset = make_dataset("", root=str(photos / "photos"), split="train", is_training=True)
+        return next(iter(make_loader(dataset, 16, 4, is_training=True, persistent_workers=False, **CPU, **ours)))
+
+    ours = first_batch(create_dataset, create_loader, epochs=3, recipe=Recipe(bates=2))
+    assert all(map(torch.equal, ours, first_batch(timm.data.create_dataset, timm.data.create_loader)))
+    assert "timm's own loader serves it, without ForAug and without recipe=" in caplog.text
+    with pytest.raises(UsageError, match="subset= needs a pack"):
+        first_batch(create_dataset, create_loader, subset=[0, 1, 2, 3])
+
+
+def test_what_was_meant_as_a_pack_does_not_go_to_timm(photos, tmp_path):
+    shutil.copytree(photos / "pack", tmp_path / "partial", ignore=shutil.ignore_patterns("*.json"))
+    (tmp_path / "unfinished" / WORK_FOLDER_NAME).mkdir(parents=True)
+    causes = {"partial": "is missing", "unfinished": "unfinished pack", "typo": "does not exist", FORNET: "ForNet's"}
+    for root, cause in causes.items():
+        with pytest.raises(PackError, match=cause):
+            create_dataset("", tmp_path / root)
+
+
+def test_a_timm_without_the_keywords_is_refused_by_its_version(pack, monkeypatch):
+    monkeypatch.setattr(timm.data, "create_loader", lambda dataset, input_size, batch_size: None)
+    with pytest.raises(SetupError, match=rf"timm {timm.__version__} .*timm>=0\.9\.16"):
+        create_dataset("", pack)

@@ -1,28 +1,37 @@
 """A split of a pack, under the labels that timm would give it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import timm.data
-from timm.data.readers.class_map import load_class_map
 from timm.utils import natural_key
 
 from ...checks import count_from_zero
 from ...errors import UsageError
 from ...messages import first_few
 from ...pack import Pack
+from ...pack.format import WORK_FOLDER_NAME
 from ...plan.selection import Selection
-from .keywords import bind
+from ..flags import unsupported
+from .keywords import bind, check_timm
 
 # The last two are hints for timm's streaming readers.
 _HONOURED = ("root", "split", "search_split", "class_map", "seed", "is_training", "batch_size")
 _SPLIT_SYNONYMS = (("train", "training"), ("val", "valid", "validation", "eval", "evaluation"))
+# A pack, whole or not, and ForNet's layout, whose cut-outs and backgrounds timm would take for photos.
+_NOT_FOR_TIMM = ("*-index.npy", WORK_FOLDER_NAME, "*/foregrounds")
 
 
-@dataclass(frozen=True)
+def filenames_of(keys: Iterable[str], basename: bool = False) -> list[str]:
+    """A pack keeps no extensions, so each name has ImageNet's, as `--real-labels` needs."""
+    return [f"{key.rpartition('/')[2] if basename else key}.JPEG" for key in keys]
+
+
+@dataclass(eq=False)
 class PackDataset:
     """What `create_dataset` tells `create_loader`. It serves no images itself."""
 
@@ -30,15 +39,21 @@ class PackDataset:
     split: str
     class_to_idx: Mapping[str, int]
     seed: int
-    transform = None  # timm's AugMixDataset reads it
+
+    @property
+    def transform(self) -> None:
+        """timm's AugMixDataset reads it, and timm's own loaders set it."""
+
+    @transform.setter
+    def transform(self, _: Any) -> None:
+        raise unsupported("--naflex-loader, or any other transform", f"Take create_loader from {__package__}.")
 
     def __len__(self) -> int:
         return len(self._selection)
 
     def filenames(self, basename: bool = False) -> list[str]:
-        """In the order of evaluation. A pack keeps no extensions, so each has ImageNet's, as `--real-labels` needs."""
-        keys = self._selection.keys_of(range(len(self)))
-        return [f"{key.rpartition('/')[2] if basename else key}.JPEG" for key in keys]
+        """In the order of evaluation."""
+        return filenames_of(self._selection.keys_of(range(len(self))), basename)
 
     def class_groups(self) -> list[tuple[str, ...]]:
         """For each label, the pack's classes that have it."""
@@ -53,29 +68,40 @@ class PackDataset:
         return Selection(self.pack, self.split, classes=self.class_groups())
 
 
-def create_dataset(*args: Any, **kwargs: Any) -> PackDataset:
-    """Takes the arguments of `timm.data.create_dataset`, with a pack as `root`, and honours each or refuses it by name.
+def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """Takes the arguments of `timm.data.create_dataset`. With a pack as `root`, it honours each or refuses it by name.
 
-    Labels follow `class_map`, or else the natural order of the pack's classes.
+    Labels follow `class_map`, or else the natural order of the pack's classes. Any other `root` gives timm's dataset.
     """
-    given, _ = bind(timm.data.create_dataset, _HONOURED, args, kwargs)
+    if _is_for_timm(name, root):
+        return timm.data.create_dataset(name, root, *args, **kwargs)
+    check_timm()
+    given, _ = bind(timm.data.create_dataset, _HONOURED, (name, root, *args), kwargs)
     pack, split = Pack(given["root"]), given["split"]
     if given["search_split"] and split not in pack.splits:
-        synonyms = (name for names in _SPLIT_SYNONYMS if split in names for name in names)
-        split = next((name for name in synonyms if name in pack.splits), split)
+        synonyms = (each for group in _SPLIT_SYNONYMS if split in group for each in group)
+        split = next((each for each in synonyms if each in pack.splits), split)
     if given["class_map"]:
         class_to_idx = _read_class_map(given["class_map"], pack)
     else:
-        class_to_idx = {name: label for label, name in enumerate(sorted(pack.classes, key=natural_key))}
+        class_to_idx = {each: label for label, each in enumerate(sorted(pack.classes, key=natural_key))}
     return PackDataset(pack, split, class_to_idx, given["seed"])
+
+
+def _is_for_timm(name: str, root: Any) -> bool:
+    if root is None or not (folder := Path(root).expanduser()).exists():
+        return bool(name)  # a named dataset may be downloaded or streamed
+    return not any(any(folder.glob(pattern)) for pattern in _NOT_FOR_TIMM)
 
 
 def _read_class_map(source: Any, pack: Pack) -> dict[str, int]:
     """As in timm, the map may name classes that the pack lacks, and leave out some that it has."""
+    from timm.data.readers.class_map import load_class_map  # here, so that an old timm gets as far as check_timm
+
     class_map = load_class_map(source, str(pack.path))
     left_out = [repr(name) for name in pack.classes if name not in class_map]
     if len(left_out) == len(pack.classes):
-        raise UsageError(f"class_map names no class of {pack.path}. Use its class names: {first_few(left_out)}.")
+        raise UsageError(f"--class-map names no class of {pack.path}. Use its class names: {first_few(left_out)}.")
     if left_out:
-        logging.getLogger("dali_foraug").warning("class_map leaves out the images of %s.", first_few(left_out))
+        logging.getLogger("dali_foraug").warning("--class-map leaves out the images of %s.", first_few(left_out))
     return {name: count_from_zero(f"class_map[{name!r}]", label) for name, label in class_map.items()}

@@ -4,7 +4,55 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from ...errors import UsageError
+import timm.data
+
+from ...errors import SetupError
+from ..flags import unsupported
+
+# The flags of train.py, validate.py and inference.py that are not their keyword with dashes. None: it has no flag.
+_FLAGS = {
+    "name": "--dataset",
+    "download": "--dataset-download",
+    "trust_remote_code": "--dataset-trust-remote-code",
+    "load_bytes": "--tf-preprocessing",
+    "num_samples": "--train-num-samples, --val-num-samples or --num-samples",
+    "repeats": "--epoch-repeats",
+    "input_img_mode": "--input-img-mode or --in-chans",
+    "input_size": "--input-size or --img-size",
+    "re_prob": "--reprob",
+    "re_mode": "--remode",
+    "re_count": "--recount",
+    "re_split": "--resplit",
+    "auto_augment": "--aa",
+    "num_aug_repeats": "--aug-repeats",
+    "num_aug_splits": "--aug-splits",
+    "input_size_choices": "--train-img-sizes",
+    "batch_size_choices": "--train-batch-sizes",
+    "batch_choice_weights": "--train-size-probs",
+    "batch_choice_schedule": "--train-size-schedule",
+    "batch_schedule_epochs": "--train-size-schedule",
+    "batch_schedule_spread": "--train-size-schedule-spread",
+    "batch_schedule_random_mix": "--train-size-random-mix",
+    "num_batches": "--train-batches-per-epoch",
+    "collate_fn": None,
+    # FastCollateMixup's.
+    "mixup_alpha": "--mixup",
+    "cutmix_alpha": "--cutmix",
+    "mix_prob": "--mixup-prob",
+    "switch_prob": "--mixup-switch-prob",
+    "mode": "--mixup-mode",
+    "label_smoothing": "--smoothing",
+    "correct_lam": None,
+}
+_NEWEST_KEYWORD_READ, _OLDEST_TIMM = "train_crop_mode", "0.9.16"
+
+
+def check_timm() -> None:
+    if _NEWEST_KEYWORD_READ not in inspect.signature(timm.data.create_loader).parameters:
+        raise SetupError(
+            f"timm {timm.__version__} cannot be served from a pack: its create_loader has no {_NEWEST_KEYWORD_READ}. "
+            f"Run pip install 'timm>={_OLDEST_TIMM}'."
+        )
 
 
 def bind(
@@ -18,9 +66,11 @@ def bind(
     defaults["name"] = ""  # create_dataset's name for a plain folder
     for name, value in passed.items():
         if name not in honoured and value is not None and value != defaults.get(name):
-            raise unsupported(name, value, f"Leave it at its default, {defaults.get(name)!r}.")
+            raise unsupported(flag_for(name, value), "Leave it at its default.")
     return defaults | passed, set(passed)
 
 
-def unsupported(keyword: str, value: Any, remedy: str) -> UsageError:
-    return UsageError(f"ForAug's loader cannot honour timm's {keyword}={value!r}. {remedy}")
+def flag_for(keyword: str, value: Any, flag: str | None = None) -> str:
+    """The scripts' flag, and the keyword too, since other programs call timm's functions without such flags."""
+    flag = flag or _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
+    return f"{flag} (timm's {keyword}={value!r})" if flag else f"timm's {keyword}={value!r}"

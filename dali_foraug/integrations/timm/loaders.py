@@ -1,11 +1,12 @@
 """A ForAugLoader from the arguments of timm's `create_loader`."""
 
-import math
+import logging
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import timm.data
 import torch
-from timm.data.distributed_sampler import RepeatAugSampler
 
 from ...decoders import installed_decoders
 from ...environment.ranks import launched_ranks
@@ -13,8 +14,9 @@ from ...errors import UsageError
 from ...loader import ForAugLoader
 from ...plan.selection import Selection
 from ...recipe import Recipe
-from .datasets import PackDataset
-from .keywords import bind, unsupported
+from ..flags import check_fills_a_step, sampler_epoch_size, unsupported
+from .datasets import PackDataset, filenames_of
+from .keywords import bind, flag_for
 from .recipes import recipe_for
 
 _HONOURED = (
@@ -28,28 +30,38 @@ _HONOURED = (
 _PASSED_ON = ("subset", "weights", "channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
 
 
-def create_loader(*args: Any, epochs: int | None = None, recipe: Recipe | None = None, **kwargs: Any) -> ForAugLoader:
+def create_loader(
+    dataset: Any, *args: Any, epochs: int | None = None, recipe: Recipe | None = None, **kwargs: Any
+) -> Any:
     """Takes the arguments of `timm.data.create_loader`, and honours each or refuses it by name.
 
     `epochs` is the length of the training. `recipe` holds ForAug's own settings, such as `original_prob`, and timm's
     keywords decide the rest. ForAugLoader's `subset`, `weights`, `channels_last`, `num_threads`, `prefetch`, `decoder`
-    and `decoder_options` are passed on.
+    and `decoder_options` are passed on. It returns a ForAugLoader for a pack, and timm's own loader for any other
+    dataset.
     """
     options = {name: kwargs.pop(name) for name in _PASSED_ON if name in kwargs}
-    given, passed = bind(timm.data.create_loader, _HONOURED, args, kwargs)
-    dataset, training, mixer = given["dataset"], bool(given["is_training"]), given["collate_fn"]
+    if not isinstance(getattr(dataset, "dataset", dataset), PackDataset):  # --aug-splits wraps the dataset
+        _note_timms_loader(options | {"recipe": recipe})
+        return timm.data.create_loader(dataset, *args, **kwargs)
+    given, passed = bind(timm.data.create_loader, _HONOURED, (dataset, *args), kwargs)
+    training, mixer = bool(given["is_training"]), given["collate_fn"]
     if not isinstance(dataset, PackDataset):
-        raise UsageError(f"dataset is a {type(dataset).__name__}. Take create_dataset from {__package__} too.")
+        raise unsupported(f"a pack's dataset inside {type(dataset).__name__}", "Pass what create_dataset returned.")
     recipe = recipe_for(given, recipe)
 
     classes = dataset.class_groups()
     if mixer:  # its soft labels are as wide as the model's head
         if mixer.num_classes < len(classes):
-            raise unsupported("num_classes", mixer.num_classes, f"The dataset has {len(classes)} labels.")
+            raise unsupported(flag_for("num_classes", mixer.num_classes), f"The dataset has {len(classes)} labels.")
         classes += [()] * (mixer.num_classes - len(classes))
-    if training and given["distributed"]:
-        images = len(Selection(dataset.pack, dataset.split, classes=classes, subset=options.get("subset")))
-        options["epoch_size"] = _epoch_size(images, given["num_aug_repeats"])
+    if training:
+        samples = len(Selection(dataset.pack, dataset.split, classes=classes, subset=options.get("subset")))
+        ranks, repeats = launched_ranks()[1] if given["distributed"] else 1, given["num_aug_repeats"]
+        if given["distributed"]:  # timm's schedules count the steps
+            repeated_by = flag_for("num_aug_repeats", repeats) if repeats else None
+            options["epoch_size"] = samples = sampler_epoch_size(samples, ranks, repeated_by)
+        check_fills_a_step(flag_for("batch_size", given["batch_size"]), given["batch_size"], samples, ranks)
     if "num_workers" in passed and given["num_workers"]:
         options.setdefault("num_threads", given["num_workers"])
     options.setdefault("decoder", installed_decoders()[0])
@@ -73,13 +85,17 @@ def create_loader(*args: Any, epochs: int | None = None, recipe: Recipe | None =
         **options,
     )
     loader.mixup_enabled = bool(mixer and mixer.mixup_enabled)
+    vars(loader.dataset)["filenames"] = partial(filenames_of, loader.dataset.keys)  # inference.py asks for them
     return loader
 
 
-def _epoch_size(images: int, repeats: float) -> int:
-    """timm's distributed samplers pad or round an epoch, and its schedules count the steps."""
-    ranks = launched_ranks()[1]
-    per_rank = (
-        len(RepeatAugSampler(range(images), ranks, 0, num_repeats=repeats)) if repeats else math.ceil(images / ranks)
+def _note_timms_loader(options: Mapping[str, Any]) -> None:
+    """A script keeps its keywords for both arms of a comparison, unless they would give the arms different images."""
+    unused = [name for name, value in options.items() if value is not None]
+    for name in ("subset", "weights"):
+        if name in unused:
+            raise UsageError(f"{name}= needs a pack, and this dataset is timm's own. Give a pack, or leave it out.")
+    logging.getLogger("dali_foraug").warning(
+        "The dataset is no pack, so timm's own loader serves it, without ForAug%s.",
+        f" and without {', '.join(f'{name}=' for name in unused)}" if unused else "",
     )
-    return per_rank * ranks

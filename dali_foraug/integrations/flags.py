@@ -1,0 +1,94 @@
+"""From a training script's flags to a recipe and an epoch's length, with refusals that name the flag."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from ..errors import UsageError
+from ..recipe import Recipe, recipe_or_default
+
+# The recombination's fields, which no script has a flag for.
+_FORAUG_FIELDS = (
+    *("original_prob", "background", "max_infill", "foreground_size", "size_jitter", "size_factor", "bates"),
+    *("jut_out", "cell", "feather", "order", "min_visible", "per_class"),
+)
+_REPEATED_EPOCH_MULTIPLE = 256
+
+
+class Setting(NamedTuple):
+    """The value of one of the recipe's fields."""
+
+    flag: str  # what the user gave, in the user's words
+    value: Any
+    remedy: str = ""  # if the recipe refuses the value, where its own remedy would not suit the flag
+
+
+Settings = dict[str, Setting]
+
+
+def unsupported(flag: str, remedy: str) -> UsageError:
+    return UsageError(f"ForAug's loader cannot honour {flag}. {remedy}")
+
+
+def build_recipe(
+    settings: Mapping[str, Setting], foraug: Recipe | None, *, training: bool, recombine: bool = True
+) -> Recipe:
+    """`foraug` gives the recombination, and `settings` everything after it. A step that they leave out is off."""
+    for field, (flag, value, remedy) in settings.items():
+        try:
+            Recipe(**{field: value})
+        except UsageError as error:
+            raise unsupported(flag, remedy or f"Give {str(error).partition(' is not valid: give ')[2]}") from None
+    own = asdict(recipe_or_default(foraug, training))
+    recombination = {field: own[field] for field in _FORAUG_FIELDS} if recombine else {}
+    recipe = Recipe.evaluation(**recombination, **{field: setting.value for field, setting in settings.items()})
+
+    untouched = [asdict(each) for each in (recipe, Recipe(), recipe_or_default(None, training))]
+    for field, value in own.items():
+        if field not in _FORAUG_FIELDS and all(value != each[field] for each in untouched):
+            raise UsageError(
+                f"the recipe has {field}={value!r}, but the script's flags decide that, and give "
+                f"{getattr(recipe, field)!r}. Leave it out of the recipe."
+            )
+    return recipe
+
+
+def crop_share(flag: str, crop: int, resize: int) -> Setting:
+    """The `crop_pct` of a resize to `resize` pixels and a centre crop of `crop`."""
+    remedy = f"It resizes to {resize} pixels for a crop of {crop}. The crop must be 0.25 to 1 times the resized side"
+    padding = ", since the loader does not pad with black" if resize < crop else ""
+    return Setting(flag, crop / max(resize, 1), f"{remedy}{padding}.")
+
+
+def timm_colours(policy: Setting, jitter: Setting) -> Settings:
+    """In timm's transform, any policy but "3a" takes the jitter's place."""
+    strength = 0.0 if policy.value and "3a" not in policy.value else jitter.value or 0.0
+    policies = "Give '3a', or 'rand' with any of m, n (up to 16), p, mstd, mmax and inc, as in 'rand-m9-mstd0.5-inc1'."
+    return {
+        "auto_augment": Setting(policy.flag, policy.value or None, policies),
+        "color_jitter": Setting(jitter.flag, strength),
+    }
+
+
+def sampler_epoch_size(images: int, ranks: int, repeated_by: str | None) -> int:
+    """The samples that the scripts' samplers deal to all ranks in an epoch.
+
+    torch's pads until the ranks have equal shares. The one for repeated augmentation, which the flag `repeated_by`
+    turns on, rounds down instead, and does so alike in timm, DeiT and torchvision.
+    """
+    if not repeated_by:
+        return images + -images % ranks
+    if images < _REPEATED_EPOCH_MULTIPLE:
+        raise unsupported(
+            repeated_by,
+            f"The script rounds such an epoch down to a multiple of {_REPEATED_EPOCH_MULTIPLE} images, and there are "
+            f"{images}. Train without repeats.",
+        )
+    rounded = images - images % _REPEATED_EPOCH_MULTIPLE
+    return rounded - rounded % ranks
+
+
+def check_fills_a_step(batch_flag: str, batch_size: int, samples: int, ranks: int) -> None:
+    """For the scripts that drop an epoch's last, short batch."""
+    if batch_size * ranks > samples:
+        raise unsupported(batch_flag, f"An epoch has only {samples // ranks} images for each of {ranks} rank(s).")
