@@ -35,7 +35,17 @@ class Keys(Sequence[str]):
             raise damaged(storage.folder / name, "it has too few keys")
         self._file, self._index, self._classes = CheckedFile(storage, name, split.keys), index, classes
         self._text_size = split.keys.size - self._text_start
-        self._file.check()
+        if not self._offsets_rise():  # or else each key could be as long as the whole file
+            raise damaged(self._file.path, "its offsets are out of order")
+
+    def _offsets_rise(self) -> bool:
+        """Reads the whole file, so that its checksum is compared too."""
+        rise, last, bytes_left = True, np.uint64(0), self._text_start
+        for chunk in self._file.chunks():
+            if len(offsets := chunk[:bytes_left].view("<u8")):
+                rise &= bool(last <= offsets[0] and (offsets[:-1] <= offsets[1:]).all())
+                last, bytes_left = offsets[-1], bytes_left - offsets.nbytes
+        return rise and int(last) <= self._text_size
 
     def __len__(self) -> int:
         return self._count
@@ -58,9 +68,9 @@ class Keys(Sequence[str]):
         for first in range(0, len(rows), _CHUNK_ROWS):
             chunk = np.asarray(rows[first : first + _CHUNK_ROWS], np.int64)
             labels = self._index.take(chunk)["label"].tolist()
-            starts, ends = self._file.gather(8 * chunk, 16).view("<u8").clip(max=self._text_size).T.tolist()
+            starts, ends = self._file.gather(8 * chunk, 16).view("<u8").T.tolist()
             low = min(starts)
-            text = self._file.gather([self._text_start + low], max(*ends, low) - low).tobytes()
+            text = self._file.gather([self._text_start + low], max(ends) - low).tobytes()
             for label, start, end in zip(labels, starts, ends, strict=True):
                 yield f"{self._classes[label]}/{text[start - low : end - low].decode('utf-8', 'surrogateescape')}"
 

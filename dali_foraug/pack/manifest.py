@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..errors import PackError
-from .format import FORMAT_VERSION, MANIFEST_NAME, ROW_BY_FORMAT, WORK_FOLDER_NAME
+from .format import FORMAT_VERSION, MANIFEST_NAME, PARTS, ROW_BY_FORMAT, WORK_FOLDER_NAME
 
 REMEDY = "Copy the pack again, or rebuild it with `dali-foraug pack --overwrite`."
 _KIND = "dali-foraug pack"
+_COUNTED = ("stored", "reencoded", "resized")
 _BLANK_CHECKSUM = "0" * 64
 
 
@@ -73,10 +74,12 @@ def decode_manifest(data: bytes | None, folder: Path) -> tuple[Manifest, str]:
         if hashlib.sha256(data.replace(checksum.encode(), _BLANK_CHECKSUM.encode(), 1)).hexdigest() != checksum:
             raise damaged(path, "its checksum does not match")
         splits = {name: _split_record(name, split) for name, split in fields["splits"].items()}
-        classes = [str(name) for name in fields["classes"]]
-        if fields["format"] not in ROW_BY_FORMAT:
+        classes = [_text(name) for name in fields["classes"]]
+        if not splits:
+            raise damaged(path, "it has no split")
+        if _count(fields["format"]) not in ROW_BY_FORMAT:
             raise damaged(path, f"there is no format {fields['format']}")
-        copy_of = [str(fingerprint) for fingerprint in fields.get("copy_of", [])]
+        copy_of = [_text(fingerprint) for fingerprint in fields.get("copy_of", [])]
         return Manifest(int(fields["max_side"]), classes, splits, fields["format"], copy_of), checksum
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise damaged(path, "it is not the JSON of a manifest") from error
@@ -88,18 +91,30 @@ def is_pack(folder: Path) -> bool:
 
 def _split_record(name: str, fields: dict) -> SplitRecord:
     record = SplitRecord(
-        rows=int(fields["rows"]),
-        images=int(fields["images"]),
-        index=FileRecord(int(fields["index"]["size"]), fields["index"]["crc32"]),
-        keys=FileRecord(int(fields["keys"]["size"]), fields["keys"]["crc32"]),
-        counts=fields["counts"],
-        skipped=fields["skipped"],
-        shards=[ShardRecord(int(shard["size"]), shard["sha256"]) for shard in fields["shards"]],
+        rows=_count(fields["rows"]),
+        images=_count(fields["images"]),
+        index=FileRecord(_count(fields["index"]["size"]), _count(fields["index"]["crc32"])),
+        keys=FileRecord(_count(fields["keys"]["size"]), _count(fields["keys"]["crc32"])),
+        counts={part: {what: _count(fields["counts"][part][what]) for what in _COUNTED} for part in PARTS},
+        skipped=[{what: _text(bad[what]) for what in ("key", "part", "reason")} for bad in fields["skipped"]],
+        shards=[ShardRecord(_count(shard["size"]), _text(shard["sha256"])) for shard in fields["shards"]],
     )
     # The name becomes part of file names.
     if not re.fullmatch(r"[a-z]+", name) or not record.shards or not 0 <= record.images <= record.rows > 0:
         raise ValueError(name)
     return record
+
+
+def _count(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 1 << 63:
+        raise ValueError("not a count")
+    return value
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("not a text")
+    return value
 
 
 def _not_a_pack(folder: Path) -> PackError:

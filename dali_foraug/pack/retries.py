@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..errors import PackError
+from .manifest import REMEDY
 
 log = logging.getLogger("dali_foraug")
 T = TypeVar("T")
@@ -47,6 +48,8 @@ def unreadable(what: Path | str, error: OSError) -> PackError:
         remedy = "Raise `ulimit -n`, or close files or loaders that are no longer used."
     elif error.errno == errno.ENOENT:
         remedy = "Check that its disk is mounted, or copy the pack again."
+    elif error.errno is None:
+        remedy = REMEDY
     elif is_transient(error.errno):
         remedy = "That is a fault of the storage, not of the pack. Check its disk or mount, and try again."
     else:

@@ -19,6 +19,7 @@ from ..hashing import sha256_of
 from ..instruction_set import instruction_set
 from ..library import library
 from ..messages import first_few
+from ..whole_files import read_whole
 from .format import MANIFEST_NAME
 from .manifest import REMEDY, Manifest, damaged, decode_manifest
 from .ranges import RANGE, UNDER_WAY, cause_of, locate
@@ -55,7 +56,7 @@ class Storage:
         return watched(reads, self.folder)
 
     def read_manifest(self) -> tuple[Manifest, str]:
-        return self.in_one_wait(lambda: decode_manifest(self._if_present(MANIFEST_NAME, Path.read_bytes), self.folder))
+        return self.in_one_wait(lambda: decode_manifest(self._if_present(MANIFEST_NAME, read_whole), self.folder))
 
     def check_size(self, name: str, expected: int) -> None:
         if (size := self._if_present(name, os.path.getsize)) is None:

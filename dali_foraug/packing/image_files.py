@@ -2,9 +2,11 @@
 
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -15,6 +17,9 @@ from ..pack.format import MAX_JPEG_SIDE
 
 MAX_FILE_BYTES = 1 << 29
 MAX_PIXELS = 100_000_000
+# Each scan of a JPEG is a pass over all its pixels, and may take only ten bytes. A progressive one has about ten.
+_MOST_SCANS = 500
+_SCAN_HEADER = re.compile(rb"\xff\xda\x00(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
 _PIXEL_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} million pixels and {MAX_JPEG_SIDE:,} a side"
 _TURN_BY_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -81,6 +86,8 @@ def opened(data: bytes) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(data), formats=image_formats()) as image:
             check_image_size(*image.size)
+            if image.format in ("JPEG", "MPO") and any(islice(_SCAN_HEADER.finditer(data), _MOST_SCANS, None)):
+                raise BadImage(f"it is a JPEG past the limit of {_MOST_SCANS} scans")
             yield image
     except UnidentifiedImageError:
         raise BadImage("it is not an image, or its header is damaged") from None

@@ -34,8 +34,9 @@ def apply_patch(data: bytes, original: Image.Image) -> dict[str, Image.Image]:
         levels = np.add(photo, difference, dtype=np.int64)
         parts["background"] = Image.fromarray(levels.clip(0, 255, out=levels).astype(np.uint8))
     if mask is not None:
+        colours = _cut(photo, mask, patch.get("fg_off"))  # first, since it refuses a mask larger than the photo
         alpha = (np.nan_to_num(mask.astype(np.float64)).clip(0, 1) * 255).astype(np.uint8)
-        parts["foreground"] = Image.fromarray(np.concatenate([_cut(photo, mask, patch.get("fg_off")), alpha], axis=2))
+        parts["foreground"] = Image.fromarray(np.concatenate([colours, alpha], axis=2))
     return parts
 
 

@@ -9,7 +9,6 @@ import pickle
 import pickletools
 import re
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,8 @@ from ...messages import first_line
 from ..image_files import BadImage
 
 _MOST_STEPS = 1000  # a patch has about a hundred
+_LONGEST_SHARED_TEXT = 100
+_MAKES_STAND_IN = ("GLOBAL", "STACK_GLOBAL", "REDUCE")
 _NUMBER_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
 
 
@@ -67,7 +68,8 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if stand_in := _STAND_INS.get(f"{module.replace('numpy._core', 'numpy.core')}.{name}"):
-            return partial(stand_in)  # a new object, since a pickle can set attributes on what it is given
+            # A new object, since a pickle can set attributes on what it is given.
+            return lambda *arguments: stand_in(*arguments)
         refused = f"{module}.{name}"[:100]
         raise BadImage(f"it asks for {refused!r}, and only NumPy's arrays and scalars are admitted")
 
@@ -87,9 +89,22 @@ def load_arrays(data: bytes) -> dict[object, object]:
 
 
 def _check_steps(data: bytes) -> None:
-    """The unpickler allocates whatever a length or a memo's position asks for. This first pass allocates no more."""
+    """Refuses what would cost the unpickler far more than the pickle's size.
+
+    The unpickler allocates whatever a length or a memo's position asks for. And a tuple that holds another one twice,
+    60 levels deep, takes 2**60 steps to hash. So only names and stand-ins may be used twice, as NumPy's pickles do.
+    """
+    may_be_shared: dict[object, bool] = {}  # by position in the memo
+    is_shareable = False  # what the step before has made
     for count, (step, argument, _) in enumerate(pickletools.genops(data)):
         if count > _MOST_STEPS or (step.name.endswith("PUT") and not 0 <= int(argument or 0) <= _MOST_STEPS):
             raise BadImage("it holds far more objects than a patch does")
         if step.name.startswith("EXT"):  # which would get round `find_class`
             raise BadImage("it asks for a registered extension, and only NumPy's arrays and scalars are admitted")
+        if step.name == "DUP" or (step.name.endswith("GET") and not may_be_shared.get(argument)):
+            raise BadImage("it uses a container or a long text twice, which no patch does")
+        if step.name == "MEMOIZE" or step.name.endswith("PUT"):
+            may_be_shared[len(may_be_shared) if argument is None else argument] = is_shareable
+        elif step.name != "FRAME":
+            is_short = isinstance(argument, str | bytes) and len(argument) <= _LONGEST_SHARED_TEXT
+            is_shareable = is_short or step.name in _MAKES_STAND_IN

@@ -6,7 +6,10 @@ out the caller's Pillow settings, such as LOAD_TRUNCATED_IMAGES. loky starts suc
 outlive a killed parent, and it cannot say which image a crashed one held.
 """
 
+import errno
 import os
+import resource
+import signal
 import subprocess
 import sys
 from collections import deque
@@ -19,6 +22,11 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# Pillow's many readers trust some of a file's counts, so a small file may ask for any amount of memory or time.
+# These limits are well above what the largest image that is admitted needs.
+_MOST_MEMORY = 8 << 30
+_MOST_CPU_SECONDS = 300  # for one call
 
 _CHILD_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -62,9 +70,17 @@ class Workers:
             child.connection.send((function, arguments))
             return child.connection.recv()
         except (OSError, EOFError) as error:
-            raise WorkerDied(f"exit status {child.process.wait()}") from error
+            raise WorkerDied(_cause(child.process.wait())) from error
         finally:
             self._idle.put(child)
+
+
+def _cause(status: int) -> str:
+    causes = {
+        errno.ENOMEM: f"it ran out of memory, of which it may take {_MOST_MEMORY / 2**30:g} GiB",
+        -signal.SIGPROF: f"it passed the limit of {_MOST_CPU_SECONDS} s of CPU time",
+    }
+    return causes.get(status, f"exit status {status}")
 
 
 @contextmanager
@@ -86,8 +102,9 @@ def start_workers(count: int) -> Iterator[Workers]:
 class _Child:
     def __init__(self) -> None:
         self.connection, far_end = Pipe()
+        arguments = far_end.fileno(), _MOST_MEMORY, _MOST_CPU_SECONDS
         # With this process's path alone, so that a module in the current folder shadows none of ours.
-        program = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve({far_end.fileno()})"
+        program = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve{arguments}"
         with far_end:
             self.process = subprocess.Popen(
                 [sys.executable, "-W", "ignore", "-c", program, *map(str, sys.path)],
@@ -99,10 +116,17 @@ class _Child:
             )
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, most_memory: int, most_cpu_seconds: float) -> None:
     """The child's loop. It ends with its connection, so it does not outlive a parent that is killed."""
     connection = Connection(descriptor)
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or soft > most_memory:
+        resource.setrlimit(resource.RLIMIT_DATA, (most_memory, hard))
     with suppress(EOFError, OSError):
         while True:
             function, arguments = connection.recv()
-            connection.send(function(*arguments))
+            signal.setitimer(signal.ITIMER_PROF, most_cpu_seconds)  # its signal ends the process, even inside C code
+            try:
+                connection.send(function(*arguments))
+            except MemoryError:
+                sys.exit(errno.ENOMEM)

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...errors import UsageError
+from ...names.files import SPLITS
 from ...names.spelling import composed
 from ...pack.format import PARTS, jpeg_sizes
 from ...pack.manifest import Manifest, SplitRecord
@@ -55,10 +58,15 @@ class PackSource(Source):
 
     def __init__(self, path: Path, *, originals_only: bool) -> None:
         self.pack = Pack(path)
+        if unknown := sorted(set(self.pack.splits) - set(SPLITS)):
+            raise UsageError(f"{path} has the split {unknown[0]}, which `pack` never writes. Pack its source again.")
         self._splits = {name: self.pack.split(name) for name in self.pack.splits}
         self._is_copy = self.has_pairs = not originals_only
         usable = [name for name, split in self._splits.items() if self._is_copy or split.counts["original"]["stored"]]
         super().__init__(path, usable)
+        # Pairs find their originals by the class's name.
+        if originals_only and (twice := [name for name, n in Counter(self.numbered_classes()).items() if n > 1]):
+            raise UsageError(f"{path} has two classes named {twice[0]}. Rename one in its source, and pack that again.")
 
     def records(self, split: str) -> Iterator[Record]:
         old, classes = self._splits[split], self.pack.classes

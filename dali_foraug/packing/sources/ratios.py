@@ -1,11 +1,15 @@
 """ForNet's fg_bg_ratios files."""
 
+import filecmp
 import json
 import logging
 import re
+import reprlib
 import sys
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +19,7 @@ from numpy.typing import NDArray
 from ...errors import UsageError
 from ...names.files import SPLIT_BY_NAME, stem_of
 from ...names.spelling import composed
+from ...whole_files import read_whole
 
 log = logging.getLogger("dali_foraug")
 
@@ -31,20 +36,27 @@ class Ratios(NamedTuple):
 
 def find_ratios(folders: list[Path], split: str) -> Path | None:
     names = {f"fg_bg_ratios_{alias}.json" for alias, name in SPLIT_BY_NAME.items() if name == split}
-    return next((path for folder in folders for path in sorted(folder.iterdir()) if path.name.lower() in names), None)
+    paths = [path for folder in folders for path in sorted(folder.iterdir()) if path.name.lower() in names]
+    for other in paths[1:]:
+        if not filecmp.cmp(paths[0], other, shallow=False):
+            raise UsageError(f"{paths[0]} and {other} give different ratios for {split}. Move one away.")
+    return paths[0] if paths else None
 
 
 def read_ratios(path: Path) -> Ratios:
     try:
-        entries = json.loads(path.read_bytes())
+        entries = json.loads(read_whole(path), object_pairs_hook=tuple)  # a dict would hide a repeated name
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. {_REMEDY}") from error
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON ({error}). {_REMEDY}") from error
-    if not isinstance(entries, dict):
+    if not isinstance(entries, tuple):
         raise UsageError(f"{path} does not map file names to ratios. {_REMEDY}")
-    for name, ratio in entries.items():
+    for name, ratio in entries:
         if type(ratio) not in (int, float) or not 0 <= ratio <= sys.float_info.max or "\0" in name:
-            raise UsageError(f"{path} gives {name} the ratio {ratio!r}, which is no share of an area. {_REMEDY}")
-    values = np.fromiter(entries.values(), float)
+            given = f"{name[:200]} the ratio {reprlib.repr(ratio)}"
+            raise UsageError(f"{path} gives {given}, which is no share of an area. {_REMEDY}")
+    values = np.fromiter((ratio for _, ratio in entries), float)
     if (above_one := np.sum(values > 1)) > np.sum(values > 0) / 2:
         raise UsageError(
             f"most ratios in {path} are above 1, up to {values.max():g}. They must be shares of the image's area, from "
@@ -53,11 +65,26 @@ def read_ratios(path: Path) -> Ratios:
     if above_one:
         log.warning("%d ratios in %s are above 1, up to %g, and are taken as 1", above_one, path, values.max())
     # As one string, a million names take a third of the memory.
-    return Ratios(path, values.clip(max=1), partial(_keys, "\0".join(entries) + "\0" * bool(entries)))
+    names, values = "\0".join(name for name, _ in entries) + "\0" * bool(entries), values.clip(max=1)
+    return Ratios(path, values, partial(_keys, path, names, values))
 
 
-def _keys(names: str, classes: Set[str]) -> Iterator[str]:
-    return (_key(match[1], classes) for match in re.finditer("([^\0]*)\0", names))
+def _keys(path: Path, names: str, values: NDArray[np.floating], classes: Set[str]) -> Iterator[str]:
+    """After the last key, it raises UsageError if one of them has two different ratios."""
+    hashes = array("q")  # which need little memory
+    for name in _each(names):
+        hashes.append(hash(key := _key(name, classes)))
+        yield key
+    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    if len(later := np.flatnonzero(values != values[firsts[groups]])):
+        first, second = compress(_each(names), np.isin(np.arange(len(values)), (firsts[groups[later[0]]], later[0])))
+        raise UsageError(
+            f"{path} gives {_key(first, classes)} two different ratios, as {first} and as {second}. Remove one."
+        )
+
+
+def _each(names: str) -> Iterator[str]:
+    return (match[1] for match in re.finditer("([^\0]*)\0", names))
 
 
 def _key(name: str, classes: Set[str]) -> str:

@@ -1,11 +1,14 @@
 """Lists and reads the members of a zip.
 
 `zipfile.ZipFile` reads the whole directory into objects whenever it opens a file. For ImageNet's zips that takes a
-gigabyte in each process, so the directory is walked here, and zipfile only decompresses.
+gigabyte in each process, so the directory is walked here. zipfile also inflates bzip2 and LZMA past the size that a
+member states, so it is not asked to decompress either.
 """
 
+import bz2
 import lzma
 import os
+import stat
 import struct
 import zipfile
 import zlib
@@ -21,6 +24,7 @@ _END = struct.Struct("<4s6xHII2x")  # the directory's count of entries, size and
 _END_64 = struct.Struct("<4s28xQQQ20x")  # the same, and the locator that follows
 _ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
 _LOCAL_HEADER = struct.Struct("<4s2xH18xHH")  # the flags, and the sizes of the name and of the extra fields
+_LZMA_HEADER = struct.Struct("<4xBI")  # the coder's settings and the size of its dictionary
 _LONGEST_COMMENT = 0xFFFF
 _SEE_ZIP64 = 0xFFFFFFFF
 _ENCRYPTED, _UTF8_NAME = 1, 0x800
@@ -37,9 +41,8 @@ class ZipMember(NamedTuple):
     crc: int
 
     def read(self) -> bytes:
-        check_file_size(self.size)
-        info = zipfile.ZipInfo(self.name)
-        info.compress_type, info.compress_size, info.file_size, info.CRC = self[3:]
+        """Raises BadImage."""
+        check_file_size(max(self.size, self.stored_size))
         try:
             with reading(), open(self.path, "rb") as file:
                 file.seek(self.offset)
@@ -47,17 +50,37 @@ class ZipMember(NamedTuple):
                 if _decode_name(file.read(name_size), flags) != self.name:  # which holds the class, and has no checksum
                     raise zipfile.BadZipFile
                 file.seek(extra_size, os.SEEK_CUR)
-                return zipfile.ZipExtFile(file, "r", info).read(self.size + 1)
-        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, ValueError) as error:
+                stored = file.read(self.stored_size)
+            data = _inflated(stored, self.method, self.size) if self.size else b""  # to zlib, 0 means no limit
+            if zlib.crc32(data) != self.crc:
+                raise zipfile.BadZipFile
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, OSError, ValueError) as error:
             raise ReadFailed("its bytes in the zip are damaged") from error
+        return data
 
     def stamp(self) -> object:
         return None  # the checksum is a field
 
 
+def _inflated(stored: bytes, method: int, size: int) -> bytes:
+    """At most `size` bytes, whatever the stream holds."""
+    if method == zipfile.ZIP_STORED:
+        return stored[:size]
+    if method == zipfile.ZIP_DEFLATED:
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, size)
+    if method == zipfile.ZIP_BZIP2:
+        return bz2.BZ2Decompressor().decompress(stored, size)
+    # As a .lzma file of unknown length. The decoder allocates the whole dictionary, and needs no more than `size`.
+    settings, dictionary_size = _LZMA_HEADER.unpack_from(stored)
+    header = struct.pack("<BIq", settings, min(dictionary_size, size), -1)
+    return lzma.LZMADecompressor(lzma.FORMAT_ALONE).decompress(header + stored[_LZMA_HEADER.size :], size)
+
+
 def list_zip(path: Path) -> Iterator[ZipMember]:
-    """The files, without the ones that macOS adds."""
+    """The files, without the ones that macOS adds. A name that the zip holds twice comes twice."""
     try:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise zipfile.BadZipFile("it is not a regular file")
         with path.open("rb") as file:
             for member in _members(file, str(path)):
                 if (member.size or not member.name.endswith("/")) and "__MACOSX/" not in member.name:
@@ -70,6 +93,10 @@ def list_zip(path: Path) -> Iterator[ZipMember]:
 
 def _members(file: BinaryIO, path: str) -> Iterator[ZipMember]:
     start, end, shift, count = _find_directory(file)
+    if shift >= _END.size:
+        file.seek(shift - _END.size)
+        if file.read(4) == b"PK\5\6":  # the directory lists only the last one's members
+            raise UsageError(f"{path} is several zips joined end to end. Extract each of those, and pack the folder.")
     file.seek(start)
     while start < end:
         entry = _unpack(_ENTRY, b"PK\1\2", file.read(_ENTRY.size))
