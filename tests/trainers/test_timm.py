@@ -17,7 +17,7 @@ from dali_foraug.integrations.timm import create_dataset, create_loader
 from dali_foraug.pack import write_pack
 from dali_foraug.pack.format import WORK_FOLDER_NAME
 
-CPU = {"device": torch.device("cpu"), "num_workers": 0}
+CPU = {"device": torch.device("cpu"), "num_workers": 0, "persistent_workers": False}
 NAMES = {"cat": "n10", "cup": "n9", "person": "N11", "rocket": "a"}  # sorted otherwise by timm than by Python
 
 
@@ -53,11 +53,11 @@ def assert_alike(ours, theirs):
 @pytest.mark.parametrize(
     "options",
     [
-        {"input_size": 64},
+        {"input_size": 64, "use_prefetcher": False},
         {"input_size": (3, 192, 192), "crop_pct": 192 / 236, "interpolation": "bicubic"},
         {"input_size": (3, 40, 56), "crop_pct": 0.95, "mean": (0.5,) * 3, "std": (0.3,) * 3},
         {"input_size": (3, 56, 40), "crop_mode": "squash", "crop_pct": 0.9, "use_prefetcher": False, "fp16": True},
-        {"input_size": 32, "img_dtype": torch.float16},
+        {"input_size": (3, 32, 32), "img_dtype": torch.float16},
     ],
 )
 def test_evaluation_gives_timms_images_and_labels(photos, options):
@@ -73,7 +73,7 @@ def test_labels_follow_the_class_map(photos, class_map, caplog):
     if class_map == "lines.txt":
         (class_map := photos / class_map).write_text("n9\nabsent\na\nn10\n")
     given = class_map if isinstance(class_map, dict) else str(class_map)
-    theirs, ours = both(photos, {"class_map": given}, input_size=8)
+    theirs, ours = both(photos, {"class_map": given}, input_size=(3, 8, 8))
     assert {name: label for name, (_, label) in ours.items()} == {name: label for name, (_, label) in theirs.items()}
     assert "leaves out the images of 'N11'" in caplog.text
 
@@ -83,6 +83,7 @@ def test_no_aug_gives_timms_images(demo_pack, input_size):
     options = {
         "is_training": True,
         "no_aug": True,
+        "use_prefetcher": False,
         "auto_augment": "rand-m9",
         "re_prob": 1.0,
         "interpolation": "random",
@@ -237,7 +238,7 @@ def test_a_folder_that_is_no_pack_goes_to_timms_own_loader(photos, caplog):
         torch.manual_seed(0)
         random.seed(0)
         dataset = make_dataset("", root=str(photos / "photos"), split="train", is_training=True)
-        return next(iter(make_loader(dataset, 16, 4, is_training=True, persistent_workers=False, **CPU, **ours)))
+        return next(iter(make_loader(dataset, (3, 16, 16), 4, is_training=True, **CPU, **ours)))
 
     ours = first_batch(create_dataset, create_loader, epochs=3, recipe=Recipe(bates=2))
     assert all(map(torch.equal, ours, first_batch(timm.data.create_dataset, timm.data.create_loader)))
