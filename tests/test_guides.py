@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from dali_foraug.benchmarks.support.downloads import kaggle_labels, read_samples, write_patches, write_tars
+from dali_foraug.benchmarks.support.downloads import read_samples, write_patches, write_tars
 from dali_foraug.pack import Pack
+from tests.pack.devkit import write_devkit
 from tests.trainers.launch import ON_LOOPBACK_AND_CPU, ROOT, torchrun
 
 BUNDLED = ROOT / "dali_foraug/demo_data"
@@ -65,7 +66,7 @@ def test_training_on_imagenet():
         for number, each in enumerate(samples)
     ]
     write_patches(samples, Path("fornet-download"))
-    (write_tars(samples, Path("imagenet-download")) / "LOC_val_solution.csv").write_bytes(kaggle_labels(samples))
+    write_devkit(samples, write_tars(samples, Path("imagenet-download")))
 
     smaller = {
         "torchrun --nproc-per-node 8": shlex.join(torchrun()[0]),

@@ -46,6 +46,7 @@ def find_image_folder(root: Path) -> tuple[Path, int, int]:
     if not (folder := source.part_folders("train").get("original")):
         remedy = "Give it as --fornet, and the uncut photos" if source.has_pairs else "Give an ImageFolder"
         raise UsageError(f"{root} holds {source.layout}. {remedy} as --originals.")
+    source.labels_remedy = "The stock loaders need class folders: sort the photos into some, or leave --originals out."
     train = make_catalogue(source).splits[0]
     return folder, len(train), len(set(train.labels.tolist()))
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "WebDataset shards, Parquet files or a pack",
     )
     parser.add_argument(
-        "--labels", metavar="FILE", help="a CSV file of file, class and optionally split, for the photos"
+        "--labels", metavar="FILE", help="a CSV file of file, class and optionally split, or ImageNet's devkit"
     )
     parser.add_argument("--upright", action="store_true", help="turn photos as their EXIF data asks")
     parser.add_argument(

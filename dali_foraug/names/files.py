@@ -14,6 +14,7 @@ SPLIT_BY_NAME = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_WITH_ITS_CLASS = re.compile(r"((?:n\d{8}|ILSVRC2012_val)_\d+)_(n\d{8})")
 # What operating systems, file servers and Python leave among photos.
 _LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "system volume information", "lost+found"}
 _LITTER |= {"@recycle", "#snapshot", "thumbs.db", "desktop.ini"}
@@ -56,6 +57,12 @@ def is_image_name(name: str) -> bool:
 def stem_of(name: str) -> str:
     """The composed name without its suffix, if that is an image's."""
     return composed(name.rpartition(".")[0] if suffix_of(name) in _image_suffixes() else name)
+
+
+def imagenet_stem(stem: str) -> tuple[str, str | None]:
+    """The stem without the WordNet id that Hugging Face's ImageNet adds to each name, and that id if it is there."""
+    match = _WITH_ITS_CLASS.fullmatch(stem)
+    return (match[1], match[2]) if match else (stem, None)
 
 
 def as_class_name(text: str) -> str:

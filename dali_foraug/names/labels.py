@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from .spreadsheet import has_columns, iter_table
 log = logging.getLogger("dali_foraug")
 
 _KAGGLE_COLUMNS = ("imageid", "predictionstring")
+_OTHER_HEADINGS = {"file": ("filename", "file_name", "image"), "class": ("label",)}
 _NO_VALUE = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!|NaN")  # what spreadsheets and pandas write
 _WHOLE_NUMBER = re.compile(r"\d+\.0")  # as pandas writes a column that has a gap
 
@@ -32,16 +33,21 @@ def read_labels(path: Path) -> Iterator[Label]:
     """Also reads Kaggle's LOC_val_solution.csv."""
     if has_columns(path, _KAGGLE_COLUMNS):
         for row in iter_table(path, _KAGGLE_COLUMNS):
-            yield Label(row["imageid"], as_class_name(row["predictionstring"].split()[0]), None, row.line)
+            first, *others = row["predictionstring"].split()[::5] or [""]  # each is followed by its box
+            if set(others) - {first}:
+                log.warning("%s: of the classes of %s, taking the first, %s", row.where, row["imageid"], first)
+            yield Label(row["imageid"], as_class_name(first), None, row.line)
         return
     spellings: dict[str, tuple[str, int]] = {}
     line_by_has_split: dict[bool, int] = {}
-    for row in iter_table(path, ("file", "class"), ("split",)):
+    for row in iter_table(path, ("file", "class"), ("split",), _OTHER_HEADINGS):
         written, split = composed(row["class"]), SPLIT_BY_NAME.get(row["split"].lower())
         if _NO_VALUE.fullmatch(written):
             raise UsageError(f"{row.where}: the class is {written}, which marks a missing value. Fill it in.")
         written = written.removesuffix(".0") if _WHOLE_NUMBER.fullmatch(written) else written
         name = sys.intern(as_class_name(written))
+        if "class" in row.marked:
+            written = f"'{written}"  # or '90s and 90s would become one class
         first, line = spellings.setdefault(as_read(name), (written, row.line))
         if first != written:
             raise UsageError(
@@ -52,11 +58,12 @@ def read_labels(path: Path) -> Iterator[Label]:
         line_by_has_split.setdefault(bool(split), row.line)
         if len(line_by_has_split) > 1:
             raise UsageError(f"{path}, line {line_by_has_split[False]}: no split is given, though other rows have one.")
-        yield Label(row["file"].replace("\\", "/"), name, split, row.line)
+        file = f"'{row['file']}" if "file" in row.marked else row["file"]  # a photo's name may begin so
+        yield Label(file.replace("\\", "/"), name, split, row.line)
 
 
-def match_labels(path: Path, names: Sequence[str], folder: Path) -> list[Label | None]:
-    """The row for each of these photos, which are named by their paths below `folder`."""
+def match_labels(path: Path, labels: Iterable[Label], names: Sequence[str], folder: Path) -> list[Label | None]:
+    """Of the labels from `path`, the one for each of these photos, which are named by their paths below `folder`."""
     own_split = SPLIT_BY_NAME.get(folder.name.lower())
     matcher = PhotoMatcher(
         (tails(_folded(stem_of(name))) for name in names),
@@ -66,8 +73,8 @@ def match_labels(path: Path, names: Sequence[str], folder: Path) -> list[Label |
     )
     matches: list[Label | None] = [None] * len(names)
     strays: list[str] = []
-    for label in read_labels(path):
-        found = _photos_of(label.file, matcher, names)
+    for label in labels:
+        found = _photos_of(label.file, matcher, names) or _photos_of(label.file.removeprefix("'"), matcher, names)
         if len(found) > 1:
             raise UsageError(
                 f"{path}, line {label.line}: {label.file} may be any of {first_few([names[each] for each in found])} "

@@ -19,6 +19,7 @@ _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,10}")
 _TRUTH_OR_DATE = re.compile(r"true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d+", re.IGNORECASE)
 
 Cell = str | int | float | None
+_Headings = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Row:
     path: Path
     line: int
     cells: Mapping[str, str]
+    marked: Sequence[str] = ()  # the columns whose cells lost a leading apostrophe, which marks text in a spreadsheet
 
     def __getitem__(self, column: str) -> str:
         return self.cells[column]
@@ -42,7 +44,12 @@ class Row:
 class _Header:
     delimiter: str
     line: int
-    names: list[str]
+    names: list[str]  # as written, in lower case
+
+    def places(self, column: str, others: Sequence[str]) -> list[int]:
+        """Of the column's own heading, or else of the others that may stand for it."""
+        wanted = [column] if column in self.names else others
+        return [place for place, name in enumerate(self.names) if name in wanted]
 
 
 def read_table(path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
@@ -53,19 +60,22 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], optional: S
     return list(iter_table(path, columns, optional))
 
 
-def iter_table(path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """`read_table`, a row at a time."""
-    path = Path(path)
+def iter_table(
+    path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = (), others: _Headings | None = None
+) -> Iterator[Row]:
+    """`read_table`, a row at a time. A column that is missing may go by one of its `others`."""
+    path, others = Path(path), others or {}
     text = _read_text(path)
-    header = _find_header(path, text, columns, optional)
-    places = {name: header.names.index(name) for name in (*columns, *optional) if name in header.names}
+    header = _find_header(path, text, columns, optional, others)
+    places = {name: place for name in (*columns, *optional) for place in header.places(name, others.get(name, ()))}
     for line, cells in _records(path, text, header.delimiter):
         if line <= header.line or not any(cells):
             continue
         found = {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
-        if all(cell.casefold() == name for name, cell in found.items()):
+        if all(cell.casefold() == header.names[places[name]] for name, cell in found.items()):
             continue  # the header again, where files were joined
-        row = Row(path, line, dict.fromkeys(optional, "") | {n: cell.removeprefix("'") for n, cell in found.items()})
+        marked = {name: cell[1:] for name, cell in found.items() if cell.startswith("'")}
+        row = Row(path, line, dict.fromkeys(optional, "") | found | marked, tuple(marked))
         if any(cells[len(header.names) :]):
             raise UsageError(
                 f"{row.where}: more cells than the header has. Put quotes round a cell that holds {header.delimiter!r}."
@@ -125,21 +135,31 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
         raise UsageError(f"{path}, line {line}: {error}. Look for a quote that is never closed.") from None
 
 
-def _find_header(path: Path, text: str, columns: Sequence[str], optional: Sequence[str]) -> _Header:
+def _find_header(
+    path: Path, text: str, columns: Sequence[str], optional: Sequence[str], others: _Headings | None = None
+) -> _Header:
     """The separator and the row are those that give the most of the wanted names."""
-    wanted = {*columns, *optional}
+    wanted = {name: (others or {}).get(name, ()) for name in (*columns, *optional)}
+
+    def fit(header: _Header) -> tuple[int, int]:
+        return sum(bool(header.places(*each)) for each in wanted.items()), len(wanted.keys() & header.names)
+
     candidates = [
         _Header(delimiter, line, [unicodedata.normalize("NFKC", cell).casefold() for cell in cells])
         for delimiter in _DELIMITERS
         for line, cells in islice(_records(path, text, delimiter), _HEADER_WITHIN_ROWS)
     ]
-    header = max(candidates, key=lambda h: len(wanted.intersection(h.names)), default=_Header(",", 0, []))
-    if missing := [name for name in columns if name not in header.names]:
+    header = max(candidates, key=fit, default=_Header(",", 0, []))
+    if missing := [name for name in columns if not header.places(name, wanted[name])]:
         raise UsageError(
             f"{path} has no column named {' or '.join(missing)}. Start it with the header {','.join(columns)}."
         )
-    if twice := sorted(name for name in wanted if header.names.count(name) > 1):
-        raise UsageError(f"{path}, line {header.line}: two columns are named {twice[0]}. Rename or delete one.")
+    for name in sorted(wanted):
+        if len(found := [header.names[place] for place in header.places(name, wanted[name])]) > 1:
+            raise UsageError(
+                f"{path}, line {header.line}: two columns are named {' and '.join(dict.fromkeys(found))}. Name only "
+                f"the right one {name}."
+            )
     return header
 
 

@@ -197,7 +197,7 @@ def test_shards_keep_their_own_numbers(tmp_path, caplog):
     members = {"a.jpg": JPEG, "a.cls": b"10\n", "a.seg.png": b"", "x/b.webp": JPEG, "x/b.json": b'{"label": 2}'}
     folder = shards(tmp_path, train0=members, train2={"c.jpg": JPEG, "c.cls": b"0", "d.jpg": JPEG})
     assert keys_and_labels(folder) == {"10/a": 10, "2/b": 2, "0/c": 0}
-    assert all(text in caplog.text for text in ("number 1", "1 .seg.png", "1 of 4 images", "keep their labels: 1, 3"))
+    assert all(text in caplog.text for text in ("number 1", "not .seg.png", "1 of 4 images", "keep their labels: 1, 3"))
     (folder / "classnames.txt").write_text("\n".join(["crane", "x", "crane", *"abcdefg", "a/b"]))
     assert keys_and_labels(folder) == {"a_b/a": 10, "crane (2)/b": 2, "crane/c": 0}
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...errors import UsageError
 from ...messages import first_few
-from ...names.files import SPLIT_BY_NAME, SPLITS
+from ...names.files import SPLIT_BY_NAME, SPLITS, imagenet_stem
 from ...names.rejected import REJECTED_NAME
 from ..progress import progress_bar
 from ..sources.base import Source
@@ -26,8 +26,10 @@ log = logging.getLogger("dali_foraug")
 _REMEDY = "Give the photos that the pairs were cut from."
 _HINTS = {
     ".heic": "Install pillow-heif to pack .heic files.",
-    ".gz": "Shards must be uncompressed: gunzip them.",
-    ".tgz": "Shards must be uncompressed: gunzip them.",
+    **dict.fromkeys((".tar", ".gz", ".tgz"), "Give shards in a folder with no images, and extract any other tar."),
+    **dict.fromkeys((".bz2", ".xz", ".zst"), "Decompress any shards to plain tars."),
+    ".arrow": "Write a data set of Hugging Face's with its to_parquet.",
+    ".cls": "A KEY.cls gives a label only inside a tar: tar --sort=name makes a shard of a folder.",
     ".parquet": "Give the folder that holds the Parquet files.",
     ".zip": "Extract any zip of photos first.",
 }
@@ -44,8 +46,10 @@ class Catalogue:
     def overview(self) -> Iterator[str]:
         yield from (f"{source.path}: {source.layout}" for source in self.sources)
         for split in self.splits:
-            pairs, originals = split.has(*KINDS[1:]).sum(), split.has("original").sum()
-            yield f"{split.name}: {len(split):,} images, {originals:,} with an original and {pairs:,} with a pair"
+            pairs = (split.has("patch") | (split.has("foreground") & split.has("background"))).sum()
+            images, originals = split.has("original", "foreground", "patch").sum(), split.has("original").sum()
+            lone = f", and {len(split) - images:,} lone backgrounds" if images < len(split) else ""
+            yield f"{split.name}: {images:,} images, {originals:,} with an original and {pairs:,} with a pair{lone}"
         yield f"{len(self.classes):,} classes: {first_few(list(map(repr, self.classes)))}"
 
 
@@ -93,13 +97,32 @@ def _list(source: Source, originals: Source | None, progress: bool) -> dict[str,
     if originals:
         for name in sorted(set(source.splits) - {name for _, _, name in wanted}):
             log.warning("%s has no %s split, so that split gets no originals", originals.path, name)
+        if (
+            "train" in set(originals.splits) - {own for _, own, _ in wanted}
+            and source.path.name.lower() not in SPLIT_BY_NAME
+        ):
+            log.warning("passing over the train split of %s, since %s has no pairs for it", originals.path, source.path)
     listings = {name: Listing() for name in SPLITS}
     with progress_bar("listing", progress, unit=" files", leave=False) as bar:
         for each, own, name in [*wanted, *((source, name, name) for name in source.splits)]:
             for record in each.records(own):
                 listings[name].add(record)
                 bar.update()
+    if originals and _only_originals_add_ids(list(listings.values())):
+        for listing in listings.values():
+            listing.name_as_imagenet_does()
     return {name: listing for name, listing in listings.items() if len(listing)}
+
+
+def _only_originals_add_ids(listings: list[Listing]) -> bool:
+    """Whether the originals have Hugging Face's names for ImageNet, and the pairs were not cut under those names."""
+
+    def have_ids(of_originals: bool) -> Iterator[bool]:
+        for listing in listings:
+            for number in np.flatnonzero((listing.kinds == ORIGINAL) == of_originals):
+                yield bool(imagenet_stem(listing.stem(int(number)))[1])
+
+    return next(have_ids(True), False) and not any(have_ids(False))
 
 
 def _splits_of(originals: Source, pairs: Source) -> dict[str, str]:
@@ -123,7 +146,8 @@ def _check_unlabelled(name: str, listing: Listing, labels: NDArray[np.int32], ph
         files = [listing.file(int(number)) for number in numbers[:5]]
         remedy = photos.labels_remedy if kind == ORIGINAL else "Move each into a folder named for its class."
         if len(numbers) == own.sum() and (is_needed or kind != ORIGINAL):
-            raise UsageError(f"{files[0].path} is flat: its images have no labels. {remedy}")
+            rest = f" Passed over {text}" if (text := _passed_over(photos)) else ""
+            raise UsageError(f"{files[0].path} is flat: its images have no labels. {remedy}{rest}")
         log.warning(
             "%s: leaving out %d of %d images, which have no label: %s. %s",
             *(name, len(numbers), own.sum(), first_few([location(file) for file in files[:2]], len(numbers)), remedy),
@@ -154,14 +178,18 @@ def _check_pairs(split: JoinedSplit, originals: Source | None, skip_bad: bool) -
             f"{split.name}: the patches of {first_few(keys(lost), int(lost.sum()))} have no original to be applied to. "
             "Give all of ImageNet as --originals, or leave them out with --skip-bad."
         )
-    if originals and matched < pairs:
-        log.warning("%s: %d of %d pairs have no original", split.name, pairs - matched, pairs)
-    if matched and len(split) > 2 * pairs:
+    has_object = split.has("foreground", "patch")
+    objects, images = int(has_object.sum()), int((has_object | has_original).sum())
+    if originals and (without := int((has_object & ~has_original).sum())):
+        log.warning("%s: %d of %d foregrounds have no original", split.name, without, objects)
+    if matched and images > 2 * objects:
+        log.warning("%s: %d of %d images have no pair, and are never recombined", split.name, images - objects, images)
+    foregrounds, backgrounds = split.has("foreground"), split.has("background")
+    if (foregrounds ^ backgrounds).sum() > pairs / 2:
         log.warning(
-            "%s: %d of %d images have no pair, and are never recombined", split.name, len(split) - pairs, len(split)
+            "%s: %d foregrounds have no background of their name, and %d backgrounds no foreground",
+            *(split.name, (foregrounds & ~backgrounds).sum(), (backgrounds & ~foregrounds).sum()),
         )
-    if (halves := int((split.has("foreground") ^ split.has("background")).sum())) > pairs / 2:
-        log.warning("%s: %d of %d pairs lack a foreground or a background", split.name, halves, pairs)
 
 
 def _add_ratios(split: JoinedSplit, ratios: Ratios, classes: set[str]) -> None:

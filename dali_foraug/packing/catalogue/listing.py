@@ -6,6 +6,7 @@ from array import array
 import numpy as np
 from numpy.typing import NDArray
 
+from ...names.files import imagenet_stem
 from ..sources.base import Record
 from ..sources.files import File
 
@@ -21,6 +22,7 @@ class Listing:
         self._classes, self._kinds = array("i"), array("B")
         self._data, self._bounds = bytearray(), array("q", [0])
         self._homes: list[tuple[type, str]] = []  # the type and the path of a run of files
+        self._drops_wordnet_ids = False
 
     def __len__(self) -> int:
         return len(self._kinds)
@@ -45,7 +47,12 @@ class Listing:
         return np.frombuffer(self._kinds, np.uint8)
 
     def stem(self, number: int) -> str:
-        return self._fields(number)[0]
+        stem = self._fields(number)[0]
+        return imagenet_stem(stem)[0] if self._drops_wordnet_ids else stem
+
+    def name_as_imagenet_does(self) -> None:
+        """Takes Hugging Face's addition off each stem."""
+        self._drops_wordnet_ids = True
 
     def file(self, number: int) -> File:
         _, home, *fields = self._fields(number)

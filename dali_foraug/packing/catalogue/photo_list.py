@@ -16,7 +16,10 @@ def list_photos(folder: Path, labels: Path | None = None) -> list[Photo]:
     if source.has_pairs:
         raise UsageError(f"{folder} holds foregrounds and backgrounds already. Give the folder of whole photos.")
     if not isinstance(source, FolderSource):
-        raise UsageError(f"{folder} holds {source.layout}. Give a folder with each photo in a file of its own.")
+        raise UsageError(
+            f"{folder} holds {source.layout}. Give a folder with each photo in a file of its own, in class folders or "
+            "with --labels."
+        )
     return [
         Photo(split.name, image.class_name, image.stem, location(image.files["original"]))
         for split in make_catalogue(source, warn_of_order=False).splits  # segment gives no label a number

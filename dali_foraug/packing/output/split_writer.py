@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +22,23 @@ from ..sources.files import File, location
 from .shards import Shard
 
 _RELEASES = (FORMAT_VERSION, __version__, PIL.__version__)  # a shard that other ones wrote is not kept
+_READ_AHEAD_BYTES = 128 << 20
+
+
+class _ReadAhead:
+    """Counts the bytes that were fetched from Parquet or gzip, until a worker is done with them."""
+
+    def __init__(self) -> None:
+        self._bytes, self._changed = 0, threading.Condition()
+
+    def wait_for_room(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._bytes < _READ_AHEAD_BYTES)
+
+    def count(self, image: SourceImage, sign: int) -> None:
+        with self._changed:
+            self._bytes += sign * sum(len(getattr(file, "data", None) or b"") for file in image.files.values())
+            self._changed.notify()
 
 
 class SplitWriter:
@@ -30,6 +48,7 @@ class SplitWriter:
         self, split: JoinedSplit, options: Conversion, fetch: Callable[[File], File], pool: Workers, bar: tqdm
     ) -> None:
         self._split, self._options, self._fetch, self._pool, self._bar = split, options, fetch, pool, bar
+        self._ahead = _ReadAhead()
 
     def write(self, folder: Path) -> list[Shard]:
         shards = []
@@ -60,12 +79,15 @@ class SplitWriter:
         return digest.hexdigest()
 
     def _converted(self, group: list[SourceImage]) -> Iterator[Packable]:
-        fetched = (
-            each._replace(files={part: self._fetch(file) for part, file in each.files.items()}) for each in group
-        )
-        for packable in self._pool.map(self._convert, fetched):
+        for packable in self._pool.map(self._convert, map(self._fetched, group)):
             yield packable
             self._bar.update()
+
+    def _fetched(self, image: SourceImage) -> SourceImage:
+        self._ahead.wait_for_room()
+        image = image._replace(files={part: self._fetch(file) for part, file in image.files.items()})
+        self._ahead.count(image, 1)
+        return image
 
     def _convert(self, image: SourceImage) -> Packable:
         try:
@@ -75,6 +97,8 @@ class SplitWriter:
                 f"a worker stopped ({error}) while converting {', '.join(map(location, image.files.values()))}. If "
                 "memory ran out, resume with fewer --workers. If it stops at this image again, remove the image."
             ) from error
+        finally:
+            self._ahead.count(image, -1)
 
 
 def _group_into_shards(images: Iterable[SourceImage], total: int) -> Iterator[list[SourceImage]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...names.files import is_hidden, is_image_name, suffix_of
 from .files import File
 from .ratios import Ratios
+from .tars import GzipReader
 
 
 class Record(NamedTuple):
@@ -37,6 +38,7 @@ class Source(ABC):
         self.folders: list[Path] = []  # where any new subfolder would be read as part of the source
         self.class_folders: set[str] = set()  # with images or without
         self.passed_over: Counter[str] = Counter()  # files that are no images, by suffix
+        self._gzip = GzipReader()
 
     @abstractmethod
     def records(self, split: str) -> Iterator[Record]:
@@ -59,7 +61,7 @@ class Source(ABC):
 
     def fetch(self, file: File) -> File:
         """The file in a form that a worker can read. Calls come in the order of `records` if `is_sequential`."""
-        return file
+        return self._gzip.fetch(file)
 
     def _takes(self, name: str) -> bool:
         """Whether this is an image's name. Other visible files are counted."""

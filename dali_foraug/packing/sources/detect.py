@@ -11,12 +11,14 @@ from ...names.files import split_in
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.manifest import is_pack
 from .base import Source
-from .folders import holds_images, list_folder
+from .devkit import DEVKIT_NAMES
+from .folders import holds_images, is_shard_folder, list_folder
 from .fornet import PAIRS_ZIP, PART_BY_FOLDER, PATCH_ZIP, ForNet, Patches
 from .image_folder import ImageFolder, LabelledFolder
 from .imagenet import KAGGLE_ZIP_NAME, KaggleFolder, KaggleZip, OfficialTars, is_official_tar
 from .packs import PackSource
 from .parquet import Parquet
+from .tars import GZIPPED
 from .webdataset import WebDataset
 
 log = logging.getLogger("dali_foraug")
@@ -85,44 +87,81 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
     """Any layout of photos but a plain folder."""
     if path.is_dir() and (kaggle := KaggleFolder.find(path, labels)):
         return kaggle
-    files = list(_archives(path)) if path.is_dir() else [path]
+    files = _without_descriptions(list(_archives(path))) if path.is_dir() else [path]
+    if not labels and (folders := [file for file in files if file.is_dir()]):
+        _warn_of_unused(files, folders, path)
+        return WebDataset(path, folders)
     tars, tables, zips = ([file for file in files if file.suffix == suffix] for suffix in (".tar", ".parquet", ".zip"))
     kaggle_zips = [file for file in zips if file.name == KAGGLE_ZIP_NAME]
     if path.is_dir() and (archives := tars + tables + kaggle_zips) and _was_extracted(path, labels):
         log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
         return None
-    if used := kaggle_zips[:1] or (tars if any(map(is_official_tar, tars)) else tables or tars):
-        _warn_of_unused(sorted(set(files) - set(used)), used, path)
+    # Beside anything else, a gzipped tar is a copy of it, or holds annotations.
+    gzipped = [file for file in files if file.name.endswith(GZIPPED)]
+    if gzipped and not (tars or tables or (path.is_dir() and holds_images(path))):
+        tars = gzipped
+    official = list(filter(is_official_tar, tars))
+    if used := kaggle_zips[:1] or official or tables or tars:
+        _warn_of_unused(files, used, path)
     if kaggle_zips:
         return KaggleZip(kaggle_zips[0], labels)
-    if any(map(is_official_tar, tars)):
-        return OfficialTars(path, tars, labels)
+    if official:
+        return OfficialTars(path, official, labels)
     if tars or tables:
         return _without_labels(Parquet(path, tables) if tables else WebDataset(path, tars), labels)
     if not path.is_dir():
-        is_fornet = PAIRS_ZIP.fullmatch(path.name) or PATCH_ZIP.fullmatch(path.name)
-        remedy = f"Give the folder that holds the zips, {path.parent}." if is_fornet else "Extract it first."
-        raise UsageError(f"{path} is neither a folder, nor an uncompressed tar, nor Parquet. {remedy}")
+        if PAIRS_ZIP.fullmatch(path.name) or PATCH_ZIP.fullmatch(path.name):
+            remedy = f"Give the folder that holds the zips, {path.parent}."
+        else:
+            remedy = "Decompress it to a plain .tar." if ".tar." in path.name else "Extract it first."
+        raise UsageError(f"{path} is neither a folder, nor a plain or gzipped tar, nor Parquet. {remedy}")
     return None
 
 
+def _without_descriptions(files: list[Path]) -> list[Path]:
+    """Without ImageNet's devkit, and the NUMBER.parquet in which img2dataset describes each of its shards."""
+    tables = {file.with_suffix(".parquet") for file in files if file.suffix in ("", ".tar") and file.stem.isdecimal()}
+    return [file for file in files if file not in tables and file.name not in DEVKIT_NAMES]
+
+
 def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
-    """Of those that name a split, or are numbered like the shards in use. ForNet's zips may share the folder."""
+    """Of what may be more of the data set. ForNet's zips may share the folder."""
+    if not root.is_dir():
+        return
     series = {_NUMBER_ONWARDS.sub("", file.name) for file in used}
     of_data = [
         file.name
-        for file in files
-        if any(map(split_in, file.relative_to(root).parts)) or _NUMBER_ONWARDS.sub("", file.name) in series
+        for file in sorted(set(files) - set(used))
+        if file.name.endswith((".tar", ".parquet"))
+        or any(map(split_in, file.relative_to(root).parts))
+        or _NUMBER_ONWARDS.sub("", file.name) in series
     ]
     if names := [name for name in of_data if not (PATCH_ZIP.fullmatch(name) or PAIRS_ZIP.fullmatch(name))]:
-        log.warning("passing over %s in %s: compressed, unfinished or of another layout", first_few(names), root)
+        log.warning(
+            "passing over %s in %s: unfinished, of another layout, or compressed unlike %s",
+            *(first_few(names), root, used[0].name),
+        )
+    entered = {folder for file in files for folder in (file, *file.parents) if folder.is_relative_to(root)}
+    beside = (folder / name for folder in sorted(entered - set(files)) for name in list_folder(folder)[0])
+    if rest := [str(folder.relative_to(root)) for folder in beside if folder not in entered and _holds_data(folder)]:
+        log.warning("passing over folders in %s that are not among its shards: %s", root, first_few(rest))
+
+
+def _holds_data(folder: Path) -> bool:
+    try:
+        return not is_pack(folder) and (any(_archives(folder)) or holds_images(folder))
+    except UsageError:  # it is not packed, so a link to nothing in it must not stop the rest
+        return True
 
 
 def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
+    """And the folders that are shards."""
     folders, files = list_folder(folder)
     yield from (folder / name for name in files if _ARCHIVE.fullmatch(name))
-    for name in folders if depth else ():
-        if (name in _SHARD_FOLDERS or split_in(name)) and not is_pack(folder / name):
+    for name in folders:
+        if is_shard_folder(folder / name):
+            yield folder / name
+        elif depth and (name in _SHARD_FOLDERS or split_in(name)) and not is_pack(folder / name):
             yield from _archives(folder / name, depth - 1)
 
 

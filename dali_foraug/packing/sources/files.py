@@ -5,6 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 from ..image_files import ReadFailed, check_file_size, read_file, reading
 
+# Photos hardly shrink when compressed. Without a limit, a small file could take hours to read through.
+MOST_INFLATION = 100
+
 
 class File(Protocol):
     """A named tuple of plain values. The first is a path that many files share."""

@@ -47,6 +47,16 @@ def holds_classes(folder: Path) -> bool:
     return len(folders) > sum(map(is_image_name, files))
 
 
+def is_shard_folder(folder: Path) -> bool:
+    """Whether it is one of img2dataset's numbered folders, beside each of which it writes two files."""
+    endings = ".parquet", "_stats.json"
+    return (
+        len(folder.name) >= 5
+        and folder.name.isdecimal()
+        and any(os.path.isfile(f"{folder}{ending}") for ending in endings)
+    )
+
+
 def own_split(folder: Path) -> str:
     """The split of a folder that has no split folders."""
     return SPLIT_BY_NAME.get(folder.name.lower(), "train")

@@ -63,30 +63,40 @@ class ForNet(_Pairs):
                 # Beside other folders and with none of its own, "backgrounds" is just a class.
                 if (part := PART_BY_FOLDER.get(name.lower())) and (not has_others or list_folder(folder / name)[0]):
                     for own, path in (_splits_below(folder / name) or {split: folder / name}).items():
-                        places.setdefault((own, part), path)
+                        if (first := places.setdefault((own, part), path)) != path:
+                            raise UsageError(f"{first} and {path} are both the {part}s of {own}. Move one away.")
         for split, folder, _, names in listings:
             for match in filter(None, map(PAIRS_ZIP.fullmatch, names)):
                 key = SPLIT_BY_NAME.get((match[2] or "").lower(), split), PART_BY_FOLDER[match[1].lower()]
                 if places.setdefault(key, folder / match[0]) != folder / match[0]:
                     log.warning("passing over %s in favour of %s", folder / match[0], places[key])
-        return cls(root, places) if places else None
+        if not places:
+            return None
+        others = [root / name for name in list_folder(root)[0] if name.lower() not in (*SPLIT_BY_NAME, *PART_BY_FOLDER)]
+        if rest := [each.name for each in others if any((each / name).is_dir() for name in PART_BY_FOLDER)]:
+            log.warning("passing over pairs in %s that are not train, val or test: %s", root, first_few(rest))
+        return cls(root, places)
 
     def records(self, split: str) -> Iterator[Record]:
         for part in PART_BY_FOLDER.values():
             if path := self._places.get((split, part)):
-                yield from self._class_records(path, part) if path.is_dir() else self._zip_records(path, part)
+                yield from self._class_records(path, part) if path.is_dir() else self._zip_records(path, part, split)
 
     def part_folders(self, split: str) -> dict[str, Path]:
         return {part: path for (own, part), path in self._places.items() if own == split and path.is_dir()}
 
-    def _zip_records(self, path: Path, part: str) -> Iterator[Record]:
+    def _zip_records(self, path: Path, part: str, split: str) -> Iterator[Record]:
         # The prefix that all images share may be anything, hidden folders too.
         shared = _shared_depth(_steps(member.name)[:-2] for member in list_zip(path) if is_image_name(member.name))
+        prefixes: set[str] = set()
         for member in list_zip(path):
             steps = _steps(member.name)
             if not any(map(is_hidden, steps[shared:])) and self._takes(member.name):
                 class_name, *below = _below_prefix(steps, f"{part}s")
                 yield Record(composed(class_name) if below else None, stem_of("/".join(below)), part, member)
+                if below:
+                    prefixes.add("/".join(steps[: -1 - len(below)]))
+        _check_prefixes(sorted(prefixes), path, split)
 
 
 class Patches(_Pairs):
@@ -141,6 +151,16 @@ def _splits_below(folder: Path) -> dict[str, Path]:
     """For foregrounds/train/CLASS."""
     found = named_split_folders(folder)
     return found if len(found) == len(list_folder(folder)[0]) and all(map(holds_classes, found.values())) else {}
+
+
+def _check_prefixes(prefixes: list[str], path: Path, split: str) -> None:
+    """The folders above the classes are dropped, so they should be the same for all, and name no other split."""
+    named = {SPLIT_BY_NAME.get(step.lower(), split) for prefix in prefixes for step in prefix.split("/")[-2:]}
+    places = first_few([f"{prefix}/" for prefix in prefixes])
+    if len(prefixes) > 1 and named != {split}:
+        raise UsageError(f"{path} holds {places}, which would all go into {split}. Unzip it, and give that folder.")
+    if len(prefixes) > 1 or named - {split}:
+        log.warning("taking the folders in %s of %s for classes of %s. If they are not, unzip it.", places, path, split)
 
 
 def _steps(name: str) -> list[str]:

@@ -11,8 +11,9 @@ from ...names.files import SPLIT_BY_NAME, SPLITS, is_image_name, split_in, stem_
 from ...names.labels import match_labels
 from ...names.spelling import composed
 from .base import Record, Source
+from .devkit import labels_in
 from .files import LooseFile
-from .folders import holds_classes, list_folder, own_split, split_folders, walk
+from .folders import holds_classes, is_shard_folder, list_folder, own_split, split_folders, walk
 
 log = logging.getLogger("dali_foraug")
 
@@ -99,7 +100,10 @@ class ImageFolder(FolderSource):
                 *(first_few(nested), root),
             )
         if odd := [name for name in names if name.lower() in _NO_CLASSES]:
-            log.warning("taking %s in %s for classes. If they are not, give --labels.", first_few(odd), root)
+            log.warning(
+                "taking %s in %s for classes. If they are not, move them away, or give `pack` or `segment` --labels.",
+                *(first_few(odd), root),
+            )
         if [composed(name) for name in names] != sorted(map(composed, names)):
             log.warning("%s has accents in macOS's spelling, so torchvision would number its classes otherwise", root)
 
@@ -114,11 +118,11 @@ class LabelledFolder(FolderSource):
         super().__init__(root, [], is_unsplit=True)
         names = sorted(name for name in walk(root) if name != labels.name and self._takes(name))
         self._photos: dict[str, list[tuple[str | None, str]]] = {}  # by split: the class and the path
-        matches = match_labels(labels, names, root)
+        matches = match_labels(labels, labels_in(labels), names, root)
         self._tops = _split_tops(root)
         labelled_tops = {label.file.partition("/")[0] for label in matches if label}
         sorted_tops = {
-            top for top, (_, inner) in self._tops.items() if top not in labelled_tops and holds_classes(root / inner)
+            top for top, (_, inner) in self._tops.items() if top not in labelled_tops and _is_sorted(root / inner)
         }
         default = own_split(root)
         unsplit: set[tuple[str, str]] = set()  # the folder and the class of labelled photos that have no split
@@ -163,6 +167,10 @@ def _split_tops(root: Path) -> dict[str, tuple[str, str]]:
             inner = folder.relative_to(root)
             tops[inner.parts[0]] = split, str(inner)
     return tops
+
+
+def _is_sorted(folder: Path) -> bool:
+    return holds_classes(folder) and not any(is_shard_folder(folder / name) for name in list_folder(folder)[0])
 
 
 def _names_other_split(folder: str, class_name: str, split: str) -> bool:

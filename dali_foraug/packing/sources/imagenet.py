@@ -8,28 +8,33 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
-from ...names.files import is_hidden, split_in, stem_of
+from ...names.files import split_in, stem_of
 from ...names.labels import match_labels
 from ...names.spelling import composed
 from ..image_files import BadImage
 from .base import Record, Source
-from .folders import has_filled_split
+from .devkit import DEVKIT_NAME, DEVKIT_NAMES, labels_in
+from .folders import has_filled_split, own_split
 from .image_folder import FolderSource
-from .tars import TarMember, list_tar
+from .tars import list_tar
 from .zips import list_zip
 
 log = logging.getLogger("dali_foraug")
 
 VAL_LABELS_NAME = "LOC_val_solution.csv"
 KAGGLE_ZIP_NAME = "imagenet-object-localization-challenge.zip"
-_LABELS_REMEDY = f"For the whole of val, give Kaggle's {VAL_LABELS_NAME} as --labels."
-_OFFICIAL_TAR = re.compile(r"ILSVRC2012_img_(?:train|val)\.tar|n\d{8}\.tar", re.IGNORECASE)
+_LABELS_REMEDY = f"For the whole of val, give {DEVKIT_NAME} or Kaggle's {VAL_LABELS_NAME} as --labels."
+_CLASS_TAR = re.compile(r"n\d{8}\.tar", re.IGNORECASE)
+_WHOLE_TAR = re.compile(r"(?:ILSVRC2012_img_(?:train|val)|(?:fall11|winter21)_whole)\.tar(?:\.gz)?", re.IGNORECASE)
 _KAGGLE_STEPS = ("ILSVRC", "Data", "CLS-LOC")
 _KAGGLE_MEMBER = re.compile(r"(?:^|/)Data/CLS-LOC/(train|val)/(?:([^/]+)/)?([^/]+)$")
 
 
 class OfficialTars(Source):
-    """ILSVRC2012_img_train.tar, which holds a tar for each class, or those tars; and ILSVRC2012_img_val.tar."""
+    """ILSVRC2012_img_train.tar, which holds a tar for each class, or those tars; and ILSVRC2012_img_val.tar.
+
+    ImageNet-21k's one tar is built like the first.
+    """
 
     layout = "ImageNet's tars"
     labels_remedy = _LABELS_REMEDY
@@ -37,10 +42,16 @@ class OfficialTars(Source):
 
     def __init__(self, root: Path, tars: list[Path], labels: Path | None) -> None:
         self._tars: dict[str, list[Path]] = {}
-        for path in filter(is_official_tar, tars):
-            self._tars.setdefault(split_in(path.name) or "train", []).append(path)
-        if others := [path.name for path in tars if not is_official_tar(path)]:
-            log.warning("passing over %s in %s", first_few(others), root)
+        for path in tars:
+            of_folder = split_in(path.parent.name) if path.parent.parent.is_relative_to(root) else None
+            self._tars.setdefault(split_in(path.name) or of_folder or own_split(path.parent), []).append(path)
+        for split, paths in self._tars.items():
+            if len(paths) > 1 and (whole := next((path for path in paths if _WHOLE_TAR.fullmatch(path.name)), None)):
+                others = [str(path) for path in paths if path != whole]
+                raise UsageError(
+                    f"{whole} is the whole {split} split, and so would repeat or mix with {first_few(others, most=2)}. "
+                    "Move one or the other away."
+                )
         super().__init__(root, list(self._tars))
         self._labels = _val_labels(self, labels, [root if root.is_dir() else root.parent])
 
@@ -48,15 +59,15 @@ class OfficialTars(Source):
         records = (record for path in self._tars[split] for record in self._records_in(path))
         return _labelled(records, self._labels, self._tars[split][0]) if split == "val" else records
 
-    def _records_in(self, tar: Path | TarMember) -> Iterator[Record]:
-        own_name = Path(tar.name).stem
-        for member in list_tar(tar):
+    def _records_in(self, tar: Path) -> Iterator[Record]:
+        own = [tar.name] if _CLASS_TAR.fullmatch(tar.name) else []
+        for member in list_tar(tar, nested=True):
             *folders, name = member.name.split("/")
-            if name.endswith(".tar") and isinstance(tar, Path) and not is_hidden(name):
-                yield from self._records_in(member)
-            elif self._takes(name):
-                is_of_class = isinstance(tar, TarMember) or not split_in(own_name)
-                class_name = own_name if is_of_class else folders[-1] if folders and not split_in(folders[-1]) else None
+            if self._takes(name):
+                if class_tars := own + [folder for folder in folders if folder.endswith(".tar")]:
+                    class_name: str | None = Path(class_tars[-1]).stem
+                else:
+                    class_name = folders[-1] if folders and not split_in(folders[-1]) else None
                 yield Record(class_name and composed(class_name), stem_of(name), "original", member)
 
 
@@ -119,13 +130,14 @@ class KaggleZip(Source):
 
 
 def is_official_tar(path: Path) -> bool:
-    return bool(_OFFICIAL_TAR.fullmatch(path.name))
+    return bool(_WHOLE_TAR.fullmatch(path.name) or _CLASS_TAR.fullmatch(path.name))
 
 
 def _val_labels(source: Source, given: Path | None, folders: list[Path]) -> Path | None:
     if given and "val" not in source.splits:
         raise UsageError(f"--labels is for the val split, which {source.path} lacks. Leave it out.")
-    return given or next((path for folder in folders if (path := folder / VAL_LABELS_NAME).is_file()), None)
+    beside = (folder / name for name in (VAL_LABELS_NAME, *DEVKIT_NAMES) for folder in folders)
+    return given or next(filter(Path.is_file, beside), None)
 
 
 def _labelled(records: Iterable[Record], labels: Path | None, place: Path) -> Iterator[Record]:
@@ -133,14 +145,14 @@ def _labelled(records: Iterable[Record], labels: Path | None, place: Path) -> It
     if not labels or not records:
         yield from records
         return
-    matches = match_labels(labels, [record.file.name for record in records], place)
+    matches = match_labels(labels, labels_in(labels), [record.file.name for record in records], place)
     if other := next((label for label in matches if label and label.split not in (None, "val")), None):
         raise UsageError(
             f"{labels}, line {other.line}: {other.file} is in ImageNet's val, and cannot be moved to {other.split}. "
             "Remove the split column."
         )
     rows = list(zip(records, matches, strict=True))
-    if labels.name == VAL_LABELS_NAME and all(record.class_key for record in records):
+    if labels.name in (VAL_LABELS_NAME, *DEVKIT_NAMES) and all(record.class_key for record in records):
         if differing := [record.file.name for record, label in rows if label and label.class_name != record.class_key]:
             log.warning(
                 "%s is sorted, and keeps its folders' classes, though %s gives other ones for %s",

@@ -1,0 +1,317 @@
+"""Downloads as their tools write them, and every place where `pack` could merge, drop or choose without a word."""
+
+import gzip
+import json
+import re
+import shutil
+import tarfile
+import zipfile
+
+import pytest
+from torchvision.datasets.imagenet import load_meta_file, parse_devkit_archive
+
+from dali_foraug.benchmarks.harness.inputs import find_image_folder
+from dali_foraug.benchmarks.support.downloads import Sample, tar_bytes, write_image_folder, write_tars
+from dali_foraug.errors import UsageError
+from dali_foraug.pack import write_pack
+from dali_foraug.packing.catalogue.catalogue import make_catalogue
+from dali_foraug.packing.sources.detect import find_originals, find_source
+from tests.pack.devkit import write_devkit
+from tests.pack.pictures import contents, draw_image_folder, encode, photo
+
+PHOTOS = [encode(photo(number)) for number in range(4)]
+SAMPLE = {"a.jpg": PHOTOS[0], "a.cls": b"0"}
+IDS = ["n00000002", "n00000001", "n00000003", "n00000002"]
+VAL = [Sample("val", name, f"ILSVRC2012_val_{n + 1:08d}", PHOTOS[n]) for n, name in enumerate(IDS)]
+
+
+def write(root, files):
+    """A dict stands for a tar's members."""
+    for name, data in files.items():
+        data = tar_bytes(data.items()) if isinstance(data, dict) else data
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    return root
+
+
+def parquet(columns, **options):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    pq.write_table(pa.table(columns), buffer := pa.BufferOutputStream(), **options)
+    return buffer.getvalue().to_pybytes()
+
+
+def photos_of(source, labels=None):
+    """The bytes that packing would convert, by split, class and stem."""
+    found = find_source(source, labels)
+    return {
+        f"{split.name}/{image.key}": found.fetch(image.files["original"]).read()
+        for split in make_catalogue(found).splits
+        for image in split
+    }
+
+
+@pytest.fixture
+def root(tmp_path):
+    """With a name that speaks of no split."""
+    return tmp_path / "download"
+
+
+@pytest.mark.parametrize("output_format", ["files", "webdataset", "parquet"])
+def test_img2dataset(root, caplog, output_format):
+    names = ["cat", "dog", "dog", "cat"]
+    for shard, numbers in {"00000": [0, 1], "00001": [2, 3]}.items():
+        columns = {"label": [names[n] for n in numbers], "key": [f"{shard}{n}" for n in numbers]}
+        members = {}
+        for n in numbers:
+            members |= {f"{shard}{n}.jpg": PHOTOS[n], f"{shard}{n}.json": json.dumps({"label": names[n]}).encode()}
+        if output_format == "parquet":
+            columns["jpg"] = [PHOTOS[n] for n in numbers]
+        elif output_format == "files":
+            write(root / shard, members)
+        else:
+            write(root, {f"{shard}.tar": members})
+        write(root, {f"{shard}.parquet": parquet(columns), f"{shard}_stats.json": b"{}"})
+    found = {data: key.split("/")[1] for key, data in photos_of(root).items()}
+    assert found == dict(zip(PHOTOS, names, strict=True)) and not caplog.text
+
+
+def test_img2datasets_folders_without_labels_are_no_classes(root, tmp_path):
+    for split in "train", "val":
+        write(root / split, {f"00000/{split}0.jpg": PHOTOS[0], "00000_stats.json": b"{}"})
+    with pytest.raises(UsageError, match=r"save_additional_columns.*--labels"):
+        photos_of(root)
+    write(tmp_path, {"labels.csv": b"file,class\ntrain0,cat\n"})
+    assert list(photos_of(root, tmp_path / "labels.csv")) == ["train/cat/00000/train0"]
+
+
+def test_gzip_and_longer_field_names_give_the_same_pack(tmp_path, caplog):
+    def pack(suffix, image, label):
+        files = {
+            f"train-{shard}{suffix}": {
+                name: data
+                for n in (2 * shard, 2 * shard + 1)
+                for name, data in ((f"{n}.{image}", PHOTOS[n]), (f"{n}.{label}", b"%d" % (n % 2)))
+            }
+            for shard in range(2)
+        }
+        return contents(write_pack(write(tmp_path / suffix[1:], files), tmp_path / f"pack{suffix}", workers=1).path)
+
+    assert pack(".tar", "jpg", "cls") == pack(".tar.gz", "input.jpg", "output.cls") and not caplog.text
+    assert photos_of(write(tmp_path / "one", {"x.tgz": SAMPLE}) / "x.tgz") == {"train/0/a": PHOTOS[0]}
+
+
+def test_parquet_may_hold_only_paths(root, tmp_path):
+    write(tmp_path, {"far.jpg": PHOTOS[0], "download/near.jpg": PHOTOS[1]})
+    images = [{"bytes": None, "path": path} for path in (str(tmp_path / "far.jpg"), "near.jpg")]
+    write(root, {"train.parquet": parquet({"image": [*images, {"bytes": PHOTOS[2]}], "label": ["a", "b", "c"]})})
+    assert list(photos_of(root).values()) == PHOTOS[:3]
+    (tmp_path / "far.jpg").unlink()
+    (skipped,) = write_pack(root, tmp_path / "pack", skip_bad=True).split("train").skipped
+    assert skipped["key"] == "a/far" and "only a path" in skipped["reason"]
+
+
+def test_the_devkit_labels_val_as_in_torchvision(root, tmp_path, monkeypatch, caplog):
+    devkit = write_devkit(VAL, write_tars(VAL, root))
+    found = photos_of(root)
+    assert not caplog.text
+    monkeypatch.setattr("torchvision.datasets.imagenet._verify_archive", lambda *_: None)  # the real file's checksum
+    parse_devkit_archive(root)
+    theirs = load_meta_file(root)[1]
+    assert found == {f"val/{name}/{each.stem}": each.photo for name, each in zip(theirs, VAL, strict=True)}
+    extracted = write(tmp_path / "extracted", {f"val/{each.stem}.JPEG": each.photo for each in VAL})
+    assert photos_of(extracted, devkit) == found
+    write(root, {devkit.name: {"data/meta.mat": b"another file"}})
+    with pytest.raises(UsageError, match="does not hold ImageNet's labels"):
+        photos_of(root)
+
+
+@pytest.mark.parametrize("name", ["winter21_whole.tar", "winter21_whole.tar.gz"])
+def test_imagenet_21k(root, caplog, name):
+    tars = {f"winter21_whole/{IDS[n]}.tar": tar_bytes([(f"{IDS[n]}_7.JPEG", PHOTOS[n])]) for n in range(3)}
+    assert photos_of(write(root, {name: tars})) == {f"train/{IDS[n]}/{IDS[n]}_7": PHOTOS[n] for n in range(3)}
+    assert not caplog.text
+
+
+def test_the_tars_of_classes_keep_their_folders_split(root):
+    write(root, {f"{split}/n00000001.tar": {f"{split}.JPEG": PHOTOS[0]} for split in ("train", "val")})
+    assert list(photos_of(root)) == ["train/n00000001/train", "val/n00000001/val"]
+
+
+@pytest.mark.parametrize("cut_from_hubs", [False, True])
+def test_the_hubs_names_in_class_folders_find_their_pairs(tmp_path, cut_from_hubs):
+    hubs = [each._replace(stem=f"{each.stem}_{each.class_name}") for each in VAL]
+    keys = [f"{each.class_name}/{each.stem}" for each in (hubs if cut_from_hubs else VAL)]
+    pairs = draw_image_folder(tmp_path / "pairs", [f"val/foregrounds/{key}" for key in keys[:3]])
+    (val,) = make_catalogue(find_source(pairs), find_originals(write_image_folder(hubs, tmp_path / "hub"))).splits
+    assert list(val.keys()) == sorted(keys) and val.has("original").all() and val.has("foreground").sum() == 3
+
+
+@pytest.mark.parametrize(
+    "header", ["filename,label,id", "Image,Label,id", "file_name,class,label", "file,label,image", "file,class,label"]
+)
+def test_other_headings_in_a_labels_file(root, header):
+    write(root, {"a.jpg": PHOTOS[0], "labels.csv": f"My photos\n{header}\na.jpg,cat,7\n{header}\n".encode()})
+    assert list(photos_of(root, root / "labels.csv")) == ["train/cat/a"]
+
+
+def test_apostrophes_and_headings_in_a_labels_file_merge_nothing(root):
+    def listed(text):
+        return list(photos_of(write(root, {"labels.csv": text.encode()}), root / "labels.csv"))
+
+    write(root, dict.fromkeys(["'a.jpg", "a.jpg", "007.jpg"], PHOTOS[0]))
+    assert listed("file,class\n'a,''90s\na,90s\n'007,'01\n") == ["train/'90s/'a", "train/01/007", "train/90s/a"]
+    with pytest.raises(UsageError, match="""'90s' is "'90s" in line 2"""):
+        listed("file,class\n007,'90s\na,90s\n")
+    with pytest.raises(UsageError, match="two columns are named image and filename"):
+        listed("image,filename,label\n007,a,cat\n")
+
+
+def labelled(**labels):
+    return {
+        name: data
+        for key, label in labels.items()
+        for name, data in ((f"{key}.jpg", PHOTOS[0]), (f"{key}.json", json.dumps({"label": label}).encode()))
+    }
+
+
+REFUSED = {
+    "folder named val": {"pets.tar": labelled(**{"train/a": 0, "val/b": 0})},
+    "test_corrupted.* each begin a whole split": {
+        f"{n}-00000-of-00001.tar": SAMPLE for n in ("test", "test_corrupted")
+    },
+    "of-00002.tar .* each begin a whole split": {f"train-00000-of-0000{n}.tar": SAMPLE for n in (1, 2)},
+    "label of a do not follow.*--sort=name": {"x.tar": {"a.jpg": PHOTOS[0], **labelled(b=0), "a.cls": b"0"}},
+    "labels fine.cls, coarse.cls": {"x.tar": {"a.jpg": PHOTOS[0], "a.fine.cls": b"1", "a.coarse.cls": b"0"}},
+    "Both would be the class 'a_b'": {"x.tar": labelled(a="a/b", b="a_b")},
+    "more files after the end": {"x.tar": 2 * tar_bytes(SAMPLE.items())},
+    "is the whole train split": {"ILSVRC2012_img_train.tar": SAMPLE, "train/n00000001.tar": SAMPLE},
+    "are both the foregrounds of train": {f"{at}foregrounds/a/1.png": PHOTOS[0] for at in ("", "train/")},
+    "Decompress any shards": {"x.tar.xz": b""},
+    "to_parquet": {"train/data-00000-of-00001.arrow": b""},
+    "is flat.*tar --sort=name": SAMPLE,
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_has_two_readings_is_refused(root, message):
+    with pytest.raises(UsageError, match=message):
+        make_catalogue(find_source(write(root, REFUSED[message])))
+
+
+WARNED = {
+    "named for another, as in train.tar/val": {"train.tar": labelled(**{"val/b": 0})},
+    "named unlike into test: test/0.tar, test_hard/0.tar": {
+        f"{n}/0.tar": labelled(**{n: 0}) for n in ("test", "test_hard")
+    },
+    "for train, though it lies in val": {"val/train-0.tar": SAMPLE},
+    "not among its shards: extra, more": {"train.tar": SAMPLE, "extra/0.tar": SAMPLE, "more/a.jpg": PHOTOS[0]},
+    "passing over val.tgz .* compressed unlike train.tar": {"train.tar": SAMPLE, "val.tgz": SAMPLE},
+    "taking one, as in a.cls and not .json": {"x.tar": SAMPLE | {"a.json": b'{"label": 1}'}},
+    "taking one, as in a.cls and not .coarse.cls": {"x.tar": SAMPLE | {"a.coarse.cls": b"1"}},
+    "class names does not number them": {"x.tar": labelled(a="cat"), "classnames.txt": b"dog\ncat\n"},
+    "pairs .* not train, val or test: dev": {f"{n}/foregrounds/a/1.png": PHOTOS[0] for n in ("train", "dev")},
+}
+
+
+@pytest.mark.parametrize("message", WARNED)
+def test_what_is_joined_or_left_is_named(root, caplog, message):
+    make_catalogue(find_source(write(root, WARNED[message])))
+    assert re.search(message, caplog.text)
+
+
+def test_what_parquet_leaves_is_named(root, caplog):
+    image = [{"bytes": PHOTOS[0], "path": "a.jpg"}]
+    write(root, {"x.parquet": parquet({"mask": [{"bytes": b"?"}], "image": image, "label": [0]}), "other.tar": SAMPLE})
+    assert photos_of(root) == {"train/0/a": PHOTOS[0]}
+    assert "the columns mask" in caplog.text and "passing over other.tar" in caplog.text
+
+
+def test_the_splits_in_a_zip_of_pairs_are_not_joined(root):
+    root.mkdir()
+    with zipfile.ZipFile(root / "foregrounds.zip", "w") as archive:
+        for split in "train", "val":
+            archive.writestr(f"foregrounds/{split}/cat/{split}.png", PHOTOS[0])
+    with pytest.raises(UsageError, match=r"would all go into train\. Unzip it"):
+        make_catalogue(find_source(root))
+    shutil.unpack_archive(root / "foregrounds.zip", root / "unzipped")
+    assert [split.name for split in make_catalogue(find_source(root / "unzipped")).splits] == ["train", "val"]
+
+
+def test_lone_backgrounds_are_no_pairs_and_unused_originals_are_named(drawn, caplog):
+    fornet, originals = drawn
+    shutil.rmtree(fornet / "train")
+    draw_image_folder(fornet / "val/backgrounds/disc", map(str, range(4)))
+    lines = list(make_catalogue(find_source(fornet), find_originals(originals)).overview())
+    assert "val: 3 images, 3 with an original and 3 with a pair, and 4 lone backgrounds" in lines
+    assert "no original" not in caplog.text and "passing over the train split" in caplog.text
+
+
+def test_bench_names_only_its_own_options(root):
+    with pytest.raises(UsageError, match="leave --originals out") as refusal:
+        find_image_folder(draw_image_folder(root, ["1"]))
+    assert "--labels" not in str(refusal.value)
+
+
+def header(name, size, kind=tarfile.REGTYPE):
+    info = tarfile.TarInfo(name)
+    info.size, info.type = size, kind
+    return info.tobuf(tarfile.GNU_FORMAT)
+
+
+def in_json(text):
+    return {"x.tar": {"a.jpg": PHOTOS[0], "a.json": text}}
+
+
+ODD = {
+    "as JSON": lambda: in_json(b'{"id": ' + b"1" * 5000 + b"}"),
+    r"ud83d.jpg', which is not valid Unicode": lambda: in_json(rb'{"label": 0, "filename": "\ud83d.jpg"}'),
+    r"ud83d', which is not valid Unicode": lambda: in_json(rb'{"label": "\ud83d"}'),
+    "limit of 4,096 bytes": lambda: {"x.tar": labelled(a="x" * 5000)},
+    "limit of 16 MiB": lambda: {"x.tgz": header("a.json", 17 << 20)},
+    "over 100 times its size. Run gunzip": lambda: {"x.tgz": header("a.jpg", 1 << 40)},
+    "header is past the limit": lambda: {"x.tgz": header("x", 1 << 30, tarfile.GNUTYPE_LONGNAME)},
+    "a header is damaged": lambda: {"x.tar": header("x", 200_000, tarfile.XHDTYPE) + b"1" * 300_000},
+    # It would take the next class's photos for its own.
+    "n00000001.tar is not a whole tar": lambda: {
+        "fall11_whole.tar": {"n00000001.tar": header("1.JPEG", 512), "n00000002.tar": tar_bytes(SAMPLE.items())}
+    },
+    "must be named image": lambda: {"x.parquet": parquet({"image": [{"bytes": 5, "path": "a.jpg"}], "label": [0]})},
+    "paths that are not text": lambda: {"x.parquet": parquet({"image": [{"bytes": b"x", "path": 5}], "label": [0]})},
+    "several values in each row's label": lambda: {"x.parquet": parquet({"image": [b"x"], "label": [[0, 1]]})},
+    "more rows than bytes": lambda: {"x.parquet": parquet({"image": [b"x"] * 100_001})},
+}
+
+
+@pytest.mark.parametrize("message", ODD)
+def test_odd_or_oversized_metadata_is_refused(root, message):
+    with pytest.raises(UsageError, match=message):
+        make_catalogue(find_source(write(root, ODD[message]())))
+
+
+def test_a_gzipped_shard_with_a_wrong_checksum_is_refused(root):
+    data = bytearray((write(root, {"x.tgz": SAMPLE}) / "x.tgz").read_bytes())
+    data[-6] ^= 1
+    (root / "x.tgz").write_bytes(data)
+    with pytest.raises(UsageError, match="CRC check failed"):
+        photos_of(root)
+
+
+def test_gzip_never_starts_again_within_a_pass(root, monkeypatch):
+    rewinds, rewind = [], gzip._GzipReader._rewind
+    monkeypatch.setattr(gzip._GzipReader, "_rewind", lambda self: rewinds.append(rewind(self)))
+    inner = tar_bytes((f"{n}.JPEG", bytes([n]) * 200_000) for n in range(2))
+    write(root, {"fall11_whole.tar.gz": {f"n0000000{n}.tar": inner if n % 2 else tar_bytes([]) for n in range(6)}})
+    assert len(photos_of(root)) == 6 and not rewinds
+
+
+def test_large_rows_are_not_read_far_ahead(root, tmp_path, monkeypatch):
+    from dali_foraug.packing.output import split_writer
+    from dali_foraug.packing.sources.parquet import Parquet
+
+    write(root, {"x.parquet": parquet({"image": [PHOTOS[0]] * 20, "label": [0] * 20})})
+    ahead, done, fetch, convert = [], [], Parquet.fetch, split_writer.Workers.call
+    monkeypatch.setattr(split_writer, "_READ_AHEAD_BYTES", 2 * len(PHOTOS[0]))
+    monkeypatch.setattr(Parquet, "fetch", lambda *given: ahead.append(len(ahead) + 1 - len(done)) or fetch(*given))
+    monkeypatch.setattr(split_writer.Workers, "call", lambda *given: (convert(*given), done.append(1))[0])
+    assert write_pack(root, tmp_path / "pack", workers=1).split("train").num_images == 20
+    assert max(ahead) <= 2
