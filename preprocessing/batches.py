@@ -10,6 +10,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dali_foraug.messages import first_line
 from dali_foraug.names.photo import Photo
+from dali_foraug.packing import BadImage
 
 from .annotations import Annotations
 from .masks import count_pieces, edge_share
@@ -70,6 +71,8 @@ class BatchRunner:
         try:
             read = read_photo(photo, self.settings.max_side, self.settings.upright)
             given = self.annotations.read(read) if self.annotations else None
+        except BadImage as error:
+            return Failed(str(error)), False  # whole, since its remedy comes last
         except Exception as error:  # one damaged file must not end a run of days
             return Failed(first_line(error)), False
         if self.annotations and given is None:

@@ -32,7 +32,7 @@ class KeptMasks:
         """None where that run made no cut-out."""
         path, pair = kept_mask_path(self._output, photo.source.key), pair_paths(self._output, photo.source.key)
         if path.exists():
-            mask = np.asarray(_open(path, "L")) > 127
+            mask = np.asarray(_open(path, "LA")).min(axis=2) > 127  # an editor's eraser leaves white, but transparent
         elif all(half.exists() for half in pair):
             mask = _recover_mask(photo.image, *pair)
         else:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -21,6 +21,7 @@ log = logging.getLogger("dali_foraug")
 
 _COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour equals a label
 _MOST_LABELS = 32  # in one mask; more are the shades of a soft edge
+_MOST_SURVEYED_VALUES = 4096  # of one mask: a photo among the masks has millions
 _MOST_BITS = 6.5  # the entropy of grey levels. A photo has about 7.4, and even a blurred mask under 6.
 _VALUE = re.compile(r"#([0-9a-f]{6})|([0-9]{1,5})(?:-([0-9]{1,5}))?", re.IGNORECASE)
 _AGREEMENT = 0.9
@@ -43,6 +44,8 @@ class MaskPixels(NamedTuple):
 
 
 def mask_pixels(image: Image.Image) -> MaskPixels:
+    if image.format != "PSD" and getattr(image, "is_animated", False):  # Photoshop's layers come united
+        raise BadImage("it has several pages or frames. Unite them in one picture")
     if image.has_transparency_data:
         alpha = np.asarray(image.convert("RGBA").getchannel("A"))
         holds_labels = image.mode in ("P", "L") and 2 < len(image.getcolors() or ()) <= _MOST_LABELS
@@ -107,7 +110,8 @@ class MaskRule:
         if self.values is not None:
             return np.isin(mask.values, self.values[class_name])
         if mask.kind == "labels":
-            found = first_few([_spell(value) for value in np.unique(mask.values)])
+            values = np.unique(mask.values)
+            found = first_few([_spell(value) for value in values[:5]], len(values))
             raise BadImage(f"it has the values {found}. Say which are the object with --mask-values")
         return ~mask.marked if self.inverted and mask.kind == "binary" else mask.marked
 
@@ -127,7 +131,8 @@ class MaskSurvey:
         self._kinds[mask.kind] += 1
         for shares, pixels in (self._shares, mask.values), (self._edge_shares, outermost(mask.values)):
             values, counts = np.unique(pixels, return_counts=True)
-            shares.update(dict(zip(values.tolist(), counts / pixels.size, strict=True)))
+            kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_SURVEYED_VALUES])
+            shares.update(dict(zip(values[kept].tolist(), counts[kept] / pixels.size, strict=True)))
         if mask.kind == "labels":
             self._with_labels.append(name)
         elif mask.kind == "binary" and 0 < mask.marked.mean() < 1:
@@ -136,7 +141,7 @@ class MaskSurvey:
     def rule(self, values: ValuesByClass | None) -> MaskRule:
         """Says what it has decided, or raises UsageError with the values that it found."""
         if values is not None:
-            if self._shares and self._shares.keys().isdisjoint(value for own in values.values() for value in own):
+            if self._shares and all(self._shares.keys().isdisjoint(own) for own in values.values()):
                 raise self._refusal("have none of the given values")
             return MaskRule(values)
         if self._with_labels:
@@ -166,19 +171,27 @@ class MaskSurvey:
 
 def parse_values(words: Sequence[int | str], class_names: Sequence[str]) -> ValuesByClass:
     """Each class's values, from words such as 1, "1,3", "1-20", "#ff0000" and "cat=8". Bare ones hold for all."""
-    by_class: dict[str, set[int]] = {name: set() for name in class_names}
-    by_spelling: Mapping[str, str] = {as_typed(name): name for name in class_names}
+    by_class: dict[str, set[int]] = {}  # under "", those for all
     for word in map(str, words):
         given_class, _, items = word.rpartition("=")
-        owner = given_class if given_class in by_class else by_spelling.get(as_typed(given_class))
-        if given_class and owner is None:
-            raise UsageError(f"the mask value {word} names no class. The classes are {first_few(class_names)}.")
+        owner = given_class and _class_named(given_class, class_names, word)
         values = {value for item in items.replace(",", " ").split() or [""] for value in _parse_value(item)}
-        for name in [owner] if owner else class_names:
-            by_class[name] |= values
-    if missing := [name for name, values in by_class.items() if not values]:
+        by_class.setdefault(owner, set()).update(values)
+    for_all = sorted(by_class.get("", ()))
+    if not for_all and (missing := [name for name in class_names if name not in by_class]):
         raise UsageError(f"no mask value is given for {first_few(missing)}. Add one for each, as in {missing[0]}=8.")
-    return {name: sorted(values) for name, values in by_class.items()}
+    return {name: sorted(by_class[name].union(for_all)) if name in by_class else for_all for name in class_names}
+
+
+def _class_named(given: str, class_names: Sequence[str], word: str) -> str:
+    if given in class_names:
+        return given
+    matches = [name for name in class_names if as_typed(name) == as_typed(given)]
+    if not matches:
+        raise UsageError(f"the mask value {word} names no class. The classes are {first_few(class_names)}.")
+    if len(matches) > 1:
+        raise UsageError(f"the mask value {word} may be for {' or '.join(matches)}. Spell it as its folder is.")
+    return matches[0]
 
 
 def _parse_value(item: str) -> Sequence[int]:

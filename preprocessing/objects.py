@@ -1,37 +1,27 @@
-"""Annotations that list each photo's objects by category: COCO's JSON and VOC's XML."""
+"""Masks and boxes from the objects that a COCO file or a folder of VOC files lists for each photo."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
 
 import numpy as np
 
 from dali_foraug.errors import UsageError, require
-from dali_foraug.messages import first_few
+from dali_foraug.messages import first_few, first_line
 from dali_foraug.names.annotations import files_below, match_to_photos
 from dali_foraug.names.photo import Photo
 from dali_foraug.names.senses import embedded_id, plain_words
 from dali_foraug.names.spelling import as_typed
 from dali_foraug.packing import BadImage
 
+from .listings import ListedObject, Listing, read_coco, read_voc
 from .masks import resize
+from .outlines import NoOutline, united_mask
 from .photos import ReadPhoto
 
 log = logging.getLogger("dali_foraug")
 
-
-class _Object(NamedTuple):
-    category: str
-    box: Sequence[float] | None  # left, top, right and bottom
-    segmentation: Any = None
-
-
-class _Listing(NamedTuple):
-    size: tuple[int, int] | None
-    objects: list[_Object]
+_MOST_BOXES = 1000  # in one photo: SAM makes masks of the whole photo for each
 
 
 class _ListedObjects:
@@ -40,33 +30,45 @@ class _ListedObjects:
     def __init__(self, source: Path, photos: Sequence[Photo], category: str | None, what: str) -> None:
         self._source = source
         self._category = category
-        self._classes = {name for class_name in {photo.class_name for photo in photos} for name in _names(class_name)}
-        self._listings: dict[str, _Listing] | dict[str, Path]
+        self._classes = {photo.class_name for photo in photos}
+        self._spellings = {name for class_name in self._classes for name in _names(class_name)}
+        self._listings: dict[str, Listing] | dict[str, Path]
         if source.is_dir():
             files = {
                 str(path.relative_to(source)): path for path in files_below(source) if path.suffix.lower() == ".xml"
             }
             self._listings = match_to_photos(files, photos, "VOC files", source)
         else:
-            self._listings = match_to_photos(_read_coco(source), photos, what, source)
+            self._listings = match_to_photos(read_coco(source), photos, what, source)
         self._told: set[tuple[str, str]] = set()
 
-    def _own_objects(self, photo: ReadPhoto) -> list[_Object]:
+    def _own_objects(self, photo: ReadPhoto) -> list[ListedObject]:
         if (listing := self._listings.get(photo.source.key)) is None:
             raise BadImage(f"it has no annotation in {self._source}")
-        size, objects = _read_voc(listing) if isinstance(listing, Path) else listing
+        size, objects, ids = read_voc(listing) if isinstance(listing, Path) else listing
+        if len(ids) > 1:
+            raise BadImage(
+                f"the images {first_few(ids)} in {self._source} all have its name. Give them one id if they are one "
+                "photo, and else put each one's folders before its name"
+            )
         photo.check_annotation(f"its annotation in {self._source}", size)
         wanted = self._category or photo.source.class_name
         names = _names(wanted)
-        if own := [each for each in objects if as_typed(each.category) in names]:
-            return own
-        found = sorted({each.category for each in objects})
-        if len(found) > 1 or (found and (self._category or as_typed(found[0]) in self._classes)):
-            raise BadImage(f"its objects are {first_few(found)}, and none is {wanted}. Name theirs with --category")
-        if found and (wanted, found[0]) not in self._told:
-            self._told.add((wanted, found[0]))
-            log.warning("%s: taking the objects that %s calls %s", wanted, self._source, found[0])
-        return objects
+        own = [each for each in objects if as_typed(each.category) in names and not self._is_other(each, wanted)]
+        taken = {each.category for each in own or objects}
+        if own and any(not each.is_named and each.category not in taken for each in objects):
+            raise BadImage(f"one of its objects in {self._source} has no category name, so may be {wanted}. Name it")
+        found = first_few(sorted(taken))
+        if taken and not own and (len(taken) > 1 or self._category or as_typed(found) in self._spellings):
+            raise BadImage(f"its objects are {found}, and none is {wanted}. Name theirs with --category")
+        if len(taken) > bool(own) and (wanted, found) not in self._told:
+            self._told.add((wanted, found))
+            log.warning("%s: taking the objects that %s calls %s", wanted, self._source, found)
+        return own or objects
+
+    def _is_other(self, listed: ListedObject, wanted: str) -> bool:
+        """Classes such as a and A are typed alike, but a category with the very name of one is not the other."""
+        return not self._category and listed.category != wanted and listed.category in self._classes
 
 
 class GivenBoxes(_ListedObjects):
@@ -77,93 +79,50 @@ class GivenBoxes(_ListedObjects):
 
     def read(self, photo: ReadPhoto) -> np.ndarray | None:
         """N×4 corners in the shrunk photo, or None if it has no box."""
-        boxes = np.array([each.box for each in self._own_objects(photo) if each.box], float).reshape(-1, 4)
-        if not len(boxes):
+        own = self._own_objects(photo)
+        singles = [each for each in own if not each.is_crowd]  # SAM would find one object in a crowd's box
+        if not all(each.box for each in singles):
+            raise BadImage(f"one of its objects in {self._source} has no box. Add it, or give the file to --masks")
+        if len(singles) > _MOST_BOXES:
+            raise BadImage(f"its boxes in {self._source} are past the limit of {_MOST_BOXES:,}. Give masks instead")
+        if len(singles) < len(own):
+            log.warning("%s: a crowd in %s stays in the background. --masks takes it.", photo.source.path, self._source)
+        if not singles:
             return None
-        boxes = boxes.clip(0, np.tile(photo.full_size, 2))
+        boxes = np.array([each.box for each in singles], float).clip(0, np.tile(photo.full_size, 2))
         boxes = boxes[(boxes[:, 2:] - boxes[:, :2] > 1).all(axis=1)]
         if not len(boxes):
             raise BadImage(f"none of its boxes in {self._source} covers more than a pixel. Give boxes in pixels")
+        if len(boxes) < len(singles):
+            log.warning(
+                "%s: leaving out %d of its boxes in %s, which are at most a pixel wide or high within the photo",
+                *(photo.source.path, len(singles) - len(boxes), self._source),
+            )
         return boxes * np.tile(np.divide(photo.image.size, photo.full_size), 2)
 
 
 class CocoMasks(_ListedObjects):
     def __init__(self, source: Path, photos: Sequence[Photo], category: str | None) -> None:
         super().__init__(source, photos, category, "masks")
-        self._coco = require("pycocotools.mask", "segment")
+        require("pycocotools.mask", "segment")
         if not any(
-            each.segmentation for own in self._listings.values() if isinstance(own, _Listing) for each in own.objects
+            each.segmentation for own in self._listings.values() if isinstance(own, Listing) for each in own.objects
         ):
             raise UsageError(f"{source} has no segmentations of these photos. If it has boxes, give it to --boxes.")
 
     def read(self, photo: ReadPhoto) -> np.ndarray:
-        width, height = photo.full_size
-        mask = np.zeros((height, width), bool)
-        for each in self._own_objects(photo):
-            try:
-                for runs in self._runs(each.segmentation or [], height, width):
-                    mask |= self._coco.decode(runs).astype(bool)
-            except (ValueError, TypeError, KeyError, OverflowError) as error:
-                raise BadImage(f"its segmentation in {self._source} is damaged ({error})") from None
-        return resize(mask, photo.image.size)
-
-    def _runs(self, segmentation: Any, height: int, width: int) -> list[Any]:
-        """pycocotools trusts the sizes that it is given, and allocates by them."""
-        if isinstance(segmentation, dict):
-            if segmentation["size"] != [height, width]:
-                raise ValueError(f"its size is {segmentation['size']}, not {[height, width]}")
-            if isinstance(segmentation["counts"], str):
-                return [segmentation]
-            if min(segmentation["counts"]) < 0 or sum(segmentation["counts"]) != height * width:
-                raise ValueError("its runs do not add up to the photo")
-            return [self._coco.frPyObjects(segmentation, height, width)]
-        polygons = [polygon for polygon in segmentation if len(polygon) >= 6]  # four numbers would pass for a box
-        if not all(abs(number) <= 10 * max(height, width) for polygon in polygons for number in polygon):
-            raise ValueError("a corner lies far outside the photo")
-        return self._coco.frPyObjects(polygons, height, width) if polygons else []
+        segmentations = [each.segmentation for each in self._own_objects(photo)]
+        try:
+            return resize(united_mask(segmentations, *photo.full_size[::-1]), photo.image.size)
+        except NoOutline:
+            raise BadImage(
+                f"one of its objects in {self._source} has no outline, and would stay in the background. Outline it, "
+                "or give the file to --boxes"
+            ) from None
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            raise BadImage(f"its segmentation in {self._source} is damaged ({cause})") from None
 
 
 def _names(class_name: str) -> set[str]:
     return {as_typed(name) for name in (class_name, plain_words(class_name), embedded_id(class_name)) if name}
-
-
-def _read_coco(path: Path) -> dict[str, _Listing]:
-    try:
-        coco = json.loads(path.read_bytes())
-        categories = {str(category["id"]): str(category["name"]) for category in coco.get("categories", [])}
-        by_name: dict[str, _Listing] = {}
-        by_id = {}
-        for image in coco["images"]:
-            size = (int(image["width"]), int(image["height"])) if image.get("width") else None
-            by_id[str(image["id"])] = by_name.setdefault(str(image["file_name"]), _Listing(size, []))
-        for annotation in coco["annotations"]:
-            box = None
-            is_crowd = int(annotation.get("iscrowd") or 0)  # some exporters write numbers as text
-            if annotation.get("bbox") and not is_crowd:  # SAM would find one object in a crowd's box
-                left, top, width, height = map(float, annotation["bbox"])
-                box = (left, top, left + width, top + height)
-            category_id = str(annotation.get("category_id"))
-            category = categories.get(category_id, category_id)
-            by_id[str(annotation["image_id"])].objects.append(_Object(category, box, annotation.get("segmentation")))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise UsageError(
-            f"{path} is not a COCO file ({cause}). Give COCO's JSON, or a folder of masks or VOC files."
-        ) from None
-    return by_name
-
-
-def _read_voc(path: Path) -> _Listing:
-    try:
-        root = ElementTree.parse(path).getroot()
-        width, height = (int(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
-        objects = []
-        for each in root.findall("object"):
-            corners = [float(each.findtext(f"bndbox/{name}", "")) for name in ("xmin", "ymin", "xmax", "ymax")]
-            # VOC counts pixels from 1, and includes the last.
-            objects.append(_Object(each.findtext("name", "").strip(), (corners[0] - 1, corners[1] - 1, *corners[2:])))
-    except (OSError, ElementTree.ParseError, ValueError) as error:
-        raise BadImage(f"its annotation {path} is not a VOC file ({error})") from None
-    return _Listing((width, height) if width and height else None, objects)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import time
 import uuid
@@ -19,6 +20,7 @@ from dali_foraug.errors import UsageError
 from dali_foraug.names.files import is_hidden
 from dali_foraug.names.rejected import REJECTED_NAME
 from dali_foraug.names.spelling import composed
+from dali_foraug.whole_files import read_whole
 
 from .stages import Concept
 
@@ -54,13 +56,43 @@ def read_record(folder: Path) -> Record | None:
     if not path.is_file():
         return None
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(read_whole(path))
         if record["version"] <= FORMAT_VERSION:
             prompts = {composed(name): texts for name, texts in dict(record["prompts"]).items()}
+            if not all(type(texts) is list and {str} >= set(map(type, texts)) for texts in prompts.values()):
+                raise ValueError
             return Record(record["version"], dict(record["settings"]), prompts)
-    except (ValueError, KeyError, TypeError):
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Restore it, or give a new folder.") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(f"{path} is damaged. Restore it, or give a new folder.") from None
     raise UsageError(f"{path} was written by a later release. Upgrade dali-foraug, or give a new folder.")
+
+
+def _read_journal(path: Path) -> Iterator[tuple[str, int, Entry]]:
+    """Each line's photo, the checksum of its prompts, and its entry."""
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                fields = json.loads(line)
+            except (ValueError, RecursionError):
+                continue  # cut short by a kill, or still being written
+            try:
+                key, prompts, entry = composed(fields.pop("photo")), int(fields.pop("prompts")), Entry(**fields)
+                is_sound = key.count("/") >= 2 and _is_sound(entry)
+            except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+                is_sound = False
+            if not is_sound:
+                raise UsageError(f"line {number} of {path} is damaged. Delete that line to have its photo done again.")
+            yield key, prompts, entry
+
+
+def _is_sound(entry: Entry) -> bool:
+    """A value of the wrong type may raise instead."""
+    on_foreground, on_background = entry.probabilities or (0, 0)
+    numbers = entry.pieces, entry.edge_share, on_foreground, on_background
+    is_known = entry.status in (DONE, NOTHING_FOUND, FAILED) and isinstance(entry.reason, str)
+    return is_known and 0 <= entry.ratio <= 1 and not any(map(math.isinf, numbers))
 
 
 def prompts_in_use(folder: Path) -> dict[str, list[str]]:
@@ -101,7 +133,7 @@ class Output:
             raise UsageError(f"{self.path} is a file. Give a new or empty folder.")
         names = os.listdir(self.path) if self.path.exists() else []
         if (record := read_record(self.path)) is None:
-            if any(name not in (JOURNAL_NAME, REJECTED_NAME) and not is_hidden(name) for name in names):
+            if any(name.lower() not in (JOURNAL_NAME, REJECTED_NAME) and not is_hidden(name) for name in names):
                 raise UsageError(f"{self.path} holds files that segment did not write. Give a new or empty folder.")
             return None
         ours = dict.fromkeys(_LATE_SETTINGS) | self._settings
@@ -157,15 +189,9 @@ class Output:
         """Each photo's latest entry, unless its class has other prompts now, or a file of its pair is gone."""
         entries = {}
         for journal in sorted(self._journal.parent.glob("*.jsonl")):
-            with journal.open("rb") as file:
-                for line in file:
-                    try:
-                        entry = json.loads(line)
-                    except ValueError:
-                        continue  # cut short by a kill, or still being written
-                    key, prompts = composed(entry.pop("photo")), entry.pop("prompts")
-                    if self._prompt_sums.get(key.split("/")[1], prompts) == prompts:
-                        entries[key] = Entry(**entry)
+            for key, prompts, entry in _read_journal(journal):
+                if self._prompt_sums.get(key.split("/")[1], prompts) == prompts:
+                    entries[key] = entry
         whole = self._keys_in("foregrounds", ".WEBP") & self._keys_in("backgrounds", ".JPEG")
         return {key: entry for key, entry in entries.items() if entry.status != DONE or key in whole}
 

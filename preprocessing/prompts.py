@@ -19,6 +19,7 @@ from .stages import Concept, Prompt
 log = logging.getLogger("dali_foraug")
 
 _LEVELS = 3
+_LONGEST_PROMPT = 1000  # characters, which is more than any detector reads
 _PROMPT_TEXT = re.compile(r"an? (.*?)(?:, a type of (.+))?\.", re.DOTALL)
 _REMEDY = "--category, or --prompts FILE (CSV: class,name,category)"
 
@@ -131,7 +132,8 @@ def _singular(wordnet: Any, words: str) -> str:
 
 
 def _parse(text: str) -> Prompt:
-    return Prompt(*match.groups()) if (match := _PROMPT_TEXT.fullmatch(text)) else Prompt(text)
+    match = _PROMPT_TEXT.fullmatch(text) if text.endswith(".") else None  # a match that fails takes quadratic time
+    return Prompt(*match.groups()) if match else Prompt(text)
 
 
 def _imagenet_outputs(wordnet: Any, class_name: str, sense: Sense | None) -> tuple[int, ...]:
@@ -149,6 +151,8 @@ def _read_prompts(path: PathLike, class_names: Sequence[str]) -> dict[str, tuple
     prompts: dict[str, tuple[Prompt, ...]] = {}
     strangers = []
     for row in read_table(path, ("class", "name"), optional=("category",)):
+        if len(row["name"]) + len(row["category"]) > _LONGEST_PROMPT:
+            raise UsageError(f"{row.where}: the prompt is past the limit of {_LONGEST_PROMPT:,} characters. Cut it.")
         matches = by_spelling.get(as_typed(row["class"]), [])
         if row["class"] in matches:
             matches = [row["class"]]

@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,14 +25,19 @@ T = TypeVar("T")
 def files_below(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
         raise UsageError(f"there is no {'file' if folder.suffix else 'folder'} {folder}. Check the path.")
+    # For each folder to come: where it and those above it really lie.
+    above: dict[str, tuple[Path, ...]] = {str(folder): (folder.resolve(),)}
     for root, folders, names in os.walk(folder, followlinks=True):
+        chain = above.pop(root)
+        places = {name: Path(os.path.realpath(Path(root, name))) for name in sorted(folders) if not is_hidden(name)}
         # A link back to a folder above would never end.
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not is_hidden(name) and not Path(root).resolve().is_relative_to(Path(root, name).resolve())
-        )
+        folders[:] = [name for name, place in places.items() if not _leads_back(place, chain)]
+        above |= {os.path.join(root, name): (*chain, places[name]) for name in folders}
         yield from (Path(root, name) for name in sorted(names) if not is_hidden(name))
+
+
+def _leads_back(place: Path, chain: tuple[Path, ...]) -> bool:
+    return place in chain or chain[-1].is_relative_to(place)
 
 
 def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what: str, source: Path) -> dict[str, T]:
@@ -45,7 +50,9 @@ def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what:
         raise UsageError(f"there are no {what} in {source}. {hint}.")
     matcher = _matcher(photos, SPLIT_BY_NAME.get(source.name.lower()))
     stems = {name: composed(name.replace("\\", "/").rpartition(".")[0] or name) for name in annotations}
-    suffix = _shared_suffix(list(stems.values()), photos, what, source)
+    file_stems = {stem for photo in photos for stem in _file_stems(photo)}
+    suffixes = {name: _suffixes(stem, file_stems) for name, stem in stems.items()}
+    suffix = _shared_suffix(suffixes.values(), what, source)
     names: dict[str, str] = {}
     for name, stem in stems.items():
         if not stem.endswith(suffix):
@@ -63,6 +70,14 @@ def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what:
         )
     if suffix:
         log.warning("the %s in %s are named as their photos, with the suffix %s", what, source, suffix)
+    used = set(names.values())
+    # Such as a_mask_2.png, a second object. Annotations of photos that were not given are no mistake.
+    if others := [name for name, own in suffixes.items() if own and suffix not in own and name not in used]:
+        log.warning(
+            "passing over %s in %s, which have a photo's name and another suffix. A photo takes one of the %s: unite "
+            "any that belong together.",
+            *(first_few(others), source, what),
+        )
     return {key: annotations[name] for key, name in names.items()}
 
 
@@ -87,14 +102,16 @@ def _file_stems(photo: Photo) -> tuple[str, str]:
     return photo.stem.rpartition("/")[2], stem_of(os.path.basename(photo.path))
 
 
-def _shared_suffix(stems: Sequence[str], photos: Sequence[Photo], what: str, source: Path) -> str:
-    """The suffix, perhaps empty, without which the most names are a photo's."""
-    file_stems = {stem for photo in photos for stem in _file_stems(photo)}
-    counts: Counter[str] = Counter()
-    for stem in stems:
-        name = stem.rpartition("/")[2]
-        cuts = [len(name), *(match.start() for match in _SUFFIX_START.finditer(name))]
-        counts.update(name[cut:] for cut in cuts if name[:cut] in file_stems)
+def _suffixes(stem: str, file_stems: Set[str]) -> list[str]:
+    """Each suffix, perhaps empty, without which the name is a photo's."""
+    name = stem.rpartition("/")[2]
+    cuts = [len(name), *(match.start() for match in _SUFFIX_START.finditer(name))]
+    return [name[cut:] for cut in cuts if name[:cut] in file_stems]
+
+
+def _shared_suffix(suffixes: Iterable[list[str]], what: str, source: Path) -> str:
+    """The one that most names have."""
+    counts = Counter(suffix for own in suffixes for suffix in own)
     most = max(counts.values(), default=0)
     best = sorted(suffix for suffix, count in counts.items() if count == most)
     # Downloads keep a.jpg, a_mask.png and a_overlay.png side by side.

@@ -1,16 +1,20 @@
 """The list of cut-outs that a user has rejected, which `segment` and `pack` both honour."""
 
 import logging
+import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import UsageError
+from ..whole_files import read_whole
 from .spelling import composed
 
 log = logging.getLogger("dali_foraug")
 
 REJECTED_NAME = "rejected.txt"
+_LONGEST_LINE = 4096  # as long as a path can be
 _PAIR_FILE = re.compile(r"(?:^|/)(train|val|test)/(?:foregrounds|backgrounds)/(.+)\.(?:WEBP|JPEG)$", re.IGNORECASE)
 _MASK_FILE = re.compile(r"(?:^|/)masks/(train|val|test)/(.+)\.png$", re.IGNORECASE)
 
@@ -21,20 +25,26 @@ def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
     With `check`, it warns of lines that name no cut-out among the folder's files.
     A line is a key, or the path of a foreground, background or mask. Empty lines and # comments are skipped.
     """
-    path = folder / REJECTED_NAME
-    if not path.is_file():
-        return frozenset()
+    paths = folder.iterdir() if folder.is_dir() else ()
+    return frozenset(key for path in paths if path.name.lower() == REJECTED_NAME for key in _keys_in(path, check))
+
+
+def _keys_in(path: Path, check: bool) -> Iterator[str]:
     try:
-        text = path.read_text("utf-8-sig")
+        text = read_whole(path).decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Mend or remove it.") from None
     except UnicodeError:
         raise UsageError(f"{path} is not text in UTF-8. Save it with that encoding.") from None
-    keys = set()
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if line and not line.startswith("#"):
-            keys.add(key := _key(line))
-            if check and not _has_files(folder, key):
-                log.warning("%s, line %d: there is no cut-out %s. Name one as SPLIT/CLASS/STEM.", path, number, line)
-    return frozenset(keys)
+        if not line or line.startswith("#"):
+            continue
+        if len(line) > _LONGEST_LINE:
+            raise UsageError(f"{path}, line {number} is past {_LONGEST_LINE:,} characters. Give one name a line.")
+        key = _key(line)
+        if check and not _has_files(path.parent, key):
+            log.warning("%s, line %d: there is no cut-out %s. Name one as SPLIT/CLASS/STEM.", path, number, line)
+        yield key
 
 
 def _key(line: str) -> str:
@@ -46,7 +56,7 @@ def _key(line: str) -> str:
 def _has_files(folder: Path, key: str) -> bool:
     split, _, name = key.partition("/")
     return any(
-        (folder / unicodedata.normalize(form, file)).exists()
+        os.path.exists(folder / unicodedata.normalize(form, file))  # Path.exists raises for a name that is too long
         for file in (f"{split}/foregrounds/{name}.WEBP", f"{split}/backgrounds/{name}.JPEG", f"masks/{key}.png")
         for form in ("NFC", "NFD")
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError, UsageError, require
+from ..messages import first_line
 
 _SYSTEM_FOLDER = Path("/usr/share/wordnet")  # Debian's and Ubuntu's wordnet-base
 _LEXICOGRAPHER_FILES = 45
@@ -53,8 +54,12 @@ def _read(location: str) -> Any:
         nltk.data.path.append(location)  # NLTK reads only folders on its path
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The multilingual functions")
-        reader = EnglishReader(location, None)
-    if (version := reader.get_version()) != "3.0":
+        try:
+            reader = EnglishReader(location, None)
+            version = reader.get_version()
+        except Exception as error:  # NLTK raises all kinds on a missing or damaged file
+            raise UsageError(f"{location} is not a whole WordNet ({first_line(error)}). Copy it again.") from None
+    if version != "3.0":
         raise UsageError(f"{location} holds WordNet {version}, but ImageNet's ids are those of 3.0. Use a copy of 3.0.")
     return reader
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from pycocotools.coco import COCO
 
 from dali_foraug.errors import UsageError
 from dali_foraug.preprocessing import Settings, segment
+from dali_foraug.preprocessing.outlines import united_mask
 from tests.preprocessing.scenes import SIZE, RedFinder, box_mask, counts, cut_with, kept_mask, write_scenes
 
 CAT, DOG = {"category_id": 1, "bbox": [30, 20, 30, 24]}, {"category_id": 2, "bbox": [70, 50, 20, 20]}
@@ -68,6 +70,107 @@ def test_damaged_segmentations_fail_one_photo_each(tmp_path, caplog):
     write_coco(tmp_path, *([CAT | {"segmentation": each}] for each in [TRIANGLE, *damaged]))
     assert counts(cut_with(tmp_path, "coco.json")) == (1, 0, 5, 0)
     assert caplog.text.count("is damaged") == 5
+
+
+def test_runs_that_end_early_and_polygons_of_another_form_are_named(tmp_path, caplog):
+    short = coco_mask.encode(np.ones((75, 50), np.uint8, order="F"))["counts"].decode()
+    faults = [
+        ({"size": [75, 101], "counts": short}, "do not add up"),
+        ({"size": [75, 101], "counts": "o" * 99}, "not in COCO's encoding"),
+        ({"size": [75, 101]}, "lacks 'counts'"),
+        ([[30, 20], [60, 22], [41, 44]], "a polygon must be"),
+        ([[[30, 20], [60, 22], [41, 44]]], "a polygon must be"),
+        ([[*TRIANGLE[0], 5]], "a polygon must be"),
+        ([[-1000, 0, 1000, 1] * 2000], "limit of 4,000,000 pixels"),
+    ]
+    write_coco(tmp_path, *([CAT | {"segmentation": each}] for each, _ in faults))
+    assert counts(cut_with(tmp_path, "coco.json")) == (0, 0, len(faults), 0)
+    for message, (_, phrase) in zip(caplog.messages, faults, strict=True):
+        assert phrase in message
+
+
+def test_any_polygons_and_runs_give_pycocotools_mask():
+    draw = np.random.default_rng(0)
+    for _ in range(100):
+        height, width = draw.integers(1, 200, 2).tolist()
+        polygons = [draw.uniform(-0.5, 1.5, 2 * draw.integers(3, 9)) * max(height, width) for _ in range(2)]
+        polygons = [polygon.tolist() for polygon in polygons]
+        specks = draw.random((height, width)) < draw.choice([0, 0.001, 0.5, 1])
+        runs = coco_mask.encode(np.asfortranarray(specks, np.uint8))
+        expected = coco_mask.decode(coco_mask.frPyObjects(polygons, height, width)).any(axis=2) | specks
+        found = united_mask([polygons, runs | {"counts": runs["counts"].decode()}], height, width)
+        assert np.array_equal(found, expected)
+
+
+def test_a_polygon_may_lack_its_outer_list(tmp_path):
+    write_coco(tmp_path, [CAT | {"segmentation": TRIANGLE}], [CAT | {"segmentation": TRIANGLE[0]}])
+    cut_with(tmp_path, "coco.json")
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/Cat/0"), kept_mask(tmp_path / "out", "train/Cat/1"))
+
+
+def test_an_object_that_would_stay_in_the_background_fails_its_photo(tmp_path):
+    whole = CAT | {"segmentation": TRIANGLE}
+    others = [DOG, CAT, CAT | {"segmentation": [[1, 2, 3, 4]]}, whole | {"bbox": []}, whole | {"category_id": 9}]
+    write_coco(tmp_path, *([whole, other] for other in others))
+    for report, failed, cause in [
+        (cut_with(tmp_path, "coco.json", "masks"), "124", "has no outline"),
+        (cut_boxes(tmp_path, "coco.json", "boxes"), "34", "has no box"),
+    ]:
+        assert counts(report) == (5 - len(failed), 0, len(failed), 0)
+        review = report.contact_sheet.with_name("review.csv").read_text()
+        assert re.findall(r"Cat/(\d)\W+failed", review) == list(failed)
+        assert cause in review and "has no category name" in review
+
+
+def test_boxes_that_are_left_out_are_named(tmp_path, caplog):
+    write_coco(tmp_path, [CAT, CAT | {"iscrowd": 1}], [CAT, CAT | {"bbox": [200, 20, 30, 24]}], [CAT] * 1001)
+    assert counts(cut_boxes(tmp_path, "coco.json")) == (2, 0, 1, 0)
+    for message in "0.png: a crowd", "1.png: leaving out 1 of its boxes", "limit of 1,000":
+        assert message in caplog.text
+
+
+def change_coco(folder, old, new):
+    text = (folder / "coco.json").read_text()
+    assert text.count(old) == 1
+    (folder / "coco.json").write_text(text.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"id": 1, "file', '"id": 0, "file', "id 0 to two images"),
+        ('"id": 2, "name', '"id": 1, "name', "id 1 to two categories, 'cat' and 'dog'"),
+        ('"categories"', '"annotations": [], "categories"', "'annotations' twice"),
+        ('"image_id": 1', '"image_id": 7', "no image has the id 7"),
+    ],
+)
+def test_a_coco_file_that_says_two_things_is_refused(tmp_path, old, new, message):
+    write_coco(tmp_path, [CAT], [CAT])
+    change_coco(tmp_path, old, new)
+    with pytest.raises(UsageError, match=message):
+        cut_boxes(tmp_path, "coco.json")
+
+
+def test_two_coco_images_of_one_name_are_not_united(tmp_path, caplog):
+    write_coco(tmp_path, [CAT], [CAT], [CAT])
+    change_coco(tmp_path, "images/1.jpg", "images/0.jpg")
+    assert counts(cut_boxes(tmp_path, "coco.json")) == (1, 0, 2, 0)
+    assert "the images 0, 1 in" in caplog.text
+    change_coco(tmp_path, '"id": 1, "file', '"id": 0, "file')
+    change_coco(tmp_path, '"image_id": 1', '"image_id": 0')
+    assert counts(cut_boxes(tmp_path, "coco.json")) == (2, 0, 1, 0)
+
+
+def test_categories_that_are_typed_alike(tmp_path, caplog):
+    write_scenes(tmp_path / "photos", ["hot_dog/a", "hot dog/b", "cat/c"])
+    first, second = (31, 21, 60, 44), (71, 51, 90, 70)
+    for stem, names in {"a": ("hot_dog", "hot dog"), "b": ("hot dog", "hot_dog"), "c": ("cat", "Cat")}.items():
+        write_voc(tmp_path / f"voc/{stem}.xml", *zip(names, (first, second), strict=True))
+    cut_boxes(tmp_path, "voc")
+    for key in "hot_dog/a", "hot dog/b":
+        assert np.array_equal(kept_mask(tmp_path / "out", f"train/{key}"), box_mask())
+    assert np.array_equal(kept_mask(tmp_path / "out", "train/cat/c"), box_mask() | box_mask((70, 50, 90, 70)))
+    assert "calls Cat, cat" in caplog.text
 
 
 def test_files_that_are_not_coco_masks(tmp_path):

@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Pillow's many readers trust some of a file's counts, so a small file may ask for any amount of memory or time.
-# These limits are well above what the largest image that is admitted needs.
+# A patch at the limit of pixels needs 6 GiB, and the largest foreground 4.
 _MOST_MEMORY = 8 << 30
 _MOST_CPU_SECONDS = 300  # for one call
 
