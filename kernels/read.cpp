@@ -51,6 +51,18 @@ bool matches_checksum(const Shards& shards, const Range& range) {
   return adler32(of_head, range.tail, range.tail_size, shards.instructions) == range.checksum;
 }
 
+// The headers of an old glibc, such as 2.17 in conda's compilers, lack this call even where the kernel has it.
+ssize_t read_without_waiting(int descriptor, const iovec* parts, int count, off_t offset) {
+#if defined(RWF_NOWAIT)
+  return preadv2(descriptor, parts, count, offset, RWF_NOWAIT);
+#elif defined(__x86_64__)
+  constexpr long PREADV2 = 327, OFFSET_HIGH_BITS = 0, NO_WAIT = 8;
+  return syscall(PREADV2, long(descriptor), parts, long(count), offset, OFFSET_HIGH_BITS, NO_WAIT);
+#else
+  return -1;  // as for a range that is not cached
+#endif
+}
+
 // Succeeds only for a range that is whole in the page cache, and so never waits for storage.
 bool read_if_cached(const Shards& shards, const Range& range) {
   if (range.head_size == 0) return true;
@@ -58,7 +70,7 @@ bool read_if_cached(const Shards& shards, const Range& range) {
   const iovec parts[] = {{range.head, range.head_size}, {range.tail, range.tail_size}};
   const int count = range.tail_size ? 2 : 1;  // the kernel has a shorter way for one
   return descriptor >= 0 &&
-         preadv2(descriptor, parts, count, range.offset, RWF_NOWAIT) == i64(range.head_size) + range.tail_size &&
+         read_without_waiting(descriptor, parts, count, range.offset) == i64(range.head_size) + range.tail_size &&
          matches_checksum(shards, range);
 }
 
