@@ -82,9 +82,9 @@ def main() -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    if "RANK" in os.environ:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         dist.init_process_group(backend)
-    else:  # started with plain python
+    else:  # alone, as under plain python
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
     model = DistributedDataParallel(network.to(device, memory_format=torch.channels_last))

@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--device", help="cpu, cuda or cuda:N (this rank's GPU, if there is one)")
     add("--batch-size", type=int, metavar="N", help="photos at once (4 on a GPU, 1 on a CPU)")
-    add("--shard", type=_shard, metavar="I/N", help="take share I of N, from 0; automatic under torchrun and SLURM")
+    add("--shard", type=_shard, metavar="I/N", help="take share I of N, from 0; set by torchrun, mpirun and SLURM")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -65,6 +65,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
 
     from dali_foraug.environment.cores import limit_torch_threads
+    from dali_foraug.environment.ranks import mpirun_tasks
 
     from .runner import segment
 
@@ -76,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
         labels=args.labels,
         device=args.device,
         batch_size=args.batch_size,
-        shard=args.shard,
+        # Ranks split the shard that they are given, unless a script has already given each its own.
+        shard=None if args.shard == mpirun_tasks() else args.shard,
     )
     if args.json:
         print(json.dumps(asdict(report), indent=2, default=str))

@@ -1,17 +1,24 @@
 """Ranks, devices and cores under each launcher. Only the machine is made up: its cores, GPUs and cgroups."""
 
 import os
+import subprocess
 
 import pytest
 import torch
 
 from dali_foraug import ForAugLoader
+from dali_foraug.analysis.ranks import sum_over_ranks
 from dali_foraug.environment import cgroups as cgroup_files
 from dali_foraug.environment import cores
 from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import launched_ranks
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.preprocessing.runner import find_shard
+
+OPEN_MPI = {"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 4}
+MPICH = {"PMI_RANK": 2, "PMI_SIZE": 4, "MPI_LOCALRANKID": 2, "MPI_LOCALNRANKS": 4}
+FIRST_OF_EIGHT = {"SLURM_PROCID": 0, "SLURM_STEP_NUM_TASKS": 8, "SLURM_STEP_TASKS_PER_NODE": 8}
+SRUN_SHELL = FIRST_OF_EIGHT | {"SLURM_PTY_PORT": 40000, "PMI_RANK": 0, "PMI_SIZE": 8}
 
 
 def array(own, first, last, count, step=1):
@@ -21,7 +28,9 @@ def array(own, first, last, count, step=1):
 
 @pytest.fixture
 def launch(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("SLURM_", "OMPI_", "LOCAL_", "RANK", "WORLD_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("SLURM_", "OMPI_", "MPI_", "LOCAL_", "RANK", "WORLD_"))
+    ]:
         monkeypatch.delenv(name)
     return lambda variables: [monkeypatch.setenv(name, str(value)) for name, value in variables.items()]
 
@@ -38,6 +47,16 @@ def launch(monkeypatch):
         ({"SLURM_PROCID": 2, "SLURM_STEP_NUM_TASKS": 4}, None, (2, 4)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 4}, None, (0, 1)),
         ({"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 2, "RANK": 5, "WORLD_SIZE": 8}, None, (5, 8)),
+        ({"RANK": -1, "WORLD_SIZE": 1}, None, (0, 1)),
+        (OPEN_MPI, None, (2, 4)),
+        (OPEN_MPI, (1, 2), (6, 8)),
+        (OPEN_MPI | FIRST_OF_EIGHT, None, (2, 4)),
+        (OPEN_MPI | {"WORLD_SIZE": 1}, None, (0, 1)),
+        (MPICH, None, (2, 4)),
+        (SRUN_SHELL, None, (0, 1)),
+        (SRUN_SHELL, (1, 2), (1, 2)),
+        (SRUN_SHELL | OPEN_MPI, None, (2, 4)),
+        (SRUN_SHELL | {"SLURM_PROCID": 3}, None, (3, 8)),
     ],
 )
 def test_launchers(launch, variables, given, expected):
@@ -62,6 +81,68 @@ def test_a_variable_that_is_no_number_is_named(launch):
 def test_sruns_tasks_are_separate_runs_until_they_form_a_group(launch):
     launch({"SLURM_PROCID": 2, "SLURM_STEP_NUM_TASKS": 4})
     assert launched_ranks() == (0, 1)
+
+
+def test_only_a_task_with_a_terminal_is_sruns_shell(launch):
+    """An srun that is typed in that shell hands its variables on."""
+    ends = os.openpty()
+    for stdin, expected in (ends[1], (0, 1)), (subprocess.DEVNULL, (0, 8)):
+        with subprocess.Popen(["sleep", "60"], stdin=stdin) as task:
+            launch(SRUN_SHELL | {"SLURM_TASK_PID": task.pid})
+            found = find_shard()
+            task.kill()
+        assert found == expected
+    for end in ends:
+        os.close(end)
+    launch({"SLURM_TASK_PID": os.getpid()})  # srun --pty dali-foraug segment
+    assert find_shard() == (0, 8)
+
+
+ONE_BATCH = {"batch_size": 1, "epochs": 1, "decoder": "builtin", "device": "cpu"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"WORLD_SIZE": 2}, "WORLD_SIZE is 2 and RANK is not set"),
+        ({"WORLD_SIZE": 8} | FIRST_OF_EIGHT, "WORLD_SIZE is 8 and RANK is not set"),
+        ({"RANK": 1}, "WORLD_SIZE is not set and RANK is 1"),
+        ({"RANK": 2, "WORLD_SIZE": 2}, "WORLD_SIZE is 2 and RANK is 2"),
+        ({"RANK": -1, "WORLD_SIZE": 2}, "WORLD_SIZE is 2 and RANK is -1"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_variables_that_name_no_rank_are_refused(launch, seekable_pack, variables, message):
+    launch(variables)
+    with pytest.raises(UsageError, match=message):
+        find_shard()
+    with pytest.warns(UserWarning, match=f"{message}.*world_size=1") as caught:
+        loader = ForAugLoader(seekable_pack, **ONE_BATCH)
+    assert caught[0].filename == __file__ and loader.dataset.classes
+    with pytest.raises(UsageError, match=message):
+        next(iter(loader))
+    for given in {"world_size": 1}, {"rank": 1, "world_size": 2}:
+        with ForAugLoader(seekable_pack, **ONE_BATCH, **given) as loader:
+            assert sum(1 for _ in loader) == len(loader.dataset) // given["world_size"]
+
+
+def test_a_rank_that_is_given_goes_with_the_launchers_size(launch, seekable_pack):
+    launch({"WORLD_SIZE": 2})
+    assert ForAugLoader(seekable_pack, rank=0, **ONE_BATCH).world_size == 2
+
+
+@pytest.mark.parametrize("variables", [OPEN_MPI, MPICH, FIRST_OF_EIGHT])
+@pytest.mark.filterwarnings("error")
+def test_tasks_without_a_group_say_that_each_does_everything(launch, seekable_pack, variables):
+    launch(variables)
+    with pytest.warns(UserWarning, match="serves all the data.*world_size=1"):
+        assert ForAugLoader(seekable_pack, **ONE_BATCH).world_size == 1
+    ForAugLoader(seekable_pack, world_size=1, **ONE_BATCH)
+    with pytest.warns(UserWarning, match="each measures on its own.*WORLD_SIZE=1"):
+        sum_over_ranks(torch.ones(1))
+    launch({"WORLD_SIZE": 1})
+    ForAugLoader(seekable_pack, **ONE_BATCH)
+    assert sum_over_ranks(torch.ones(1)) == 1
 
 
 def test_devices_that_cannot_be_used():
@@ -94,6 +175,7 @@ def machine(monkeypatch, tmp_path):
         ({"SLURM_LOCALID": 3}, 8, 3),
         ({"SLURM_LOCALID": 3}, 1, 0),  # --gpus-per-task=1
         ({"SLURM_LOCALID": 0, "LOCAL_RANK": 6}, 8, 6),
+        (MPICH, 8, 2),
         ({"SLURM_LOCALID": 0, "OMPI_COMM_WORLD_LOCAL_RANK": 2}, 8, 2),
     ],
 )
@@ -134,6 +216,8 @@ BATCH = {"SLURM_NTASKS_PER_NODE": 8, "SLURM_CPUS_PER_TASK": 8}
         (SRUN | TORCHRUN | {"SLURM_STEP_TASKS_PER_NODE": "1(x2)"}, {"own_cores": 64}, 8),  # srun torchrun
         (SRUN | {"SLURM_STEP_TASKS_PER_NODE": "8(x2),5", "SLURM_NODEID": 2}, {"own_cores": 64}, 12),
         (BATCH | {"RANK": 1, "WORLD_SIZE": 8}, {"own_cores": 8}, 8),
+        (MPICH, {"own_cores": 24}, 6),
+        (SRUN_SHELL, {"own_cores": 8}, 8),
         (BATCH, {"own_cores": 64}, 16),  # the batch script itself
         ({}, {"files": {"cpu.max": "400000 100000\n"}}, 4),
         ({}, {"files": {"cpu.max": "50000 100000\n"}}, 1),

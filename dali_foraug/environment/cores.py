@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from .cgroups import cgroup_limits
-from .ranks import launched_ranks, local_ranks, slurm_tasks_on_node, variable
+from .ranks import launched_size, local_ranks, slurm_tasks_on_node, variable
 
 _MOST_LOADER_THREADS = 16  # each costs DALI its buffers, and a batch has too few samples for more
 
@@ -38,7 +38,7 @@ def ranks_of_node() -> int:
         return counted
     import torch
 
-    world_size = launched_ranks()[1]
+    world_size = launched_size()
     return min(world_size, torch.cuda.device_count() or world_size)  # one rank to a GPU, or all on this node
 
 

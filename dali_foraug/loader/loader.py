@@ -13,24 +13,26 @@ import torch
 from ..checks import flag, number, positive_integer
 from ..environment.cores import default_threads
 from ..environment.device import choose_device
-from ..environment.ranks import launched_ranks
+from ..environment.ranks import launched_ranks, launched_size
 from ..errors import UsageError, require
 from ..feed import Feed
 from ..feed.memory import check_memory
 from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
 from ..recipe import Recipe
+from .assignments import LOADER_REMEDIES, WarnsOnAssignment
 from .batches import BatchMaker
 from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
 from .pipeline import Pipeline, Request
 from .position import Pass, Position
 from .producer import Producer
+from .ranks import choose_ranks
 from .single import SampleRenderer
 from .state import StateFormat
 from .stats import Stats
 from .streams import TrainerPace
-from .views import LOADER_REMEDIES, DatasetView, SamplerView, WarnsOnAssignment
+from .views import DatasetView, SamplerView
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -116,7 +118,7 @@ class ForAugLoader(WarnsOnAssignment):
         self.num_threads = default_threads() if num_threads is None else _threads("num_threads", num_threads)
         prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
-        self.rank, self.world_size = _ranks(rank, world_size)
+        self.rank, self.world_size = choose_ranks(rank, world_size)
 
         feed = Feed(
             pack,
@@ -141,7 +143,7 @@ class ForAugLoader(WarnsOnAssignment):
         planner, self._sharding = feed.planner, feed.sharding
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
         self.epoch_size, self.decoder = self._sharding.images, decoder
-        self.device = choose_device(device, runs_alone=self.world_size == launched_ranks()[1] == 1)
+        self.device = choose_device(device, runs_alone=self.world_size == launched_size() == 1)
         maker_on = partial(
             BatchMaker,
             recipe,
@@ -182,7 +184,12 @@ class ForAugLoader(WarnsOnAssignment):
         self._pace = TrainerPace(self.device, self._stats)
         self._producer = Producer(partial(build, feed, maker, stats=self._stats, threads=self.num_threads), prefetch)
         self._serving = threading.RLock()
-        self._remedies = LOADER_REMEDIES
+        self._remedies, self._fixed = LOADER_REMEDIES, LOADER_REMEDIES.keys() & dir(self)
+
+    def _remedy_for(self, name: str, value: Any) -> str | None:
+        if name == "mixup_enabled" and flag(name, value, default=False):
+            return None if self.recipe.mixup or self.recipe.cutmix else "Its recipe has neither mixup nor cutmix."
+        return super()._remedy_for(name, value)
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -219,10 +226,10 @@ class ForAugLoader(WarnsOnAssignment):
         return self._serving
 
     def _check_ranks(self) -> None:
-        if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_ranks()[1] > 1:
+        if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_size() > 1:
             raise UsageError(
                 f"this loader was built for {self.world_size} rank(s), before the process group of "
-                f"{launched_ranks()[1]} started. Build it afterwards, or pass rank and world_size."
+                f"{launched_size()} started. Build it afterwards, or pass rank and world_size."
             )
 
     def _begin(self) -> Pass:
@@ -255,7 +262,7 @@ class ForAugLoader(WarnsOnAssignment):
 
         With `strict=False` the recipe may differ, as when the image size grows during training.
         """
-        cursor = self._states.cursor_from(state, strict=flag("strict", strict, default=False))
+        cursor = self._states.cursor_from(state, strict=flag("strict", strict, default=True))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
         self._position.restore(cursor)
 
@@ -283,11 +290,3 @@ class ForAugLoader(WarnsOnAssignment):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    launched_rank, launched_size = launched_ranks()
-    size = launched_size if world_size is None else positive_integer("world_size", world_size)
-    if rank is None and size not in (1, launched_size):
-        raise UsageError(f"world_size={size} is not this launch's {launched_size}. Pass rank too.")
-    return launched_rank % size if rank is None else number(0, size - 1, whole=True)("rank", rank), size

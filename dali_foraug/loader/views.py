@@ -1,43 +1,14 @@
 """What trainers look for on a DataLoader: its dataset and its sampler."""
 
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..plan.selection import Selection
-
-_ARGUMENTS = "recipe", "batch_size", "drop_last", "epoch_size", "device", "rank", "world_size", "num_threads", "decoder"
-LOADER_REMEDIES = {
-    **dict.fromkeys(("sampler", "batch_sampler", "dataset"), "Choose its images with classes=, subset= or weights=."),
-    **{name: f"Build a new loader with {name}=." for name in ("training", "seed", "outputs")},
-    "collate_fn": "Choose a batch's form with outputs=, and its mixing with the recipe.",
-    **{
-        name: f"Build a new loader with {name}=, and load this one's state_dict() into it with strict=False."
-        for name in _ARGUMENTS
-    },
-}
-_DATASET_REMEDIES = {
-    "transform": "Its recipe decides every step: build it with recipe=.",
-    "epoch": "Call set_epoch.",  # the authors' ForNet class takes its epoch this way
-    "target_transform": "Choose its labels with classes=.",
-    **dict.fromkeys(("samples", "imgs"), "Choose its images with subset=."),
-}
-
-
-class WarnsOnAssignment:
-    """Trainers assign to a loader's attributes to change what it serves. Those in `_remedies` warn, and stay."""
-
-    _remedies: Mapping[str, str] = {}  # set on the instance, once it is built
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name not in self._remedies:
-            super().__setattr__(name, value)
-        elif value is not (old := getattr(self, name, None)) and not (isinstance(value, int) and value == old):
-            warnings.warn(f"ForAugLoader ignores an assignment to {name}. {self._remedies[name]}", stacklevel=2)
+from .assignments import DATASET_REMEDIES, SAMPLER_REMEDIES, WarnsOnAssignment
 
 
 class _Keys(Sequence[str]):
@@ -80,7 +51,8 @@ class DatasetView(WarnsOnAssignment):
         self.keys: Sequence[str] = _Keys(selection)
         self.set_epoch = set_epoch
         self._selection, self._sample = selection, sample
-        self._remedies = _DATASET_REMEDIES
+        self._targets: NDArray[np.int64] | None = None
+        self._remedies, self._fixed = DATASET_REMEDIES, ("transform", "target_transform")
 
     def __len__(self) -> int:
         return len(self._selection)
@@ -92,16 +64,20 @@ class DatasetView(WarnsOnAssignment):
 
     @property
     def targets(self) -> NDArray[np.int64]:
-        """Each image's label, in a new array."""
-        return self._selection.labels()
+        """Each image's label. The array is read-only, since a change to it would reach no batch."""
+        if self._targets is None:
+            self._targets = self._selection.labels()
+            self._targets.flags.writeable = False
+        return self._targets
 
 
-class SamplerView:
+class SamplerView(WarnsOnAssignment):
     """Stands in for a DistributedSampler. `set_epoch` is the loader's own."""
 
     def __init__(self, samples: int, set_epoch: Callable[[int], None]) -> None:
         self.set_epoch = set_epoch
         self._samples = samples
+        self._remedies = SAMPLER_REMEDIES
 
     def __len__(self) -> int:
         """How many samples this rank gets in a whole epoch."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 
 import numpy as np
 import pytest
@@ -155,27 +154,6 @@ def test_an_item_of_the_dataset_is_that_images_row_of_the_batch(demo_pack, optio
         for batch in loader:
             for row, image_id in enumerate(batch["image_ids"]):
                 torch.testing.assert_close(items[image_id], {name: batch[name][row] for name in batch}, rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "remedy"),
-    [("sampler", [0, 1], "weights="), ("recipe", Recipe(), "recipe="), ("batch_size", 2, "batch_size=")],
-)
-def test_an_assignment_warns_and_changes_nothing(small, name, value, remedy):
-    loader = small()
-    old = getattr(loader, name)
-    with pytest.warns(UserWarning, match=f"assignment to {name}.*{remedy}") as caught:
-        setattr(loader, name, value)
-    assert caught[0].filename == __file__ and getattr(loader, name) is old
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        setattr(loader, name, old)
-    assert loader.state_dict() == small().state_dict()
-
-
-def test_assigning_the_datasets_epoch_warns(small):
-    with pytest.warns(UserWarning, match="assignment to epoch.*set_epoch"):
-        small().dataset.epoch = 3
 
 
 def test_looking_at_items_leaves_no_file_open(small):

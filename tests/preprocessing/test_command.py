@@ -90,6 +90,20 @@ def test_bad_options_get_one_line(tmp_path, monkeypatch, capsys, words, message)
     assert message in line
 
 
+@pytest.mark.parametrize("names_its_shard", [False, True])
+def test_mpiruns_ranks_do_each_photo_once(tmp_path, monkeypatch, capsys, names_its_shard):
+    names = ["box/a", "box/b", "box/c", "box/d"]
+    words = [write_scenes(tmp_path / "photos", names), tmp_path / "out", "--masks", tmp_path / "masks", "--json"]
+    for name in names:
+        save(Image.fromarray(box_mask()), tmp_path / f"masks/{name}.png")
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    for rank in 0, 1:
+        monkeypatch.setenv("OMPI_COMM_WORLD_RANK", str(rank))
+        assert run(*words, "--infill", "opencv", *["--shard", f"{rank}/2"] * names_its_shard) == 0
+        report = json.loads(capsys.readouterr().out)
+        assert (report["processed"], report["done"]) == (2, 2 + 2 * rank)
+
+
 def test_the_command_starts_without_numpy():
     code = "import sys, dali_foraug.preprocessing.command; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,83 @@
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.errors import UsageError
+
+pytestmark = pytest.mark.filterwarnings("error:ForAugLoader")
+
+
+def arguments_of(kind):
+    return list(inspect.signature(kind).parameters)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "remedy"),
+    [("sampler", [0, 1], "weights="), ("recipe", Recipe(), "recipe="), ("batch_size", 2, "batch_size=")],
+)
+def test_an_assignment_warns_and_changes_nothing(small, name, value, remedy):
+    loader = small()
+    old = getattr(loader, name)
+    with pytest.warns(UserWarning, match=f"assignment to {name}.*{remedy}") as caught:
+        setattr(loader, name, value)
+    assert caught[0].filename == __file__ and getattr(loader, name) is old
+    setattr(loader, name, old)
+    assert loader.state_dict() == small().state_dict()
+
+
+def test_every_argument_and_recipe_field_warns_wherever_it_is_assigned(small):
+    loader, ours = small(), arguments_of(ForAugLoader) + arguments_of(Recipe)
+    theirs = [
+        (loader, ["shuffle", "num_workers", "collate_fn", "generator", "batch_sampler"]),
+        (loader.dataset, ["epoch", "samples", "transform", "class_to_idx", "keys", "mixup_enabled"]),
+        (loader.sampler, ["epoch", "num_samples", *arguments_of(torch.utils.data.DistributedSampler)]),
+    ]
+    for target, names in theirs:
+        for name in ours + names:
+            with pytest.warns(UserWarning, match=f"assignment to {name}\\."):
+                setattr(target, name, object())
+    torch.testing.assert_close(list(loader), list(small()), rtol=0, atol=0)
+
+
+def test_assigning_none_warns_too(small):
+    with pytest.warns(UserWarning, match="weights="):
+        small(weights="balanced").weights = None
+
+
+def test_a_trainer_reads_its_own_notes_back(small):
+    loader = small()
+    loader.num_samples, loader.dataset.name, loader.sampler.name = 12, "drawn", "ours"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        loader.epochs, loader.dataset.classes = 90, ["a", "b", "c"]
+    assert (loader.num_samples, loader.dataset.name, loader.sampler.name) == (12, "drawn", "ours")
+    assert (loader.epochs, loader.dataset.classes) == (90, ["a", "b", "c"])
+
+
+def test_mixup_enabled_takes_a_flag_and_needs_a_recipe_that_mixes(small):
+    mixing, plain = small(recipe=Recipe(image_size=16, cutmix=1)), small()
+    for value in "False", 0.5:
+        with pytest.raises(UsageError, match=r"mixup_enabled=.*True or False"):
+            mixing.mixup_enabled = value
+    mixing.mixup_enabled = plain.mixup_enabled = False
+    mixing.mixup_enabled = np.True_
+    with pytest.warns(UserWarning, match="neither mixup nor cutmix"):
+        plain.mixup_enabled = True
+
+
+def test_targets_are_made_once_and_cannot_be_changed(small):
+    dataset = small().dataset
+    assert dataset.targets is dataset.targets
+    with pytest.raises(ValueError, match="read-only"):
+        dataset.targets[0] = 1
+    with pytest.raises(AttributeError):
+        dataset.targets = [0] * len(dataset)
+
+
+def test_strict_none_is_the_default(small):
+    with pytest.raises(UsageError, match="strict=False"):
+        small(recipe=Recipe(image_size=32)).load_state_dict(small().state_dict(), strict=None)
