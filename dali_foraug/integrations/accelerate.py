@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from inspect import signature
 from operator import length_hint
 from typing import Any
 
+import accelerate
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object, recursively_apply, send_to_device
@@ -12,6 +14,8 @@ from accelerate.utils import gather_object, recursively_apply, send_to_device
 from ..checks import count_from_zero
 from ..errors import UsageError
 from ..loader import ForAugLoader
+from .hooks import require_hooks
+from .wrapper import LoaderWrapper
 
 __all__ = ["ForAugAccelerator"]
 
@@ -25,17 +29,29 @@ class ForAugAccelerator(Accelerator):
 
     _has_foraug_loader = False
 
-    def prepare(self, *args: Any, **kwargs: Any) -> Any:
-        wrapped = (self.prepare_data_loader(each) if isinstance(each, ForAugLoader) else each for each in args)
-        return super().prepare(*wrapped, **kwargs)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        require_accelerates_hooks()
+        super().__init__(*args, **kwargs)
 
-    def prepare_data_loader(self, data_loader: Any, *args: Any, **kwargs: Any) -> Any:
+    def prepare(self, *args: Any, device_placement: list[bool | None] | None = None) -> Any:
+        wrapped = (
+            self.prepare_data_loader(each, placed) if isinstance(each, ForAugLoader) else each
+            for each, placed in zip(args, device_placement or [None] * len(args), strict=True)
+        )
+        return super().prepare(*wrapped, device_placement=device_placement)
+
+    def prepare_data_loader(
+        self, data_loader: Any, device_placement: bool | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if isinstance(data_loader, PreparedLoader):
+            return data_loader
         if not isinstance(data_loader, ForAugLoader):
-            return super().prepare_data_loader(data_loader, *args, **kwargs)
+            return super().prepare_data_loader(data_loader, device_placement, *args, **kwargs)
         self._has_foraug_loader = True
         if data_loader.training:
             self.register_for_checkpointing(data_loader)
-        return PreparedLoader(data_loader, self)
+        moves = self.device_placement if device_placement is None else device_placement
+        return PreparedLoader(data_loader, self, moves_batches=moves)
 
     def skip_first_batches(self, dataloader: Any, num_batches: int = 0) -> Any:
         if isinstance(dataloader, PreparedLoader):
@@ -49,6 +65,12 @@ class ForAugAccelerator(Accelerator):
         return super().gather_for_metrics(input_data, use_gather_object)
 
 
+def require_accelerates_hooks() -> None:
+    tracks_loaders = hasattr(accelerate.state.GradientState, "_add_dataloader")
+    gathers_objects = "use_gather_object" in signature(Accelerator.gather_for_metrics).parameters
+    require_hooks(accelerate, "1.3", tracks_loaders and gathers_objects)
+
+
 @dataclass(eq=False)
 class _Iteration:
     """What Accelerate reads of the loader that is being iterated."""
@@ -59,27 +81,24 @@ class _Iteration:
     remainder: int = 0  # no sample is padding
 
 
-class PreparedLoader:
+class PreparedLoader(LoaderWrapper):
     """A ForAugLoader that tells Accelerate where its epoch ends. Its attributes are the loader's."""
 
-    def __init__(self, loader: ForAugLoader, accelerator: Accelerator, first_batch: int | None = None) -> None:
+    def __init__(
+        self, loader: ForAugLoader, accelerator: Accelerator, first_batch: int | None = None, moves_batches: bool = True
+    ) -> None:
         for name in ("split_batches", "dispatch_batches"):
             if getattr(accelerator, name):
                 raise UsageError(f"each rank's ForAugLoader makes its own batches. Leave out Accelerate's {name}.")
-        vars(self).update(loader=loader, _accelerator=accelerator, _first_batch=first_batch)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.loader, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.loader, name, value)
+        super().__init__(loader, _accelerator=accelerator, _first_batch=first_batch, _moves_batches=moves_batches)
 
     def __len__(self) -> int:
         return max(len(self.loader) - (self._first_batch or 0), 0)
 
     def from_batch(self, number: int) -> "PreparedLoader":
         """The epoch from that batch on. It counts from the epoch's start, even where a state has been restored."""
-        return PreparedLoader(self.loader, self._accelerator, count_from_zero("num_batches", number))
+        first_batch = count_from_zero("num_batches", number)
+        return PreparedLoader(self.loader, self._accelerator, first_batch, self._moves_batches)
 
     def __iter__(self) -> Iterator[Any]:
         loader, state = self.loader, self._accelerator.gradient_state
@@ -93,7 +112,7 @@ class PreparedLoader:
             for batch in (batches := iter(loader)):
                 iteration.samples = len(next(iter(batch.values() if isinstance(batch, dict) else batch)))
                 iteration.end_of_dataloader = length_hint(batches) == 0
-                yield send_to_device(batch, self._accelerator.device)
+                yield send_to_device(batch, self._accelerator.device) if self._moves_batches else batch
         finally:
             state._remove_dataloader(iteration)
 

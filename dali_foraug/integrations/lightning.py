@@ -1,13 +1,17 @@
 """ForAugLoader under Lightning's Trainer and Fabric."""
 
 from collections.abc import Iterable, Iterator
+from inspect import signature
 from typing import Any
 
+import lightning
 from lightning.fabric import Fabric
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..errors import UsageError
 from ..loader import ForAugLoader
+from .hooks import require_hooks
+from .wrapper import LoaderWrapper
 
 __all__ = ["ForAugFabric", "prepare"]
 
@@ -27,6 +31,8 @@ class ForAugFabric(Fabric):
             return super().setup_dataloaders(*dataloaders, **options)
         if len(dataloaders) > 1:
             return [self.setup_dataloaders(each, **options) for each in dataloaders]
+        # The release that added `strict` also taught `save` and `load` to keep a loader's state.
+        require_hooks(lightning, "2.2", "strict" in signature(Fabric.load).parameters)
         (loader,) = dataloaders
         if use_distributed_sampler and loader.world_size != self.world_size:
             raise UsageError(
@@ -47,6 +53,7 @@ def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
     With it, a model may read `trainer.estimated_stepping_batches` and still resume in mid-epoch, and
     `overfit_batches` works.
     """
+    require_hooks(lightning, "2.2", hasattr(trainer.fit_loop, "_load_combined_loader_states"))
     if not any(isinstance(each, _LateRestore) for each in trainer.callbacks):
         trainer.callbacks.append(_LateRestore())
     return _SameBatches(loader) if trainer.overfit_batches else loader
@@ -62,16 +69,21 @@ class _LateRestore(Callback):
         trainer.fit_loop._load_combined_loader_states()  # does nothing unless a state is waiting
 
 
-class _SameBatches:
-    """The same batches in every epoch. It has no sampler, which `overfit_batches` would try to replace."""
+class _SameBatches(LoaderWrapper):
+    """The same batches in every epoch."""
 
     def __init__(self, loader: ForAugLoader) -> None:
-        self._loader, self._start = loader, loader.state_dict()
-        self.stats = loader.stats
+        super().__init__(loader, _start=loader.state_dict())
+
+    def __getattr__(self, name: str) -> Any:
+        # `overfit_batches` would try to replace a sampler, and there is no position for a checkpoint to keep.
+        if name in ("sampler", "set_epoch", "seek", "state_dict", "load_state_dict"):
+            raise AttributeError(f"under overfit_batches the loader has no {name}.")
+        return super().__getattr__(name)
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self._loader.load_state_dict(self._start)
-        yield from self._loader
+        self.loader.load_state_dict(self._start)
+        yield from self.loader

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import accelerate
 import torch
-from transformers import Trainer, default_data_collator
+import transformers.trainer
+from transformers import Trainer, TrainingArguments, default_data_collator
 
 from ..errors import UsageError
 from ..loader import ForAugLoader
-from .accelerate import PreparedLoader, gather_samples
+from .accelerate import PreparedLoader, gather_samples, require_accelerates_hooks
+from .hooks import require_hooks
 
 __all__ = ["ForAugTrainer"]
 
@@ -23,11 +26,20 @@ class ForAugTrainer(Trainer):
 
     compute_loss_func: Callable[..., torch.Tensor] | None
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        require_accelerates_hooks()
+        has_resume_hook = hasattr(Trainer, "get_resumed_dataloader")
+        can_resume = has_resume_hook or hasattr(transformers.trainer, "skip_first_batches")
+        require_hooks(transformers, "4.57", can_resume and hasattr(TrainingArguments, "average_tokens_across_devices"))
+        if not has_resume_hook:  # before transformers 5.25 the Trainer calls this function itself
+            transformers.trainer.skip_first_batches = _skip_first_batches
+        super().__init__(*args, **kwargs)
+
     def get_train_dataloader(self) -> Any:
         loader = self.train_dataset
         if not isinstance(loader, ForAugLoader):
             return super().get_train_dataloader()
-        wanted = {"auto_find_batch_size": False, "train_sampling_strategy": "random"}
+        wanted = {"auto_find_batch_size": False, "train_sampling_strategy": "random", "group_by_length": False}
         for name, value in (wanted | {"data_seed": loader.seed}).items():
             if (given := getattr(self.args, name, None)) not in (None, value):
                 raise UsageError(
@@ -89,6 +101,12 @@ class ForAugTrainer(Trainer):
                 '"labels": "labels"}.'
             )
         return PreparedLoader(loader, self.accelerator)
+
+
+def _skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:
+    if isinstance(dataloader, PreparedLoader):
+        return dataloader.from_batch(num_batches)
+    return accelerate.skip_first_batches(dataloader, num_batches)
 
 
 def _cross_entropy(outputs: Any, labels: torch.Tensor, num_items_in_batch: torch.Tensor | None = None) -> torch.Tensor:

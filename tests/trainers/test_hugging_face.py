@@ -1,10 +1,14 @@
+import copy
+import math
+
 import accelerate
 import pytest
 import torch
+import transformers
 from transformers import PretrainedConfig, TrainingArguments
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.errors import UsageError
+from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.integrations.accelerate import ForAugAccelerator
 from dali_foraug.integrations.transformers import ForAugTrainer
 from tests.trainers.launch import run_together, torchrun
@@ -47,12 +51,69 @@ def test_accumulating_and_skipping_are_as_with_a_dataloader(pack):
 
 def test_a_prepared_loader_passes_settings_on_and_refuses_what_it_cannot_do(pack):
     prepared = ForAugAccelerator(cpu=True).prepare(inner := loader(pack))
-    prepared.mixup_enabled = True
-    assert inner.mixup_enabled
+    prepared.num_batches = 12
+    with pytest.warns(UserWarning, match="assignment to epochs") as caught:
+        prepared.epochs = 5
+    assert inner.num_batches == 12 and [each.filename for each in caught] == [__file__]
     with pytest.raises(UsageError, match="split_batches"):
         ForAugAccelerator(cpu=True, dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True)).prepare(
             inner
         )
+
+
+def test_a_prepared_loader_can_be_copied_prepared_again_and_closed_by_with(pack):
+    accelerator = ForAugAccelerator(cpu=True)
+    with accelerator.prepare(loader(pack)) as prepared:
+        assert accelerator.prepare(prepared) is accelerator.prepare_data_loader(prepared) is prepared
+        rest = copy.copy(accelerator.skip_first_batches(prepared, 9))
+        torch.testing.assert_close(list(rest), list(loader(pack))[9:], rtol=0, atol=0)
+        with pytest.raises(TypeError, match="state_dict"):
+            copy.deepcopy(prepared)
+    with pytest.raises(UsageError, match="closed"):
+        prepared.peek()
+
+
+def test_batches_stay_on_the_loaders_device_without_device_placement(pack):
+    placing, leaving = ForAugAccelerator(cpu=True), ForAugAccelerator(cpu=True, device_placement=False)
+    placing.state.device = leaving.state.device = torch.device("meta")
+    prepared = [*placing.prepare(loader(pack), loader(pack), device_placement=[True, False])]
+    prepared += [placing.prepare(loader(pack)), leaving.prepare(loader(pack)).from_batch(1)]
+    assert [next(iter(each))["labels"].device.type for each in prepared] == ["meta", "cpu", "meta", "cpu"]
+
+
+class Recorder(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(3 * 8 * 8, 3)
+        self.trained_on = []
+
+    def forward(self, pixel_values, labels=None):
+        self.trained_on.append(pixel_values)
+        return {"logits": super().forward(pixel_values.flatten(1))}
+
+
+@pytest.mark.parametrize(("epochs", "steps_done"), [(0.5, 2), (1.5, 12), (1.5, 13)])
+def test_the_trainer_resumes_with_the_next_batch_also_in_part_of_an_epoch(pack, tmp_path, epochs, steps_done):
+    def trained_on(checkpoint=None):
+        args = TrainingArguments(
+            tmp_path, use_cpu=True, num_train_epochs=epochs, save_steps=steps_done, disable_tqdm=True, report_to=[]
+        )
+        with loader(pack) as train:
+            ForAugTrainer(model := Recorder(), args, train_dataset=train).train(checkpoint)
+        return model.trained_on
+
+    with loader(pack) as plain:
+        wanted = [batch["pixel_values"] for _ in range(2) for batch in plain][: math.ceil(epochs * len(plain))]
+    torch.testing.assert_close(trained_on(), wanted, rtol=0, atol=0)
+    torch.testing.assert_close(trained_on(f"{tmp_path}/checkpoint-{steps_done}"), wanted[steps_done:], rtol=0, atol=0)
+
+
+def test_a_missing_hook_is_refused_when_the_adapter_is_built(monkeypatch):
+    monkeypatch.delattr(TrainingArguments, "average_tokens_across_devices")
+    with pytest.raises(SetupError, match=f"transformers {transformers.__version__} lacks.*transformers>=4.57"):
+        ForAugTrainer(Recorder())
+    monkeypatch.delattr(accelerate.state.GradientState, "_add_dataloader")
+    with pytest.raises(SetupError, match=f"accelerate {accelerate.__version__} lacks.*accelerate>=1.3"):
+        ForAugAccelerator(cpu=True)
 
 
 @pytest.mark.parametrize(
@@ -61,6 +122,7 @@ def test_a_prepared_loader_passes_settings_on_and_refuses_what_it_cannot_do(pack
         ({"per_device_train_batch_size": 4}, {}, "batch_size=8, and per_device_train_batch_size gives 4"),
         ({"auto_find_batch_size": True}, {}, "auto_find_batch_size=True"),
         ({"train_sampling_strategy": "sequential"}, {}, "train_sampling_strategy='sequential'"),
+        ({"group_by_length": True}, {}, "group_by_length=True"),
         ({"data_seed": 1}, {"seed": 2}, "data_seed=1.*give 2"),
         ({"label_smoothing_factor": 0.1}, {}, "label_smoothing_factor"),
         ({"dataloader_drop_last": True}, {"drop_last": False}, "drop_last=True"),
@@ -68,6 +130,8 @@ def test_a_prepared_loader_passes_settings_on_and_refuses_what_it_cannot_do(pack
     ],
 )
 def test_the_trainer_refuses_arguments_for_other_batches(pack, tmp_path, arguments, options, message):
+    if not all(hasattr(TrainingArguments, name) for name in arguments):
+        pytest.skip("this transformers has no such argument")
     args = TrainingArguments(tmp_path, use_cpu=True, **arguments)
     model = torch.nn.Linear(1, 1)
     model.config = PretrainedConfig()

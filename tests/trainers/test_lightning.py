@@ -2,8 +2,10 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from packaging.version import Version
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug.errors import SetupError
 from dali_foraug.integrations.lightning import prepare
 from tests.fn.drawn import IMAGES
 from tests.trainers.launch import python, run_together
@@ -95,6 +97,8 @@ def test_three_epochs_get_the_samples_of_a_plain_loop(unbroken, wanted):
 )
 @pytest.mark.parametrize("options", [{}, {"module": Scheduled, "prepared": True}])
 def test_resuming_serves_exactly_the_rest(pack, unbroken, wanted, name, steps_done, options):
+    if name == f"step={STEPS}" and Version(lightning.__version__) < Version("2.5"):
+        pytest.skip("with any loader, this Lightning adds a step when it resumes from an epoch's last one")
     model, folder = unbroken
     resumed = fit(pack, checkpoint=folder / f"{name}.ckpt", **options)
     torch.testing.assert_close(resumed.trained_on, wanted[steps_done:], rtol=0, atol=0)
@@ -113,6 +117,22 @@ def test_overfitting_repeats_the_first_batches(pack, wanted, batches):
     model = fit(pack, prepared=True, overfit_batches=batches)
     repeated = [(epoch, *batch) for epoch in range(3) for _, *batch in wanted[:batches]]
     torch.testing.assert_close(model.trained_on, repeated, rtol=0, atol=0)
+
+
+def test_assignments_reach_the_loader_while_overfitting(pack):
+    train = loaders(pack)[0]
+    with prepare(lightning.Trainer(accelerator="cpu", logger=False, overfit_batches=2), train) as prepared:
+        prepared.mixup_enabled = False
+        with pytest.warns(UserWarning, match="assignment to seed"):
+            prepared.seed = 1
+        assert not train.mixup_enabled and prepared.dataset is train.dataset
+
+
+def test_a_lightning_that_keeps_no_loader_states_is_refused_at_once(pack, monkeypatch):
+    trainer = lightning.Trainer(accelerator="cpu", logger=False)
+    monkeypatch.delattr(type(trainer.fit_loop), "_load_combined_loader_states")
+    with pytest.raises(SetupError, match=f"lightning {lightning.__version__} lacks.*lightning>=2.2"):
+        prepare(trainer, loaders(pack)[0])
 
 
 @pytest.mark.slow

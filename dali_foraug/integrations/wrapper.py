@@ -1,0 +1,30 @@
+"""The base of what the adapters hand to a trainer in a loader's place."""
+
+from typing import TYPE_CHECKING, Any
+
+from ..loader import ForAugLoader
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class LoaderWrapper:
+    """Iterates in a way of its own. Attributes, assignments and `with` go to the loader, which copies share."""
+
+    loader: ForAugLoader
+
+    def __init__(self, loader: ForAugLoader, **own: Any) -> None:
+        vars(self).update(own, loader=loader)
+
+    def __getattr__(self, name: str) -> Any:
+        # `copy` asks for attributes before it has filled the copy in.
+        return getattr(object.__getattribute__(self, "loader"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.loader._assign(name, value)
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.loader.close()
