@@ -220,7 +220,7 @@ def test_timms_own_wrappers_and_transforms_are_refused_by_their_flags(pack):
         create_loader(timm.data.AugMixDataset(dataset, 2), 16, 4, True, num_aug_splits=2, **CPU)
     with pytest.raises(UsageError, match="inside Subset"):
         create_loader(torch.utils.data.Subset(dataset, [0]), 16, 4, **CPU)
-    with pytest.raises(UsageError, match="--naflex-loader"):
+    with pytest.raises(UsageError, match=r"--naflex-loader.*Leave it out"):
         timm.data.create_loader(dataset, 16, 4, **CPU)
 
 

@@ -46,7 +46,10 @@ class PackDataset:
 
     @transform.setter
     def transform(self, _: Any) -> None:
-        raise unsupported("--naflex-loader, or any other transform", f"Take create_loader from {__package__}.")
+        raise unsupported(
+            "--naflex-loader, or a transform on a pack's dataset",
+            f"Leave it out, and use the create_loader of {__package__}.",
+        )
 
     def __len__(self) -> int:
         return len(self._selection)
