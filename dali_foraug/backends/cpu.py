@@ -2,7 +2,7 @@
 
 import ctypes
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from operator import methodcaller
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,8 @@ class Output(ctypes.Structure):
 
 class CpuBackend:
     """Renders a batch on `threads` threads, and returns when it is done. One thread at a time may call it."""
+
+    export = methodcaller("__dlpack__")
 
     def __init__(self, threads: int, instructions: InstructionSet | None = None) -> None:
         self._threads, self._instructions = threads, instruction_set() if instructions is None else instructions
@@ -71,6 +73,3 @@ class CpuBackend:
         """Some bytes, and their address."""
         array = np.empty(size, np.uint8)
         return array, array.ctypes.data
-
-    def export(self, array: NDArray[np.uint8]) -> Any:
-        return array.__dlpack__()

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from operator import methodcaller
 from types import SimpleNamespace
 from typing import Any
 
@@ -58,6 +59,8 @@ def _module() -> Any:
 
 class CudaBackend(Launcher):
     """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`."""
+
+    export = methodcaller("__dlpack__", stream=-1)  # -1 asks for no synchronisation: DALI reads it on this same stream
 
     def __init__(self, device_id: int) -> None:
         self._cupy = require("cupy", "cuda13")
@@ -118,6 +121,3 @@ class CudaBackend(Launcher):
         """Some bytes, and their address."""
         array = self._cupy.empty(size, np.uint8)
         return array, array.data.ptr
-
-    def export(self, array: Any) -> Any:
-        return array.__dlpack__(stream=-1)  # -1 asks for no synchronisation: DALI reads it on this same stream

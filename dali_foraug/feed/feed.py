@@ -24,6 +24,24 @@ def is_for_training(split: str) -> bool:
     return isinstance(split, str) and split == "train"
 
 
+def checked_sharding(
+    images: int,
+    *,
+    batch_size: int,
+    rank: int,
+    world_size: int,
+    training: bool,
+    drop_last: bool | None,
+    epoch_size: int | None,
+) -> Sharding:
+    if epoch_size is not None:
+        images = int(number(1, 2**48, whole=True)("epoch_size", epoch_size))
+        if not training:
+            raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
+    drop_last = flag("drop_last", drop_last, default=training)
+    return Sharding(images, positive_integer("batch_size", batch_size), rank, world_size, drop_last, training)
+
+
 class Feed:
     """One rank's endless stream of steps, from any cursor on.
 
@@ -50,27 +68,33 @@ class Feed:
         epoch_size: int | None = None,
         decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
+        planner_type: type[Planner] = Planner,
     ) -> None:
         self.training = training = flag("training", training, default=is_for_training(split))
         self.recipe = recipe_or_default(recipe, training)
-        batch_size = positive_integer("batch_size", batch_size)
-        drop_last = flag("drop_last", drop_last, default=training)
-        if epoch_size is not None:
-            epoch_size = number(1, 2**48, whole=True)("epoch_size", epoch_size)
-            if not training:
-                raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
         self.pack = pack if isinstance(pack, Pack) else Pack(pack)
         check_decoder(decoder, self.pack, decoder_options)
         self.decoder = decoder
 
         def build_planner() -> Planner:
             selection = Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
-            return Planner(selection, self.recipe, seed=seed, epochs=epochs, training=training)
+            return planner_type(selection, self.recipe, seed=seed, epochs=epochs, training=training)
 
         self.planner = Storage(self.pack.path).in_one_wait(build_planner)
         selection = self.planner.selection
         self.split = self.planner.split
-        self.sharding = Sharding(epoch_size or len(selection), batch_size, rank, world_size, drop_last, training)
+        self.sharding = checked_sharding(
+            len(selection),
+            batch_size=batch_size,
+            rank=rank,
+            world_size=world_size,
+            training=training,
+            drop_last=drop_last,
+            epoch_size=epoch_size,
+        )
+        # What a saved position must share with this feed in order to mean the same.
+        self.identity: dict[str, Any] = {"pack": self.pack.fingerprint, "split": split, "training": training}
+        self.identity |= {"seed": self.planner.seed, **selection.fingerprints}
         self._storage = self.pack.storage(split)  # not the split's, so that the shards close with the feed
 
     def steps(self, cursor: Cursor) -> Iterator[Step]:

@@ -38,6 +38,7 @@ class Step:
     ranges: NDArray[np.void]
     jpegs: NDArray[np.void]
     source_rows: NDArray[np.int64]  # in the split's index
+    ratios: NDArray[np.float32]  # the share of its photo that each one's object covered
 
 
 def planned_steps(planner: Planner, sharding: Sharding, cursor: Cursor) -> Iterator[Step]:
@@ -72,7 +73,7 @@ def _steps_of(planner: Planner, plan: Plan, cursors: list[Cursor], sizes: list[i
     labels = served[plan.images["label"]], np.where(plan.is_original, -1, served[plan.backgrounds["label"]])
     source_rows = np.stack([plan.background_rows, plan.image_rows], axis=1)
     columns: list[NDArray[Any]] = [plan.image_ids, *labels, plan.is_original, table, plan.scene.operation_rows]
-    columns += [ranges, jpegs, source_rows]
+    columns += [ranges, jpegs, source_rows, np.stack([plan.backgrounds["ratio"], plan.images["ratio"]], axis=1)]
     start, output_size = 0, planner.recipe.output_size
     for cursor, size, mask_words, data_bytes in zip(cursors, sizes, *memory, strict=True):
         rows = slice(start, start := start + size)

@@ -63,7 +63,10 @@ _guard = cache(_CollectorGuard)
 def hosting_pipeline(operator: str) -> Any:
     pipeline = dali.Pipeline.current()
     if pipeline is None:
-        raise UsageError(f"dali_foraug.fn.{operator} defines part of a graph: call it inside a @pipeline_def function.")
+        raise UsageError(
+            f"dali_foraug.fn.{operator} defines part of a graph: call it inside a @pipeline_def function. "
+            "It does not work in DALI's dynamic mode."
+        )
     instruction_set()  # refuses a bad one now, and not from inside DALI
     _guard().watch(pipeline)
     abandon_after_fork(pipeline)
@@ -95,12 +98,16 @@ def render_images(
     """uint8 HWC samples and, if wanted, their HW masks."""
     sizes = work.table["background"]["count"]
     pixels = sizes.prod(axis=1, dtype=np.int64)
-    ends, total = pixels.cumsum().tolist(), int(pixels.sum())
+    total = int(pixels.sum())
     images, images_at = backend.allocate(3 * total)
     masks, masks_at = backend.allocate(total if with_masks else 0)
     backend.render(work, Target(images_at, masks_at if with_masks else 0, total, UINT8_LEVELS, True, noise))
-    places = list(zip([0, *ends[:-1]], ends, sizes.tolist(), strict=True))
-    outputs = [[images[3 * start : 3 * end].reshape(*size, 3) for start, end, size in places]]
-    if with_masks:
-        outputs.append([masks[start:end].reshape(size) for start, end, size in places])
-    return outputs
+    outputs = [_samples_of(images, np.insert(sizes, 2, 3, axis=1))]
+    return [*outputs, _samples_of(masks, sizes)] if with_masks else outputs
+
+
+def _samples_of(flat: Any, shapes: NDArray[np.int32]) -> list[Any]:
+    """DALI wants an array for each sample. `map` makes them without running any Python for each."""
+    ends = shapes.prod(axis=1, dtype=np.int64).cumsum().tolist()
+    parts = map(flat.__getitem__, map(slice, [0, *ends], ends))
+    return list(map(type(flat).reshape, parts, shapes.tolist()))

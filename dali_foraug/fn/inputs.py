@@ -2,6 +2,7 @@
 
 import math
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -31,17 +32,23 @@ def checked_shapes(**inputs: tuple[Any, tuple[int, ...]]) -> Any:
     def check(*batches: list[NDArray[Any]]) -> list[NDArray[np.int32]]:
         keep_thread_state()
         for (name, allowed), shapes, layouts in zip(channels.items(), batches[::2], batches[1::2], strict=True):
-            layout = layouts[0].tobytes().decode() if layouts else ""
-            for shape in map(np.ndarray.tolist, shapes):
-                if layout not in ("", "HWC") or len(shape) != 3 or shape[2] not in allowed or 0 in shape:
-                    raise UsageError(
-                        f"{name} must be HWC images with {' or '.join(map(str, allowed))} channels, not of shape "
-                        f"{shape} and layout {layout!r}. Pass what fn.decoders.image gives."
-                    )
-        return [shape.astype(np.int32) for shape in batches[0]]
+            if shapes:  # a branch that no sample took has none
+                _check_shapes(name, allowed, np.array(shapes), layouts[0].tobytes().decode())
+        return list(np.array(batches[0], np.int32))
 
     facts = [(node.shape(), node.property("layout")) for node in nodes]
     return dali.fn.python_function(*chain(*facts), function=check, batch_processing=True)
+
+
+def _check_shapes(name: str, allowed: tuple[int, ...], shapes: NDArray[np.int64], layout: str) -> None:
+    is_sound = np.zeros(len(shapes), bool)
+    if layout in ("", "HWC") and shapes.shape[1] == 3:
+        is_sound = np.isin(shapes[:, 2], allowed) & shapes.all(axis=1)
+    if not is_sound.all():
+        raise UsageError(
+            f"{name} must be HWC images with {' or '.join(map(str, allowed))} channels, not of shape "
+            f"{shapes[is_sound.argmin()].tolist()} and layout {layout!r}. Pass what fn.decoders.image gives."
+        )
 
 
 def ratio_node(name: str, ratio: Any) -> Any:
@@ -51,8 +58,10 @@ def ratio_node(name: str, ratio: Any) -> Any:
 
 
 def checked_ratios(name: str, ratios: list[NDArray[Any]]) -> NDArray[np.float64]:
-    for ratio in ratios:
-        if ratio.size != 1 or not 0 <= ratio.item() < math.inf:
-            found = ratio.item() if ratio.size == 1 else f"of shape {list(ratio.shape)}"
-            raise UsageError(f"{name} must be one number a sample, its share of the image's area, not {found}.")
-    return np.array([ratio.item() for ratio in ratios], np.float64)
+    wanted = f"{name} must be one number a sample, its share of the image's area"
+    if set(map(attrgetter("size"), ratios)) != {1}:
+        raise UsageError(f"{wanted}, not of shape {next(list(each.shape) for each in ratios if each.size != 1)}.")
+    values = np.array(ratios, np.float64).ravel()
+    if not (is_sound := (values >= 0) & (values < math.inf)).all():
+        raise UsageError(f"{wanted}, not {values[is_sound.argmin()]}.")
+    return values

@@ -125,7 +125,7 @@ def _apply(
     def enqueue(*batches: Values) -> list[NDArray[np.uint8]]:
         keep_thread_state()
         if batches[0]:
-            queued.append([[sample.copy() for sample in batch] for batch in batches])
+            queued.append([list(map(np.ndarray.copy, batch)) for batch in batches])
         return [np.zeros((1, 1, 1), np.uint8)] * len(batches[0])
 
     def render(backend: Backend, inputs: list[Images]) -> list[list[Any]]:

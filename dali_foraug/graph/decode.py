@@ -59,13 +59,13 @@ def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[st
     return DecoderArguments(windows, {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **options})
 
 
-def _decoded(fed: Sequence[Any], arguments: DecoderArguments) -> Any:
+def decoded_jpegs(fed: Sequence[Any], arguments: DecoderArguments) -> Any:
     if arguments.windows:
         return fn.decoders.image_slice(fed[0], start=fed[1], shape=fed[2], **arguments.keywords)
     return fn.decoders.image(fed[0], **arguments.keywords)
 
 
-def _jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void], arguments: DecoderArguments) -> list[Any]:
+def jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void], arguments: DecoderArguments) -> list[Any]:
     files = list(map(dali.tensors.TensorCPU, fetched.files(jpegs)))
     fed = [dali.tensors.TensorListCPU(files, contiguous=False), *(wanted_windows(jpegs) if arguments.windows else ())]
     # Freeing a tensor takes the GIL. Holding them here spares DALI's thread a wait for it on every JPEG.
@@ -84,10 +84,10 @@ def decoded_together(source: Callable[[], Fetched], arguments: DecoderArguments)
         if fetched.error:
             return [[blank_jpeg()], *(_BLANK_WINDOW if arguments.windows else ())]
         jpegs = fetched.step.jpegs.T
-        return _jpeg_inputs(fetched, jpegs[jpegs["size"] > 0], arguments)
+        return jpeg_inputs(fetched, jpegs[jpegs["size"] > 0], arguments)
 
     dtypes = arguments.input_types
-    return _decoded(fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True), arguments)
+    return decoded_jpegs(fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True), arguments)
 
 
 def work_of_together(fetched: Fetched, decoded: NDArray[np.void], arguments: DecoderArguments) -> Work:
@@ -110,35 +110,3 @@ def _windows_in(images: NDArray[np.void], jpegs: NDArray[np.void], part: int) ->
     if (too_small := windows[0] + windows[1] > images["size"]).any():
         raise UnsoundSample(int(np.argwhere(too_small)[0, 0]), part)
     return windows_of(images, windows)
-
-
-def decoded_apart(
-    source: Callable[[], Fetched], arguments: DecoderArguments, *, recombines: bool
-) -> tuple[list[Any], Any]:
-    """The backgrounds and, if the recipe recombines, the foregrounds; and the labels.
-
-    For a graph whose batch size is not ours to choose. A sample with no foreground gets a blank one.
-    """
-    decoders = 1 + recombines
-
-    def inputs() -> list[Any]:
-        fetched = source()
-        fed: list[Any] = [fetched.step.labels[:, None]]
-        for part in range(decoders):
-            fed += _jpeg_inputs(fetched, fetched.step.jpegs[:, part], arguments)
-        return fed
-
-    dtypes, each = [types.INT64, *arguments.input_types * decoders], len(arguments.input_types)
-    labels, *fed = fn.external_source(inputs, num_outputs=len(dtypes), dtype=dtypes, no_copy=True)
-    return [_decoded(fed[part * each : (part + 1) * each], arguments) for part in range(decoders)], labels
-
-
-def placeholders(source: Callable[[], Fetched], *, device: str) -> tuple[list[Any], Any]:
-    """As `decoded_apart`, for the built-in decoder: a pixel a sample gives the operator its turn and its device."""
-
-    def inputs() -> list[Any]:
-        labels = source().step.labels[:, None]
-        return [labels, np.zeros((len(labels), 1, 1, 1), np.uint8)]
-
-    labels, pixels = fn.external_source(inputs, num_outputs=2, dtype=[types.INT64, types.UINT8])
-    return [pixels.gpu() if device == "gpu" else pixels], labels

@@ -55,7 +55,7 @@ def kernel_operator(
             backends[device_id] = CudaBackend(device_id) if device == "gpu" else CpuBackend(threads)
         backend = backends[device_id]
         with backend.on_stream(ops.PythonFunction.current_stream().ptr if device == "gpu" else 0):
-            return tuple([backend.export(sample) for sample in output] for output in render(backend, images))
+            return tuple(list(map(backend.export, output)) for output in render(backend, images))
 
     def run_single(*batches: list[Any]) -> list[Any]:
         return run(*batches)[0]

@@ -17,12 +17,12 @@ from ..backends.native import EncodedWork, Target, Work
 from ..backends.recycling import Recycler
 from ..errors import UsageError
 from ..feed import Step
+from ..feed.outputs import OUTPUTS, PLANNED, are_outputs
 from ..recipe import Recipe
 from .mixing import Mix, draw_mix, mix_images, soft_labels
 from .stats import Moment
 from .streams import mark
 
-OUTPUTS = ("images", "labels", "masks", "image_ids", "background_labels")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
 
@@ -89,7 +89,7 @@ class BatchMaker:
         if not isinstance(dtype, torch.dtype) or dtype not in DTYPES:
             raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
         names = tuple(outputs.values()) if isinstance(outputs, Mapping) else outputs
-        if not isinstance(names, tuple | list) or not names or not all(name in OUTPUTS for name in names):
+        if not are_outputs(names):
             raise UsageError(
                 f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}, "
                 "or a dict from your own keys to those names."
@@ -122,7 +122,7 @@ class BatchMaker:
             places = images.data_ptr(), masks_at, count * height * width
             started, decoded = _render(backend, work, Target(*places, self._levels, self._channels_last, self._noise))
 
-            for name in {"labels", "image_ids", "background_labels"}.intersection(self._outputs):
+            for name in set(PLANNED).intersection(self._outputs):
                 made[name] = self._on_device(getattr(step, name))
             mix = draw_mix(recipe, self._seed, step.cursor, self._rank) if mixing else Mix()
             mix_images(images, mix)

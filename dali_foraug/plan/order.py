@@ -79,6 +79,14 @@ class Sharding:
         """This rank's share of the step that starts at `position`."""
         return np.arange(position + self.rank, self._step_end(position), self.world_size)
 
+    def _step_start(self, step: int) -> int:
+        return min(step * self.batch_size * self.world_size, self.images - self.world_size)
+
+    def cursor_after(self, steps: int, first_epoch: int) -> Cursor:
+        """Where so many steps lead from the start of an epoch."""
+        epochs, step = divmod(steps, self.steps_from(0))
+        return Cursor(first_epoch + epochs * self.advances_epochs, self._step_start(step))
+
     def next_epoch(self, epoch: int) -> Cursor:
         return Cursor(epoch + self.advances_epochs, 0)
 
@@ -90,5 +98,5 @@ class Sharding:
         """On this rank."""
         if self.drop_last:
             return self.steps_from(0) * self.batch_size
-        last_start = min((self.steps_from(0) - 1) * self.batch_size * self.world_size, self.images - self.world_size)
+        last_start = self._step_start(self.steps_from(0) - 1)
         return len(range(self.rank, last_start, self.world_size)) + len(self.positions(last_start))

@@ -43,3 +43,8 @@ def decoded(foreground_files, background_files, device="cpu"):
 
 def same(first, second):
     return all(np.array_equal(a, b) for a, b in zip(first, second, strict=True))
+
+
+def placed(device):
+    """The pipeline's options for that device."""
+    return {"device_id": 0 if device == "gpu" else None}

@@ -1,6 +1,8 @@
 import shutil
+import sys
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator
 from dali_foraug import ForAugLoader, PackError, Recipe
 from dali_foraug import fn as foraug
 from dali_foraug.errors import UsageError
+from dali_foraug.fn.source import sources_of
 from tests.fn.drawn import IMAGES
 from tests.fn.graphs import pipeline_of, run, same, samples
 
@@ -129,17 +132,6 @@ def test_inside_a_branch_it_says_to_call_it_before(pack):
         pipeline_of(graph, enable_conditionals=True)
 
 
-def test_restoring_a_dali_checkpoint_warns_that_the_reader_starts_again(pack, caplog):
-    def graph():
-        return foraug.reader(pack, recipe=RECIPE, epochs=2)
-
-    first = pipeline_of(graph, enable_checkpointing=True)
-    (wanted, _), checkpoint = samples(first), first.checkpoint()
-    assert "does not restore" not in caplog.text
-    assert same(run(graph, enable_checkpointing=True, checkpoint=checkpoint)[0], wanted)
-    assert "does not restore fn.reader" in caplog.text
-
-
 def test_unused_labels_give_no_warning(pack, recwarn):
     run(lambda: foraug.reader(pack, recipe=RECIPE, epochs=2)[0])
     assert not [each for each in recwarn if "external source" in str(each.message)]
@@ -151,6 +143,10 @@ def test_unused_labels_give_no_warning(pack, recwarn):
         ({"device": "mixed"}, "'cpu', 'gpu'"),
         ({"shard_id": 2, "num_shards": 2}, "shard_id=2"),
         ({"start_epoch": -1}, "start_epoch=-1"),
+        ({"outputs": {"pixel_values": "images"}}, "a tuple of names"),
+        ({"outputs": "images"}, "a tuple of names"),
+        ({"classes": ["green"]}, "green"),
+        ({"split": "val", "epoch_size": 8}, "training=True"),
         ({"epochs": None}, "Pass epochs"),
         ({"recipe": Recipe(cutmix=1)}, "does not mix"),
         ({"decoder_options": {"output_type": types.GRAY}}, "output_type"),
@@ -164,6 +160,58 @@ def test_bad_arguments_are_named(pack, options, message):
 def test_outside_a_graph_it_says_where_it_belongs(pack):
     with pytest.raises(UsageError, match="inside a @pipeline_def"):
         foraug.reader(pack, epochs=2)
+
+
+def test_another_source_that_ends_leaves_images_with_their_labels(pack):
+    def graph():
+        short = fn.external_source([np.zeros((8, 1))] * 3, cycle="raise")
+        return *foraug.reader(pack, recipe=RECIPE, epochs=3), short
+
+    pipeline = pipeline_of(graph)
+    for epoch in range(3):
+        images, labels, _ = samples(pipeline, 3)
+        wanted_images, wanted_labels = from_loader(pack, RECIPE, [epoch], epochs=3)
+        assert same(images, wanted_images[:24]) and same(labels, wanted_labels[:24])
+        with pytest.raises(StopIteration):
+            pipeline.run()
+        pipeline.reset()
+
+
+def test_a_graph_that_takes_no_images_keeps_none(pack):
+    pipeline = pipeline_of(lambda: foraug.reader(pack, recipe=RECIPE, epochs=2, outputs=["image_ids"]))
+    assert len(set(np.ravel(samples(pipeline, 12)))) == 96
+    assert len(sources_of(pipeline)[0].unrendered) <= pipeline.prefetch_queue_depth
+
+
+@pytest.mark.parametrize("route", ["reader", "pairs"])
+def test_our_python_does_not_grow_with_the_batch(pack, route):
+    def graph():
+        options = {"epochs": 2, "decoder": "builtin"}
+        if route == "reader":
+            return foraug.augment(foraug.reader(pack, outputs=["images", "masks"], **options)[0], recipe=plain)
+        objects, backgrounds, ratios, _, _ = foraug.pairs(pack, **options)
+        return foraug.recombine(objects, backgrounds, foreground_ratio=ratios)
+
+    def lines_run(batch_size):
+        # Without these two the operators would run on threads that cannot be traced.
+        pipeline = pipeline_of(graph, batch_size=batch_size, exec_async=False, exec_pipelined=False)
+        pipeline.run()
+        files = []
+
+        def trace(frame, *_):
+            files.append(Path(frame.f_code.co_filename))
+            return trace
+
+        sys.settrace(trace)
+        try:
+            pipeline.run()
+        finally:
+            sys.settrace(None)
+        assert package / "graph/operator.py" in files
+        return sum(file.is_relative_to(package) for file in files)
+
+    plain, package = Recipe(), Path(foraug.__file__).parents[1]
+    assert lines_run(96) < lines_run(16) + 40
 
 
 def test_a_damaged_shard_names_the_image(pack, tmp_path):

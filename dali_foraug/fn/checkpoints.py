@@ -1,0 +1,55 @@
+"""Keeps a reader's settings in DALI's checkpoints, and refuses a checkpoint that was saved with others.
+
+A Python operator can save no state. But a checkpoint lists the graph's operators by name, so the settings are a name.
+"""
+
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from ..errors import UsageError
+from ..feed import Feed
+
+log = logging.getLogger("dali_foraug")
+
+
+@dataclass(frozen=True)
+class Record:
+    operator_name: str | None  # None where the checkpoint has no record, since DALI wants the names that it saved
+    first_epoch: int  # the one in which DALI's count of iterations began
+
+
+def record_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> Record:
+    """For the pipeline's reader of that number."""
+    settings, prefix = _settings_of(feed), f"dali_foraug_reader_{number}?"
+    checkpoint = pipeline._checkpoint  # DALI has no public way to ask before the build
+    if checkpoint is None:
+        return Record(f"{prefix}{urlencode({**settings, 'start_epoch': start_epoch})};", start_epoch)
+    if not (found := re.search(re.escape(prefix.encode()) + rb"([^;]*);", checkpoint)):
+        log.warning(
+            "This checkpoint is from another graph or from dali-foraug 0.3, and does not restore fn.reader, which "
+            "begins at start_epoch=%s. Only a pipeline that was built without it saves checkpoints that do.",
+            start_epoch,
+        )
+        return Record(None, start_epoch)
+
+    saved = dict(parse_qsl(found[1].decode()))
+    for name, value in settings.items():
+        if saved.get(name) not in [value, *(feed.pack.manifest.copy_of if name == "pack" else ())]:
+            raise UsageError(
+                f"the checkpoint was saved with {name}={saved.get(name)}, and this reader has {name}={value}. Build "
+                "the pipeline as it was and give each shard its own checkpoint, or use start_epoch and no checkpoint."
+            )
+    if start_epoch not in (0, first_epoch := int(saved["start_epoch"])):
+        log.warning("The checkpoint says where the reader goes on, so start_epoch=%s is not used.", start_epoch)
+    return Record(found[0].decode(), first_epoch)
+
+
+def _settings_of(feed: Feed) -> dict[str, str]:
+    """All that decides which images a count of iterations stands for."""
+    sharding = feed.sharding
+    shards = {"num_shards": sharding.world_size, "shard_id": sharding.rank, "batch_size": sharding.batch_size}
+    epoch = {"epoch_size": sharding.images, "drop_last": sharding.drop_last, "repeats": feed.recipe.repeats}
+    return {name: str(value) for name, value in {**feed.identity, **shards, **epoch}.items()}

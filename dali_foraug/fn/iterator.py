@@ -1,0 +1,192 @@
+"""DALI's PyTorch iterator, for graphs that read a pack."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
+
+from ..checks import flag, invalid
+from ..errors import UsageError
+from ..graph import dali
+from .source import Source, sources_of
+
+_STATES = {drop_last: f"dali_foraug.fn.Iterator drop_last={drop_last}".encode() for drop_last in (False, True)}
+
+
+class Iterator(DALIGenericIterator):
+    """A DALIGenericIterator for graphs that start at `fn.reader` or `fn.pairs`, which tell it the epoch's length.
+
+    An epoch is `len(self)` batches on every shard. `reset()`, or a new `for` loop, leaves an epoch that has begun and
+    starts the next, whole. Pipelines built from `checkpoints()` go on with the batch that would have come next.
+
+    Args:
+        last_batch_policy: What becomes of the images that do not fill a last batch. By default DROP in training and
+            else PARTIAL, unless the reader has `drop_last`. FILL repeats a short batch's last sample.
+        reader_name: Not needed. If given, it is the reader's `name`.
+    """
+
+    def __init__(
+        self,
+        pipelines: Any,
+        output_map: Sequence[str],
+        *,
+        reader_name: str | None = None,
+        auto_reset: bool | str | None = False,
+        last_batch_policy: LastBatchPolicy | None = None,
+        prepare_first_batch: bool = True,
+    ) -> None:
+        pipelines = list(pipelines) if isinstance(pipelines, list | tuple) else [pipelines]
+        self._sources = [source for pipeline in pipelines for source in _checked_sources(pipeline, reader_name)]
+        if isinstance(output_map, str) or any(pipeline.num_outputs != len(output_map) for pipeline in pipelines):
+            raise invalid(
+                "output_map", output_map, f"a name for each of the graph's {pipelines[0].num_outputs} outputs"
+            )
+        # DALI's two counters, as its checkpoints restore them. It has no public way to ask.
+        counters = {(pipeline._epoch_idx, pipeline._consumer_iter) for pipeline in pipelines}
+        if len(counters) > 1:
+            raise UsageError("the pipelines are at different steps. Build them all from one call of checkpoints().")
+        ((self._resets, self._iteration),) = counters
+        self._fills = last_batch_policy == LastBatchPolicy.FILL
+        self._follow(last_batch_policy, pipelines[0]._iterator_data)
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Please set `reader_name`")
+            super().__init__(
+                pipelines, list(output_map), self._samples(), auto_reset=auto_reset, prepare_first_batch=False
+            )
+        self._has_begun = self._has_ended = False
+
+        # A checkpoint of a pipeline that ran by itself counts on through the epochs. One of ours that was saved after
+        # an epoch's last batch, but inside the loop, still has that loop to end.
+        at_own_end = pipelines[0]._iterator_data in _STATES.values() and self._iteration == len(self)
+        self._end_at(len(self) if at_own_end else (self._iteration // len(self) + 1) * len(self))
+        if flag("prepare_first_batch", prepare_first_batch):
+            self._prefetch()
+
+    def _follow(self, policy: LastBatchPolicy | None, saved_state: bytes | None) -> None:
+        """Has the readers keep or drop an epoch's remainder, as the policy says."""
+        if not isinstance(policy, LastBatchPolicy | None):
+            raise invalid("last_batch_policy", policy, "one of DALI's LastBatchPolicy")
+        first, own = self._sources[0], self._sources[0].feed.sharding
+        drop_last = own.drop_last if policy is None else policy == LastBatchPolicy.DROP
+        for source in self._sources:
+            if source.given_drop_last and source.feed.sharding.drop_last != drop_last:
+                raise UsageError(f"last_batch_policy={policy} contradicts the reader's drop_last. Give only one.")
+            source.feed.sharding = replace(source.feed.sharding, drop_last=drop_last)
+        if len(lengths := {source.steps_per_epoch for source in self._sources}) > 1:
+            raise UsageError(
+                f"the readers have epochs of {' and '.join(map(str, sorted(lengths)))} batches. "
+                "Give them one epoch_size, or each an iterator of its own."
+            )
+        miscounted = self._iteration > first.steps_per_epoch != own.steps_from(0)
+        if miscounted or saved_state == _STATES[not drop_last]:
+            raise UsageError("the checkpoint was saved under another last_batch_policy. Use the one that it had.")
+
+    def _samples(self) -> int:
+        """On the largest shard, as DALI's `size` has it."""
+        sharding = self._sources[0].feed.sharding
+        if sharding.drop_last or self._fills:
+            return len(self) * sharding.batch_size
+        return -(-sharding.images // sharding.world_size)
+
+    def __len__(self) -> int:
+        return self._sources[0].steps_per_epoch
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next loop serves, or finishes. Outside training it stays, as the loader's does."""
+        return self._sources[0].cursor_after(self._resets * len(self) + self._end - 1).epoch
+
+    def __iter__(self) -> "Iterator":
+        if self._has_begun or self._has_ended:
+            self.reset()
+        return self
+
+    def __next__(self) -> list[dict[str, torch.Tensor]]:
+        if self._has_ended:
+            raise StopIteration
+        if self._iteration < self._end:
+            self._prefetch()
+            with suppress(StopIteration):  # another of the graph's sources may end the epoch sooner
+                batches = super().__next__()
+                self._iteration, self._has_begun = self._iteration + 1, True
+                return list(map(self._filled, batches)) if self._fills else batches
+        self._leave_epoch()
+        self._has_ended = self._auto_reset == "no"
+        raise StopIteration
+
+    def _filled(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        if (count := len(next(iter(batch.values())))) == self.batch_size:
+            return batch
+        rows = torch.arange(self.batch_size).clamp(max=count - 1)
+        return {name: tensor[rows] for name, tensor in batch.items()}
+
+    def reset(self) -> None:
+        """Leaves the epoch, unless it is still whole."""
+        if self._iteration > self._end - len(self):
+            self._leave_epoch()
+        self._has_ended = False
+
+    def _leave_epoch(self) -> None:
+        self._prefetch()  # so that DALI's random operators have drawn as much in a restored run as in the first
+        laps = self._end // len(self)
+        self._end_at(0)
+        for pipeline in self._pipes:
+            with pipeline._check_api_type_scope(dali.types.PipelineAPIType.ITERATOR):
+                while not pipeline.empty():
+                    pipeline.share_outputs()
+                    pipeline.release_outputs()
+                for _ in range(laps):  # DALI counts a reset only once a source has ended
+                    pipeline.schedule_run()
+                    pipeline.reset()
+        self._resets, self._iteration, self._has_begun = self._resets + laps, 0, False
+        self._end_at(len(self))
+        self._prefetch()
+
+    def _end_at(self, iteration: int) -> None:
+        self._end = iteration
+        for source in self._sources:
+            source.stop_at = iteration
+
+    def _prefetch(self) -> None:
+        self._ever_scheduled = True
+        for pipeline in self._pipes:
+            if pipeline.empty():
+                with pipeline._check_api_type_scope(dali.types.PipelineAPIType.ITERATOR):
+                    pipeline.schedule_run()
+
+    def checkpoints(self) -> list[bytes]:
+        """One for each pipeline, to pass as its `checkpoint`."""
+        self._ever_consumed = True  # or DALI would give those of the start, though an epoch may have been left since
+        return list(super().checkpoints())
+
+    # These take the place of DALI's own counting of samples, which wants full batches and a C++ reader.
+
+    def _advance_and_check_drop_last(self) -> None:
+        pass
+
+    def _check_batch_size(self, outputs: Any) -> None:
+        pass
+
+    def _restore_state(self, state: bytes) -> None:
+        pass
+
+    def _save_state(self) -> bytes:
+        return _STATES[self._sources[0].feed.sharding.drop_last]
+
+
+def _checked_sources(pipeline: Any, reader_name: str | None) -> list[Source]:
+    if not isinstance(pipeline, dali.Pipeline):
+        raise invalid("pipelines", pipeline, "what your @pipeline_def function returns, or a list of those")
+    pipeline.build()
+    if not (sources := sources_of(pipeline)):
+        raise UsageError("this graph has no fn.reader or fn.pairs. Use DALI's own DALIGenericIterator for it.")
+    if reader_name is not None and reader_name not in [source.name for source in sources]:
+        raise UsageError(f"no fn.reader or fn.pairs has name={reader_name!r}. Give it that, or leave reader_name out.")
+    if not all(source.record.operator_name for source in sources):
+        raise UsageError("this checkpoint does not say where the reader was. Use start_epoch and no checkpoint.")
+    return sources

@@ -1,0 +1,106 @@
+"""The part of a graph that takes a source's steps in, decodes them, and hands them to the kernels."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import UsageError
+from ..feed import Fetched, Step
+from ..feed.faults import naming_images
+from ..feed.memory import check_memory
+from ..graph import dali
+from ..graph.decode import DecoderArguments, decoded_jpegs, decoder_arguments, jpeg_inputs, work_of
+from ..graph.operator import Backend, kernel_operator
+from ..graph.tuning import gpu_decoder_settings
+from ..graph.windows import decodes_windows
+from .hosting import render_images
+from .source import Source
+
+Images = NDArray[np.void]  # IMAGE records
+Column = tuple[Any, Callable[[Step], NDArray[Any]]]  # DALI's type, and how to get a number for each sample
+
+
+class Reading:
+    """Adds a source and its decoders to the current graph. `kernels` then adds the operator that makes the pixels.
+
+    `values` has a node for each column, of shape [1] on the CPU. `parts` is 1 for the backgrounds alone, and 2 for
+    the foregrounds too.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        pipeline: Any,
+        columns: Sequence[Column],
+        *,
+        parts: int,
+        device: str,
+        decoder_options: Mapping[str, Any] | None,
+    ) -> None:
+        feed, gpu = source.feed, pipeline.device_id if device == "gpu" else None
+        self._source, self._threads, self._columns, self._parts = source, pipeline.num_threads, columns, parts
+        if device == "cpu" or gpu is not None:
+            check_memory(feed, gpu, windows=feed.decoder != "dali" or decodes_windows(device))
+        self._arguments: DecoderArguments | None = None  # for DALI's decoder
+        if feed.decoder == "dali":
+            tuned = gpu_decoder_settings(feed.split, gpu, self._threads) if device == "gpu" else {}
+            self._arguments = decoder_arguments(device, tuned, decoder_options)
+
+        image_types = self._arguments.input_types * parts if self._arguments else [dali.types.UINT8]
+        types = [dtype for dtype, _ in columns] + image_types
+        fed = dali.fn.external_source(
+            self._inputs, num_outputs=len(types), dtype=types, batch_info=True, no_copy=feed.decoder == "dali"
+        )
+        fed_values, fed_images = fed[: len(columns)], fed[len(columns) :]
+        if self._arguments:
+            each = len(self._arguments.input_types)
+            self._images = [decoded_jpegs(fed_images[part * each :], self._arguments) for part in range(parts)]
+        else:
+            self._images = [fed_images[0].gpu() if device == "gpu" else fed_images[0]]
+
+        # Copies, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when one goes unused.
+        self.values = [dali.fn.copy(fed_values[0], preserve=True, name=source.record.operator_name)]
+        self.values += [dali.fn.copy(node, preserve=True) for node in fed_values[1:]]
+        if self.values[0].source.inputs[0].name != fed_values[0].name:  # DALI splits the batch, and our plan is whole
+            raise UsageError(
+                "fn.reader and fn.pairs cannot be called inside a branch. "
+                "Call them before the if, and use their outputs inside."
+            )
+
+    def _inputs(self, batch: Any) -> "_Inputs":
+        fetched = self._source.step_for(batch)
+        step = fetched.step
+        fed: list[Any] = [np.ascontiguousarray(column(step)).reshape(-1, 1) for _, column in self._columns]
+        if self._arguments:
+            for part in range(self._parts):  # a sample with no foreground gets a blank one
+                fed += jpeg_inputs(fetched, step.jpegs[:, part], self._arguments)
+        else:  # a pixel a sample gives the operator its turn and its device
+            fed.append(np.zeros((len(step.table), 1, 1, 1), np.uint8))
+        return _Inputs(fed, lambda: self._source.unrendered.append(fetched))
+
+    def kernels(self, render: Callable[[Backend, Fetched, list[Images]], list[Any]], layouts: list[str]) -> list[Any]:
+        def render_next(backend: Backend, images: list[Images]) -> list[Any]:
+            fetched = self._source.unrendered.popleft()
+            with naming_images(self._source.feed.split, fetched.step):
+                return render(backend, fetched, images)
+
+        outputs = kernel_operator(render_next, self._images, layouts=layouts, threads=self._threads)
+        return list(outputs) if len(layouts) > 1 else [outputs]
+
+    def render(self, backend: Backend, fetched: Fetched, images: list[Images], *, with_masks: bool) -> list[list[Any]]:
+        work = work_of(fetched, images, self._arguments) if self._arguments else fetched.encoded()
+        return render_images(backend, work, with_masks=with_masks)
+
+
+class _Inputs:
+    """DALI drops an iteration's inputs if another source ends or fails. So a step counts only once DALI takes them."""
+
+    def __init__(self, inputs: list[Any], on_taking: Callable[[], None]) -> None:
+        self._inputs, self._on_taking = inputs, on_taking
+
+    def __getitem__(self, index: int) -> Any:
+        if index == 0:
+            self._on_taking()
+        return self._inputs[index]

@@ -1,0 +1,104 @@
+"""Tells DALI's external source which step each iteration is."""
+
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ..backends.cuda import PinnedMemory
+from ..backends.native import host_bytes
+from ..errors import PackError, UsageError, require
+from ..feed import Feed, Fetched
+from ..feed.retrying import RetryingStream
+from ..graph import dali
+from ..plan.order import Cursor
+from .checkpoints import record_for
+
+_sources: weakref.WeakKeyDictionary[Any, list["Source"]] = weakref.WeakKeyDictionary()
+
+
+def sources_of(pipeline: Any) -> list["Source"]:
+    return _sources.get(pipeline, [])
+
+
+class Source:
+    """The steps of one `fn.reader` or `fn.pairs`.
+
+    A step depends only on DALI's two counters: how often the pipeline was reset, and the iterations since. DALI's
+    checkpoints restore both, so there is no position to save here. Without resets the epochs follow one another.
+    After an error it gives the same step, where DALI can go on with none lost.
+    """
+
+    def __init__(self, feed: Feed, pipeline: Any, *, name: str, start_epoch: int, given_drop_last: bool, pinned: bool):
+        self.feed, self.name, self.given_drop_last = feed, name, given_drop_last
+        self.record = record_for(feed, pipeline, len(sources_of(pipeline)), start_epoch)
+        self.stop_at: int | None = None  # the iteration that ends DALI's epoch. Only fn.Iterator sets one
+        self.unrendered: deque[Fetched] = deque()
+        self._pipeline = weakref.proxy(pipeline)  # which owns this source
+        self._steps = RetryingStream(partial(_sound_steps, feed, self._pipeline, pinned))
+        self._final_message, self._uncounted = "", 0 if self.record.operator_name else None
+        if not sources_of(pipeline):
+            _explain_reader_names(pipeline)
+        _sources.setdefault(pipeline, []).append(self)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.feed.sharding.steps_from(0)
+
+    def cursor_after(self, steps: int) -> Cursor:
+        return self.feed.sharding.cursor_after(steps, self.record.first_epoch)
+
+    def step_for(self, batch: Any) -> Fetched:
+        """Takes DALI's BatchInfo."""
+        if self._final_message:
+            raise PackError(self._final_message)
+        if self.stop_at is not None and batch.iteration >= self.stop_at:
+            raise StopIteration
+        steps = batch.epoch_idx * self.steps_per_epoch + batch.iteration
+        if self._uncounted is None:  # restored from a checkpoint that does not say where its count began
+            self._uncounted = steps
+        cursor = self.cursor_after(steps - self._uncounted)
+        try:
+            fetched = self._steps.take(cursor)
+        except PackError as error:
+            if self._can_go_on():
+                raise
+            self._final_message = (
+                f"{error} Then build a new pipeline, with start_epoch={cursor.epoch} or from your last checkpoint."
+            )
+            raise PackError(self._final_message) from error
+        self._steps.expect(self.feed.sharding.after(cursor))
+        return fetched
+
+    def _can_go_on(self) -> bool:
+        """After an error DALI's iterators lose a batch, and so do the graph's other Python sources."""
+        pipeline = self._pipeline  # DALI has no public way to ask either
+        return pipeline._api_type == dali.types.PipelineAPIType.BASIC and len(pipeline._input_callbacks) == 1
+
+
+def _sound_steps(feed: Feed, pipeline: Any, pinned: bool, cursor: Cursor) -> Iterator[Fetched]:
+    for fetched in feed.fetched(cursor, PinnedMemory(_gpu(pipeline.device_id)).take if pinned else host_bytes):
+        if fetched.error:
+            raise fetched.error
+        yield fetched
+
+
+def _gpu(device_id: int | None) -> int:
+    """A pipeline with no `device_id` takes the current GPU once it runs."""
+    return require("cupy", "cuda13").cuda.runtime.getDevice() if device_id is None else device_id
+
+
+def _explain_reader_names(pipeline: Any) -> None:
+    """DALI can ask only its own C++ readers for their size, and has a bare assertion for any other name."""
+    owner, methods = weakref.proxy(pipeline), type(pipeline)
+
+    def ask(method: str, name: str | None = None) -> Any:
+        if name is not None and name not in methods.reader_meta(owner):
+            raise UsageError(
+                f"DALI has no reader named {name!r}, and cannot ask fn.reader or fn.pairs for their size. "
+                "Use dali_foraug.fn.Iterator in place of DALI's iterator, or give that size= from fn.steps_per_epoch."
+            )
+        return getattr(methods, method)(owner, name)
+
+    pipeline.reader_meta, pipeline.epoch_size = partial(ask, "reader_meta"), partial(ask, "epoch_size")

@@ -1,0 +1,59 @@
+"""Plans and renders a pack's objects and backgrounds whole and apart, for `fn.pairs`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..feed import Fetched
+from ..graph.operator import Backend
+from ..plan.crops import Crop
+from ..plan.draws import Ints
+from ..plan.planner import Plan, Planner
+from ..plan.scene import Placement, Scene
+from ..plan.table import table_for
+from .reading import Images, Reading
+
+
+class PairPlanner(Planner):
+    """Chooses the images, backgrounds and originals that a Planner does, but has all of each read and decoded.
+
+    Its scene stretches the whole background to the object's size, and pastes the whole object, unchanged, on that.
+    """
+
+    def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
+        plan = super().plan(epochs, image_ids, repeats)
+        whole = Crop.whole(np.array([plan.canvases["height"], plan.canvases["width"]], np.int64))
+        present, size = np.zeros(len(image_ids), bool), np.ones_like(whole.size)
+        if drawn := plan.scene.placement:
+            present, size = drawn.present, np.where(drawn.present, drawn.foreground_size, 1)
+        corner = np.zeros_like(size)
+        placement = Placement(present, size, size, corner, size, corner, np.zeros(len(present)), after_crop=True)
+        return replace(plan, scene=Scene(replace(whole, resized=size, size=size), placement))
+
+
+def render_apart(reading: Reading, backend: Backend, fetched: Fetched, images: list[Images]) -> list[list[Any]]:
+    """The objects' colours, their alpha, and the backgrounds. An original's object is one clear pixel."""
+    step = fetched.step
+    backgrounds, foregrounds = step.jpegs.T
+
+    # The kernels give an object's alpha as the weights with which they paste it, here on its own colours.
+    table, jpegs = step.table.copy(), step.jpegs.copy()
+    table["background"] = _whole(table["background"]["count"])["background"]
+    jpegs[:, 0] = np.where(foregrounds["size"] > 0, foregrounds, backgrounds)
+    jpegs["window_size"][:, 0] = table["background"]["count"]
+    objects = replace(fetched, step=replace(step, table=table, jpegs=jpegs))
+
+    jpegs = step.jpegs.copy()
+    jpegs["size"][:, 1] = 0
+    bare = replace(fetched, step=replace(step, table=_whole(backgrounds["image_size"]), jpegs=jpegs))
+    return [
+        *reading.render(backend, objects, [images[-1], images[-1]], with_masks=True),
+        *reading.render(backend, bare, images[:1], with_masks=False),
+    ]
+
+
+def _whole(sizes: NDArray[np.int32]) -> NDArray[np.void]:
+    """The table that leaves images of these N×2 sizes as they are."""
+    return table_for(Scene(Crop.whole(sizes.T.astype(np.int64))))

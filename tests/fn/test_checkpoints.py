@@ -1,0 +1,134 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from nvidia.dali import fn
+
+from dali_foraug import ForAugLoader, Recipe
+from dali_foraug import fn as foraug
+from dali_foraug.errors import UsageError
+from dali_foraug.pack import write_pack
+from tests.fn.graphs import pipeline_of, placed, same, samples
+
+RECIPE = Recipe(image_size=24, three_augment=False, color_jitter=0)
+OUTPUTS = ("masks", "images", "image_ids", "background_labels", "labels")
+
+
+def random_choices(rng):
+    """Keywords that the reader and the loader share."""
+    choices, images = {"seed": int(rng.integers(99)), "epochs": 4, "drop_last": bool(rng.integers(2))}, 99
+    if rng.integers(2):
+        choices["classes"], images = ["yellow", "blue"], 66
+    if rng.integers(2):
+        choices["subset"], images = np.sort(rng.choice(images, 41, replace=False)), 41
+    if rng.integers(4) == 0:
+        return choices | {"training": False, "recipe": RECIPE}
+    choices["weights"] = [None, "balanced", rng.random(images)][rng.integers(3)]
+    choices["epoch_size"] = [None, int(rng.integers(30, 130))][rng.integers(2)]
+    return choices | {"recipe": replace(RECIPE, repeats=int(rng.integers(1, 3)))}
+
+
+@pytest.mark.parametrize("decoder", ["dali", "builtin"])
+@pytest.mark.parametrize("case", range(8))
+def test_any_selection_shard_and_restore_point_gives_the_loaders_bytes(pack, case, decoder, device):
+    rng = np.random.default_rng(case)
+    choices = random_choices(rng) | {"outputs": OUTPUTS, "decoder": decoder}
+    shards, first_epoch = int(rng.integers(1, 4)), int(rng.integers(2))
+    shard, wanted = int(rng.integers(shards)), []
+    place = {"rank": shard, "world_size": shards, "device": "cuda:0" if device == "gpu" else "cpu"}
+    with ForAugLoader(pack, batch_size=8, dtype=torch.uint8, **place, **choices) as loader:
+        loader.set_epoch(first_epoch)
+        for _ in range(3):
+            wanted += [[each.cpu().numpy() for each in batch] for batch in loader]
+    counted = {name: choices.get(name) for name in ("classes", "subset", "epoch_size", "drop_last", "training")}
+    assert foraug.steps_per_epoch(pack, batch_size=8, num_shards=shards, **counted) == len(loader)
+
+    def restored(checkpoint, **start):
+        def graph():
+            return foraug.reader(pack, shard_id=shard, num_shards=shards, device=device, **choices, **start)
+
+        return pipeline_of(graph, enable_checkpointing=True, checkpoint=checkpoint, **placed(device))
+
+    pipeline, restore_points = restored(None, start_epoch=first_epoch), {len(loader), *rng.choice(len(wanted), 3)}
+    for step, (masks, images, *numbers) in enumerate(wanted):
+        if step in restore_points:
+            pipeline = restored(pipeline.checkpoint())
+        expected = [masks, images.transpose(0, 2, 3, 1), *(each[:, None] for each in numbers)]
+        assert same(samples(pipeline), expected)
+
+
+def graph_of(pack, checkpoint=None, batch_size=8, **options):
+    def graph():
+        images, labels = foraug.reader(pack, **{"recipe": RECIPE, "epochs": 4, "num_shards": 2, **options})
+        return fn.flip(foraug.augment(images), vertical=fn.random.coin_flip()), labels
+
+    return pipeline_of(graph, enable_checkpointing=True, checkpoint=checkpoint, batch_size=batch_size)
+
+
+@pytest.fixture(scope="module")
+def saved(pack):
+    """A checkpoint from the middle of epoch 1, and the images that follow it."""
+    pipeline = graph_of(pack)
+    samples(pipeline, 8)
+    return pipeline.checkpoint(), samples(pipeline, 6)[0]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seed": 1},
+        {"shard_id": 1},
+        {"num_shards": 3},
+        {"batch_size": 4},
+        {"split": "val"},
+        {"classes": ["red", "blue"]},
+        {"subset": range(50)},
+        {"weights": "balanced"},
+        {"epoch_size": 50},
+        {"drop_last": False},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_checkpoint_with_other_settings_is_refused_by_their_name(pack, saved, change):
+    with pytest.raises(UsageError, match=f"saved with {next(iter(change))}=.*this reader has"):
+        graph_of(pack, saved[0], **change)
+
+
+def test_a_checkpoint_fits_copies_of_its_pack_and_no_other(pack, demo_pack, saved, tmp_path):
+    for copy in (shutil.copytree(pack, tmp_path / "moved"), write_pack(pack, tmp_path / "repacked", workers=1).path):
+        assert same(samples(graph_of(copy, saved[0]), 6)[0], saved[1])
+    with pytest.raises(UsageError, match="saved with pack="):
+        graph_of(demo_pack, saved[0], epoch_size=99)
+
+
+def test_the_checkpoint_wins_over_start_epoch_with_a_warning(pack, saved, caplog):
+    assert same(samples(graph_of(pack, saved[0]), 6)[0], saved[1]) and not caplog.text
+    assert same(samples(graph_of(pack, saved[0], start_epoch=1), 6)[0], saved[1])
+    assert "start_epoch=1 is not used" in caplog.text
+
+
+def test_two_readers_each_find_their_own_record(pack):
+    def graph():
+        return tuple(foraug.reader(pack, recipe=RECIPE, epochs=4, seed=each, start_epoch=each)[0] for each in (1, 2))
+
+    first = pipeline_of(graph, enable_checkpointing=True)
+    samples(first, 3)
+    second = pipeline_of(graph, enable_checkpointing=True, checkpoint=first.checkpoint())
+    assert same(samples(first), samples(second))
+
+
+def test_a_checkpoint_of_release_0_3_restores_the_draws_and_warns_that_the_reader_starts_again(pack, caplog):
+    def graph():
+        images, _ = foraug.reader(pack, recipe=RECIPE, epochs=4, start_epoch=1)
+        return images, foraug.three_augment(images)
+
+    after_three_steps = (Path(__file__).parents[1] / "data/dali-0.3.checkpoint").read_bytes()
+    restored = pipeline_of(graph, enable_checkpointing=True, checkpoint=after_three_steps)
+    assert "does not restore fn.reader" in caplog.text
+    (images, augmented), (first_images, first_augmented) = samples(restored, 2), samples(pipeline_of(graph), 2)
+    assert same(images, first_images) and not same(augmented, first_augmented)
+    with pytest.raises(UsageError, match="Use start_epoch"):
+        foraug.Iterator(pipeline_of(graph, enable_checkpointing=True, checkpoint=after_three_steps), ["a", "b"])

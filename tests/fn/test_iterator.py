@@ -1,0 +1,183 @@
+import math
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from nvidia.dali import fn
+from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
+
+from dali_foraug import ForAugLoader, Recipe
+from dali_foraug import fn as foraug
+from dali_foraug.errors import UsageError
+from tests.fn.drawn import IMAGES
+from tests.fn.graphs import pipeline_of, placed
+
+RECIPE = Recipe(image_size=16)
+NAMES = ["images", "ids"]
+
+
+def pipeline(pack, checkpoint=None, device="cpu", executor=(), **options):
+    def graph():
+        settings = {"recipe": RECIPE, "epochs": 9, "decoder": "builtin", "device": device, **options}
+        images, ids = foraug.reader(pack, outputs=["images", "image_ids"], **settings)
+        return fn.flip(foraug.augment(images), vertical=fn.random.coin_flip()), ids
+
+    return pipeline_of(graph, enable_checkpointing=True, checkpoint=checkpoint, **placed(device), **dict(executor))
+
+
+def ids_of(batches):
+    return [batch["ids"][:, 0].tolist() for (batch,) in batches]
+
+
+def ids_from_loader(pack, epoch, **options):
+    with ForAugLoader(pack, batch_size=8, recipe=RECIPE, epochs=9, outputs=["image_ids"], **options) as loader:
+        loader.set_epoch(epoch)
+        return [ids.tolist() for (ids,) in loader]
+
+
+@pytest.mark.parametrize(
+    ("split", "policy", "drop_last"),
+    [
+        ("train", None, True),
+        ("val", None, False),
+        *((split, policy, policy.name == "DROP") for split in IMAGES for policy in LastBatchPolicy),
+    ],
+)
+def test_each_policy_serves_the_loaders_epochs_with_a_true_length(pack, split, policy, drop_last, device, recwarn):
+    built = pipeline(pack, device=device, split=split, shard_id=1, num_shards=2)
+    iterator = foraug.Iterator(built, NAMES, reader_name="Reader", last_batch_policy=policy, auto_reset=True)
+    assert isinstance(iterator, DALIGenericIterator) and not recwarn
+    for epoch in range(3):
+        wanted = ids_from_loader(pack, epoch, split=split, rank=1, world_size=2, drop_last=drop_last)
+        if policy == LastBatchPolicy.FILL:
+            wanted = [ids + ids[-1:] * (8 - len(ids)) for ids in wanted]
+        assert iterator.epoch == (epoch if split == "train" else 0)
+        assert ids_of(iterator) == wanted
+        assert len(iterator) == len(wanted) == math.ceil(iterator.size / 8)
+
+
+@pytest.mark.parametrize("shards", [1, 2, 3, 5, 21])
+def test_every_validation_image_comes_once_on_any_number_of_shards(pack, shards):
+    pipelines = [pipeline(pack, split="val", shard_id=shard, num_shards=shards) for shard in range(shards)]
+    iterator = foraug.Iterator(pipelines, NAMES)
+    for _ in range(2):
+        steps = list(iterator)
+        assert {len(step) for step in steps} == {shards} and len(steps) == len(iterator)
+        assert sorted(int(each) for step in steps for batch in step for each in batch["ids"]) == [*range(IMAGES["val"])]
+
+
+def test_without_auto_reset_an_epoch_stays_ended_until_a_reset(pack):
+    iterator = foraug.Iterator(pipeline(pack), NAMES)
+    list(iterator)
+    assert next(iterator, None) is None
+    iterator.reset()
+    iterator.reset()
+    assert ids_of([next(iterator)]) == ids_from_loader(pack, 1)[:1]
+
+
+@pytest.mark.parametrize(
+    "executor",
+    [{}, {"prefetch_queue_depth": 4}, {"exec_dynamic": False}, {"exec_async": False, "exec_pipelined": False}],
+    ids=str,
+)
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_after_an_early_stop_a_reset_or_a_new_loop_starts_a_whole_epoch(pack, split, executor):
+    iterator = foraug.Iterator(pipeline(pack, split=split, executor=executor), NAMES, prepare_first_batch=False)
+    for turn, (steps, resets) in enumerate([(1, True), (2, False), (len(iterator), True), (len(iterator), False)]):
+        assert len(list(islice(iterator, steps))) == steps
+        if resets:
+            iterator.reset()
+        assert ids_of(iterator) == ids_from_loader(pack, 2 * turn + 1, split=split)
+
+
+@pytest.mark.parametrize(("policy", "auto_reset"), [(None, False), (LastBatchPolicy.PARTIAL, True)])
+def test_a_run_restored_at_every_point_is_the_unbroken_run(pack, policy, auto_reset, device):
+    def iterator_from(checkpoint):
+        built = pipeline(pack, checkpoint, device, epoch_size=27, start_epoch=0 if checkpoint else 2)
+        return foraug.Iterator(built, NAMES, last_batch_policy=policy, auto_reset=auto_reset)
+
+    def train(iterator):
+        """Yields what happened, and a checkpoint, at each point where a script might save. Epoch 3 stops early."""
+        for epoch in range(iterator.epoch, 6):
+            for (batch,) in iterator:
+                yield (epoch, batch["images"].cpu().numpy().tobytes()), iterator.checkpoints()
+                if epoch == 3:
+                    break
+            iterator.reset()
+            yield (epoch, "validated"), iterator.checkpoints()
+
+    events, checkpoints = zip(*train(iterator_from(None)), strict=True)
+    assert [epoch for epoch, event in events if event == "validated"] == [2, 3, 4, 5]
+    for point, (checkpoint,) in enumerate(checkpoints):
+        if events[point][0] != 3 or events[point][1] == "validated":  # this script does not save that it has stopped
+            (again,) = iterator_from(checkpoint).checkpoints()
+            assert tuple(event for event, _ in train(iterator_from(again))) == events[point + 1 :]
+
+
+@pytest.mark.parametrize("steps", [0, 5, 12, 29])
+def test_it_takes_the_checkpoint_of_a_pipeline_that_ran_by_itself(pack, steps):
+    alone = pipeline(pack)
+    for _ in range(steps):
+        alone.run()
+    iterator = foraug.Iterator(pipeline(pack, alone.checkpoint()), NAMES)
+    epoch, step = divmod(steps, len(iterator))
+    assert (iterator.epoch, ids_of(iterator)) == (epoch, ids_from_loader(pack, epoch)[step:])
+    wanted = ids_from_loader(pack, epoch + 1)
+    assert ids_of(islice(iterator, 2)) == wanted[:2]
+    assert pipeline(pack, iterator.checkpoints()[0]).run()[1].as_array()[:, 0].tolist() == wanted[2]
+
+
+def test_the_pipelines_own_checkpoint_is_exact_under_the_iterator(pack):
+    iterator = foraug.Iterator(built := pipeline(pack), NAMES)
+    for _ in range(2):
+        list(islice(iterator, 3))
+    restored = foraug.Iterator(pipeline(pack, built.checkpoint()), NAMES)
+    assert torch.equal(next(restored)[0]["images"], next(iterator)[0]["images"])
+
+
+def test_another_source_sees_the_epochs_and_may_end_one(pack):
+    def epochs(batch):
+        if batch.epoch_idx == 1 and batch.iteration == 2:
+            raise StopIteration
+        return np.full((8, 1), batch.epoch_idx)
+
+    def graph():
+        reader = foraug.reader(pack, recipe=RECIPE, epochs=9, outputs=["image_ids"])
+        return *reader, fn.external_source(epochs, batch_info=True)
+
+    iterator = foraug.Iterator(pipeline_of(graph), ["ids", "epochs"])
+    for epoch, steps in enumerate([12, 2, 12]):
+        batches = list(iterator)
+        assert ids_of(batches) == ids_from_loader(pack, epoch)[:steps]
+        assert {int(batch["epochs"][0]) for (batch,) in batches} == {epoch}
+
+
+def test_dalis_own_iterator_names_ours(pack):
+    with pytest.raises(UsageError, match=r"Use dali_foraug\.fn\.Iterator"):
+        DALIGenericIterator(pipeline(pack), NAMES, reader_name="Reader")
+    with pytest.raises(UsageError, match="steps_per_epoch"):
+        pipeline(pack).epoch_size("Reader")
+
+    def beside_a_stock_reader():
+        return *foraug.reader(pack, recipe=RECIPE, epochs=9), fn.readers.file(files=[__file__] * 5, name="Files")[1]
+
+    assert pipeline_of(beside_a_stock_reader).epoch_size("Files") == 5
+
+
+def test_what_it_cannot_serve_is_refused(pack):
+    partial = foraug.Iterator(pipeline(pack), NAMES, last_batch_policy=LastBatchPolicy.PARTIAL)
+    next(partial)
+    for pipelines, options, message in [
+        (pipeline_of(lambda: (fn.random.uniform(), fn.random.uniform())), {}, "has no fn.reader"),
+        (pipeline, {}, "what your @pipeline_def function returns"),
+        (pipeline(pack), {"reader_name": "Train"}, "has name='Train'"),
+        (pipeline(pack), {"output_map": ["images"]}, "each of the graph's 2 outputs"),
+        (pipeline(pack), {"last_batch_policy": "drop"}, "LastBatchPolicy"),
+        (pipeline(pack, drop_last=True), {"last_batch_policy": LastBatchPolicy.FILL}, "contradicts"),
+        ([pipeline(pack), pipeline(pack, epoch_size=16)], {}, "epochs of 2 and 12 batches"),
+        (pipeline(pack, partial.checkpoints()[0]), {}, "another last_batch_policy"),
+        ([pipeline(pack, partial.checkpoints()[0]), pipeline(pack)], {}, "different steps"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            foraug.Iterator(pipelines, **{"output_map": NAMES, **options})
