@@ -119,8 +119,8 @@ def _notes(report: Figures) -> Iterator[str]:
     packed = {part: counts for part, counts in data["packed"].items() if counts["stored"]}
     resized = ", ".join(f"{counts['resized']:,} of {counts['stored']:,} {part}s" for part, counts in packed.items())
     yield (
-        f"Resized when packed, to at most {data['max_side']} px: {resized}. ours, builtin and decode read the pack; "
-        "torchvision, timm and stock DALI read the ImageFolder at full size."
+        f"Resized when packed, to at most {data['max_side']} px: {resized}. ours, builtin, fn and decode read the "
+        "pack; torchvision, timm and stock DALI read the ImageFolder at full size."
     )
     if results.get("ffcv", {}).get("warm"):
         yield (

@@ -18,7 +18,7 @@ def verdict(results: Results, model: str | None) -> str:
     """One sentence: which decoder to use, how it compares with the best peer, and whether it keeps the model fed."""
     warm = {name: result["warm"] for name, result in results.items() if result.get("warm")}
     ranked = sorted(warm, key=lambda name: warm[name]["images_per_second"], reverse=True)
-    ours = [name for name in ranked if CONTENDERS[name].is_ours]
+    ours = [name for name in ranked if CONTENDERS[name].module == "ours"]  # the loader, and not a graph of fn's
     if not ours:
         return "This run measured none of dali-foraug's loaders, so it says nothing of them."
     best = next((name for name in ours if name in ("ours", "builtin")), ours[0])  # the others do other work
@@ -30,7 +30,7 @@ def verdict(results: Results, model: str | None) -> str:
     else:
         ratio = decoders["builtin_over_dali"]
         choice = f"Use {decoder} here ({max(ratio, 1 / ratio):.1f}x as fast as the other): with it"
-    peer = next((name for name in ranked if name not in ours and CONTENDERS[name].is_loader), None)
+    peer = next((name for name in ranked if CONTENDERS[name].is_loader and not CONTENDERS[name].is_ours), None)
     findings = [_against_peer(warm[best], peer, warm[peer]) if peer else "had no peer to compare with"]
     if training := results[best].get("training"):
         findings.append(_feeding(training, model))

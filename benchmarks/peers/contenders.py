@@ -22,7 +22,7 @@ class Contender:
 
     @property
     def is_ours(self) -> bool:
-        return self.opener == "open_loader"
+        return self.module in ("ours", "graph")
 
 
 def _ours(name: str, original_prob: float) -> Contender:
@@ -50,6 +50,9 @@ CONTENDERS = {
             "open_loader",
             ["seek tables"],
             {"original_prob": 0.0, "decoder": "builtin"},
+        ),
+        Contender(
+            "fn", "a DALI graph of fn.reader and fn.augment, built-in decoder", "graph", "open_graph", ["seek tables"]
         ),
         Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow", "open_pillow", ["pairs"]),
         Contender("torchvision", "ImageFolder, augmented", "torchvision", "open_torchvision", ["image folder"]),

@@ -22,25 +22,32 @@ def tuned_decoder(work: Workload) -> dict[str, Any]:
     return gpu_decoder_settings(Pack(work.pack).split("train"), work.gpu_index, work.threads) | work.decoder_options
 
 
+def pipeline_options(work: Workload) -> dict[str, Any]:
+    return {
+        "batch_size": work.batch_size,
+        "num_threads": work.threads,
+        "device_id": work.gpu_index,
+        "prefetch_queue_depth": work.prefetch,
+        "seed": work.seed + work.shard,
+    }
+
+
+def batches_of(pipeline: Any) -> Generator[Any, None, None]:
+    while True:
+        images, labels = (torch.from_dlpack(output.as_tensor()) for output in pipeline.run())
+        yield images, labels[:, 0]
+
+
+def normalised(images: Any, **options: Any) -> Any:
+    mean, std = [255 * each for each in RECIPE.mean], [255 * each for each in RECIPE.std]
+    return fn.crop_mirror_normalize(images, mean=mean, std=std, dtype=types.FLOAT, output_layout="CHW", **options)
+
+
 def open_dali(work: Workload, *, augment: bool) -> Stream:
-    pipeline = pipeline_def(enable_conditionals=augment)(_graph)(
-        work,
-        augment,
-        tuned_decoder(work),
-        batch_size=work.batch_size,
-        num_threads=work.threads,
-        device_id=work.gpu_index,
-        prefetch_queue_depth=work.prefetch,
-        seed=work.seed + work.shard,
-    )
-
-    def batches() -> Generator[Any, None, None]:
-        while True:
-            images, labels = (torch.from_dlpack(output.as_tensor()) for output in pipeline.run())
-            yield images, labels[:, 0]
-
+    define = pipeline_def(enable_conditionals=augment)(_graph)
+    pipeline = define(work, augment, tuned_decoder(work), **pipeline_options(work))
     # The reader is a batch ahead of the pipeline's queue.
-    return Stream(batches(), lambda: Path(str(work.image_folder)).glob("*/*.*"), backlog=work.prefetch + 2)
+    return Stream(batches_of(pipeline), lambda: Path(str(work.image_folder)).glob("*/*.*"), backlog=work.prefetch + 2)
 
 
 def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> tuple[Any, Any]:
@@ -66,14 +73,7 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
         images = rand_augment(images, n=1, m=27, shape=[SIZE] * 2)
     elif augment:
         images = _colour_steps(images)
-    images = fn.crop_mirror_normalize(
-        images,
-        mirror=fn.random.coin_flip(probability=RECIPE.flip),
-        mean=[255 * each for each in RECIPE.mean],
-        std=[255 * each for each in RECIPE.std],
-        dtype=types.FLOAT,
-        output_layout="CHW",
-    )
+    images = normalised(images, mirror=fn.random.coin_flip(probability=RECIPE.flip))
     return images, fn.cast(labels.gpu() if on_gpu else labels, dtype=types.INT64)
 
 

@@ -93,7 +93,8 @@ def pairs(pack: str | os.PathLike[str], **options: Any) -> tuple[Any, Any, Any, 
     Returns the RGBA objects and their RGB backgrounds on `device`, and then both their ratios and the labels on the
     CPU. Where the schedule picks an original, that is the background, and the object is one clear pixel of ratio 0.
     """
-    defaults = {name: value for name, value in reader.__kwdefaults__.items() if name != "outputs"}
+    defaults = dict(reader.__kwdefaults__ or {})
+    del defaults["outputs"]
     if unknown := sorted(options.keys() - defaults.keys()):
         raise TypeError(f"pairs() got an unexpected keyword argument {unknown[0]!r}")
     columns: list[Column] = [(dali.types.INT64, attrgetter("labels"))]

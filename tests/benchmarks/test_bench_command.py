@@ -141,7 +141,7 @@ def steady(rate):
             "with it the loader has only roughly 50% of the speed of the best peer, ffcv.",
         ),
         (
-            {"ours": steady(100), "builtin": steady(110), "dali": steady(100)},
+            {"ours": steady(100), "builtin": steady(110), "fn": steady(300), "dali": steady(100)},
             'The turns were too noisy to choose a decoder: with decoder="builtin" the loader measured 1.1x the speed '
             "of the best peer, dali, in turns too noisy to tell which is faster.",
         ),

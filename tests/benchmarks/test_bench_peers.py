@@ -86,7 +86,7 @@ def test_every_loader_serves_the_same_kind_of_batch_for_many_epochs(name, work):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ours", "builtin", "pillow", "torchvision", "timm", "dali-rand"])
+@pytest.mark.parametrize("name", ["ours", "builtin", "fn", "pillow", "torchvision", "timm", "dali-rand"])
 def test_the_loaders_do_randaugment_when_it_is_chosen(name, work):
     images = torch.cat([images for images, _ in first_batches(name, replace(work, recipe=RECIPES["randaugment"]), 20)])
     is_flat = images.flatten(2).std(2).amax(1) < 0.05
@@ -106,7 +106,7 @@ def test_pillow_refuses_another_fornet(work, tmp_path):
         opened("pillow", replace(work, fornet_folders={"foreground": tmp_path}))
 
 
-@pytest.mark.parametrize("name", ["ours", "builtin", "pillow", "torchvision", "timm", "ffcv"])
+@pytest.mark.parametrize("name", ["ours", "builtin", "fn", "pillow", "torchvision", "timm", "ffcv"])
 def test_ranks_share_an_epoch(name, work):
     shares = [first_batches(name, replace(work, shard=shard, shards=2), 1)[0][1] for shard in range(2)]
     assert sorted(torch.cat(shares).tolist()) == list(range(IMAGES))

@@ -30,9 +30,11 @@ def torchrun(*arguments, nodes=1, ranks_per_node=2):
     return [python(*launcher, *sizes, f"--node-rank={node}", *arguments) for node in range(nodes)]
 
 
-def run_together(commands, *, succeeds=True):
+def run_together(commands, *, succeeds=True, on_gpu=False):
     """Returns what they printed."""
     environment = {**os.environ, **ON_LOOPBACK_AND_CPU}
+    if on_gpu:
+        environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")
     with ExitStack() as stack:
         log = stack.enter_context(TemporaryFile("a+"))
         processes = []
