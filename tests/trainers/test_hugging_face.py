@@ -38,7 +38,7 @@ def test_accumulating_and_skipping_are_as_with_a_dataloader(pack):
         accelerator = ForAugAccelerator(cpu=True, gradient_accumulation_steps=5)
         model, data = accelerator.prepare(torch.nn.Linear(1, 1), data)
         updates = []
-        for skipped in 0, 3, 11, 12:
+        for skipped in 0, 3, 11:
             rest = accelerator.skip_first_batches(data, skipped)
             updates.append(len(rest))
             for _ in rest:
@@ -47,6 +47,7 @@ def test_accumulating_and_skipping_are_as_with_a_dataloader(pack):
         return updates
 
     assert run(loader(pack)) == run(torch.utils.data.DataLoader(range(99), batch_size=8, drop_last=True))
+    assert list(ForAugAccelerator(cpu=True).prepare(loader(pack)).from_batch(12)) == []
 
 
 def test_a_prepared_loader_passes_settings_on_and_refuses_what_it_cannot_do(pack):
@@ -94,9 +95,8 @@ class Recorder(torch.nn.Linear):
 @pytest.mark.parametrize(("epochs", "steps_done"), [(0.5, 2), (1.5, 12), (1.5, 13)])
 def test_the_trainer_resumes_with_the_next_batch_also_in_part_of_an_epoch(pack, tmp_path, epochs, steps_done):
     def trained_on(checkpoint=None):
-        args = TrainingArguments(
-            tmp_path, use_cpu=True, num_train_epochs=epochs, save_steps=steps_done, disable_tqdm=True, report_to=[]
-        )
+        saving = {"save_steps": steps_done, "save_only_model": True}  # transformers loads no optimizer before torch 2.6
+        args = TrainingArguments(tmp_path, use_cpu=True, num_train_epochs=epochs, report_to=[], **saving)
         with loader(pack) as train:
             ForAugTrainer(model := Recorder(), args, train_dataset=train).train(checkpoint)
         return model.trained_on
