@@ -12,7 +12,7 @@ _FORAUG_FIELDS = (
     *("original_prob", "background", "max_infill", "foreground_size", "size_jitter", "size_factor", "bates"),
     *("jut_out", "cell", "feather", "order", "min_visible", "per_class"),
 )
-_REPEATED_EPOCH_MULTIPLE = 256
+REPEATED_EPOCH_MULTIPLE = 256
 
 
 class Setting(NamedTuple):
@@ -70,22 +70,14 @@ def timm_colours(policy: Setting, jitter: Setting) -> Settings:
     }
 
 
-def sampler_epoch_size(images: int, ranks: int, repeated_by: str | None) -> int:
+def sampler_epoch_size(images: int, ranks: int, *, repeated: bool) -> int:
     """The samples that the scripts' samplers deal to all ranks in an epoch.
 
-    torch's pads until the ranks have equal shares. The one for repeated augmentation, which the flag `repeated_by`
-    turns on, rounds down instead, and does so alike in timm, DeiT and torchvision.
+    torch's pads until the ranks have equal shares. The one for repeated augmentation rounds down instead, alike in
+    timm, DeiT and torchvision. Where that would leave nothing, timm's pads too.
     """
-    if not repeated_by:
-        return images + -images % ranks
-    if images < _REPEATED_EPOCH_MULTIPLE:
-        raise unsupported(
-            repeated_by,
-            f"The script rounds such an epoch down to a multiple of {_REPEATED_EPOCH_MULTIPLE} images, and there are "
-            f"{images}. Train without repeats.",
-        )
-    rounded = images - images % _REPEATED_EPOCH_MULTIPLE
-    return rounded - rounded % ranks
+    rounded = images - images % REPEATED_EPOCH_MULTIPLE
+    return rounded - rounded % ranks if repeated and rounded else images + -images % ranks
 
 
 def check_fills_a_step(batch_flag: str, batch_size: int, samples: int, ranks: int) -> None:

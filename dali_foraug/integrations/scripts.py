@@ -11,7 +11,7 @@ from ..loader import ForAugLoader
 from ..pack import Pack
 from ..plan.selection import Selection
 from ..recipe import Recipe
-from .flags import Setting, check_fills_a_step, sampler_epoch_size
+from .flags import REPEATED_EPOCH_MULTIPLE, Setting, check_fills_a_step, sampler_epoch_size, unsupported
 
 _SHARED_FLAGS = ("data_path", "batch_size", "epochs", "start_epoch", "device", "distributed")
 _TRAINING_OPTIONS = ("seed", "subset", "weights")
@@ -60,7 +60,11 @@ def loader_pair(
     val_batch_size: int,
     val_is_distributed: bool,
 ) -> tuple[ForAugLoader, ForAugLoader]:
-    """The training and validation loaders. `options` are the user's keywords, which come before the flags."""
+    """The training and validation loaders.
+
+    `options` are the user's keywords, which override the flags. `repeated_by` is the flag that has turned repeated
+    augmentation on, if any.
+    """
     known = (*_TRAINING_OPTIONS, *_SHARED_OPTIONS)
     if unknown := [name for name in options if name not in known]:
         raise UsageError(f"create_loaders takes no {unknown[0]}=. Its keywords are recipe, {', '.join(known)}.")
@@ -69,7 +73,13 @@ def loader_pair(
 
     ranks = launched_ranks()[1] if args.distributed else 1
     images = len(Selection(Pack(args.data_path), "train", subset=options.get("subset")))
-    epoch_size = sampler_epoch_size(images, ranks, repeated_by)
+    if repeated_by and images < REPEATED_EPOCH_MULTIPLE:
+        raise unsupported(
+            repeated_by,
+            f"The script rounds such an epoch down to a multiple of {REPEATED_EPOCH_MULTIPLE} images, and there are "
+            f"{images}. Train without repeats.",
+        )
+    epoch_size = sampler_epoch_size(images, ranks, repeated=bool(repeated_by))
     if drop_last:
         check_fills_a_step(f"--batch-size {args.batch_size}", args.batch_size, epoch_size, ranks)
     train = _TrainingLoader(

@@ -192,7 +192,6 @@ def test_each_of_timms_keywords_changes_the_batches_or_is_refused_by_name(pack, 
         ({"is_training": False, "interpolation": "lanczos"}, "--interpolation .*='lanczos'"),
         ({"color_jitter": (0.4, 0.4, 0.4, 0.1)}, "--color-jitter "),
         ({"num_aug_repeats": 1.5}, "--aug-repeats .*=1.5"),
-        ({"num_aug_repeats": 3, "distributed": True}, "--aug-repeats .* there are 99"),
         ({"batch_size": 100}, "--batch-size .* only 99 images"),
         ({"input_size": (1, 16, 16)}, "--in-chans .*3 channels"),
         ({"train_crop_mode": "rkrc"}, "--train-crop-mode .*='rkrc'"),
@@ -222,6 +221,20 @@ def test_timms_own_wrappers_and_transforms_are_refused_by_their_flags(pack):
         create_loader(torch.utils.data.Subset(dataset, [0]), 16, 4, **CPU)
     with pytest.raises(UsageError, match=r"--naflex-loader.*Leave it out"):
         timm.data.create_loader(dataset, 16, 4, **CPU)
+
+
+@pytest.mark.parametrize("name", ["target_transform", "class_to_idx"])
+def test_an_assignment_to_a_packs_dataset_is_refused(pack, name):
+    with pytest.raises(AttributeError, match=f"{name}.*class_map="):
+        setattr(create_dataset("", pack, "train"), name, {})
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_an_epoch_of_fewer_than_256_images_is_padded_among_the_ranks(pack, monkeypatch, repeats):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = training_loader(pack, distributed=True, num_aug_repeats=repeats)
+    assert (len(loader.dataset), loader.epoch_size) == (99, 100)
 
 
 def test_the_loaders_dataset_names_the_files_that_it_serves(photos):

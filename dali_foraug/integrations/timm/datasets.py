@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,24 +31,27 @@ def filenames_of(keys: Iterable[str], basename: bool = False) -> list[str]:
     return [f"{key.rpartition('/')[2] if basename else key}.JPEG" for key in keys]
 
 
-@dataclass(eq=False)
 class PackDataset:
-    """What `create_dataset` tells `create_loader`. It serves no images itself."""
+    """What `create_dataset` tells `create_loader`. It serves no images itself, and refuses every assignment."""
 
     pack: Pack
     split: str
     class_to_idx: Mapping[str, int]
     seed: int
+    transform = None  # timm's AugMixDataset reads it
 
-    @property
-    def transform(self) -> None:
-        """timm's AugMixDataset reads it, and timm's own loaders set it."""
+    def __init__(self, pack: Pack, split: str, class_to_idx: Mapping[str, int], seed: int) -> None:
+        vars(self).update(pack=pack, split=split, class_to_idx=class_to_idx, seed=seed)
 
-    @transform.setter
-    def transform(self, _: Any) -> None:
-        raise unsupported(
-            "--naflex-loader, or a transform on a pack's dataset",
-            f"Leave it out, and use the create_loader of {__package__}.",
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "transform":  # timm's own loaders set it
+            raise unsupported(
+                "--naflex-loader, or a transform on a pack's dataset",
+                f"Leave it out, and use the create_loader of {__package__}.",
+            )
+        raise FrozenInstanceError(
+            f"cannot assign to {name} of a pack's dataset. Choose its labels with create_dataset's class_map=, "
+            "and its images with create_loader's subset=."
         )
 
     def __len__(self) -> int:

@@ -57,10 +57,10 @@ def create_loader(
         classes += [()] * (mixer.num_classes - len(classes))
     if training:
         samples = len(Selection(dataset.pack, dataset.split, classes=classes, subset=options.get("subset")))
-        ranks, repeats = launched_ranks()[1] if given["distributed"] else 1, given["num_aug_repeats"]
+        ranks = launched_ranks()[1] if given["distributed"] else 1
         if given["distributed"]:  # timm's schedules count the steps
-            repeated_by = flag_for("num_aug_repeats", repeats) if repeats else None
-            options["epoch_size"] = samples = sampler_epoch_size(samples, ranks, repeated_by)
+            samples = sampler_epoch_size(samples, ranks, repeated=bool(given["num_aug_repeats"]))
+            options["epoch_size"] = samples
         check_fills_a_step(flag_for("batch_size", given["batch_size"]), given["batch_size"], samples, ranks)
     if "num_workers" in passed and given["num_workers"]:
         options.setdefault("num_threads", given["num_workers"])
