@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from ..plan.selection import Selection
 from .assignments import DATASET_REMEDIES, SAMPLER_REMEDIES, WarnsOnAssignment
 
+_CHECKED_TARGETS = 1024
+
 
 class _Keys(Sequence[str]):
     """The "class/stem" of each image that is served, read on demand."""
@@ -52,6 +54,7 @@ class DatasetView(WarnsOnAssignment):
         self.set_epoch = set_epoch
         self._selection, self._sample = selection, sample
         self._targets: NDArray[np.int64] | None = None
+        self._fresh_spots = b""
         self._remedies, self._fixed = DATASET_REMEDIES, ("transform", "target_transform")
 
     def __len__(self) -> int:
@@ -64,11 +67,19 @@ class DatasetView(WarnsOnAssignment):
 
     @property
     def targets(self) -> NDArray[np.int64]:
-        """Each image's label. The array is read-only, since a change to it would reach no batch."""
-        if self._targets is None:
+        """Each image's label. The caller may change the array, which reaches no batch.
+
+        `targets[i]` in a loop must not copy every label, so the array is kept. It is made anew once a spot check finds
+        it changed, as by a shuffle.
+        """
+        if self._targets is None or _spots(self._targets) != self._fresh_spots:
             self._targets = self._selection.labels()
-            self._targets.flags.writeable = False
+            self._fresh_spots = _spots(self._targets)
         return self._targets
+
+
+def _spots(targets: NDArray[np.int64]) -> bytes:
+    return targets[:: len(targets) // _CHECKED_TARGETS + 1].tobytes()
 
 
 class SamplerView(WarnsOnAssignment):

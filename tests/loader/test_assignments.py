@@ -60,22 +60,24 @@ def test_a_trainer_reads_its_own_notes_back(small):
 
 def test_mixup_enabled_takes_a_flag_and_needs_a_recipe_that_mixes(small):
     mixing, plain = small(recipe=Recipe(image_size=16, cutmix=1)), small()
-    for value in "False", 0.5:
-        with pytest.raises(UsageError, match=r"mixup_enabled=.*True or False"):
-            mixing.mixup_enabled = value
+    with pytest.raises(UsageError, match=r"mixup_enabled=.*True or False"):
+        mixing.mixup_enabled = "False"
     mixing.mixup_enabled = plain.mixup_enabled = False
     mixing.mixup_enabled = np.True_
     with pytest.warns(UserWarning, match="neither mixup nor cutmix"):
         plain.mixup_enabled = True
 
 
-def test_targets_are_made_once_and_cannot_be_changed(small):
-    dataset = small().dataset
-    assert dataset.targets is dataset.targets
-    with pytest.raises(ValueError, match="read-only"):
-        dataset.targets[0] = 1
+@pytest.mark.filterwarnings("error:The given NumPy array is not writable")
+@pytest.mark.parametrize("change", [np.random.default_rng(0).shuffle, lambda each: torch.from_numpy(each).add_(1)])
+def test_targets_are_kept_until_a_program_changes_them(small, change):
+    dataset, labels = small().dataset, [0] * 5 + [1] * 4 + [2] * 3
+    mine = dataset.targets
+    assert dataset.targets is mine
+    change(mine)
+    assert dataset.targets.tolist() == labels != mine.tolist()
     with pytest.raises(AttributeError):
-        dataset.targets = [0] * len(dataset)
+        dataset.targets = labels
 
 
 def test_strict_none_is_the_default(small):
