@@ -53,6 +53,17 @@ def _auto_augment(name: str, value: Any) -> str | None:
     return value
 
 
+def _color_jitter(name: str, value: Any) -> float | tuple[float, ...]:
+    if isinstance(value, str) or not isinstance(value, Sized):
+        return _fraction(name, value)
+    if getattr(value, "ndim", 1) != 1 or len(value) != 4:
+        raise invalid(name, value, "one number, or four: brightness, contrast, saturation and hue")
+    brightness, contrast, saturation, hue = strengths = numbers(4, _fraction)(name, value)
+    if hue > 0.5:
+        raise invalid(name, value, "a hue of at most 0.5, which is half a turn each way")
+    return brightness if brightness == contrast == saturation and not hue else strengths
+
+
 def _mean(name: str, value: Any) -> tuple[float, ...]:
     means = numbers(3, number(-math.inf, math.inf))(name, value)
     if max(means) > 1:
@@ -124,7 +135,10 @@ class Recipe:
     Operations:
         auto_augment: A timm policy such as "rand-m9-mstd0.5-inc1" or "3a", or "ta_wide".
         three_augment: One of greyscale, solarise and blur.
-        color_jitter: Brightness, contrast and saturation each change by a factor of 1 ± this.
+        color_jitter: Brightness, contrast and saturation each change by a factor of 1 ± this. Or four numbers,
+            (brightness, contrast, saturation, hue), where the hue moves by up to that share of a turn each way.
+        color_jitter_prob: The chance of that jitter.
+        grayscale_prob, gaussian_blur_prob, solarize_prob: The chances of 3-augment's effects, each on its own.
         mean, std: For levels from 0 to 1.
         erase, erase_mode, erase_count: timm's random erasing: its chance; "pixel", "rand" or "const"; the most boxes.
 
@@ -157,7 +171,11 @@ class Recipe:
     vertical_flip: float = _field(0.0, _fraction)
     auto_augment: str | None = _field(None, _auto_augment)
     three_augment: bool = _field(True, flag)
-    color_jitter: float = _field(0.3, _fraction)
+    color_jitter: float | tuple[float, float, float, float] = _field(0.3, _color_jitter)
+    color_jitter_prob: float = _field(1.0, _fraction)
+    grayscale_prob: float = _field(0.0, _fraction)
+    gaussian_blur_prob: float = _field(0.0, _fraction)
+    solarize_prob: float = _field(0.0, _fraction)
     mean: tuple[float, float, float] = _field((0.485, 0.456, 0.406), _mean)
     std: tuple[float, float, float] = _field((0.229, 0.224, 0.225), _std)
     erase: float = _field(0.0, _fraction)

@@ -47,6 +47,7 @@ FORAUG_FN constexpr Traits traits_of(int kind) {
       {ONE_PASS, NO_STATISTICS, KEEPS_GREY, IDLE_AT_ONE},     // SHARPNESS
       {ONE_PASS, NO_STATISTICS, MAY_COLOUR, ACTS_AT_ONE},     // AFFINE
       {OWN_LEVEL, NO_STATISTICS, MAY_COLOUR, ACTS_AT_ONE},    // ERASE
+      {OWN_PIXEL, NO_STATISTICS, IDLE_ON_GREY, ACTS_AT_ONE},  // HUE
   };
   return rows[kind];
 }
@@ -107,6 +108,30 @@ FORAUG_FN Pixel each_channel(Pixel pixel, Change change) {
   return pixel_of(change(channel(pixel, 0), 0), change(channel(pixel, 1), 1), change(channel(pixel, 2), 2), pixel >> 24);
 }
 
+// As torchvision does it to a Pillow image: to HSV in bytes and back, with a hue that wraps round. It has no branches,
+// so that the compiler can vectorise it.
+FORAUG_FN Pixel hue_shifted(Pixel pixel, int shift) {
+  const int red = channel(pixel, 0), green = channel(pixel, 1), blue = channel(pixel, 2);
+  const int most = greater(greater(red, green), blue), least = lesser(lesser(red, green), blue);
+  const float value = float(most), chroma = float(most - least);
+
+  // In sixths of a turn from red. These floats round as Pillow's do, which decides a hue that lies between two bytes.
+  const int primary = red == most ? 0 : green == most ? 2 : 4;
+  const int lead = red == most ? green - blue : green == most ? blue - red : red - green;
+  const float short_of_secondary = (chroma - magnitude(float(lead))) / greater(chroma, 1.f);
+  const float sixths = lead < 0 ? float(primary - 1) + short_of_secondary : float(primary + 1) - short_of_secondary;
+  const float turns = sixths / 6.f + (sixths < 0.f ? 1.f : 0.f);
+  const float hue = float((int(turns * 255.f) + shift) & 255);
+  const float saturation = float(int(255.f * chroma / greater(value, 1.f)));
+
+  // A channel keeps the value within a sixth of a turn of its own hue, and falls to the least over the next sixth.
+  constexpr float SIXTH = 42.5f;
+  const float slope = value * saturation * (1.f / (255.f * SIXTH));
+  auto level = [=](float past_sixth) { return int(value + 0.5f - slope * clamp(past_sixth, 0.f, SIXTH)); };
+  return pixel_of(level(2 * SIXTH - magnitude(hue - 3 * SIXTH)), level(magnitude(hue - 2 * SIXTH) - SIXTH),
+                  level(magnitude(hue - 4 * SIXTH) - SIXTH), pixel >> 24);
+}
+
 // It keeps the alpha byte, which is the mask. `amount` is the operation's first value, and `mean` and `lookup`
 // are its Statistics.
 FORAUG_FN Pixel mapped(int kind, float amount, int mean, const u8* lookup, Pixel pixel) {
@@ -120,6 +145,7 @@ FORAUG_FN Pixel mapped(int kind, float amount, int mean, const u8* lookup, Pixel
     case BRIGHTNESS: return stretched(0);
     case CONTRAST: return stretched(mean);
     case SATURATION: return stretched(grey_of(pixel));
+    case HUE: return hue_shifted(pixel, whole);
     case SOLARISE: return each_channel(pixel, [=](int level, int) { return level < whole ? level : 255 - level; });
     case SOLARISE_ADD:
       return each_channel(pixel, [=](int level, int) { return level < 128 ? clamp(level + whole, 0, 255) : level; });

@@ -30,6 +30,7 @@ enum {
   SHARPNESS,  // the factor
   AFFINE,     // Pillow's matrix. `option` makes it bilinear, and `word` is the Pixel that fills
   ERASE,      // top, left, height and width. `option` is the mode, and `word` the noise's key
+  HUE,        // what is added to the hue, which is a byte as in Pillow's HSV
   KINDS
 };
 

@@ -17,12 +17,18 @@ CHANGES = {
     Kind.BRIGHTNESS: lambda image, factor: ImageEnhance.Brightness(image).enhance(factor),
     Kind.CONTRAST: lambda image, factor: ImageEnhance.Contrast(image).enhance(factor),
     Kind.SATURATION: lambda image, factor: ImageEnhance.Color(image).enhance(factor),
+    Kind.HUE: lambda image, shift: hue_shifted(image, int(shift)),
     Kind.SHARPNESS: lambda image, factor: ImageEnhance.Sharpness(image).enhance(factor),
     Kind.SOLARISE_ADD: lambda image, more: image.point(lambda level: level + int(more) * (level < 128)),
     Kind.POSTERISE: lambda image, bits: image.point(lambda level: level & -(256 >> int(bits))),
     Kind.AUTOCONTRAST: lambda image, _: ImageOps.autocontrast(image),
     Kind.EQUALISE: lambda image, _: ImageOps.equalize(image),
 }
+
+
+def hue_shifted(image, shift):
+    hue, *others = image.convert("HSV").split()
+    return Image.merge("HSV", [hue.point(lambda level: (level + shift) % 256), *others]).convert("RGB")
 
 
 def xy(values, i):

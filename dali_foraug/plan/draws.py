@@ -19,6 +19,7 @@ class Stream(IntEnum):
     ORDER = 1
     MIX = 2
     WEIGHTED_ORDER = 3
+    VIEW = 4
 
 
 class Slot(IntEnum):
@@ -35,6 +36,10 @@ class Slot(IntEnum):
     SATURATION = 8
     VERTICAL_FLIP_AND_INTERPOLATION = 9
     ERASE = 10
+    JITTER_CHANCE_AND_FOURTH = 11
+    GREYSCALE = 12
+    BLUR = 13
+    SOLARISE = 14
     CROP_TRIES = 100  # and the next nine
     POSITION = 200  # and one more for each further Bates term
     POLICY = 300  # three for each layer

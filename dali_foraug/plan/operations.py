@@ -25,6 +25,7 @@ class Kind(IntEnum):
     SHARPNESS = 11
     AFFINE = 12
     ERASE = 13
+    HUE = 14
 
 
 OPERATION = np.dtype([("kind", "i4"), ("option", "i4"), ("values", "f4", 6), ("word", "u8")])

@@ -70,6 +70,8 @@ def _augmentation(given: Arguments) -> Settings:
     jitter, interpolation = given["color_jitter"], given["interpolation"]
     if isinstance(jitter, tuple | list) and jitter and list(jitter) in ([jitter[0]] * 3, [jitter[0]] * 3 + [0]):
         jitter = jitter[0]
+    if isinstance(jitter, tuple | list) and jitter:
+        raise unsupported(flag_for("color_jitter", jitter), "Give one number.")
     return {
         "crop": _setting(given, "train_crop_mode", "random-resized"),
         "crop_scale": _setting(given, "scale", given["scale"] or Recipe.crop_scale),
