@@ -6,12 +6,14 @@ import sys
 from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from .errors import PackError, UsageError
 
 if TYPE_CHECKING:
     from .pack import Pack
+    from .pack.joined import JoinedPack
 
 DECODERS = ("dali", "builtin")
 WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode windows, and 0 whole JPEGs
@@ -24,17 +26,19 @@ def windows_asked() -> bool | None:
     return asked == "1" if asked else None
 
 
-def check_decoder(decoder: str, pack: "Pack", decoder_options: Mapping[str, Any] | None = None) -> None:
+def check_decoder(decoder: str, pack: "Pack | JoinedPack", decoder_options: Mapping[str, Any] | None = None) -> None:
+    from .pack.joined import packs_in  # here, so that importing the package imports no NumPy
+
     if not isinstance(decoder, str) or decoder not in DECODERS:
         raise UsageError(f"decoder={decoder!r} is not valid: give 'dali' or 'builtin'.")
     if decoder == "dali":
         return
     if decoder_options is not None and not (isinstance(decoder_options, Mapping) and not decoder_options):
         raise UsageError("decoder_options are for DALI's decoder, and the built-in one has none. Leave them out.")
-    if pack.format == 1:
+    if old := next((each for each in chain(*packs_in(pack).values()) if each.format == 1), None):
         raise PackError(
-            f"{pack.path} is in pack format 1, without the seek tables that the built-in decoder needs. Run "
-            f"`dali-foraug pack OLD NEW` with {shlex.quote(str(pack.path))} as OLD: it copies the images, and needs "
+            f"{old.path} is in pack format 1, without the seek tables that the built-in decoder needs. Run "
+            f"`dali-foraug pack OLD NEW` with {shlex.quote(str(old.path))} as OLD: it copies the images, and needs "
             "no source. DALI's decoder, where it is installed, reads format 1."
         )
 

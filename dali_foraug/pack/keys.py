@@ -12,7 +12,7 @@ from .index import Index
 from .manifest import SplitRecord, damaged
 from .storage import Storage
 
-_CHUNK_ROWS = 4096
+CHUNK_ROWS = 4096
 
 
 def encode_name(name: str) -> bytes:
@@ -65,8 +65,8 @@ class Keys(Sequence[str]):
 
     def of_rows(self, rows: Sequence[int] | NDArray[np.integer]) -> Iterator[str]:
         """Much quicker than asking for each."""
-        for first in range(0, len(rows), _CHUNK_ROWS):
-            chunk = np.asarray(rows[first : first + _CHUNK_ROWS], np.int64)
+        for first in range(0, len(rows), CHUNK_ROWS):
+            chunk = np.asarray(rows[first : first + CHUNK_ROWS], np.int64)
             labels = self._index.take(chunk)["label"].tolist()
             starts, ends = self._file.gather(8 * chunk, 16).view("<u8").T.tolist()
             low = min(starts)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import UsageError
 from ..messages import first_few
+from ..pack import Split
 from ..recipe import Recipe
 from .draws import Floats, Ints
-from .selection import Selection
+from .selection import SCAN_ROWS, Selection
 
 log = logging.getLogger("dali_foraug")
 
@@ -58,12 +60,47 @@ class BackgroundPool:
         return rows, as_asked
 
 
+class PhotoPool:
+    """The whole photos of `backgrounds=`, which have no class and no ratio. Any thread may draw from it."""
+
+    def __init__(self, selection: Selection, photos: Split, recipe: Recipe) -> None:
+        if recipe.background != "all":
+            raise UsageError(
+                f"background={recipe.background!r} ties a background to its object, and the photos of backgrounds= "
+                "belong to no class or image. Use background='all', or leave out backgrounds=."
+            )
+        for name in ("max_infill", "foreground_size"):
+            if (value := getattr(recipe, name)) != getattr(Recipe(), name):
+                log.warning("%s=%r changes nothing, since the photos of backgrounds= have no ratio.", name, value)
+        self._first_row, self._rows = selection.num_own_rows, _rows_with_originals(photos)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def draw(self, image_rows: Ints, images: NDArray[np.void], uniform: Floats) -> tuple[Ints, NDArray[np.bool_]]:
+        """As BackgroundPool's."""
+        rows = self._rows[(uniform * len(self)).astype(np.int64)].astype(np.int64)
+        return self._first_row + rows, np.ones(len(images), bool)
+
+
+def pool_for(selection: Selection, recipe: Recipe) -> BackgroundPool | PhotoPool:
+    return PhotoPool(selection, selection.photos, recipe) if selection.photos else BackgroundPool(selection, recipe)
+
+
+def _rows_with_originals(split: Split) -> NDArray[np.uint32]:
+    rows = np.arange(split.num_images, dtype=np.uint32)
+    if split.counts["original"]["stored"] == split.num_images:
+        return rows
+    chunks = np.split(rows, range(SCAN_ROWS, len(rows), SCAN_ROWS))
+    return rows[np.concatenate([split.rows(chunk)["original"]["size"] > 0 for chunk in chunks])]
+
+
 def _backgrounds_below(
     selection: Selection, ratio: float, classes: NDArray[np.bool_]
 ) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float32]]:
     """Their rows, labels and ratios."""
     # Filled in place, because glibc would keep the memory of many small arrays after they were joined.
-    most, count = len(selection.split.keys), 0
+    most, count = selection.num_own_rows, 0
     all_rows, all_labels, all_ratios = np.empty(most, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float32)
     for start, rows, kept in selection.scan():
         labels, ratios = rows["label"].copy(), rows["ratio"].copy()

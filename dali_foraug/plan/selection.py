@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import UsageError
-from ..pack import Pack
+from ..pack import Pack, Split
 from ..pack.class_names import pack_spellings
+from ..pack.joined import JoinedPack, packs_in
+from ..pack.joined_split import JoinedSplit, Member
 from .draws import Floats, Ints
 
 Classes = Iterable[str | Sequence[str]]
 Subset = ArrayLike | Set[int]
 Weights = ArrayLike | Literal["balanced"]
 
-_SCAN_ROWS = 1 << 13  # a chunk of the index that stays in the processor's cache
+SCAN_ROWS = 1 << 13  # a chunk of the index that stays in the processor's cache
 
 
 class Selection:
@@ -33,7 +35,7 @@ class Selection:
 
     def __init__(
         self,
-        pack: Pack,
+        pack: Pack | JoinedPack,
         split: str,
         *,
         classes: Classes | None = None,
@@ -41,6 +43,9 @@ class Selection:
         weights: Weights | None = None,
     ) -> None:
         self.pack, self.split = pack, pack.split(split)
+        # The split of `backgrounds=`. Its rows come last in the joined split, and nothing here chooses among them.
+        self.photos = self.split.photos if isinstance(self.split, JoinedSplit) else None
+        self.num_own_rows = len(self.split.keys) - (len(self.photos.keys) if self.photos else 0)
         unchanged = [(name,) for name in pack.classes]
         groups = unchanged if classes is None else _class_groups(classes, pack)
         self.classes = ["+".join(group) for group in groups]
@@ -49,6 +54,7 @@ class Selection:
         self.served_labels = np.array([self.class_to_label.get(name, -1) for name in pack.classes], np.int64)
         # What a saved state records of each argument that has an effect.
         self.fingerprints: dict[str, str | None] = dict.fromkeys(("classes", "subset", "weights"))
+        self.fingerprints["backgrounds"] = next((each.fingerprint for each in packs_in(pack)["backgrounds"]), None)
         if groups != unchanged:
             self.fingerprints["classes"] = _fingerprint(f"{len(groups)} classes", json.dumps(groups).encode())
 
@@ -98,16 +104,17 @@ class Selection:
         """For each of the pack's labels, whether anything of that class may be kept."""
         if not self._is_subset:
             return self.served_labels >= 0
-        ends = self._class_sizes.cumsum()
-        return np.array([images.any() for images in np.split(self._is_row_kept, ends)[:-1]])
+        labels, sizes = self._label_runs
+        is_run_kept = [images.any() for images in np.split(self._is_row_kept, sizes.cumsum())[:-1]]
+        return np.bincount(labels[is_run_kept], minlength=len(self.pack.classes)) > 0
 
     def scan(self) -> Iterator[tuple[int, NDArray[np.void], NDArray[np.bool_]]]:
         """The index in chunks: the number of a chunk's first row, its rows, and which of them are kept.
 
         A background with no image of its own is kept with its class, but never in a subset, which cannot name it.
         """
-        for start in range(0, len(self._is_row_kept), _SCAN_ROWS):
-            kept = self._is_row_kept[start : start + _SCAN_ROWS]
+        for start in range(0, len(self._is_row_kept), SCAN_ROWS):
+            kept = self._is_row_kept[start : start + SCAN_ROWS]
             if kept.any():
                 rows = self.split.rows(np.arange(start, start + len(kept)))
                 if start + len(rows) > self.split.num_images:
@@ -117,34 +124,42 @@ class Selection:
     @cached_property
     def _is_row_kept(self) -> NDArray[np.bool_]:
         if self._rows is None:
-            return np.broadcast_to(True, len(self.split.keys))
-        kept = np.zeros(len(self.split.keys), bool)
+            return np.broadcast_to(True, self.num_own_rows)
+        kept = np.zeros(self.num_own_rows, bool)
         kept[self._rows], kept[self.split.num_images :] = True, not self._is_subset
         return kept
 
     @property
     def _pack_labels(self) -> NDArray[np.unsignedinteger]:
         """Of all the split's images."""
-        count = len(self.pack.classes)
-        return np.arange(count, dtype=np.min_scalar_type(count)).repeat(self._class_sizes)
+        labels, sizes = self._label_runs
+        return labels.astype(np.min_scalar_type(len(self.pack.classes))).repeat(sizes)
 
     @cached_property
-    def _class_sizes(self) -> Ints:
-        # The images are in order of label, so bisection finds where each class ends without reading them all.
-        labels = np.arange(len(self.pack.classes))
-        low, high = np.zeros_like(labels), np.full_like(labels, self.split.num_images)
-        while len(searching := np.flatnonzero(low < high)):
-            middle = (low[searching] + high[searching]) // 2
-            is_past = self.split.rows(middle)["label"] > searching
-            high[searching[is_past]], low[searching[~is_past]] = middle[is_past], middle[~is_past] + 1
-        return np.diff(low, prepend=0)
+    def _label_runs(self) -> tuple[NDArray[np.uint32], Ints]:
+        """The images lie in runs of one label, a run for each class of each pack. Their labels, and their sizes."""
+        members: Sequence[Member] = [Member(self.split, np.arange(len(self.pack.classes), dtype=np.uint32))]
+        if isinstance(self.split, JoinedSplit):
+            members = self.split.members
+        sizes = [_class_sizes(split, len(labels)) for split, labels in members]
+        return np.concatenate([labels for _, labels in members]), np.concatenate(sizes)
+
+
+def _class_sizes(split: Split, classes: int) -> Ints:
+    # The images are in order of label, so bisection finds where each class ends without reading them all.
+    low, high = np.zeros(classes, np.int64), np.full(classes, split.num_images, np.int64)
+    while len(searching := np.flatnonzero(low < high)):
+        middle = (low[searching] + high[searching]) // 2
+        is_past = split.rows(middle)["label"] > searching
+        high[searching[is_past]], low[searching[~is_past]] = middle[is_past], middle[~is_past] + 1
+    return np.diff(low, prepend=0)
 
 
 def _fingerprint(description: str, content: bytes | memoryview) -> str:
     return f"{description}, hash {hashlib.sha256(content).hexdigest()[:12]}"
 
 
-def _class_groups(classes: Any, pack: Pack) -> list[tuple[str, ...]]:
+def _class_groups(classes: Any, pack: Pack | JoinedPack) -> list[tuple[str, ...]]:
     """The names that share each label."""
     # A set has no order to give the labels, and a mapping's own labels would be lost.
     is_ordered = isinstance(classes, Iterable) and not isinstance(classes, str | set | frozenset | dict)

@@ -13,7 +13,7 @@ EPOCHS = 500
 
 @pytest.fixture(autouse=True)
 def several_chunks(monkeypatch):
-    monkeypatch.setattr(selection_module, "_SCAN_ROWS", 5)
+    monkeypatch.setattr(selection_module, "SCAN_ROWS", 5)
 
 
 def plan_of(pack, recipe=None, **options):

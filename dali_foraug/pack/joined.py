@@ -1,0 +1,129 @@
+"""Several packs as one data set, and a pack of photos as its backgrounds."""
+
+import logging
+import os
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..checks import invalid
+from ..errors import PackError, UsageError
+from ..messages import first_few
+from .class_names import pack_spellings
+from .joined_split import JoinedSplit, Member
+from .reader import Pack
+from .storage import Storage
+
+log = logging.getLogger("dali_foraug")
+
+OnePack = Pack | str | os.PathLike[str]
+Packs = OnePack | Sequence[OnePack]
+
+
+class JoinedPack:
+    """Stands in for one Pack in planning and reading. It copies nothing, and any thread may use it.
+
+    The first member's classes keep their labels, and each further member adds its new names in its own order.
+    `backgrounds` adds no class.
+    """
+
+    def __init__(self, members: Sequence[Pack], backgrounds: Pack | None) -> None:
+        for first, second in combinations(members, 2):
+            if set(_lineage(first)) & set(_lineage(second)):
+                raise UsageError(
+                    f"{first.path} and {second.path} are the same pack. "
+                    "Give it once, and use weights to draw its images more often."
+                )
+        self.members, self.backgrounds = list(members), backgrounds
+        self.path = first_few([str(each.path) for each in members])  # for messages
+        self.fingerprint = "+".join(each.fingerprint for each in members)
+        self.splits = list(dict.fromkeys(name for each in members for name in each.splits))
+        labels: dict[str, int] = {}
+        self._labels = []  # for each member, what its own labels become
+        for each in members:
+            spellings = pack_spellings(each.classes, list(labels))
+            joined = [labels.setdefault(spellings[name], len(labels)) for name in each.classes]
+            self._labels.append(np.array(joined, np.uint32))
+        self.classes = list(labels)
+
+    def split(self, name: str) -> JoinedSplit:
+        """A member that lacks the split still has its classes counted, so that every split has the same labels."""
+        if not isinstance(name, str) or name not in self.splits:
+            raise PackError(f"there is no split {name!r} in {self.path}. Choose one of: {', '.join(self.splits)}.")
+        photos = self.backgrounds.split(_split_of_photos(self.backgrounds, name)) if self.backgrounds else None
+        members = []
+        for pack, labels in zip(self.members, self._labels, strict=True):
+            if name in pack.splits:
+                members.append(Member(pack.split(name), labels))
+            else:
+                log.warning("%s has no split %r, and adds its classes but no images.", pack.path, name)
+        return JoinedSplit(name, members, photos, self.storage(name))
+
+    def storage(self, split: str) -> Storage:
+        """A new way to the shards of all members and then of the backgrounds, numbered in that order."""
+        storages = [each.storage(split) for each in self.members if split in each.splits]
+        if self.backgrounds:
+            storages.append(self.backgrounds.storage(_split_of_photos(self.backgrounds, split)))
+        return Storage(Path(), [str(path) for each in storages for path in each.shard_paths])
+
+
+def open_packs(pack: Packs | JoinedPack, backgrounds: OnePack | None = None) -> Pack | JoinedPack:
+    """From the loader's arguments of these names. One pack in a list is that pack."""
+    if isinstance(pack, JoinedPack):
+        given, backgrounds = list[Any](pack.members), pack.backgrounds if backgrounds is None else backgrounds
+    else:
+        given = list(pack) if isinstance(pack, list | tuple) else [pack]
+    if not given or not all(map(_is_one_pack, given)):
+        raise invalid("pack", pack, "the path of a pack's folder, or a list of such paths")
+    if backgrounds is not None and not _is_one_pack(backgrounds):
+        raise invalid("backgrounds", backgrounds, "the path of one pack's folder")
+    members = [_opened(each) for each in given]
+    if backgrounds is not None:
+        return JoinedPack(members, _opened(backgrounds))
+    return members[0] if len(members) == 1 else JoinedPack(members, None)
+
+
+def packs_in(pack: Pack | JoinedPack) -> dict[str, list[Pack]]:
+    """By the loader's argument that named them."""
+    if isinstance(pack, Pack):
+        return {"pack": [pack], "backgrounds": []}
+    return {"pack": pack.members, "backgrounds": [pack.backgrounds] if pack.backgrounds else []}
+
+
+def is_copy_of(pack: Pack | JoinedPack, argument: str, saved: object) -> bool:
+    """Whether what a state has saved for that argument names, in order, these packs or those they were copied from."""
+    packs, fingerprints = packs_in(pack).get(argument, []), str(saved).split("+")
+    return len(packs) == len(fingerprints) and all(
+        fingerprint in _lineage(each) for each, fingerprint in zip(packs, fingerprints, strict=True)
+    )
+
+
+def _is_one_pack(value: object) -> bool:
+    return isinstance(value, Pack | str | os.PathLike)
+
+
+def _opened(pack: OnePack) -> Pack:
+    return pack if isinstance(pack, Pack) else Pack(pack)
+
+
+def _lineage(pack: Pack) -> list[str]:
+    return [pack.fingerprint, *pack.manifest.copy_of]
+
+
+def _split_of_photos(pack: Pack, served: str) -> str:
+    """The split of the same name, so that no scene of validation is seen in training. A pack's only one serves all."""
+    if served not in pack.splits and len(pack.splits) > 1:
+        raise PackError(
+            f"backgrounds={pack.path} has no split {served!r}, and any of {', '.join(pack.splits)} could stand in. "
+            "Pack the photos that you want by themselves, and give that pack."
+        )
+    name = served if served in pack.splits else pack.splits[0]
+    if not pack.manifest.splits[name].counts["original"]["stored"]:
+        raise PackError(
+            f"backgrounds={pack.path} has no whole photos in split {name!r}. Give a pack that was made from a folder "
+            "of photos. To draw its infilled backgrounds, list it with the other packs instead."
+        )
+    return name
