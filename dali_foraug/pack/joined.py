@@ -20,7 +20,6 @@ from .storage import Storage
 log = logging.getLogger("dali_foraug")
 
 OnePack = Pack | str | os.PathLike[str]
-Packs = OnePack | Sequence[OnePack]
 
 
 class JoinedPack:
@@ -70,7 +69,10 @@ class JoinedPack:
         return Storage(Path(), [str(path) for each in storages for path in each.shard_paths])
 
 
-def open_packs(pack: Packs | JoinedPack, backgrounds: OnePack | None = None) -> Pack | JoinedPack:
+Packs = OnePack | Sequence[OnePack] | JoinedPack
+
+
+def open_packs(pack: Packs, backgrounds: OnePack | None = None) -> Pack | JoinedPack:
     """From the loader's arguments of these names. One pack in a list is that pack."""
     if isinstance(pack, JoinedPack):
         given, backgrounds = list[Any](pack.members), pack.backgrounds if backgrounds is None else backgrounds
