@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -16,6 +16,7 @@ from torch import nn
 from ..errors import UsageError
 from ..messages import first_line
 from ..pack import Pack
+from ..pack.reader import as_pack
 from ..recipe import Recipe
 from . import attribution
 from .bias_report import FOCUS_METHODS, BiasReport, summarise
@@ -30,7 +31,7 @@ MEASURES = ("background", "focus", "centre", "size")
 
 def measure_bias(
     model: nn.Module,
-    pack: str | os.PathLike[str],
+    pack: Pack | str | os.PathLike[str],
     *,
     split: str = "val",
     measures: Sequence[str] = MEASURES,
@@ -48,6 +49,8 @@ def measure_bias(
     seed: int = 0,
     batch_size: int = 32,
     decoder: str = "dali",
+    cache_dir: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> BiasReport:
     """Runs `model`, on the device where it is, over the pack's images under each condition. See docs/bias.md.
 
@@ -65,10 +68,11 @@ def measure_bias(
     factors = sorted({1.0, *map(float, size_factors)}) if "size" in measures else []
     for factor in factors:
         replace(recipe, size_factor=factor)  # a bad one is refused before the long work
-    classes, image_ids = _open(pack, split)
+    pack = as_pack(pack, cache_dir, storage_options)
+    classes, image_ids = pack.classes, _recombinable_images(pack, split)
     weight = next((t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), torch.empty(0))
     conditions = Conditions(
-        pack=pack,
+        pack=pack.path,
         split=split,
         recipe=recipe,
         image_ids=image_ids,
@@ -187,13 +191,14 @@ def _recipe(
     )
 
 
-def _open(path: str | os.PathLike[str], split: str) -> tuple[Sequence[str], np.ndarray]:
-    """The classes, and the images that can be recombined."""
-    pack = Pack(path)
+def _recombinable_images(pack: Pack, split: str) -> np.ndarray:
     image_ids = np.flatnonzero(pack.split(split).index["foreground"]["size"])
     if not len(image_ids):
-        raise UsageError(f"the {split} split of {path} has no foregrounds. Segment its photos, or name another split.")
-    return pack.classes, image_ids
+        raise UsageError(
+            f"the {split} split of {pack.url or pack.path} has no foregrounds. Segment its photos, or name another "
+            "split."
+        )
+    return image_ids
 
 
 def _count_outputs(model: nn.Module, probe: torch.Tensor) -> int:

@@ -15,12 +15,14 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import ForAugError
+from ..urls import without_secrets
 
 COMMANDS = {
     "demo": ("cli.demo", "run the loader on bundled photos and draw what it serves"),
     "pack": ("cli.pack", "turn ForNet's and ImageNet's downloads, or any labelled photos, into a pack"),
     "info": ("cli.info", "show what a pack holds"),
     "verify": ("cli.verify", "check every byte of a pack"),
+    "stage": ("cli.stage", "download a pack from a URL before a job, and print its folder"),
     "preview": ("cli.preview", "draw a labelled grid of what a recipe gives"),
     "doctor": ("cli.doctor", "check the driver, DALI, CuPy and torch, and run the pipeline"),
     "bench": ("benchmarks.harness.command", "compare the loader's speed with stock loaders"),
@@ -32,7 +34,7 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
+        self.exit(2, f"{self.prog}: error: {without_secrets(message)} (see {self.prog} --help)\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..decoders import DECODERS
 from ..errors import UsageError
+from .pack_argument import add_pack_argument, open_pack
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +38,7 @@ def _image_size(text: str) -> int | tuple[int, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("pack", type=Path, metavar="PACK")
+    add_pack_argument(parser)
     add(
         "--model",
         dest="models",
@@ -93,11 +94,10 @@ def run(args: argparse.Namespace) -> None:
     from ..analysis.figures import plot_bias
     from ..analysis.models import load_model
     from ..analysis.text import short_names
-    from ..pack import Pack
 
     options = {name: getattr(args, name) for name in args.option_names if name in args}
     check_chart_path(args.plot, "analysis")
-    Pack(args.pack)  # a mistyped path fails before any download
+    pack = open_pack(args)  # a mistyped path fails before any download
     entries = list(dict.fromkeys(args.models))
     stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
     # All are loaded first, so that a bad last checkpoint does not cost the others' results.
@@ -106,11 +106,12 @@ def run(args: argparse.Namespace) -> None:
         f"{name} {next(stems)}" if checkpoint else name: load_model(name, checkpoint, size, normalisation_given)
         for name, checkpoint in entries
     }
+    pack.stage(options.get("split", "val"), in_job=False)  # before there is a process group to time out
     reports = {}
     with _rank(args.device) as (rank, device):
         try:
             for name, model in models.items():
-                reports[name] = measure_bias(_placed(model, device), args.pack, **options)
+                reports[name] = measure_bias(_placed(model, device), pack, **options)
                 model.cpu()
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from error

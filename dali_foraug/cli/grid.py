@@ -13,6 +13,7 @@ from ..decoders import installed_decoders
 from ..errors import UsageError
 from ..loader import ForAugLoader
 from ..pack import Pack
+from ..pack.reader import as_pack
 from ..plan.operations import Kind
 from ..plan.planner import Planner
 from ..plan.selection import Selection
@@ -36,7 +37,7 @@ Tile = tuple[Image.Image, str, str]  # a picture, its title and its details
 
 
 def captioned(
-    path: str | os.PathLike[str],
+    pack: Pack | str | os.PathLike[str],
     recipe: Recipe,
     *,
     count: int,
@@ -48,11 +49,11 @@ def captioned(
 ) -> list[Tile]:
     """The first `count` samples from `epoch` on, shuffled, and unmixed so that each shows one class."""
     recipe = replace(recipe, mixup=0.0, cutmix=0.0)
-    pack = Pack(path)
+    pack = as_pack(pack)
     planner = Planner(Selection(pack, split), recipe, seed=seed, epochs=epochs, training=True)
     tiles: list[Tile] = []
     with ForAugLoader(
-        path,
+        pack.path,
         batch_size=count,
         split=split,
         training=True,

@@ -10,12 +10,13 @@ from ..checks import number
 from ..decoders import DECODERS
 from ..errors import UsageError
 from ..recipe import Recipe, recipe_or_default
+from .pack_argument import add_pack_argument, open_pack
 
 _MAX_SAMPLES = 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pack", metavar="PACK")
+    add_pack_argument(parser)
     parser.add_argument("-o", "--output", metavar="FILE.png", default="preview.png", help="default: %(default)s")
     parser.add_argument(
         "--set",
@@ -38,16 +39,16 @@ def run(args: argparse.Namespace) -> None:
     count = number(1, _MAX_SAMPLES, whole=True)("--count", args.count)
     epoch = number(0, math.inf, whole=True)("--epoch", args.epoch)
 
-    from ..pack import Pack
-
+    pack = open_pack(args)
+    pack.stage(args.split, in_job=False)
     # So that the command works as it is on a pack of ForNet's files alone.
-    if "original_prob" not in changes and not Pack(args.pack).split(args.split).index["original"]["size"].any():
+    if "original_prob" not in changes and not pack.split(args.split).index["original"]["size"].any():
         recipe = replace(recipe, original_prob=0.0)
 
     from .grid import captioned, write_grid
 
     options = {name: getattr(args, name) for name in ("split", "seed", "epochs", "decoder")}
-    tiles = captioned(args.pack, recipe, count=count, epoch=epoch, **options)
+    tiles = captioned(pack, recipe, count=count, epoch=epoch, **options)
     write_grid(tiles, args.output)
     print(f"Wrote {args.output}")
 

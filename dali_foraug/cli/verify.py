@@ -5,10 +5,11 @@ import json
 import sys
 
 from ..errors import PackError
+from .pack_argument import add_pack_argument, open_pack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pack", metavar="PACK", help="the pack's folder")
+    add_pack_argument(parser)
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
@@ -16,12 +17,16 @@ def run(args: argparse.Namespace) -> None:
     from ..pack import verify_pack
     from ..pack.manifest import REMEDY
 
-    problems = verify_pack(args.pack, progress=True)
+    pack = open_pack(args)
+    pack.stage(*pack.splits, in_job=False)
+    checked = f"the copy of {pack.url} in {pack.path}" if pack.url else args.pack
+    problems = verify_pack(pack.path, progress=True)
     if args.json:
         print(json.dumps({"ok": not problems, "problems": [problem._asdict() for problem in problems]}, indent=2))
     elif problems:
         print("\n".join(problem.message for problem in problems), file=sys.stderr)
     else:
-        print(f"{args.pack} is sound: every byte matches its checksum")
+        print(f"{checked} is sound: every byte matches its checksum")
     if problems:
-        raise PackError(f"{args.pack} is damaged. {REMEDY}")
+        remedy = "Delete its damaged files, and the next run downloads them again." if pack.url else REMEDY
+        raise PackError(f"{checked} is damaged. {remedy}")

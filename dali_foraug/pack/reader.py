@@ -1,13 +1,16 @@
 """Opening a pack. Pack reads the manifest alone; Split checks and reads one index."""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import PackError, UsageError
+from ..urls import is_url, is_url_made_a_path, without_secrets
 from .format import PARTS, ROW_BY_FORMAT, index_name, jpeg_sizes, keys_name, shard_name
 from .index import Index
 from .keys import Keys
@@ -16,20 +19,54 @@ from .ranges import DAMAGE, cause_of
 from .retries import unreadable
 from .storage import Storage
 
+if TYPE_CHECKING:
+    from .remote.cache import CachedPack
+
 
 class Pack:
-    """A pack's folder, known by its checked manifest. It keeps no file open and never writes. Any thread may use it."""
+    """A pack's folder, known by its checked manifest. It keeps no file open. Any thread may use it.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Given a URL, it downloads each split that is opened into `cache_dir`, and `path` is the folder of that copy. `url`
+    is then the URL without its secrets, and `storage_options` go to fsspec. It writes nothing else.
+    """
+
+    url: str | None = None
+    _cached: "CachedPack | None" = None
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-            raise UsageError(f"pack={path!r} is not valid: give the path of a pack's folder.")
-        self.path = Path(path).expanduser().absolute()
-        self.manifest, checksum = Storage(self.path).read_manifest()
+            raise UsageError(f"pack={without_secrets(repr(path))} is not valid: give the path of a pack's folder.")
+        if is_url(path):
+            from .remote.cache import CachedPack  # here, since its imports would slow every local start
+
+            self._cached = cached = CachedPack(str(path), cache_dir, storage_options)
+            self.url, self.path, self.manifest, checksum = cached.url, cached.folder, cached.manifest, cached.checksum
+        else:
+            self.path = _local_folder(path)
+            reason = f"{self.path} is a local folder. Leave it out, or give file://{self.path} to have it copied"
+            _refuse_url_options(cache_dir, storage_options, reason)
+            self.manifest, checksum = Storage(self.path).read_manifest()
         self.fingerprint = checksum[:16]
         self.format = self.manifest.format
         self.classes = self.manifest.classes
         self.max_side = self.manifest.max_side
         self.splits = list(self.manifest.splits)
+
+    def stage(self, *splits: str, in_job: bool = True) -> None:
+        """Downloads what the cache lacks of these splits, if the pack is at a URL. `split` does so too.
+
+        With `in_job`, a download comes with a warning that says how to do it before the job.
+        """
+        for name in splits:
+            _check_split(self, name)
+        if self._cached:
+            self._cached.stage(splits, in_job=in_job)
 
     def split(self, name: str) -> "Split":
         def opened() -> Split:
@@ -38,6 +75,7 @@ class Pack:
                 storage.check_size(shard_name(name, number), shard.size)
             return split
 
+        self.stage(name)
         storage = Storage(self.path)
         return storage.in_one_wait(opened)
 
@@ -47,15 +85,49 @@ class Pack:
         return Storage(self.path, [shard_name(split, number) for number in range(len(shards))])
 
     def __repr__(self) -> str:
-        return f"Pack({str(self.path)!r})"
+        return f"Pack({self.url or str(self.path)!r})"
+
+
+def as_pack(
+    pack: Pack | str | os.PathLike[str],
+    cache_dir: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Pack:
+    """Opens it, unless it is open. An open pack is passed on as it is, since its URL may lead to another by now."""
+    if not isinstance(pack, Pack):
+        return Pack(pack, cache_dir=cache_dir, storage_options=storage_options)
+    _refuse_url_options(cache_dir, storage_options, f"{pack!r} is open already. Give it to Pack")
+    return pack
+
+
+def _local_folder(path: str | os.PathLike[str]) -> Path:
+    text = os.fspath(path)
+    if is_url_made_a_path(text) and not os.path.lexists(text.partition("/")[0]):
+        raise UsageError(
+            f"{without_secrets(text)} is a URL that has lost a slash, as it does in a pathlib.Path. Give the URL as a "
+            "string, or give the folder that `dali-foraug stage URL` prints."
+        )
+    return Path(path).expanduser().absolute()
+
+
+def _refuse_url_options(cache_dir: object, storage_options: object, reason: str) -> None:
+    for name, value in {"cache_dir": cache_dir, "storage_options": storage_options}.items():
+        if value is not None:
+            raise UsageError(f"{name} is for a URL, and {reason}.")
+
+
+def _check_split(pack: Pack, name: object) -> None:
+    if not isinstance(name, str) or name not in pack.splits:
+        raise PackError(f"{pack.url or pack.path} has no split {name!r}. Choose one of: {', '.join(pack.splits)}.")
 
 
 class Split:
     """One split's rows. Get it from `Pack.split`, which also checks that the shards are there."""
 
     def __init__(self, pack: Pack, name: str) -> None:
-        if not isinstance(name, str) or name not in pack.splits:
-            raise PackError(f"{pack.path} has no split {name!r}. Choose one of: {', '.join(pack.splits)}.")
+        _check_split(pack, name)
+        if pack._cached:
+            pack._cached.stage([name], shards=False)
         record = pack.manifest.splits[name]
         self.name, self.format = name, pack.format
         self.num_images = record.images

@@ -1,0 +1,172 @@
+"""The local copy of a remote pack.
+
+CACHE/CHECKSUM/   a pack's folder, named for its manifest's checksum, with the files that have come so far
+CACHE/urls/HASH   the checksum that a URL last had, for when the storage is down
+"""
+
+import hashlib
+import logging
+import os
+import shlex
+import shutil
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tqdm import tqdm
+
+from ...errors import PackError, UsageError
+from ...urls import is_url
+from ..format import MANIFEST_NAME, index_name, keys_name, shard_name
+from ..manifest import FileRecord, Manifest, ShardRecord, decode_manifest
+from .store import PassingFault, Store
+from .transfers import bytes_to_come, download_all, in_background, missing, with_retries
+
+log = logging.getLogger("dali_foraug")
+
+OFFLINE_SECONDS = 5.0  # how long the storage may take to answer before the cache is used without it
+MAX_MANIFEST_BYTES = 256 << 20
+
+
+class CachedPack:
+    """Reads the manifest at a URL, and downloads that pack's splits into `folder` on demand. Any thread may call it.
+
+    Local names come from the manifest's checksum and its splits' names, and `decode_manifest` has checked both.
+    """
+
+    def __init__(
+        self, url: str, cache_dir: str | os.PathLike[str] | None, storage_options: Mapping[str, Any] | None
+    ) -> None:
+        self._store, self._cache_dir = Store(url, storage_options), _cache_folder(cache_dir)
+        self.url, self._has_options = self._store.url, bool(storage_options) or self._store.url != url.rstrip("/")
+        last_seen = self._cache_dir / "urls" / hashlib.sha256(os.fsencode(self._store.identity())).hexdigest()
+        with self._writing():
+            data = self._current_manifest(last_seen)
+            self.manifest, self.checksum = _decoded(data, self.url)
+            self.folder = self._cache_dir / self.checksum
+            _write_if_different(self.folder / MANIFEST_NAME, data)
+            _write_if_different(last_seen, self.checksum.encode())
+
+    def stage(self, splits: Iterable[str], *, shards: bool = True, in_job: bool = False) -> None:
+        """Downloads what the cache lacks of these splits. With `in_job` it warns that this keeps a job waiting."""
+        with self._writing():
+            if not (records := missing(self.folder, _records(self.manifest, splits, shards))):
+                return
+            # In this order, so that what other ranks write in between cannot make it seem too little.
+            free, needed = shutil.disk_usage(self.folder).free, bytes_to_come(self.folder, records)
+            if needed > free:
+                raise PackError(
+                    f"{self.url} needs {_amount(needed)} more in {self._cache_dir}, whose disk has {_amount(free)} "
+                    "free. Make room, or give another cache_dir."
+                )
+            if in_job:
+                log.warning(
+                    "Downloading %s of %s. Ranks that wait for this one may pass the process group's timeout. To "
+                    "download before the job, run this on each node%s: dali-foraug stage %s --cache-dir %s",
+                    _amount(needed),
+                    self.url,
+                    ", with the same credentials and --storage-options" if self._has_options else "",
+                    shlex.quote(self.url),
+                    shlex.quote(str(self._cache_dir)),
+                )
+            # One bar counts the work of all a node's ranks.
+            download_all(self._store, self.folder, records, show_progress=os.environ.get("LOCAL_RANK", "0") == "0")
+
+    def _current_manifest(self, last_seen: Path) -> bytes:
+        """The storage's, or the cache's if the storage is down. A refusal, such as of a wrong key, is raised."""
+        cached = None
+        with suppress(FileNotFoundError):
+            cached = (self._cache_dir / os.fsdecode(last_seen.read_bytes()) / MANIFEST_NAME).read_bytes()
+        outcomes: SimpleQueue[bytes | Exception] = SimpleQueue()
+        stop = threading.Event()
+        in_background(partial(with_retries, self._download_manifest, f"{self.url}/{MANIFEST_NAME}", stop), outcomes)
+        try:
+            outcome = outcomes.get(timeout=OFFLINE_SECONDS if cached else None)
+        except Empty:
+            outcome = PassingFault()
+        finally:
+            stop.set()
+        if cached and isinstance(outcome, PassingFault):
+            log.warning("%s does not answer. Using the pack that it last held, from %s.", self.url, self._cache_dir)
+            return cached
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _download_manifest(self) -> bytes:
+        def on_progress(received: int) -> None:
+            if received > MAX_MANIFEST_BYTES:
+                raise PackError(
+                    f"{self.url}/{MANIFEST_NAME} is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB. Check the URL."
+                )
+
+        for _ in range(2):  # once more if it is damaged, which may have happened on the way
+            with TemporaryDirectory() as folder:
+                self._store.download(MANIFEST_NAME, Path(folder, MANIFEST_NAME), on_progress)
+                data = Path(folder, MANIFEST_NAME).read_bytes()
+            with suppress(PackError):
+                _decoded(data, self.url)
+                break
+        return data
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise PackError(
+                f"cannot stage {self.url} in {self._cache_dir}: {error.strerror}. Check its room and its permissions, "
+                "or give another cache_dir. Finished files are kept for the next run."
+            ) from error
+
+
+def _cache_folder(given: object) -> Path:
+    if given is None:
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dali-foraug")
+        given = os.environ.get("FORAUG_CACHE_DIR") or usual
+    if not isinstance(given, str | os.PathLike) or not str(given) or "\0" in str(given) or is_url(given):
+        raise UsageError("cache_dir is not valid: give the path of a folder on a local disk.")
+    return Path(given).expanduser().absolute()
+
+
+def _decoded(data: bytes, url: str) -> tuple[Manifest, str]:
+    if b"dali-foraug pack" not in data:
+        raise PackError(f"{url}/{MANIFEST_NAME} is not a pack's manifest. Check the URL, and whether it needs a login.")
+    try:
+        return decode_manifest(data, Path(url))
+    except PackError as error:
+        raise PackError(str(error).replace(str(Path(url)), url)) from None
+
+
+def _records(manifest: Manifest, splits: Iterable[str], shards: bool) -> dict[str, FileRecord | ShardRecord]:
+    records: dict[str, FileRecord | ShardRecord] = {}
+    for name in splits:
+        split = manifest.splits[name]
+        records |= {index_name(name): split.index, keys_name(name): split.keys}
+        if shards:
+            records |= {shard_name(name, number): shard for number, shard in enumerate(split.shards)}
+    return records
+
+
+def _write_if_different(path: Path, data: bytes) -> None:
+    """So a complete cache may be read-only. Other processes see the old file or the new one, whole."""
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == data:
+            return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        temporary.write_bytes(data)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _amount(size: int) -> str:
+    return tqdm.format_sizeof(size, "B")

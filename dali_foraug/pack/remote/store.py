@@ -1,0 +1,139 @@
+"""A pack's folder on remote storage, reached through fsspec."""
+
+import base64
+import errno
+import os
+import re
+import ssl
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from ...errors import ForAugError, PackError, SetupError, UsageError, require
+from ...messages import first_line
+from ...urls import secrets_in, without_secrets
+
+_SILENT_SECONDS = 30  # after which an HTTP connection counts as lost
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class PassingFault(PackError):
+    """A download failed in a way that another try may mend. The message is the cause alone."""
+
+
+class Store:
+    """Downloads the files of one folder. Any thread may call it.
+
+    Its errors hold no secret of the URL or the options. The back end's own errors may, so they are not chained.
+    """
+
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        if not isinstance(options, Mapping | None):
+            raise UsageError('storage_options is not valid: give a dict for fsspec, such as {"anon": True}.')
+        scheme, _, rest = url.partition(":")
+        self._scheme, self._options = scheme.lower(), dict(options or {})
+        self._url = f"{self._scheme}:{rest}"
+        self._login: str | None = None  # an HTTP password as it is sent, which a server may repeat
+        self.url = without_secrets(self._url).rstrip("/")
+
+    def identity(self) -> str:
+        """What names this folder from one job to the next, while passwords and tokens change."""
+        system, _ = self._opened()
+        endpoints = [getattr(system, "endpoint_url", None), getattr(system, "client_kwargs", {}).get("endpoint_url")]
+        endpoints += map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
+        # Azure's container stands where a user would.
+        user = re.match(r"[^/]*//([^/:@]*)@", self._url)
+        return repr((self.url, user and user[1], next(filter(None, endpoints), None)))
+
+    def download(self, name: str, target: Path, on_progress: Callable[[int], None]) -> None:
+        """Tries once. `on_progress` is told how many bytes have come, and may raise a ForAugError to stop."""
+        system, folder = self._opened()
+        hooks = {"progress": lambda _, received, **__: on_progress(received)}
+        callback = require("fsspec.callbacks", "remote").Callback(hooks=hooks)
+        target.write_bytes(b"")  # so that a fault of the local folder is not taken for the storage's
+        try:
+            return system.get_file(f"{folder.rstrip('/')}/{name}", str(target), callback=callback)
+        except ForAugError:
+            raise
+        except Exception as error:  # each back end has classes of its own
+            fault = self._explained(error, name)
+        raise fault
+
+    def _opened(self) -> tuple[Any, str]:
+        """The file system and the folder's path in it. fsspec keeps one file system for each set of options."""
+        fsspec = require("fsspec", "remote")
+        fault: Exception
+        try:
+            if self._scheme in ("http", "https"):
+                url, options = _for_http(self._url, self._options)
+                self._login = options.get("headers", {}).get("Authorization")
+            elif self._scheme in ("s3", "s3a"):
+                # Or s3fs would begin a large file, drop that request, and hold many of its parts in memory.
+                url, options = self._url, {"max_concurrency": 1, **self._options}
+            else:
+                url, options = self._url, self._options
+            return fsspec.core.url_to_fs(url, **options)
+        except ForAugError:
+            raise
+        except ImportError as error:
+            package = (error.__cause__ if isinstance(error.__cause__, ImportError) else error).name
+            fault = SetupError(
+                f"fsspec has no back end for {self.url}: {self._cause(error)}. "
+                f"Run pip install {(package or f'fsspec[{self._scheme}]').partition('.')[0]}."
+            )
+        except Exception as error:
+            fault = UsageError(f"cannot open {self.url}: {self._cause(error)}. Check the URL and storage_options.")
+        raise fault
+
+    def _explained(self, error: Exception, name: str) -> Exception:
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            return OSError(error.errno, os.strerror(error.errno))
+        cause, status = self._cause(error), getattr(error, "status", None) or getattr(error, "code", None)
+        failed = f"cannot download {self.url}/{name}: {cause}"
+        if isinstance(error, FileNotFoundError):
+            return PackError(
+                f"{self.url}/{name} does not exist{'' if name in cause else f' ({cause})'}. Check the bucket and the "
+                "path, which is that of the pack's folder, and that the whole pack was uploaded."
+            )
+        if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in type(error).__name__:
+            remedy = "Give credentials that may read it, in storage_options"
+            if self._scheme in ("s3", "s3a"):
+                remedy += ' or as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. A public bucket needs {"anon": true}'
+            return PackError(f"{failed}. {remedy}.")
+        is_refusal = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
+        is_mistake = isinstance(error, TypeError | ValueError | NotADirectoryError | ssl.SSLCertVerificationError)
+        if is_refusal or is_mistake or type(error).__name__ in ("ParamValidationError", "ProfileNotFound"):
+            return PackError(f"{failed}. Check the URL and storage_options.")
+        return PassingFault(cause)
+
+    def _cause(self, error: Exception) -> str:
+        text = without_secrets(str(error))
+        secrets = [[secret, unquote(secret), *secret.split("/")] for secret in secrets_in(self._url)]
+        for secret in sorted(set(_words_in([secrets, self._options, self._login])), key=len, reverse=True):
+            # Short ones only as whole words, or a value such as "r" would leave nothing to read.
+            text = re.sub(re.escape(secret) if len(secret) > 3 else rf"\b{re.escape(secret)}\b", "***", text)
+        return first_line(Exception(text)) if text.strip() else type(error).__name__
+
+
+def _for_http(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Moves the password and the query into options: a file's name goes before the query, and fsspec logs URLs."""
+    parts, options = urlsplit(url), dict(options)
+    if parts.username:
+        login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+        options["headers"] = {"Authorization": f"Basic {login}", **options.get("headers", {})}
+    if parts.query:
+        options["params"] = [*parse_qsl(parts.query, keep_blank_values=True), *dict(options.get("params", {})).items()]
+    # aiohttp's own limit is five minutes for a whole file, however well it is coming.
+    timeout = require("aiohttp", "remote").ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
+    options["client_kwargs"] = {"timeout": timeout, **options.get("client_kwargs", {})}
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", options
+
+
+def _words_in(value: object) -> Iterator[str]:
+    """Any of them may be a secret, such as the second of "Bearer TOKEN"."""
+    if isinstance(value, str):
+        yield from value.split()
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _words_in(each)

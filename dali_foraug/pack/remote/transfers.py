@@ -1,0 +1,179 @@
+"""Downloads files into a folder, sharing the work with every other process that wants them there.
+
+A file is downloaded under a lock of its own, and gets its name only once it is checked. So a file of the right name
+and size is whole. The kernel frees the locks of a process that dies, and the others take over its files.
+"""
+
+import fcntl
+import logging
+import os
+import sys
+import threading
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from ...errors import PackError
+from ...hashing import sha256_of
+from ..manifest import FileRecord, ShardRecord
+from ..stalls import put_outcome, start
+from .store import PassingFault, Store
+
+log = logging.getLogger("dali_foraug")
+T = TypeVar("T")
+Records = Mapping[str, FileRecord | ShardRecord]  # by file name
+
+TRANSFERS = 8  # at once, in each process
+RETRY_SECONDS = 60.0
+_FEWEST_TRIES = 3
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_POLL_SECONDS = 0.05
+_LOG_INTERVAL = 30  # seconds between progress bars in a job's log
+_PARTIAL_FOLDER_NAME = "downloading"
+
+
+class _Mismatch(PassingFault):
+    """What came is not what the manifest describes."""
+
+
+def missing(folder: Path, records: Records) -> Records:
+    return {name: record for name, record in records.items() if _size(folder / name) != record.size}
+
+
+def bytes_to_come(folder: Path, records: Records) -> int:
+    """Counts the work of all processes."""
+    return sum(
+        max(record.size - (_size(folder / _PARTIAL_FOLDER_NAME / name) or 0), 0)
+        for name, record in missing(folder, records).items()
+    )
+
+
+def with_retries(attempt: Callable[[], T], url: str, stop: threading.Event) -> T:
+    """Calls `attempt` until it returns, `stop` is set, or its passing faults have lasted a minute."""
+    first_fault, pause, mismatches = None, _FIRST_PAUSE, 0
+    for tries in count(1):
+        try:
+            return attempt()
+        except PassingFault as fault:
+            cause = str(fault)
+            mismatches += isinstance(fault, _Mismatch)
+        if mismatches == _FEWEST_TRIES:
+            raise PackError(
+                f"{url} does not match the pack's manifest in {mismatches} downloads: {cause}. If the pack was being "
+                "replaced, run again once that is done. If not, upload it again."
+            )
+        if first_fault is None and not stop.is_set():
+            log.warning("Cannot download %s: %s. Retrying.", url, cause)
+        first_fault = first_fault or time.monotonic()
+        if (tries >= _FEWEST_TRIES and time.monotonic() - first_fault > RETRY_SECONDS) or stop.wait(pause):
+            break
+        pause = min(2 * pause, _LONGEST_PAUSE)
+    raise PassingFault(
+        f"cannot download {url}: {cause}. Check the address and the network, and run again: finished files are kept."
+    )
+
+
+def in_background(work: Callable[[], T], outcomes: SimpleQueue[T | Exception]) -> None:
+    """On a daemon, so that a connection that hangs does not keep the process alive."""
+    start(threading.Thread(target=put_outcome, args=(outcomes, work), name="foraug-download", daemon=True))
+
+
+def download_all(store: Store, folder: Path, records: Records, show_progress: bool) -> None:
+    """Returns once all the files are in the folder, whoever brought them. A fault of the disk is an OSError."""
+    (folder / _PARTIAL_FOLDER_NAME).mkdir(exist_ok=True)
+    waiting = deque(sorted(records, key=lambda name: -records[name].size))  # so that no long one starts last
+    outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+    stop = threading.Event()
+
+    def work() -> None:
+        while not stop.is_set():
+            try:
+                name = waiting.popleft()
+            except IndexError:
+                return
+            if not _download_unless_taken(store, folder / name, records[name], stop):
+                waiting.append(name)
+                stop.wait(_POLL_SECONDS / max(len(waiting), 1))
+
+    total, working = sum(record.size for record in records.values()), min(TRANSFERS, len(records))
+    seldom = {} if sys.stderr.isatty() else dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_INTERVAL)
+    try:
+        for _ in range(working):
+            in_background(work, outcomes)
+        with tqdm(desc="staging", total=total, unit="B", unit_scale=True, disable=not show_progress, **seldom) as bar:
+            while working:
+                with suppress(Empty):
+                    if error := outcomes.get(timeout=0.5):
+                        raise error
+                    working -= 1
+                if show_progress:
+                    bar.update(total - bytes_to_come(folder, records) - bar.n)
+    finally:
+        stop.set()
+
+
+def _download_unless_taken(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> bool:
+    """False if another process is at it."""
+    unchecked = path.parent / _PARTIAL_FOLDER_NAME / path.name
+    with _try_lock(unchecked.with_name(f"{path.name}.lock")) as is_ours:
+        if is_ours and _size(path) != record.size:
+            try:
+                with_retries(partial(_download, store, unchecked, record, stop), f"{store.url}/{path.name}", stop)
+                with unchecked.open("rb") as file:
+                    os.fsync(file.fileno())  # or a power cut could leave the right size without the bytes
+                unchecked.replace(path)
+            finally:
+                unchecked.unlink(missing_ok=True)
+        return is_ours
+
+
+def _download(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> None:
+    def on_progress(received: int) -> None:
+        if stop.is_set():
+            raise PackError("the download was stopped")
+        if received > record.size:
+            raise _Mismatch(f"it is longer than {record.size:,} bytes")
+
+    store.download(path.name, path, on_progress)
+    if (size := path.stat().st_size) != record.size:
+        raise _Mismatch(f"it has {size:,} bytes for {record.size:,}")
+    if not (sha256_of(path) == record.sha256 if isinstance(record, ShardRecord) else _crc32_of(path) == record.crc32):
+        raise _Mismatch("its checksum differs")
+
+
+@contextmanager
+def _try_lock(path: Path) -> Iterator[bool]:
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            is_ours = False
+        else:
+            is_ours = True
+        try:
+            yield is_ours
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing would not free it if the process has forked meanwhile
+
+
+def _crc32_of(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            crc = zlib.crc32(piece, crc)
+    return crc
+
+
+def _size(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return None

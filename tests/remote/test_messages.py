@@ -1,0 +1,114 @@
+import base64
+import logging
+import traceback
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from dali_foraug.errors import ForAugError, PackError, SetupError, UsageError
+from dali_foraug.pack import Pack
+from dali_foraug.pack.reader import as_pack
+from dali_foraug.urls import without_secrets
+
+SECRET = "hunter2hunter2"
+
+
+def test_missing_and_wrong_credentials(s3, cache, monkeypatch):
+    for options in {"endpoint_url": s3.endpoint}, s3.options | {"secret": SECRET}, s3.options | {"key": SECRET}:
+        with pytest.raises(PackError, match=r"Give credentials.*AWS_ACCESS_KEY_ID") as raised:
+            Pack("s3://bucket/a.pack", cache_dir=cache, storage_options=options)
+        assert SECRET not in "".join(traceback.format_exception(raised.value))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.options["key"])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.options["secret"])
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
+    options = {"endpoint_url": s3.endpoint, "skip_instance_cache": True}
+    assert Pack("s3://bucket/a.pack", storage_options=options).splits == ["train", "val"]
+
+
+def test_a_wrong_bucket_or_path(remote, served, cache):
+    url, options = remote
+    for wrong in url.replace("bucket", "basket"), url.replace("a.pack", "b.pack"), f"{url}/manifest.json":
+        with pytest.raises(PackError, match=f"{wrong}/manifest.json does not exist.*Check the bucket"):
+            Pack(wrong, cache_dir=cache, storage_options=options)
+    (served / "val-000000.tar").unlink()
+    with pytest.raises(PackError, match=r"val-000000.tar does not exist.*whole pack was uploaded"):
+        Pack(url, cache_dir=cache, storage_options=options).split("val")
+
+
+def test_a_wrong_option(remote):
+    with pytest.raises(ForAugError, match=r"colour.*Check the URL and storage_options"):
+        Pack(remote[0], storage_options=(remote[1] or {}) | {"colour": "green"})
+
+
+def test_a_page_that_is_no_manifest(web, url, served):
+    (served / "manifest.json").write_text("<html>Sign in</html>")
+    with pytest.raises(PackError, match="needs a login"):
+        Pack(url)
+    web.faults["manifest.json"] = ["endless"]
+    with pytest.raises(PackError, match="past the limit of 256 MiB"):
+        Pack(url)
+
+
+@pytest.mark.skipif(find_spec("gcsfs") is not None, reason="gcsfs is installed")
+def test_a_missing_back_end(web):
+    with pytest.raises(SetupError, match="pip install gcsfs"):
+        Pack("gs://bucket/a.pack", storage_options={"endpoint_url": web.url, "token": "anon"})
+
+
+def test_arguments_that_cannot_be_used(url, served, cache):
+    for pack, options, message in [
+        ("nosuch://bucket/a.pack", {}, "Protocol not known"),
+        (Path(url), {}, "Give the URL as a string"),
+        (served, {"cache_dir": cache}, "cache_dir is for a URL.*file://"),
+        (served, {"storage_options": {}}, "storage_options is for a URL"),
+        (Pack(served), {"cache_dir": cache}, "Give it to Pack"),
+        (url, {"cache_dir": url}, "on a local disk"),
+        (url, {"storage_options": "anon"}, "give a dict"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            as_pack(pack, **options)
+    with pytest.raises(PackError, match="another cache_dir"):
+        Pack(url, cache_dir=served / "manifest.json")
+    with pytest.raises(PackError, match=f"{url} has no split 'test'"):
+        Pack(url).split("test")
+
+
+@pytest.mark.parametrize("place", ["password", "query", "header"])
+def test_secrets_reach_the_server_and_nothing_else(web, url, cache, caplog, place):
+    login = base64.b64encode(f"me:{SECRET}/".encode()).decode()
+    given, options, sent = {
+        "password": (url.replace("//", f"//me:{SECRET}%2F@"), None, ("", f"Basic {login}")),
+        "query": (f"{url}?sig={SECRET}%2B&v=1", None, (f"sig={SECRET}%2B&v=1", None)),
+        "header": (url, {"headers": {"Authorization": f"Bearer {SECRET}"}}, ("", f"Bearer {SECRET}")),
+    }[place]
+    caplog.set_level(logging.DEBUG)
+    pack = Pack(given, cache_dir=cache, storage_options=options)
+    web.faults["val-000000.tar"] = [503, 403]  # whose reasons repeat the request
+    with pytest.raises(PackError) as raised:
+        pack.split("val")
+    pack.split("val")
+    assert set(web.seen) == {sent} and pack.url == url and "Retrying" in caplog.text
+    stored = [f"{path} {path.is_file() and path.read_bytes()}" for path in cache.rglob("*")]
+    shown = "".join([*traceback.format_exception(raised.value), caplog.text, repr(pack), *stored])
+    assert SECRET not in shown and login not in shown and raised.value.__context__ is None
+
+
+def test_keys_inside_an_s3_url_are_not_shown(s3):
+    for url in f"s3://key:{SECRET}/{SECRET}@bucket/a.pack", Path(f"s3://key:{SECRET}@bucket/a.pack"):
+        with pytest.raises(ForAugError, match=r"bucket/a\.pack") as raised:
+            Pack(url, storage_options=s3.options)
+        assert SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("ftp://me:a/b?c@d@host/a.pack", "ftp://host/a.pack"),
+        ("url='http://token@host:80/a?sig=1&b=2' failed", "url='http://host:80/a' failed"),
+        ("hf://datasets/me/photos@main/a.pack", "hf://datasets/me/photos@main/a.pack"),
+        ("what? me@home", "what? me@home"),
+    ],
+)
+def test_urls_as_they_are_shown(text, shown):
+    assert without_secrets(text) == shown
