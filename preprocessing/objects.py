@@ -16,7 +16,7 @@ from dali_foraug.packing import BadImage
 
 from .listings import ListedObject, Listing, read_coco, read_voc
 from .masks import resize
-from .outlines import NoOutline, united_mask
+from .outlines import has_outline, united_mask
 from .photos import ReadPhoto
 
 log = logging.getLogger("dali_foraug")
@@ -111,17 +111,32 @@ class CocoMasks(_ListedObjects):
             raise UsageError(f"{source} has no segmentations of these photos. If it has boxes, give it to --boxes.")
 
     def read(self, photo: ReadPhoto) -> np.ndarray:
-        segmentations = [each.segmentation for each in self._own_objects(photo)]
+        own = self._own_objects(photo)
         try:
-            return resize(united_mask(segmentations, *photo.full_size[::-1]), photo.image.size)
-        except NoOutline:
-            raise BadImage(
-                f"one of its objects in {self._source} has no outline, and would stay in the background. Outline it, "
-                "or give the file to --boxes"
-            ) from None
+            outlines = [each.segmentation for each in own if has_outline(each.segmentation)]
+            if not all(_is_speck(each) or has_outline(each.segmentation) for each in own):
+                raise BadImage(
+                    f"one of its objects in {self._source} has no outline, and would stay in the background. Outline "
+                    "it, or give the file to --boxes"
+                )
+            mask = united_mask(outlines, *photo.full_size[::-1])
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
             raise BadImage(f"its segmentation in {self._source} is damaged ({cause})") from None
+        if len(outlines) < len(own):
+            log.warning(
+                "%s: leaving out %d of its objects in %s, which have no outline and are at most a pixel wide or high",
+                *(photo.source.path, len(own) - len(outlines), self._source),
+            )
+        return resize(mask, photo.image.size)
+
+
+def _is_speck(listed: ListedObject) -> bool:
+    """A stray click in a labelling tool leaves a polygon of one or two corners, in a box with no area."""
+    if not (listed.segmentation and listed.box):
+        return False
+    left, top, right, bottom = listed.box
+    return min(right - left, bottom - top) <= 1
 
 
 def _names(class_name: str) -> set[str]:

@@ -15,12 +15,13 @@ _LONGEST_OUTLINES = 4_000_000  # pixels in one photo. Tracing takes about 100 by
 _MOST_RUN_BITS = 35
 
 
-class NoOutline(Exception):
-    """An object has neither runs nor a polygon of three corners."""
+def has_outline(segmentation: Any) -> bool:
+    """Whether it has runs, or a polygon of three corners. It raises as `united_mask` does."""
+    return bool(segmentation and (isinstance(segmentation, dict) or _polygons(segmentation)))
 
 
 def united_mask(segmentations: Iterable[Any], height: int, width: int) -> np.ndarray:
-    """Raises NoOutline, or for a damaged segmentation ValueError, TypeError, KeyError or OverflowError."""
+    """For a damaged segmentation it raises ValueError, TypeError, KeyError or OverflowError."""
     steps = np.zeros(height * width + 1, np.int32)  # in how many objects cover a pixel, column by column
     for runs in _runs(segmentations, height, width):
         if min(runs, default=0) < 0 or sum(runs) != height * width:
@@ -34,13 +35,13 @@ def united_mask(segmentations: Iterable[Any], height: int, width: int) -> np.nda
 def _runs(segmentations: Iterable[Any], height: int, width: int) -> Iterator[list[int]]:
     length = 0.0
     for segmentation in segmentations:
-        if segmentation and isinstance(segmentation, dict):
+        if isinstance(segmentation, dict):
             if segmentation["size"] != [height, width]:
                 raise ValueError(f"its size is not {[height, width]}")
             counts = segmentation["counts"]
             yield _unpacked(counts) if isinstance(counts, str) else counts
             continue
-        for corners in _polygons(segmentation or []):
+        for corners in _polygons(segmentation):
             if not (np.abs(corners) <= 10 * max(height, width)).all():
                 raise ValueError("a corner lies far outside the photo")
             length += np.abs(corners - np.roll(corners, 1, axis=0)).max(axis=1).sum()
@@ -60,9 +61,10 @@ def _polygons(segmentation: Any) -> list[np.ndarray]:
     for polygon in segmentation:
         if not isinstance(polygon, list) or len(polygon) % 2 or not {int, float} >= set(map(type, polygon)):
             raise wrong
-    if polygons := [np.array(polygon, float).reshape(-1, 2) for polygon in segmentation if len(polygon) >= 6]:
-        return polygons
-    raise wrong if len(segmentation) > 2 else NoOutline  # the first is a list of corners, [[x1, y1], [x2, y2], ...]
+    polygons = [np.array(polygon, float).reshape(-1, 2) for polygon in segmentation if len(polygon) >= 6]
+    if not polygons and len(segmentation) > 2:  # a list of corners, [[x1, y1], [x2, y2], ...]
+        raise wrong
+    return polygons
 
 
 def _unpacked(text: str) -> list[int]:

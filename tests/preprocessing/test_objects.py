@@ -108,6 +108,13 @@ def test_a_polygon_may_lack_its_outer_list(tmp_path):
     assert np.array_equal(kept_mask(tmp_path / "out", "train/Cat/0"), kept_mask(tmp_path / "out", "train/Cat/1"))
 
 
+def test_a_stray_click_does_not_fail_its_photo(tmp_path, caplog):
+    whole, click = CAT | {"segmentation": TRIANGLE}, CAT | {"segmentation": [[80, 9, 81, 9]], "bbox": [80, 9, 1, 0]}
+    write_coco(tmp_path, [whole], [whole, click])
+    assert counts(cut_with(tmp_path, "coco.json")) == (2, 0, 0, 0) and "1.png: leaving out 1 of its" in caplog.text
+    assert np.array_equal(*(kept_mask(tmp_path / "out", f"train/Cat/{number}") for number in range(2)))
+
+
 def test_an_object_that_would_stay_in_the_background_fails_its_photo(tmp_path):
     whole = CAT | {"segmentation": TRIANGLE}
     others = [DOG, CAT, CAT | {"segmentation": [[1, 2, 3, 4]]}, whole | {"bbox": []}, whole | {"category_id": 9}]
