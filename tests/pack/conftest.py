@@ -23,3 +23,9 @@ def clean_pack(tmp_path_factory):
 @pytest.fixture
 def pack_copy(clean_pack, tmp_path):
     return shutil.copytree(clean_pack.path, tmp_path / "copy.pack")
+
+
+@pytest.fixture
+def root(tmp_path):
+    """With a name that speaks of no split."""
+    return tmp_path / "download"

@@ -1,10 +1,8 @@
 """Downloads as their tools write them, and every place where `pack` could merge, drop or choose without a word."""
 
-import gzip
 import json
 import re
 import shutil
-import tarfile
 import zipfile
 
 import pytest
@@ -17,43 +15,11 @@ from dali_foraug.pack import write_pack
 from dali_foraug.packing.catalogue.catalogue import make_catalogue
 from dali_foraug.packing.sources.detect import find_originals, find_source
 from tests.pack.devkit import write_devkit
-from tests.pack.pictures import contents, draw_image_folder, encode, photo
+from tests.pack.pictures import contents, draw_image_folder
+from tests.pack.shards import PHOTOS, SAMPLE, labelled, parquet, photos_of, write
 
-PHOTOS = [encode(photo(number)) for number in range(4)]
-SAMPLE = {"a.jpg": PHOTOS[0], "a.cls": b"0"}
 IDS = ["n00000002", "n00000001", "n00000003", "n00000002"]
 VAL = [Sample("val", name, f"ILSVRC2012_val_{n + 1:08d}", PHOTOS[n]) for n, name in enumerate(IDS)]
-
-
-def write(root, files):
-    """A dict stands for a tar's members."""
-    for name, data in files.items():
-        data = tar_bytes(data.items()) if isinstance(data, dict) else data
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
-    return root
-
-
-def parquet(columns, **options):
-    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    pq.write_table(pa.table(columns), buffer := pa.BufferOutputStream(), **options)
-    return buffer.getvalue().to_pybytes()
-
-
-def photos_of(source, labels=None):
-    """The bytes that packing would convert, by split, class and stem."""
-    found = find_source(source, labels)
-    return {
-        f"{split.name}/{image.key}": found.fetch(image.files["original"]).read()
-        for split in make_catalogue(found).splits
-        for image in split
-    }
-
-
-@pytest.fixture
-def root(tmp_path):
-    """With a name that speaks of no split."""
-    return tmp_path / "download"
 
 
 @pytest.mark.parametrize("output_format", ["files", "webdataset", "parquet"])
@@ -108,6 +74,13 @@ def test_parquet_may_hold_only_paths(root, tmp_path):
     (tmp_path / "far.jpg").unlink()
     (skipped,) = write_pack(root, tmp_path / "pack", skip_bad=True).split("train").skipped
     assert skipped["key"] == "a/far" and "only a path" in skipped["reason"]
+
+
+def test_parquet_beside_the_folders_that_it_names_is_given_by_itself(root, caplog):
+    images = [{"bytes": None, "path": f"{folder}/{folder}.jpg"} for folder in "ab"]
+    write(root, {"a/a.jpg": PHOTOS[0], "b/b.jpg": PHOTOS[1], "x.parquet": parquet({"image": images, "label": [1, 0]})})
+    assert list(photos_of(root)) == ["train/a/a", "train/b/b"] and "Give one Parquet file" in caplog.text
+    assert photos_of(root / "x.parquet") == {"train/1/a": PHOTOS[0], "train/0/b": PHOTOS[1]}
 
 
 def test_the_devkit_labels_val_as_in_torchvision(root, tmp_path, monkeypatch, caplog):
@@ -166,14 +139,6 @@ def test_apostrophes_and_headings_in_a_labels_file_merge_nothing(root):
         listed("image,filename,label\n007,a,cat\n")
 
 
-def labelled(**labels):
-    return {
-        name: data
-        for key, label in labels.items()
-        for name, data in ((f"{key}.jpg", PHOTOS[0]), (f"{key}.json", json.dumps({"label": label}).encode()))
-    }
-
-
 REFUSED = {
     "folder named val": {"pets.tar": labelled(**{"train/a": 0, "val/b": 0})},
     "test_corrupted.* each begin a whole split": {
@@ -181,6 +146,11 @@ REFUSED = {
     },
     "of-00002.tar .* each begin a whole split": {f"train-00000-of-0000{n}.tar": SAMPLE for n in (1, 2)},
     "label of a do not follow.*--sort=name": {"x.tar": {"a.jpg": PHOTOS[0], **labelled(b=0), "a.cls": b"0"}},
+    "images 1.jpg, 2.jpg and the labels 2.cls": {
+        "x.tar": {"a.1.jpg": PHOTOS[0], "a.2.jpg": PHOTOS[1], "a.2.cls": b"1"}
+    },
+    "a.cls is not text in UTF-8": {"x.tar": SAMPLE | {"a.cls": "café".encode("latin-1")}},
+    "is flat.*extract the tars": {"photos.tgz": {f"photos/{n}/cat/a.jpg": PHOTOS[0] for n in ("train", "val")}},
     "labels fine.cls, coarse.cls": {"x.tar": {"a.jpg": PHOTOS[0], "a.fine.cls": b"1", "a.coarse.cls": b"0"}},
     "Both would be the class 'a_b'": {"x.tar": labelled(a="a/b", b="a_b")},
     "more files after the end": {"x.tar": 2 * tar_bytes(SAMPLE.items())},
@@ -196,6 +166,31 @@ REFUSED = {
 def test_what_has_two_readings_is_refused(root, message):
     with pytest.raises(UsageError, match=message):
         make_catalogue(find_source(write(root, REFUSED[message])))
+
+
+NO_DOUBT = {
+    "train/test/a": {"x.tar": labelled(**{"test/a": "test"})},
+    "train/0/a": {"x.tar": SAMPLE | {"a.cls": "0\r\n".encode("utf-8-sig")}},
+    "train/1/a": {"train.tar": labelled(a=1), "test.tar": {"a.jpg": b"", "b.jpg": b"", "a.json": b"{}", "c.json": b""}},
+}
+
+
+@pytest.mark.parametrize("key", NO_DOUBT)
+def test_what_has_one_reading_is_not_refused(root, key):
+    assert photos_of(write(root, NO_DOUBT[key])) == {key: PHOTOS[0]}
+
+
+def test_shards_that_name_no_split_may_hold_the_folder_of_their_pairs(root, tmp_path):
+    pairs = find_source(draw_image_folder(tmp_path / "pairs", ["val/foregrounds/cat/a"]))
+    (val,) = make_catalogue(pairs, find_originals(write(root, {"x.tar": labelled(**{"val/a": "cat"})}))).splits
+    assert val.name == "val" and val.image(0).files.keys() == {"original", "foreground"}
+    with pytest.raises(UsageError, match="named train, whose images would go into val"):
+        make_catalogue(pairs, find_originals(write(root, {"x.tar": labelled(**{"train/a": "cat"})})))
+
+
+def test_a_link_to_the_foregrounds_is_no_second_folder(drawn):
+    (drawn[0] / "foregrounds").symlink_to("train/foregrounds")
+    assert [split.has("foreground").sum() for split in make_catalogue(find_source(drawn[0])).splits] == [6, 3]
 
 
 WARNED = {
@@ -250,68 +245,3 @@ def test_bench_names_only_its_own_options(root):
     with pytest.raises(UsageError, match="leave --originals out") as refusal:
         find_image_folder(draw_image_folder(root, ["1"]))
     assert "--labels" not in str(refusal.value)
-
-
-def header(name, size, kind=tarfile.REGTYPE):
-    info = tarfile.TarInfo(name)
-    info.size, info.type = size, kind
-    return info.tobuf(tarfile.GNU_FORMAT)
-
-
-def in_json(text):
-    return {"x.tar": {"a.jpg": PHOTOS[0], "a.json": text}}
-
-
-ODD = {
-    "as JSON": lambda: in_json(b'{"id": ' + b"1" * 5000 + b"}"),
-    r"ud83d.jpg', which is not valid Unicode": lambda: in_json(rb'{"label": 0, "filename": "\ud83d.jpg"}'),
-    r"ud83d', which is not valid Unicode": lambda: in_json(rb'{"label": "\ud83d"}'),
-    "limit of 4,096 bytes": lambda: {"x.tar": labelled(a="x" * 5000)},
-    "limit of 16 MiB": lambda: {"x.tgz": header("a.json", 17 << 20)},
-    "over 100 times its size. Run gunzip": lambda: {"x.tgz": header("a.jpg", 1 << 40)},
-    "header is past the limit": lambda: {"x.tgz": header("x", 1 << 30, tarfile.GNUTYPE_LONGNAME)},
-    "a header is damaged": lambda: {"x.tar": header("x", 200_000, tarfile.XHDTYPE) + b"1" * 300_000},
-    # It would take the next class's photos for its own.
-    "n00000001.tar is not a whole tar": lambda: {
-        "fall11_whole.tar": {"n00000001.tar": header("1.JPEG", 512), "n00000002.tar": tar_bytes(SAMPLE.items())}
-    },
-    "must be named image": lambda: {"x.parquet": parquet({"image": [{"bytes": 5, "path": "a.jpg"}], "label": [0]})},
-    "paths that are not text": lambda: {"x.parquet": parquet({"image": [{"bytes": b"x", "path": 5}], "label": [0]})},
-    "several values in each row's label": lambda: {"x.parquet": parquet({"image": [b"x"], "label": [[0, 1]]})},
-    "more rows than bytes": lambda: {"x.parquet": parquet({"image": [b"x"] * 100_001})},
-}
-
-
-@pytest.mark.parametrize("message", ODD)
-def test_odd_or_oversized_metadata_is_refused(root, message):
-    with pytest.raises(UsageError, match=message):
-        make_catalogue(find_source(write(root, ODD[message]())))
-
-
-def test_a_gzipped_shard_with_a_wrong_checksum_is_refused(root):
-    data = bytearray((write(root, {"x.tgz": SAMPLE}) / "x.tgz").read_bytes())
-    data[-6] ^= 1
-    (root / "x.tgz").write_bytes(data)
-    with pytest.raises(UsageError, match="CRC check failed"):
-        photos_of(root)
-
-
-def test_gzip_never_starts_again_within_a_pass(root, monkeypatch):
-    rewinds, rewind = [], gzip._GzipReader._rewind
-    monkeypatch.setattr(gzip._GzipReader, "_rewind", lambda self: rewinds.append(rewind(self)))
-    inner = tar_bytes((f"{n}.JPEG", bytes([n]) * 200_000) for n in range(2))
-    write(root, {"fall11_whole.tar.gz": {f"n0000000{n}.tar": inner if n % 2 else tar_bytes([]) for n in range(6)}})
-    assert len(photos_of(root)) == 6 and not rewinds
-
-
-def test_large_rows_are_not_read_far_ahead(root, tmp_path, monkeypatch):
-    from dali_foraug.packing.output import split_writer
-    from dali_foraug.packing.sources.parquet import Parquet
-
-    write(root, {"x.parquet": parquet({"image": [PHOTOS[0]] * 20, "label": [0] * 20})})
-    ahead, done, fetch, convert = [], [], Parquet.fetch, split_writer.Workers.call
-    monkeypatch.setattr(split_writer, "_READ_AHEAD_BYTES", 2 * len(PHOTOS[0]))
-    monkeypatch.setattr(Parquet, "fetch", lambda *given: ahead.append(len(ahead) + 1 - len(done)) or fetch(*given))
-    monkeypatch.setattr(split_writer.Workers, "call", lambda *given: (convert(*given), done.append(1))[0])
-    assert write_pack(root, tmp_path / "pack", workers=1).split("train").num_images == 20
-    assert max(ahead) <= 2

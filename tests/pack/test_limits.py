@@ -106,8 +106,19 @@ def test_a_jpeg_may_not_have_endless_scans(tmp_path):
 def test_a_worker_is_stopped_at_its_limit_of_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_MOST_MEMORY", 1 << 28)
     save(Image.new("P", (9000, 9000)), tmp_path / "photos/a/x.png")  # 324 MB in RGB
-    with pytest.raises(PackError, match=r"out of memory, of which it may take 0.25 GiB.*x\.png"):
+    with pytest.raises(PackError, match=r"out of memory, of which it may take at most 0.25 GiB.*x\.png"):
         write_pack(tmp_path / "photos", tmp_path / "pack")
+
+
+def test_a_worker_keeps_a_lower_limit_of_memory(tmp_path):
+    setup = """
+from dali_foraug.packing.conversion.workers import start_workers
+resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 7 << 30))
+def workers_limit():
+    with start_workers(1) as pool:
+        return pool.call(resource.getrlimit, resource.RLIMIT_DATA)
+"""
+    assert_outcomes(setup, "workers_limit()", {tmp_path: str((6 << 30, 7 << 30))})
 
 
 def test_a_worker_is_stopped_at_its_limit_of_time(monkeypatch):
@@ -135,9 +146,10 @@ def test_odd_ratios_files(tmp_path):
 def test_an_image_may_have_its_ratio_twice_but_not_two_ratios(drawn, tmp_path, other):
     path = drawn[0] / "fg_bg_ratios_val.json"
     path.write_text(f'{{"disc/val0.JPEG": 0.25, "wedge/val0.JPEG": 0.125, "{other}": 0.5}}')
-    with pytest.raises(UsageError, match=f"gives disc/val0 two different ratios, as disc/val0.JPEG and as {other}"):
+    with pytest.raises(UsageError, match=r"gives disc/val0 two different ratios, 0\.25 and 0\.5"):
         write_pack(drawn[0] / "val", tmp_path / "pack")
-    path.write_text(path.read_text().replace("0.5", "0.25"))
+    of_no_image = '0.25, "disc/gone.jpg": 0.1, "disc/gone.png": 0.2'
+    path.write_text(path.read_text().replace("0.5", of_no_image))
     assert write_pack(drawn[0] / "val", tmp_path / "pack").split("val").index["ratio"][0] == 0.25
 
 
@@ -147,7 +159,7 @@ def test_two_ratios_files_for_a_split_must_agree(drawn, tmp_path, other):
     (drawn[0] / other).write_text('{"disc/val0.JPEG": 0.5}')
     with pytest.raises(UsageError, match="give different ratios for val"):
         write_pack(drawn[0] / "val", tmp_path / "pack")
-    shutil.copy(drawn[0] / "fg_bg_ratios_val.json", drawn[0] / other)
+    (drawn[0] / other).write_text('{\n  "disc/val0.JPEG": 0.25\n}')
     assert write_pack(drawn[0] / "val", tmp_path / "pack").split("val").index["ratio"][0] == 0.25
 
 

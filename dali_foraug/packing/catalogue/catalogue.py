@@ -30,7 +30,7 @@ _HINTS = {
     **dict.fromkeys((".bz2", ".xz", ".zst"), "Decompress any shards to plain tars."),
     ".arrow": "Write a data set of Hugging Face's with its to_parquet.",
     ".cls": "A KEY.cls gives a label only inside a tar: tar --sort=name makes a shard of a folder.",
-    ".parquet": "Give the folder that holds the Parquet files.",
+    ".parquet": "Give one Parquet file, or a folder of them that has no class or split folders of images.",
     ".zip": "Extract any zip of photos first.",
 }
 
@@ -95,6 +95,8 @@ def _list(source: Source, originals: Source | None, progress: bool) -> dict[str,
     # The originals come first, so that their order is the one that is kept.
     wanted = [(originals, own, name) for name, own in _splits_of(originals, source).items()] if originals else []
     if originals:
+        if originals.is_unsplit and len(source.splits) == 1:
+            originals.unsplit_goes_into = source.splits[0]
         for name in sorted(set(source.splits) - {name for _, _, name in wanted}):
             log.warning("%s has no %s split, so that split gets no originals", originals.path, name)
         if (
@@ -193,7 +195,7 @@ def _check_pairs(split: JoinedSplit, originals: Source | None, skip_bad: bool) -
 
 
 def _add_ratios(split: JoinedSplit, ratios: Ratios, classes: set[str]) -> None:
-    is_stray = ~split.take_ratios(ratios.keys(classes), ratios.values)
+    is_stray = ~split.take_ratios(ratios.keys(classes), ratios.values, ratios.path)
     if is_stray.any() or not len(is_stray):
         strays = first_few(list(islice(compress(ratios.keys(classes), is_stray), 3)), int(is_stray.sum()))
         log.warning(

@@ -4,6 +4,7 @@ import logging
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -87,13 +88,17 @@ class JoinedSplit:
         for label, number in zip(self.labels, self._first_records(), strict=True):
             yield f"{self._classes[label]}/{self._stem(int(number))}"
 
-    def take_ratios(self, keys: Iterable[str], values: NDArray[np.floating]) -> NDArray[np.bool_]:
+    def take_ratios(self, keys: Iterable[str], values: NDArray[np.floating], path: Path) -> NDArray[np.bool_]:
         """Returns which of them name an image. Keys are compared by their 64-bit hashes, which need little memory."""
         own, given = (np.fromiter(map(hash, each), np.int64) for each in (self.keys(), keys))
         order = np.argsort(own)
         places = order.take(np.searchsorted(own, given, sorter=order), mode="clip")
         is_found = own[places] == given
-        self._ratios[places[is_found]] = values[is_found]
+        places, values = places[is_found], values[is_found]
+        self._ratios[places] = values
+        if len(overwritten := np.flatnonzero(abs(self._ratios[places] - values) > 0)):
+            image, other = self.image(places[overwritten[0]]), values[overwritten[0]]
+            raise UsageError(f"{path} gives {image.key} two different ratios, {other} and {image.ratio}. Remove one.")
         return is_found
 
     def drop_pairs(self, keys: Set[str]) -> set[str]:

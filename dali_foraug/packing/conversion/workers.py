@@ -77,7 +77,7 @@ class Workers:
 
 def _cause(status: int) -> str:
     causes = {
-        errno.ENOMEM: f"it ran out of memory, of which it may take {_MOST_MEMORY / 2**30:g} GiB",
+        errno.ENOMEM: f"it ran out of memory, of which it may take at most {_MOST_MEMORY / 2**30:g} GiB",
         -signal.SIGPROF: f"it passed the limit of {_MOST_CPU_SECONDS} s of CPU time",
     }
     return causes.get(status, f"exit status {status}")

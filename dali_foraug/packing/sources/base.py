@@ -35,6 +35,7 @@ class Source(ABC):
     def __init__(self, path: Path, splits: list[str], *, is_unsplit: bool = False) -> None:
         self.path, self.splits = path, splits
         self.is_unsplit = is_unsplit  # whether no folder or file in it names a split
+        self.unsplit_goes_into = "train"  # unless it holds the originals of another split's pairs
         self.folders: list[Path] = []  # where any new subfolder would be read as part of the source
         self.class_folders: set[str] = set()  # with images or without
         self.passed_over: Counter[str] = Counter()  # files that are no images, by suffix

@@ -144,7 +144,8 @@ def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
     entered = {folder for file in files for folder in (file, *file.parents) if folder.is_relative_to(root)}
     beside = (folder / name for folder in sorted(entered - set(files)) for name in list_folder(folder)[0])
     if rest := [str(folder.relative_to(root)) for folder in beside if folder not in entered and _holds_data(folder)]:
-        log.warning("passing over folders in %s that are not among its shards: %s", root, first_few(rest))
+        but = ", apart from any images that its rows name" if used[0].suffix == ".parquet" else ""
+        log.warning("passing over folders in %s that are not among its shards%s: %s", root, but, first_few(rest))
 
 
 def _holds_data(folder: Path) -> bool:

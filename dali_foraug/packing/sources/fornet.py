@@ -63,7 +63,7 @@ class ForNet(_Pairs):
                 # Beside other folders and with none of its own, "backgrounds" is just a class.
                 if (part := PART_BY_FOLDER.get(name.lower())) and (not has_others or list_folder(folder / name)[0]):
                     for own, path in (_splits_below(folder / name) or {split: folder / name}).items():
-                        if (first := places.setdefault((own, part), path)) != path:
+                        if not (first := places.setdefault((own, part), path)).samefile(path):
                             raise UsageError(f"{first} and {path} are both the {part}s of {own}. Move one away.")
         for split, folder, _, names in listings:
             for match in filter(None, map(PAIRS_ZIP.fullmatch, names)):

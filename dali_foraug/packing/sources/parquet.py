@@ -20,7 +20,7 @@ from .sharded import ShardedSource, checked_name
 log = logging.getLogger("dali_foraug")
 
 _BYTES_TYPES = ("binary", "large_binary", "binary_view")
-_BATCH_BYTES, _MOST_BATCH_ROWS = 32 << 20, 256
+_BATCH_BYTES, _MOST_BATCH_ROWS = 8 << 20, 256
 _FREE_ROWS = 100_000  # past these, each row must take a byte of its file, or a tiny one could list billions
 
 
@@ -115,7 +115,7 @@ class Parquet(ShardedSource):
             # Through a small buffer, since one row group may be the whole file.
             with path.open("rb") as stream:
                 yield self._reader.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-        except UsageError:
+        except (UsageError, MemoryError):
             raise
         except Exception as error:  # pyarrow raises all kinds on damaged data
             raise UsageError(

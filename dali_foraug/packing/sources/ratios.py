@@ -1,15 +1,12 @@
 """ForNet's fg_bg_ratios files."""
 
-import filecmp
 import json
 import logging
 import re
 import reprlib
 import sys
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,12 +35,27 @@ def find_ratios(folders: list[Path], split: str) -> Path | None:
     names = {f"fg_bg_ratios_{alias}.json" for alias, name in SPLIT_BY_NAME.items() if name == split}
     paths = [path for folder in folders for path in sorted(folder.iterdir()) if path.name.lower() in names]
     for other in paths[1:]:
-        if not filecmp.cmp(paths[0], other, shallow=False):
+        if set(_entries(paths[0])) != set(_entries(other)):
             raise UsageError(f"{paths[0]} and {other} give different ratios for {split}. Move one away.")
     return paths[0] if paths else None
 
 
 def read_ratios(path: Path) -> Ratios:
+    entries = _entries(path)
+    values = np.fromiter((ratio for _, ratio in entries), float)
+    if (above_one := np.sum(values > 1)) > np.sum(values > 0) / 2:
+        raise UsageError(
+            f"most ratios in {path} are above 1, up to {values.max():g}. They must be shares of the image's area, from "
+            f"0 to 1, and not percentages or pixels. {_REMEDY}"
+        )
+    if above_one:
+        log.warning("%d ratios in %s are above 1, up to %g, and are taken as 1", above_one, path, values.max())
+    # As one string, a million names take a third of the memory.
+    names = "\0".join(name for name, _ in entries) + "\0" * bool(entries)
+    return Ratios(path, values.clip(max=1), partial(_keys, names))
+
+
+def _entries(path: Path) -> tuple[tuple[str, float], ...]:
     try:
         entries = json.loads(read_whole(path), object_pairs_hook=tuple)  # a dict would hide a repeated name
     except OSError as error:
@@ -56,35 +68,11 @@ def read_ratios(path: Path) -> Ratios:
         if type(ratio) not in (int, float) or not 0 <= ratio <= sys.float_info.max or "\0" in name:
             given = f"{name[:200]} the ratio {reprlib.repr(ratio)}"
             raise UsageError(f"{path} gives {given}, which is no share of an area. {_REMEDY}")
-    values = np.fromiter((ratio for _, ratio in entries), float)
-    if (above_one := np.sum(values > 1)) > np.sum(values > 0) / 2:
-        raise UsageError(
-            f"most ratios in {path} are above 1, up to {values.max():g}. They must be shares of the image's area, from "
-            f"0 to 1, and not percentages or pixels. {_REMEDY}"
-        )
-    if above_one:
-        log.warning("%d ratios in %s are above 1, up to %g, and are taken as 1", above_one, path, values.max())
-    # As one string, a million names take a third of the memory.
-    names, values = "\0".join(name for name, _ in entries) + "\0" * bool(entries), values.clip(max=1)
-    return Ratios(path, values, partial(_keys, path, names, values))
+    return entries
 
 
-def _keys(path: Path, names: str, values: NDArray[np.floating], classes: Set[str]) -> Iterator[str]:
-    """After the last key, it raises UsageError if one of them has two different ratios."""
-    hashes = array("q")  # which need little memory
-    for name in _each(names):
-        hashes.append(hash(key := _key(name, classes)))
-        yield key
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    if len(later := np.flatnonzero(values != values[firsts[groups]])):
-        first, second = compress(_each(names), np.isin(np.arange(len(values)), (firsts[groups[later[0]]], later[0])))
-        raise UsageError(
-            f"{path} gives {_key(first, classes)} two different ratios, as {first} and as {second}. Remove one."
-        )
-
-
-def _each(names: str) -> Iterator[str]:
-    return (match[1] for match in re.finditer("([^\0]*)\0", names))
+def _keys(names: str, classes: Set[str]) -> Iterator[str]:
+    return (_key(match[1], classes) for match in re.finditer("([^\0]*)\0", names))
 
 
 def _key(name: str, classes: Set[str]) -> str:

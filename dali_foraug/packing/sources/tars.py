@@ -62,7 +62,7 @@ def list_tar(tar: Path, *, nested: bool = False, read: tuple[str, ...] = (), mos
     """The files, in one pass.
 
     With `nested`, an inner tar gives its own files, which have its name as their folder. Files whose names end as in
-    `read` come with their data, and are refused if they have more than `most` bytes.
+    `read` come with their data, if they have at most `most` bytes.
     """
     path = str(tar)
     with _explained(path), _opened(path) as file:
@@ -73,12 +73,7 @@ def list_tar(tar: Path, *, nested: bool = False, read: tuple[str, ...] = (), mos
             if nested and name.endswith(".tar") and not is_hidden(name):
                 with _explained(f"{path}/{member.name}"):
                     yield from _members(_Span(file, member.offset + member.size), path, f"{member.name}/")
-            elif name.lower().endswith(read) and not is_hidden(name):
-                if member.size > most:
-                    raise UsageError(
-                        f"{path} holds {member.name}, which is past the limit of {most >> 20} MiB for labels. Make the "
-                        "tar again with a smaller one."
-                    )
+            elif name.lower().endswith(read) and not is_hidden(name) and member.size <= most:
                 yield member._replace(data=file.read(member.size))
             else:
                 yield member

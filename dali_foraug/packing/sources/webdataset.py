@@ -17,7 +17,7 @@ from .base import Record
 from .files import File, LooseFile, location
 from .folders import walk
 from .sharded import ShardedSource, checked_name
-from .tars import list_tar
+from .tars import TarMember, list_tar
 
 log = logging.getLogger("dali_foraug")
 
@@ -56,28 +56,33 @@ class WebDataset(ShardedSource):
         self._doubts.clear()
 
     def _records_in(self, path: Path, split: str) -> Iterator[Record]:
-        unlabelled: set[str] = set()
-        without_image: set[str] = set()
+        lone_images: set[str] = set()
+        lone_labels: set[str] = set()
         folders: set[str] = set()
         for key, sample in _samples(path):
             if record := self._record(key, sample):
-                folders.update(key.split("/")[:-1])
                 if record.class_key is None:
-                    unlabelled.add(key)
+                    lone_images.add(key)
+                else:
+                    folders.update(folder for folder in key.split("/")[:-1] if folder != record.class_key)
                 yield record
-            elif any(field.endswith(("cls", "json")) for field in sample):
-                without_image.add(key)
-        if parted := sorted(unlabelled & without_image):
+            elif _holds_label(sample):
+                lone_labels.add(key)
+        if parted := sorted(lone_images & lone_labels):
             raise UsageError(
                 f"{path} is out of order: the image and the label of {first_few(parted)} do not follow each other, as "
                 "WebDataset needs. Extract it, and make it again with tar --sort=name."
             )
+        self._check_folders(folders, path, self.unsplit_goes_into if self.is_unsplit else split)
+
+    def _check_folders(self, folders: set[str], path: Path, split: str) -> None:
+        """The folders inside a shard are dropped, so none should name another split."""
         for folder in sorted(folder for folder in folders if split_in(folder) not in (None, split)):
             if self.is_unsplit and folder.lower() in SPLIT_BY_NAME:
                 raise UsageError(
                     f"{path} has a folder named {folder}, whose images would go into {split}. A shard's own name says "
                     "its split: make a tar of each split's folder, such as train.tar and val.tar. To keep all in "
-                    "train, put that word into each shard's name."
+                    f"{split}, put that word into each shard's name."
                 )
             self._doubt("this split takes the images of folders that are named for another", f"{path.name}/{folder}")
 
@@ -95,17 +100,20 @@ class WebDataset(ShardedSource):
         stem = stem_of(checked_name(name, where)) if isinstance(name, str) and suffix_of(name) else composed(key)
         stem = stem.rpartition("/")[2]
         named = None if self._stated_names else _IMAGENET_STEM.fullmatch(stem)
-        label = self._label(sample, _number_or_name(facts.get("label")), where)
+        label = self._label(sample, images, _number_or_name(facts.get("label")), where)
         return Record(self._class_key(label, named[1] if named else None, where), stem, "original", image)
 
-    def _label(self, sample: dict[str, File], in_json: object, where: str) -> object:
-        fields = [field for field in sample if field.rpartition(".")[2] == "cls"]  # such as "output.cls"
-        if "cls" not in fields and in_json is None and len(fields) > 1:
-            raise UsageError(
-                f"{where} has the labels {first_few(fields)}. Write the shards again with the right one as KEY.cls."
-            )
+    def _label(self, sample: dict[str, File], images: list[str], in_json: object, where: str) -> object:
+        fields = _label_fields(sample)
         chosen = "cls" if "cls" in fields else fields[0] if fields and in_json is None else None
-        label = _number_or_name(_read(sample[chosen]).decode("utf-8", "replace").strip()) if chosen else in_json
+        # Such as frame.1.jpg, frame.2.jpg and frame.2.cls, which may be meant as two samples.
+        if chosen and chosen != "cls" and (len(fields) > 1 or (len(images) > 1 and "." in images[0])):
+            raise UsageError(
+                f"{where} is in one sample with the images {first_few(images)} and the labels {first_few(fields)}, "
+                "since a key ends at its first dot. Write the shards again with a key for each photo, and its label "
+                "as KEY.cls."
+            )
+        label = _number_or_name(_parse_text(sample[chosen])) if chosen else in_json
         others = [f".{field}" for field in fields if field != chosen]
         if type(in_json) is type(label) and in_json != label:
             others.append(".json")
@@ -140,15 +148,38 @@ def _key_and_field(member: File) -> tuple[str, str]:
     return folder + slash + stem, field.lower()
 
 
+def _label_fields(sample: dict[str, File]) -> list[str]:
+    return [field for field in sample if field.rpartition(".")[2] == "cls"]  # "cls", or such as "output.cls"
+
+
+def _holds_label(sample: dict[str, File]) -> bool:
+    try:
+        return bool(_label_fields(sample)) or ("json" in sample and "label" in _parse_json(sample["json"]))
+    except UsageError:  # a JSON file that belongs to no image may be anything
+        return False
+
+
 def _number_or_name(label: object) -> object:
     return int(label) if isinstance(label, str) and re.fullmatch(r"-?[0-9]{1,18}", label) else label
 
 
 def _read(member: File) -> bytes:
+    if isinstance(member, TarMember) and member.data is None:
+        raise UsageError(
+            f"{location(member)} is past the limit of {_MOST_LABEL_BYTES >> 20} MiB for labels. Make the tar again "
+            "with a smaller one."
+        )
     try:
         return member.read()
     except BadImage as error:
         raise UsageError(f"cannot use {location(member)}: {error}. Download or copy that shard again.") from error
+
+
+def _parse_text(member: File) -> str:
+    try:
+        return _read(member).decode("utf-8-sig").strip()
+    except UnicodeError:
+        raise UsageError(f"{location(member)} is not text in UTF-8. Write that shard again in that encoding.") from None
 
 
 def _parse_json(member: File) -> dict[str, object]:
