@@ -27,6 +27,11 @@ def record_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> Reco
     checkpoint = pipeline._checkpoint  # DALI has no public way to ask before the build
     if checkpoint is None:
         return Record(f"{prefix}{urlencode({**settings, 'start_epoch': start_epoch})};", start_epoch)
+    if not isinstance(checkpoint, bytes | bytearray):
+        raise UsageError(
+            f"checkpoint must be one pipeline's bytes, not a {type(checkpoint).__name__}. "
+            "An iterator's checkpoints() gives a list: pass each pipeline its own item."
+        )
     if not (found := re.search(re.escape(prefix.encode()) + rb"([^;]*);", checkpoint)):
         log.warning(
             "This checkpoint is from another graph or from dali-foraug 0.3, and does not restore fn.reader, which "

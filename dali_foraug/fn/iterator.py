@@ -1,8 +1,8 @@
 """DALI's PyTorch iterator, for graphs that read a pack."""
 
+import logging
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,9 @@ from ..errors import UsageError
 from ..graph import dali
 from .source import Source, sources_of
 
+log = logging.getLogger("dali_foraug")
+
+# The iterator's own part of a checkpoint, by `drop_last`.
 _STATES = {drop_last: f"dali_foraug.fn.Iterator drop_last={drop_last}".encode() for drop_last in (False, True)}
 
 
@@ -51,7 +54,7 @@ class Iterator(DALIGenericIterator):
             raise UsageError("the pipelines are at different steps. Build them all from one call of checkpoints().")
         ((self._resets, self._iteration),) = counters
         self._fills = last_batch_policy == LastBatchPolicy.FILL
-        self._follow(last_batch_policy, pipelines[0]._iterator_data)
+        self._follow(last_batch_policy, pipelines)
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Please set `reader_name`")
@@ -67,24 +70,30 @@ class Iterator(DALIGenericIterator):
         if flag("prepare_first_batch", prepare_first_batch):
             self._prefetch()
 
-    def _follow(self, policy: LastBatchPolicy | None, saved_state: bytes | None) -> None:
-        """Has the readers keep or drop an epoch's remainder, as the policy says."""
+    def _follow(self, policy: LastBatchPolicy | None, pipelines: list[Any]) -> None:
+        """Has the readers keep or drop an epoch's remainder, as the policy says. A refusal changes none of them."""
         if not isinstance(policy, LastBatchPolicy | None):
             raise invalid("last_batch_policy", policy, "one of DALI's LastBatchPolicy")
-        first, own = self._sources[0], self._sources[0].feed.sharding
-        drop_last = own.drop_last if policy is None else policy == LastBatchPolicy.DROP
-        for source in self._sources:
-            if source.given_drop_last and source.feed.sharding.drop_last != drop_last:
-                raise UsageError(f"last_batch_policy={policy} contradicts the reader's drop_last. Give only one.")
-            source.feed.sharding = replace(source.feed.sharding, drop_last=drop_last)
-        if len(lengths := {source.steps_per_epoch for source in self._sources}) > 1:
+        first = self._sources[0]
+        drop_last = first.feed.sharding.drop_last if policy is None else policy == LastBatchPolicy.DROP
+        changing = [source for source in self._sources if source.feed.sharding.drop_last != drop_last]
+        if any(source.given_drop_last for source in changing):
+            raise UsageError(f"last_batch_policy={policy} contradicts the reader's drop_last. Give only one.")
+        if any(source.has_read for source in changing):
+            raise UsageError("this pipeline has run under another last_batch_policy. Build a new one.")
+        shardings = [replace(source.feed.sharding, drop_last=drop_last) for source in self._sources]
+        if len(lengths := {sharding.steps_from(0) for sharding in shardings}) > 1:
             raise UsageError(
                 f"the readers have epochs of {' and '.join(map(str, sorted(lengths)))} batches. "
                 "Give them one epoch_size, or each an iterator of its own."
             )
-        miscounted = self._iteration > first.steps_per_epoch != own.steps_from(0)
-        if miscounted or saved_state == _STATES[not drop_last]:
+        # A pipeline that ran by itself counted on past an epoch's end, in epochs of the reader's own length.
+        (length,) = lengths
+        miscounted = self._iteration > length and length != first.steps_per_epoch
+        if miscounted or pipelines[0]._iterator_data == _STATES[not drop_last]:
             raise UsageError("the checkpoint was saved under another last_batch_policy. Use the one that it had.")
+        for source, sharding in zip(self._sources, shardings, strict=True):
+            source.feed.sharding = sharding
 
     def _samples(self) -> int:
         """On the largest shard, as DALI's `size` has it."""
@@ -98,7 +107,7 @@ class Iterator(DALIGenericIterator):
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next loop serves, or finishes. Outside training it stays, as the loader's does."""
+        """The epoch under way, or else the next. Outside training it stays, as the loader's does."""
         return self._sources[0].cursor_after(self._resets * len(self) + self._end - 1).epoch
 
     def __iter__(self) -> "Iterator":
@@ -111,8 +120,17 @@ class Iterator(DALIGenericIterator):
             raise StopIteration
         if self._iteration < self._end:
             self._prefetch()
-            with suppress(StopIteration):  # another of the graph's sources may end the epoch sooner
+            try:
                 batches = super().__next__()
+            except StopIteration:
+                log.warning(
+                    "Another of the graph's sources ended epoch %s after %s of the reader's %s batches, and the rest "
+                    "are left out. Give fn.external_source a function of batch_info that lasts the whole epoch.",
+                    self.epoch,
+                    self._iteration % len(self),
+                    len(self),
+                )
+            else:
                 self._iteration, self._has_begun = self._iteration + 1, True
                 return list(map(self._filled, batches)) if self._fills else batches
         self._leave_epoch()
@@ -132,6 +150,7 @@ class Iterator(DALIGenericIterator):
         self._has_ended = False
 
     def _leave_epoch(self) -> None:
+        """Drops what was prefetched, and resets the pipelines once for each epoch since their last reset."""
         self._prefetch()  # so that DALI's random operators have drawn as much in a restored run as in the first
         laps = self._end // len(self)
         self._end_at(0)

@@ -154,7 +154,10 @@ def _warn_of_cropping(recipe: Recipe, training: bool) -> None:
         replace(each, three_augment=False, color_jitter=0.0) for each in (Recipe(), recipe_or_default(None, training))
     ]
     others = (each.name for each in fields(Recipe) if each.name not in (*_CHOOSING_FIELDS, *_PASTING_FIELDS))
-    if changed := [name for name in others if all(getattr(recipe, name) != getattr(each, name) for each in usual)]:
+    changed = [name for name in others if all(getattr(recipe, name) != getattr(each, name) for each in usual)]
+    if any("crop_scale" in changes for changes in recipe.per_class.values()):
+        changed.append("crop_scale in per_class")
+    if changed:
         logging.getLogger("dali_foraug").warning(
             "fn.pairs gives whole images, and does not apply the recipe's %s. Leave that to your graph.",
             " or ".join(changed),

@@ -1,9 +1,10 @@
 """Tells DALI's external source which step each iteration is."""
 
+import logging
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ..backends.cuda import PinnedMemory
@@ -14,6 +15,8 @@ from ..feed.retrying import RetryingStream
 from ..graph import dali
 from ..plan.order import Cursor
 from .checkpoints import record_for
+
+log = logging.getLogger("dali_foraug")
 
 _sources: weakref.WeakKeyDictionary[Any, list["Source"]] = weakref.WeakKeyDictionary()
 
@@ -37,14 +40,20 @@ class Source:
         self.unrendered: deque[Fetched] = deque()
         self._pipeline = weakref.proxy(pipeline)  # which owns this source
         self._steps = RetryingStream(partial(_sound_steps, feed, self._pipeline, pinned))
-        self._final_message, self._uncounted = "", 0 if self.record.operator_name else None
+        self._final_message = ""  # of an error that DALI cannot go on from
+        self._uncounted = 0 if self.record.operator_name else None  # DALI's steps before the reader's first
+        self._last_asked = -1
         if not sources_of(pipeline):
-            _explain_reader_names(pipeline)
+            pipeline.__class__ = _explaining_reader_names(pipeline.__class__)
         _sources.setdefault(pipeline, []).append(self)
 
     @property
     def steps_per_epoch(self) -> int:
         return self.feed.sharding.steps_from(0)
+
+    @property
+    def has_read(self) -> bool:
+        return self._last_asked >= 0
 
     def cursor_after(self, steps: int) -> Cursor:
         return self.feed.sharding.cursor_after(steps, self.record.first_epoch)
@@ -58,6 +67,14 @@ class Source:
         steps = batch.epoch_idx * self.steps_per_epoch + batch.iteration
         if self._uncounted is None:  # restored from a checkpoint that does not say where its count began
             self._uncounted = steps
+        if steps < self._last_asked:
+            log.warning(
+                "The pipeline was reset after more than the reader's epoch of %s batches, so %s of them come again. "
+                "Raise the reader's epoch_size to the length of the source that ends the epoch.",
+                self.steps_per_epoch,
+                self._last_asked - steps,
+            )
+        self._last_asked = steps
         cursor = self.cursor_after(steps - self._uncounted)
         try:
             fetched = self._steps.take(cursor)
@@ -89,16 +106,24 @@ def _gpu(device_id: int | None) -> int:
     return require("cupy", "cuda13").cuda.runtime.getDevice() if device_id is None else device_id
 
 
-def _explain_reader_names(pipeline: Any) -> None:
-    """DALI can ask only its own C++ readers for their size, and has a bare assertion for any other name."""
-    owner, methods = weakref.proxy(pipeline), type(pipeline)
+@cache
+def _explaining_reader_names(pipeline_type: type) -> type:
+    """DALI can ask only its own C++ readers for their size, and has a bare assertion for any other name.
 
-    def ask(method: str, name: str | None = None) -> Any:
-        if name is not None and name not in methods.reader_meta(owner):
-            raise UsageError(
-                f"DALI has no reader named {name!r}, and cannot ask fn.reader or fn.pairs for their size. "
-                "Use dali_foraug.fn.Iterator in place of DALI's iterator, or give that size= from fn.steps_per_epoch."
-            )
-        return getattr(methods, method)(owner, name)
+    A subclass, since methods set on the pipeline itself would either keep it alive or let it die before their call.
+    """
 
-    pipeline.reader_meta, pipeline.epoch_size = partial(ask, "reader_meta"), partial(ask, "epoch_size")
+    class Pipeline(pipeline_type):
+        def reader_meta(self, name: str | None = None) -> Any:
+            if name is not None and name not in super().reader_meta():
+                raise UsageError(
+                    f"DALI has no reader named {name!r}, and cannot ask fn.reader or fn.pairs for their size. Use "
+                    "dali_foraug.fn.Iterator in place of DALI's iterator, or give that size= from fn.steps_per_epoch."
+                )
+            return super().reader_meta(name)
+
+        def epoch_size(self, name: str | None = None) -> Any:
+            self.reader_meta(name)  # for its refusal
+            return super().epoch_size(name)
+
+    return Pipeline

@@ -97,6 +97,11 @@ def test_a_checkpoint_with_other_settings_is_refused_by_their_name(pack, saved, 
         graph_of(pack, saved[0], **change)
 
 
+def test_an_iterators_whole_list_of_checkpoints_is_refused(pack, saved):
+    with pytest.raises(UsageError, match=r"not a list.*its own item"):
+        graph_of(pack, [saved[0]])
+
+
 def test_a_checkpoint_fits_copies_of_its_pack_and_no_other(pack, demo_pack, saved, tmp_path):
     for copy in (shutil.copytree(pack, tmp_path / "moved"), write_pack(pack, tmp_path / "repacked", workers=1).path):
         assert same(samples(graph_of(copy, saved[0]), 6)[0], saved[1])

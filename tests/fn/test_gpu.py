@@ -41,6 +41,7 @@ def test_gpu_graphs_can_be_defined(pack, enable_conditionals):
     options = {"enable_conditionals": enable_conditionals}
     assert devices_of(lambda: reader(pack, "gpu"), **options) == ["gpu", "cpu"]
     assert devices_of(lambda: reader(pack, "gpu", "builtin"), **options) == ["gpu", "cpu"]
+    assert devices_of(lambda: foraug.pairs(pack, epochs=2, device="gpu"), **options) == ["gpu"] * 2 + ["cpu"] * 3
     assert devices_of(lambda: transforms("gpu"), **options) == ["gpu"] * 3
     assert devices_of(lambda: transforms("gpu", "mixed"), **options) == ["gpu"] * 3
 

@@ -1,4 +1,6 @@
+import gc
 import math
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -10,6 +12,7 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug import fn as foraug
 from dali_foraug.errors import UsageError
+from dali_foraug.fn.source import sources_of
 from tests.fn.drawn import IMAGES
 from tests.fn.graphs import pipeline_of, placed
 
@@ -136,7 +139,7 @@ def test_the_pipelines_own_checkpoint_is_exact_under_the_iterator(pack):
     assert torch.equal(next(restored)[0]["images"], next(iterator)[0]["images"])
 
 
-def test_another_source_sees_the_epochs_and_may_end_one(pack):
+def test_another_source_sees_the_epochs_and_may_end_one_with_a_warning(pack, caplog):
     def epochs(batch):
         if batch.epoch_idx == 1 and batch.iteration == 2:
             raise StopIteration
@@ -151,6 +154,36 @@ def test_another_source_sees_the_epochs_and_may_end_one(pack):
         batches = list(iterator)
         assert ids_of(batches) == ids_from_loader(pack, epoch)[:steps]
         assert {int(batch["epochs"][0]) for (batch,) in batches} == {epoch}
+    (warning,) = (message for message in caplog.messages if "source" in message)
+    assert "ended epoch 1 after 2 of the reader's 12 batches" in warning
+
+
+def test_a_pipeline_that_has_run_keeps_its_policy(pack):
+    built = pipeline(pack)
+    foraug.Iterator(built, NAMES)
+    with pytest.raises(UsageError, match="has run under another last_batch_policy"):
+        foraug.Iterator(built, NAMES, last_batch_policy=LastBatchPolicy.PARTIAL)
+    assert ids_of(foraug.Iterator(built, NAMES)) == ids_from_loader(pack, 0)
+
+
+def test_a_refused_policy_leaves_the_pipeline_as_it_was(pack):
+    next(first := foraug.Iterator(pipeline(pack), NAMES))
+    restored = pipeline(pack, first.checkpoints()[0])
+    with pytest.raises(UsageError, match="saved under another last_batch_policy"):
+        foraug.Iterator(restored, NAMES, last_batch_policy=LastBatchPolicy.PARTIAL)
+    assert ids_of(foraug.Iterator(restored, NAMES)) == ids_from_loader(pack, 0)[1:]
+
+
+@pytest.mark.parametrize("steps", [0, 1, 5])  # the last is in the second epoch
+def test_a_dropped_iterator_frees_its_pipeline_and_the_reader(pack, steps):
+    iterator = foraug.Iterator(built := pipeline(pack, split="val"), NAMES, auto_reset=True)
+    for _ in range(steps):
+        next(iterator, None)
+    references = [weakref.ref(built), weakref.ref(sources_of(built)[0])]
+    del built, iterator
+    for _ in references:
+        gc.collect()
+    assert [reference() for reference in references] == [None, None]
 
 
 def test_dalis_own_iterator_names_ours(pack):
@@ -162,7 +195,9 @@ def test_dalis_own_iterator_names_ours(pack):
     def beside_a_stock_reader():
         return *foraug.reader(pack, recipe=RECIPE, epochs=9), fn.readers.file(files=[__file__] * 5, name="Files")[1]
 
-    assert pipeline_of(beside_a_stock_reader).epoch_size("Files") == 5
+    ask = pipeline_of(beside_a_stock_reader).epoch_size
+    gc.collect()  # the method alone must keep its pipeline alive
+    assert ask("Files") == 5
 
 
 def test_what_it_cannot_serve_is_refused(pack):

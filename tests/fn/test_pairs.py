@@ -70,6 +70,23 @@ def test_recombine_leaves_the_scheduled_originals_untouched(pack, device):
     assert shares == [0, pytest.approx(1 - np.cos(np.pi / 4), abs=0.12), 1]
 
 
+def test_a_branch_on_the_ratio_recolours_the_objects_and_spares_the_originals(pack, device):
+    def graph():
+        objects, backgrounds, ratios, *_ = foraug.pairs(pack, recipe=Recipe(original_prob=0.5), device=device)
+        new_objects, new_backgrounds = objects, backgrounds
+        if ratios[0] > 0:
+            colours = fn.brightness(objects[:, :, :3], brightness=0.0)
+            new_objects = fn.cat(colours, objects[:, :, 3:], axis=2)
+            new_backgrounds = fn.flip(backgrounds)
+        return objects, backgrounds, new_objects, new_backgrounds, ratios
+
+    served = run(graph, 2, enable_conditionals=True, **placed(device))
+    for cut_out, background, new_cut_out, new_background, ratio in zip(*served, strict=True):
+        assert np.array_equal(new_cut_out, cut_out * [0, 0, 0, 1] if ratio else cut_out)
+        assert np.array_equal(new_background, background[:, ::-1] if ratio else background)
+    assert {bool(ratio) for ratio in served[-1]} == {False, True}
+
+
 @pytest.mark.parametrize("decoder", ["dali", "builtin"])
 def test_it_resumes_under_the_iterator_and_validates_on_originals(pack, decoder):
     def iterator(checkpoint=None, **options):
@@ -93,5 +110,7 @@ def test_it_says_what_it_does_not_apply(pack, caplog):
     assert not caplog.text
     pipeline_of(lambda: foraug.pairs(pack, recipe=Recipe(original_prob=0, image_size=64, flip=0.2)))
     assert "does not apply the recipe's image_size or flip" in caplog.text
+    pipeline_of(lambda: foraug.pairs(pack, epochs=2, recipe=Recipe(per_class={"red": {"crop_scale": (0.5, 1.0)}})))
+    assert "does not apply the recipe's crop_scale in per_class" in caplog.text
     with pytest.raises(TypeError, match="outputs"):
         pipeline_of(lambda: foraug.pairs(pack, outputs=["images"]))

@@ -177,6 +177,20 @@ def test_another_source_that_ends_leaves_images_with_their_labels(pack):
         pipeline.reset()
 
 
+@pytest.mark.parametrize("extra", [0, 1])
+def test_another_source_that_outlasts_the_epoch_brings_a_warning_of_repeats(pack, extra, caplog):
+    def graph():
+        other = fn.external_source([np.zeros((8, 1))] * (3 + extra), cycle="raise")
+        return *foraug.reader(pack, recipe=RECIPE, epochs=3, epoch_size=24), other
+
+    pipeline = pipeline_of(graph)
+    last = samples(pipeline, 3 + extra)[0][-8:]
+    with pytest.raises(StopIteration):
+        pipeline.run()
+    pipeline.reset()
+    assert same(samples(pipeline)[0], last) == ("1 of them come again" in caplog.text) == bool(extra)
+
+
 def test_a_graph_that_takes_no_images_keeps_none(pack):
     pipeline = pipeline_of(lambda: foraug.reader(pack, recipe=RECIPE, epochs=2, outputs=["image_ids"]))
     assert len(set(np.ravel(samples(pipeline, 12)))) == 96
