@@ -8,22 +8,26 @@ from numpy.typing import NDArray
 
 from ..errors import UsageError
 from ..messages import first_few
-from ..pack import Split
+from ..pack import Pack, Split
 from ..recipe import Recipe
 from .draws import Floats, Ints
 from .selection import SCAN_ROWS, Selection
 
 log = logging.getLogger("dali_foraug")
 
+_COUNTED_AT_ONCE = 1 << 18  # bincount makes a 64-bit copy of what it counts
+
 
 class BackgroundPool:
-    """The backgrounds of the selected images, grouped by the pack's labels. Any thread may draw from it."""
+    """The backgrounds of the selected images. Any thread may draw from it."""
 
     def __init__(self, selection: Selection, recipe: Recipe) -> None:
         self._strategy = recipe.background
         classes, is_kept = selection.pack.classes, selection.kept_classes()
         rows, labels, _ = _backgrounds_below(selection, recipe.max_infill, is_kept)
-        counts = np.bincount(labels, minlength=len(classes))
+        counts = np.zeros(len(classes), np.int64)
+        for start in range(0, len(labels), _COUNTED_AT_ONCE):
+            counts += np.bincount(labels[start : start + _COUNTED_AT_ONCE], minlength=len(classes))
         if not counts[is_kept].all():
             spare_rows, spare_labels = _least_infilled(selection, counts == 0)
             if len(spare_rows) and self._strategy != "own":
@@ -34,7 +38,9 @@ class BackgroundPool:
                 )
             rows, labels = np.concatenate([rows, spare_rows]), np.concatenate([labels, spare_labels])
             counts[spare_labels] = 1
-        if np.any(labels[1:] < labels[:-1]):
+        # Only "same-class" needs the order, which is slow to make for several packs. One pack's samples depend on it.
+        is_grouped = self._strategy == "same-class" or isinstance(selection.pack, Pack)
+        if is_grouped and np.any(labels[1:] < labels[:-1]):
             rows = rows[np.argsort(labels, kind="stable")]
         self._rows, self._class_counts, self._class_starts = rows, counts, np.cumsum(counts) - counts
         if self._strategy == "same-class" and not counts[is_kept].all():
