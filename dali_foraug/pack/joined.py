@@ -2,19 +2,19 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..checks import invalid
 from ..errors import PackError, UsageError
 from ..messages import first_few
+from ..urls import is_url, without_secrets
 from .class_names import pack_spellings
 from .joined_split import JoinedSplit, Member
-from .reader import Pack
+from .reader import Pack, as_pack
 from .storage import Storage
 
 log = logging.getLogger("dali_foraug")
@@ -33,11 +33,11 @@ class JoinedPack:
         for first, second in combinations(members, 2):
             if set(_lineage(first)) & set(_lineage(second)):
                 raise UsageError(
-                    f"{first.path} and {second.path} are the same pack. "
+                    f"{_name_of(first)} and {_name_of(second)} are the same pack. "
                     "Give it once, and use weights to draw its images more often."
                 )
         self.members, self.backgrounds = list(members), backgrounds
-        self.path = first_few([str(each.path) for each in members])  # for messages
+        self.path = first_few([_name_of(each) for each in members])  # for messages
         self.fingerprint = "+".join(each.fingerprint for each in members)
         self.splits = list(dict.fromkeys(name for each in members for name in each.splits))
         labels: dict[str, int] = {}
@@ -47,6 +47,16 @@ class JoinedPack:
             joined = [labels.setdefault(spellings[name], len(labels)) for name in each.classes]
             self._labels.append(np.array(joined, np.uint32))
         self.classes = list(labels)
+
+    def stage(self, split: str) -> None:
+        """As Pack's. A split that none has is left for `split` to refuse."""
+        if not isinstance(split, str) or split not in self.splits:
+            return
+        for pack in self.members:
+            if split in pack.splits:
+                pack.stage(split)
+        if self.backgrounds:
+            self.backgrounds.stage(_split_of_photos(self.backgrounds, split))
 
     def split(self, name: str) -> JoinedSplit:
         """A member that lacks the split still has its classes counted, so that every split has the same labels."""
@@ -58,7 +68,7 @@ class JoinedPack:
             if name in pack.splits:
                 members.append(Member(pack.split(name), labels))
             else:
-                log.warning("%s has no split %r, and adds its classes but no images.", pack.path, name)
+                log.warning("%s has no split %r, and adds its classes but no images.", _name_of(pack), name)
         return JoinedSplit(name, members, photos, self.storage(name))
 
     def storage(self, split: str) -> Storage:
@@ -72,20 +82,33 @@ class JoinedPack:
 Packs = OnePack | Sequence[OnePack] | JoinedPack
 
 
-def open_packs(pack: Packs, backgrounds: OnePack | None = None) -> Pack | JoinedPack:
+def open_packs(
+    pack: Packs,
+    backgrounds: OnePack | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Pack | JoinedPack:
     """From the loader's arguments of these names. One pack in a list is that pack."""
     if isinstance(pack, JoinedPack):
         given, backgrounds = list[Any](pack.members), pack.backgrounds if backgrounds is None else backgrounds
     else:
         given = list(pack) if isinstance(pack, list | tuple) else [pack]
     if not given or not all(map(_is_one_pack, given)):
-        raise invalid("pack", pack, "the path of a pack's folder, or a list of such paths")
+        raise _invalid("pack", pack, "the path of a pack's folder, or a list of such paths")
     if backgrounds is not None and not _is_one_pack(backgrounds):
-        raise invalid("backgrounds", backgrounds, "the path of one pack's folder")
-    members = [_opened(each) for each in given]
-    if backgrounds is not None:
-        return JoinedPack(members, _opened(backgrounds))
-    return members[0] if len(members) == 1 else JoinedPack(members, None)
+        raise _invalid("backgrounds", backgrounds, "the path of one pack's folder")
+    has_url = any(map(is_url, [*given, backgrounds]))
+
+    def opened(each: OnePack) -> Pack:
+        """The options are for the URLs. If there is none, they are refused."""
+        return as_pack(each) if has_url and not is_url(each) else as_pack(each, cache_dir, storage_options)
+
+    members = [opened(each) for each in given]
+    try:
+        photos = None if backgrounds is None else opened(backgrounds)
+    except PackError as error:
+        raise PackError(f"backgrounds= cannot be opened: {error}") from error
+    return members[0] if len(members) == 1 and not photos else JoinedPack(members, photos)
 
 
 def packs_in(pack: Pack | JoinedPack) -> dict[str, list[Pack]]:
@@ -107,25 +130,30 @@ def _is_one_pack(value: object) -> bool:
     return isinstance(value, Pack | str | os.PathLike)
 
 
-def _opened(pack: OnePack) -> Pack:
-    return pack if isinstance(pack, Pack) else Pack(pack)
-
-
 def _lineage(pack: Pack) -> list[str]:
     return [pack.fingerprint, *pack.manifest.copy_of]
+
+
+def _name_of(pack: Pack) -> str:
+    return pack.url or str(pack.path)
+
+
+def _invalid(name: str, value: object, wanted: str) -> UsageError:
+    """As `checks.invalid`, for a value that may hold URLs."""
+    return UsageError(f"{name}={without_secrets(repr(value))} is not valid: give {wanted}.")
 
 
 def _split_of_photos(pack: Pack, served: str) -> str:
     """The split of the same name, so that no scene of validation is seen in training. A pack's only one serves all."""
     if served not in pack.splits and len(pack.splits) > 1:
         raise PackError(
-            f"backgrounds={pack.path} has no split {served!r}, and any of {', '.join(pack.splits)} could stand in. "
-            "Pack the photos that you want by themselves, and give that pack."
+            f"backgrounds={_name_of(pack)} has no split {served!r}, and any of {', '.join(pack.splits)} could stand "
+            "in. Pack the photos that you want by themselves, and give that pack."
         )
     name = served if served in pack.splits else pack.splits[0]
     if not pack.manifest.splits[name].counts["original"]["stored"]:
         raise PackError(
-            f"backgrounds={pack.path} has no whole photos in split {name!r}. Give a pack that was made from a folder "
-            "of photos. To draw its infilled backgrounds, list it with the other packs instead."
+            f"backgrounds={_name_of(pack)} has no whole photos in split {name!r}. Give a pack that was made from a "
+            "folder of photos. To draw its infilled backgrounds, list it with the other packs instead."
         )
     return name

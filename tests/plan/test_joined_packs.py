@@ -132,6 +132,23 @@ def test_what_is_no_list_of_packs_is_refused(pack):
         open_packs(pack)
 
 
+def test_a_refused_list_shows_no_password(packs):
+    url = "http://me:secret@127.0.0.1/a.pack"
+    for arguments in ([url, None],), (packs["pets"], [url]):
+        with pytest.raises(UsageError, match=r"\['http://127.0.0.1/a.pack'"):
+            open_packs(*arguments)
+
+
+def test_urls_are_staged_beside_local_packs(packs, tmp_path):
+    pytest.importorskip("fsspec")
+    joined = open_packs([packs["farm"], f"file://{packs['pets']}"], f"file://{packs['floors']}", cache_dir=tmp_path)
+    joined.stage("train")
+    assert sorted(path.name for path in tmp_path.rglob("*.tar")) == ["train-000000.tar", "val-000000.tar"]
+    assert joined.split("train").read(-1, "background") == Pack(packs["floors"]).split("val").read(-1, "original")
+    with pytest.raises(UsageError, match="cache_dir is for a URL"):
+        open_packs([packs["farm"], packs["pets"]], cache_dir=tmp_path)
+
+
 def test_copies_count_as_their_pack_in_its_place(packs, drawn_pack, seekable_pack):
     saved = open_packs([packs["pets"], drawn_pack]).fingerprint
     assert is_copy_of(open_packs([packs["pets"], seekable_pack]), "pack", saved)
