@@ -55,7 +55,7 @@ class Bench:
         self.feed = Feed(pack, "train", recipe, batch_size=batch_size)
         self.backend = CudaBackend(self.device.index)
         self.maker = BatchMaker(
-            recipe,
+            self.feed.views,
             classes=len(pack.classes),
             seed=0,
             rank=0,
@@ -85,7 +85,7 @@ class Bench:
 
     def render(self, fetched: Fetched, backgrounds: Any, foregrounds: Any) -> torch.Tensor:
         work = fetched.decoded(backgrounds, foregrounds)
-        return self.maker.make(self.backend, fetched.step, work, mixing=False).claim()[0]
+        return self.maker.make(self.backend, fetched.step, work, mixing=False).claim().in_form()[0]
 
     def kernels(self, batch: int) -> torch.Tensor:
         decoded = self.decoded[batch]
@@ -97,7 +97,7 @@ class Bench:
 
     def builtin_and_kernels(self, batch: int) -> torch.Tensor:
         fetched = self.fetched[batch]
-        return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim()[0]
+        return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim().in_form()[0]
 
     def decoding(self, batch: int) -> list[torch.Tensor]:
         fetched = self.fetched[batch]

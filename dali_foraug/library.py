@@ -22,6 +22,11 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "find_segments": (c_int, [c_void_p, c_char_p, c_uint32, c_uint32, c_void_p], True),
     "best_instruction_set": (c_int, [], False),
     "render": (c_float, [c_void_p, c_void_p, c_int, *[c_void_p] * 4, c_int64, c_int64, c_void_p, c_int, c_int], True),
+    "render_views": (
+        c_float,
+        [c_void_p, c_int, c_int, *[c_void_p] * 3, c_int, c_void_p, c_void_p, c_int64, c_int64, c_int, c_int],
+        True,
+    ),
     "open_shards": (c_void_p, [c_void_p, c_int, c_int, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
     "read": (c_int, [c_void_p, c_void_p, c_int, c_void_p, c_int], True),

@@ -12,7 +12,7 @@ from dali_foraug.graph.tuning import gpu_decoder_settings
 from dali_foraug.graph.windows import decodes_windows
 from dali_foraug.pack import Pack
 
-from .workload import RECIPE, SIZE, Stream, Workload
+from .workload import JITTER, RECIPE, SIZE, Stream, Workload
 
 
 def tuned_decoder(work: Workload) -> dict[str, Any]:
@@ -88,7 +88,7 @@ def _colour_steps(images: Any) -> Any:
     else:
         images = fn.gaussian_blur(images, sigma=fn.random.uniform(range=(0.1, 2.0)))
     # One fused pass. It does less than the method asks: the order is fixed, and contrast pivots on 128.
-    factors = (1 - RECIPE.color_jitter, 1 + RECIPE.color_jitter)
+    factors = (1 - JITTER, 1 + JITTER)
     return fn.color_twist(
         images,
         brightness=fn.random.uniform(range=factors),

@@ -7,8 +7,8 @@ from typing import Any
 
 from dali_foraug.recipe import Recipe
 
-SIZE = 224
-RECIPE = Recipe(original_prob=0.0, image_size=SIZE)  # the peers take their settings from it too
+SIZE, JITTER = 224, 0.3
+RECIPE = Recipe(original_prob=0.0, image_size=SIZE, color_jitter=JITTER)  # the peers take their settings from it too
 RECIPES = {
     "3-augment": RECIPE,
     "randaugment": replace(

@@ -1,7 +1,9 @@
 """Runs the C++ kernels."""
 
 import ctypes
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from operator import methodcaller
 
 import numpy as np
@@ -9,10 +11,11 @@ from numpy.typing import NDArray
 
 from ..instruction_set import InstructionSet, instruction_set
 from ..library import library
-from .native import EncodedWork, Target, Work
+from .native import EncodedWork, Target, View, Work
 from .recycling import Recycler
 
 _CACHE_LINE = 64  # a vector that straddles two takes twice as long to load or store
+_ROW_OVERRUN = 128  # the bytes that the decoder may write past a row's end
 
 
 class Output(ctypes.Structure):
@@ -26,6 +29,17 @@ class Output(ctypes.Structure):
         ("element_size", ctypes.c_int),
         ("channels_last", ctypes.c_int),
     )
+
+
+def _output_for(target: Target) -> Output:
+    levels, noise = target.levels, 0 if target.noise is None else target.noise.ctypes.data
+    return Output(target.images, target.masks, levels.ctypes.data, noise, levels.itemsize, target.channels_last)
+
+
+class BoundView(ctypes.Structure):
+    """Mirrors BoundView in kernels/cpu/render.cpp."""
+
+    _fields_ = (("jobs", ctypes.c_void_p), ("stages", ctypes.c_void_p), ("output", Output))
 
 
 class CpuBackend:
@@ -50,26 +64,71 @@ class CpuBackend:
             encoded = decodes.ctypes.data, data.ctypes.data
         jobs, stages, job_bytes = work.bind(target, one_at_a_time=True)
         threads = min(self._threads, len(jobs))
-        if len(self._scratch) < (size := threads * (job_bytes + decoder_bytes)):
-            room = np.empty(size + _CACHE_LINE, np.uint8)
-            self._scratch = room[-room.ctypes.data % _CACHE_LINE :][:size]
-        levels, noise = target.levels, 0 if target.noise is None else target.noise.ctypes.data
-        output = Output(target.images, target.masks, levels.ctypes.data, noise, levels.itemsize, target.channels_last)
         self.decoding_share = library().render(
             jobs.ctypes.data,
             stages.ctypes.data,
             len(jobs),
             work.masks.ctypes.data,
             *encoded,
-            self._scratch.ctypes.data,
+            self._room_for(threads * (job_bytes + decoder_bytes)),
             job_bytes,
             decoder_bytes,
-            ctypes.byref(output),
+            ctypes.byref(_output_for(target)),
             threads,
             self._instructions,
         )
+
+    def render_views(self, work: Work | EncodedWork, views: Sequence[View], targets: Sequence[Target]) -> None:
+        """A thread decodes one sample's JPEGs and makes all its views, so the pixels stay in that core's cache."""
+        if isinstance(work, Work):
+            for view, target in zip(views, targets, strict=True):
+                self.render(view.work_from(work), target)
+            return
+        samples, threads = len(views[0].table), min(self._threads, len(views[0].table))
+        decodes, shared, decoder_bytes = work.bind(one_at_a_time=True)
+        images = np.stack([shared.backgrounds, shared.foregrounds], axis=1)
+        pixel_bytes = _place_in_turn(images.reshape(samples, -1))
+        shared = replace(shared, backgrounds=images[:, 0], foregrounds=images[:, 1])
+        bound = [
+            view.work_from(shared).bind(each, one_at_a_time=True) for view, each in zip(views, targets, strict=True)
+        ]
+        records = (BoundView * len(views))()
+        for number, ((jobs, stages, _), target) in enumerate(zip(bound, targets, strict=True)):
+            records[number] = BoundView(jobs.ctypes.data, stages.ctypes.data, _output_for(target))
+        # Decoding is over before the first view begins, so the two can use the same bytes.
+        working_bytes = max(decoder_bytes, *(job_bytes for _, _, job_bytes in bound))
+        self.decoding_share = library().render_views(
+            records,
+            len(views),
+            samples,
+            shared.masks.ctypes.data,
+            decodes.ctypes.data,
+            images.ctypes.data,
+            images.size // samples,
+            work.data.ctypes.data,
+            self._room_for(threads * (working_bytes + pixel_bytes)),
+            working_bytes,
+            pixel_bytes,
+            threads,
+            self._instructions,
+        )
+
+    def _room_for(self, size: int) -> int:
+        if len(self._scratch) < size:
+            room = np.empty(size + _CACHE_LINE, np.uint8)
+            self._scratch = room[-room.ctypes.data % _CACHE_LINE :][:size]
+        return int(self._scratch.ctypes.data)
 
     def allocate(self, size: int) -> tuple[NDArray[np.uint8], int]:
         """Some bytes, and their address."""
         array = np.empty(size, np.uint8)
         return array, array.ctypes.data
+
+
+def _place_in_turn(images: NDArray[np.void]) -> int:
+    """Gives each sample's row of IMAGE records their offsets in one buffer. Returns the most bytes that one needs."""
+    heights, widths = np.moveaxis(images["size"].astype(np.int64), -1, 0)
+    images["strides"][..., 0] = pitches = (4 * widths + _CACHE_LINE - 1) & -_CACHE_LINE
+    ends = (sizes := heights * pitches).cumsum(axis=1)
+    images["data"], images["channels"] = ends - sizes, 4
+    return int(ends.max()) + _ROW_OVERRUN

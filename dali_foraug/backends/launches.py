@@ -1,12 +1,13 @@
 """What a batch needs of a GPU, in which order: its uploads, its scratch, and the kernels with their grids."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .native import EncodedWork, Target, Work
+from .native import EncodedWork, Target, View, Work
 
 # As in kernels/gpu_grid.h and kernels/jpeg.h.
 LANES, WARPS, SAMPLE_WARPS, BAND, SEGMENT_WIDTH = 32, 4, 16, 16, 64
@@ -66,7 +67,18 @@ class Launcher(ABC):
     """Queues a batch on one stream. A subclass supplies the device, so that all of this also runs without one."""
 
     def render(self, work: Work | EncodedWork, target: Target) -> None:
-        decoded, masks_at = self.decode(work) if isinstance(work, EncodedWork) else (work, None)
+        self._composite(*self._decoded(work), target)
+
+    def render_views(self, work: Work | EncodedWork, views: Sequence[View], targets: Sequence[Target]) -> None:
+        """Decodes once. The views then take turns with the scratch."""
+        shared, masks_at = self._decoded(work)
+        for view, target in zip(views, targets, strict=True):
+            self._composite(view.work_from(shared), masks_at, target)
+
+    def _decoded(self, work: Work | EncodedWork) -> tuple[Work, int | None]:
+        return self.decode(work) if isinstance(work, EncodedWork) else (work, None)
+
+    def _composite(self, decoded: Work, masks_at: int | None, target: Target) -> None:
         jobs, stages, scratch_bytes = decoded.bind(target, one_at_a_time=False)
         noise = target.levels[:0] if target.noise is None else target.noise
         masks = decoded.masks if masks_at is None else decoded.masks[:0]
@@ -81,7 +93,7 @@ class Launcher(ABC):
             np.int32(target.levels.itemsize),
             np.int32(target.channels_last),
         )
-        for launch in compositing_launches(work.table, work.operations):
+        for launch in compositing_launches(decoded.table, decoded.operations):
             self._launch(launch, arguments)
 
     def decode(self, work: EncodedWork) -> tuple[Work, int]:

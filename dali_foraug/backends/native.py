@@ -52,6 +52,7 @@ class Work:
     backgrounds: NDArray[np.void]
     foregrounds: NDArray[np.void]
     masks: NDArray[np.uint32]
+    rows: NDArray[np.int64] | None = None  # of a view, so that an error can name the image that it shares
 
     def bind(self, target: "Target", *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], NDArray[np.uint8], int]:
         """The kernels' Job and Stage records, and the scratch bytes that they need."""
@@ -67,7 +68,8 @@ class Work:
         if bad == _OVER_CAPACITY:
             raise ValueError(f"the samples do not fit the {target.capacity} pixels of their target")
         if bad >= 0:
-            raise UnsoundSample(*divmod(bad, 2))
+            sample, part = divmod(bad, 2)
+            raise UnsoundSample(sample if self.rows is None else int(self.rows[sample, part]), part)
         return jobs, stages, scratch_bytes.value
 
 
@@ -97,6 +99,23 @@ class EncodedWork:
             raise UnsoundSample(*divmod(bad, 2))
         masks = data[: 4 * self.mask_words].view(np.uint32)
         return decodes, Work(self.table, self.operations, images[0], images[1], masks), scratch_bytes.value
+
+
+@dataclass(frozen=True)
+class View:
+    """One of several batches that are made from the same decoded images."""
+
+    table: NDArray[np.void]
+    operations: Operations
+    rows: NDArray[np.int64]  # N×2: where among those images each sample's background and foreground are
+    windows: NDArray[np.int32]  # N×2×2×2: the start and the size of its window in each of the two
+
+    def work_from(self, shared: Work) -> Work:
+        backgrounds, foregrounds = (
+            windows_of(images[self.rows[:, part]], self.windows[:, part].swapaxes(0, 1))
+            for part, images in enumerate([shared.backgrounds, shared.foregrounds])
+        )
+        return Work(self.table, self.operations, backgrounds, foregrounds, shared.masks, self.rows)
 
 
 class UnsoundSample(UsageError):

@@ -1,7 +1,8 @@
 """The one way from a pack to steps, for the loader and for `fn.reader`."""
 
 import os
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,16 @@ from ..checks import flag, number, positive_integer
 from ..decoders import check_decoder
 from ..errors import UsageError
 from ..pack import Pack
-from ..pack.storage import Storage
+from ..pack.stalls import watched
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
-from ..recipe import Recipe, recipe_or_default
+from ..plan.sharing import Views, checked_views
+from ..recipe import Recipe
 from .fetch import Allocate, Fetched, fetch
 from .read_ahead import read_ahead
-from .steps import Step, planned_steps
+from .steps import Step, planned_steps, rows_per_sample
+from .targets import Targets
 
 
 def is_for_training(split: str) -> bool:
@@ -68,21 +71,26 @@ class Feed:
         epoch_size: int | None = None,
         decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
+        views: Sequence[Recipe] | None = None,
+        views_share: str = "image",
+        targets: Any = None,
         planner_type: type[Planner] = Planner,
     ) -> None:
         self.training = training = flag("training", training, default=is_for_training(split))
-        self.recipe = recipe_or_default(recipe, training)
+        chosen = checked_views(recipe, views, views_share, training)
         self.pack = pack if isinstance(pack, Pack) else Pack(pack)
         check_decoder(decoder, self.pack, decoder_options)
         self.decoder = decoder
 
-        def build_planner() -> Planner:
-            selection = Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
-            return planner_type(selection, self.recipe, seed=seed, epochs=epochs, training=training)
-
-        self.planner = Storage(self.pack.path).in_one_wait(build_planner)
-        selection = self.planner.selection
-        self.split = self.planner.split
+        selection = watched(
+            lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights), self.pack.path
+        )
+        self.split = selection.split
+        self.targets = None if targets is None else Targets(targets, len(selection))
+        build = partial(planner_type, seed=seed, epochs=epochs, training=training)
+        # A function, and not a method, so that whoever keeps it does not keep the shards open.
+        self.plan_for = partial(_plan_for, build, selection, self.targets)
+        self.views, self.planners = chosen, self.plan_for(chosen)
         self.sharding = checked_sharding(
             len(selection),
             batch_size=batch_size,
@@ -97,8 +105,27 @@ class Feed:
         self.identity |= {"seed": self.planner.seed, **selection.fingerprints}
         self._storage = self.pack.storage(split)  # not the split's, so that the shards close with the feed
 
+    @property
+    def planner(self) -> Planner:
+        """The first view's."""
+        return self.planners[0]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.planner.recipe
+
+    @property
+    def most_jpegs_per_sample(self) -> int:
+        return rows_per_sample(self.planners) + any(planner.recombines for planner in self.planners)
+
+    def with_planners(self, planners: Sequence[Planner]) -> "Feed":
+        """The same images and shards under other recipes, from `plan_for`."""
+        changed = copy(self)
+        changed.planners = planners
+        return changed
+
     def steps(self, cursor: Cursor) -> Iterator[Step]:
-        return planned_steps(self.planner, self.sharding, cursor)
+        return planned_steps(self.planners, self.sharding, cursor, self.targets)
 
     def fetched(
         self,
@@ -114,3 +141,19 @@ class Feed:
         """
         read = partial(fetch, split=self.split, storage=self._storage, allocate=allocate)
         return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)
+
+
+def _plan_for(
+    build: Callable[..., Planner], selection: Selection, targets: Targets | None, views: Views
+) -> Sequence[Planner]:
+    """A planner for each view."""
+
+    def build_all() -> list[Planner]:
+        planners: list[Planner] = []
+        for view, recipe in enumerate(views.recipes):
+            planners.append(build(selection, recipe, view=view, share=views.share, earlier=planners))
+        return planners
+
+    if targets:
+        targets.check_fits(views.recipes[0])
+    return watched(build_all, selection.pack.path)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..backends.levels import UINT8_LEVELS
 from ..backends.native import EncodedWork, Target, Work
 from ..errors import UsageError
+from ..feed.outputs import find_boxes
 from ..graph import dali
 from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend
@@ -93,9 +94,14 @@ def refuse_what_augment_does(operator: str, recipe: Recipe) -> None:
 
 
 def render_images(
-    backend: Backend, work: Work | EncodedWork, *, with_masks: bool = False, noise: NDArray[np.uint8] | None = None
+    backend: Backend,
+    work: Work | EncodedWork,
+    *,
+    with_masks: bool = False,
+    with_boxes: bool = False,
+    noise: NDArray[np.uint8] | None = None,
 ) -> list[list[Any]]:
-    """uint8 HWC samples and, if wanted, their HW masks."""
+    """uint8 HWC samples and, if wanted, their HW masks. Samples of one size can also have the boxes of those."""
     sizes = work.table["background"]["count"]
     pixels = sizes.prod(axis=1, dtype=np.int64)
     total = int(pixels.sum())
@@ -103,7 +109,13 @@ def render_images(
     masks, masks_at = backend.allocate(total if with_masks else 0)
     backend.render(work, Target(images_at, masks_at if with_masks else 0, total, UINT8_LEVELS, True, noise))
     outputs = [_samples_of(images, np.insert(sizes, 2, 3, axis=1))]
-    return [*outputs, _samples_of(masks, sizes)] if with_masks else outputs
+    if with_masks:
+        outputs.append(_samples_of(masks, sizes))
+    if with_boxes:
+        boxes = backend.allocate(16 * len(sizes))[0].view(np.float32)
+        find_boxes(masks.reshape(-1, *sizes[0].tolist()), boxes.reshape(-1, 4))
+        outputs.append(_samples_of(boxes, np.full((len(sizes), 1), 4, np.int32)))
+    return outputs
 
 
 def _samples_of(flat: Any, shapes: NDArray[np.int32]) -> list[Any]:

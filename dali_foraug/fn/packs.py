@@ -17,14 +17,12 @@ from ..feed.outputs import OUTPUTS, PLANNED, are_outputs
 from ..graph import dali
 from ..pack import Pack
 from ..plan.selection import Classes, Selection, Subset, Weights
+from ..plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, unconverted
 from .reading import Column, Reading
 from .source import Source
 from .unpasted import PairPlanner, render_apart
-
-_CHOOSING_FIELDS = ("original_prob", "background", "max_infill", "repeats", "per_class")
-_PASTING_FIELDS = ("foreground_size", "size_jitter", "size_factor", "bates", "jut_out", "cell", "feather")
 
 
 @unconverted
@@ -37,6 +35,7 @@ def reader(
     classes: Classes | None = None,
     subset: Subset | None = None,
     weights: Weights | None = None,
+    targets: Any = None,
     epochs: int | None = None,
     start_epoch: int = 0,
     seed: int = 0,
@@ -53,11 +52,11 @@ def reader(
     """ForAugLoader's samples before their colour steps. Its keywords mean what they do there.
 
     Returns a node for each of `outputs`. On `device` are the uint8 HWC images, recombined, cropped and flipped, and
-    their HW masks. The others are int64 of shape [1], on the CPU.
+    their HW masks and float32 boxes. The others are on the CPU: int64 of shape [1], or a row of `targets`.
     """
     if not are_outputs(outputs):
         raise invalid("outputs", outputs, f"a tuple of names from {OUTPUTS}")
-    planned = ["labels", *(each for each in PLANNED[1:] if each in outputs)]
+    planned = [each for each in PLANNED[1:] if each in outputs]
     reading = _read(
         "reader",
         pack,
@@ -68,6 +67,7 @@ def reader(
         classes=classes,
         subset=subset,
         weights=weights,
+        targets=targets,
         epochs=epochs,
         start_epoch=start_epoch,
         seed=seed,
@@ -80,9 +80,11 @@ def reader(
         decoder_options=decoder_options,
         name=name,
     )
-    layouts = {"images": "HWC", "masks": "HW"} if "masks" in outputs else {"images": "HWC"}
-    rendered = reading.kernels(partial(reading.render, with_masks="masks" in outputs), list(layouts.values()))
-    nodes = dict(zip([*planned, *layouts], [*reading.values, *rendered], strict=True))
+    layouts = {"images": "HWC", "masks": "HW", "boxes": ""}
+    made = list(layouts)[: 3 if "boxes" in outputs else 2 if "masks" in outputs else 1]
+    render = partial(reading.render, with_masks="masks" in made, with_boxes="boxes" in made)
+    rendered = reading.kernels(render, [layouts[each] for each in made])
+    nodes = dict(zip(["labels", *planned, *made], [*reading.values, *rendered], strict=True))
     return tuple(nodes[each] for each in outputs)
 
 
@@ -97,8 +99,7 @@ def pairs(pack: str | os.PathLike[str], **options: Any) -> tuple[Any, Any, Any, 
     del defaults["outputs"]
     if unknown := sorted(options.keys() - defaults.keys()):
         raise TypeError(f"pairs() got an unexpected keyword argument {unknown[0]!r}")
-    columns: list[Column] = [(dali.types.INT64, attrgetter("labels"))]
-    columns += [(dali.types.FLOAT, partial(_ratios, part)) for part in (1, 0)]
+    columns: list[Column] = [(dali.types.FLOAT, partial(_ratios, part)) for part in (1, 0)]
     reading = _read("pairs", pack, columns, **defaults | options)
     colours, alpha, backgrounds = reading.kernels(partial(render_apart, reading), ["HWC", "HW", "HWC"])
     labels, foreground_ratios, background_ratios = reading.values
@@ -126,6 +127,8 @@ def _read(
     **options: Any,  # those that go to Feed as they are
 ) -> Reading:
     pipeline, device = hosting_pipeline(operator), one_of("cpu", "gpu")("device", device)
+    if not isinstance(name, str) or not name:
+        raise invalid("name", name, "a name for the iterator's reader_name, such as 'Reader'")
     training = flag("training", training, default=is_for_training(split))
     recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
     refuse_mixing(operator, recipe)
@@ -153,7 +156,11 @@ def _warn_of_cropping(recipe: Recipe, training: bool) -> None:
     usual = [
         replace(each, three_augment=False, color_jitter=0.0) for each in (Recipe(), recipe_or_default(None, training))
     ]
-    others = (each.name for each in fields(Recipe) if each.name not in (*_CHOOSING_FIELDS, *_PASTING_FIELDS))
+    others = (
+        each.name
+        for each in fields(Recipe)
+        if each.name not in (*CHOOSING_FIELDS, *PASTING_FIELDS, "repeats", "per_class")
+    )
     changed = [name for name in others if all(getattr(recipe, name) != getattr(each, name) for each in usual)]
     if any("crop_scale" in changes for changes in recipe.per_class.values()):
         changed.append("crop_scale in per_class")

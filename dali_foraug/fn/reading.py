@@ -1,6 +1,7 @@
 """The part of a graph that takes a source's steps in, decodes them, and hands them to the kernels."""
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ Column = tuple[Any, Callable[[Step], NDArray[Any]]]  # DALI's type, and how to g
 class Reading:
     """Adds a source and its decoders to the current graph. `kernels` then adds the operator that makes the pixels.
 
-    `values` has a node for each column, of shape [1] on the CPU. `parts` is 1 for the backgrounds alone, and 2 for
-    the foregrounds too.
+    `values` has a CPU node for the labels, and then one for each column. `parts` is 1 for the backgrounds alone, and 2
+    for the foregrounds too.
     """
 
     def __init__(
@@ -40,7 +41,9 @@ class Reading:
         decoder_options: Mapping[str, Any] | None,
     ) -> None:
         feed, gpu = source.feed, pipeline.device_id if device == "gpu" else None
-        self._source, self._threads, self._columns, self._parts = source, pipeline.num_threads, columns, parts
+        self._source, self._threads, self._parts = source, pipeline.num_threads, parts
+        label_type = dali.types.FLOAT if feed.targets and feed.targets.dtype == np.float32 else dali.types.INT64
+        self._columns = columns = [(label_type, attrgetter("labels")), *columns]
         if device == "cpu" or gpu is not None:
             check_memory(feed, gpu, windows=feed.decoder != "dali" or decodes_windows(device))
         self._arguments: DecoderArguments | None = None  # for DALI's decoder
@@ -72,7 +75,8 @@ class Reading:
     def _inputs(self, batch: Any) -> "_Inputs":
         fetched = self._source.step_for(batch)
         step = fetched.step
-        fed: list[Any] = [np.ascontiguousarray(column(step)).reshape(-1, 1) for _, column in self._columns]
+        values = [np.ascontiguousarray(column(step)) for _, column in self._columns]
+        fed: list[Any] = [each[:, None] if each.ndim == 1 else each for each in values]  # as DALI's readers give labels
         if self._arguments:
             for part in range(self._parts):  # a sample with no foreground gets a blank one
                 fed += jpeg_inputs(fetched, step.jpegs[:, part], self._arguments)
@@ -89,9 +93,9 @@ class Reading:
         outputs = kernel_operator(render_next, self._images, layouts=layouts, threads=self._threads)
         return list(outputs) if len(layouts) > 1 else [outputs]
 
-    def render(self, backend: Backend, fetched: Fetched, images: list[Images], *, with_masks: bool) -> list[list[Any]]:
+    def render(self, backend: Backend, fetched: Fetched, images: list[Images], **extras: bool) -> list[list[Any]]:
         work = work_of(fetched, images, self._arguments) if self._arguments else fetched.encoded()
-        return render_images(backend, work, with_masks=with_masks)
+        return render_images(backend, work, noise=None, **extras)
 
 
 class _Inputs:

@@ -16,14 +16,15 @@ _CHOOSE = "Choose its images with classes=, subset= or weights=."
 _REBUILD = "Build a new loader with {}=."
 # These are as likely to be tried on the dataset or the sampler as on the loader.
 _ANYWHERE = {
-    **{each.name: f"Build a new loader with recipe=Recipe({each.name}=...)." for each in fields(Recipe)},
-    **_each("pack split training classes subset weights seed outputs", _REBUILD),
+    **{each.name: f"Call set_recipe with a Recipe({each.name}=...)." for each in fields(Recipe)},
+    **_each("pack split training classes subset weights seed outputs views_share", _REBUILD),
     **_each(
-        "recipe epochs batch_size drop_last epoch_size device rank world_size dtype channels_last num_threads prefetch "
+        "epochs batch_size drop_last epoch_size device rank world_size dtype channels_last num_threads prefetch "
         "decoder decoder_options",
         "Build a new loader with {}=, and load this one's state_dict() into it with strict=False.",
     ),
-    **_each("transform transforms", "Its recipe decides every step: build it with recipe=."),
+    **_each("recipe views", "Call set_recipe."),
+    **_each("transform transforms", "Build a new loader with recipe= or transform=."),
     **_each("dataset indices", _CHOOSE),
     "shuffle": _REBUILD.format("training"),
     "generator": _REBUILD.format("seed"),
@@ -36,14 +37,20 @@ LOADER_REMEDIES = {
     **_ANYWHERE,
     **_each("sampler batch_sampler", _CHOOSE),
     "collate_fn": "Choose a batch's form with outputs=, and its mixing with the recipe.",
+    "targets": _REBUILD.format("targets"),
     "num_workers": _REBUILD.format("num_threads"),
     "prefetch_factor": _REBUILD.format("prefetch"),
     **_each("worker_init_fn persistent_workers", "It has no worker processes."),
     "pin_memory": "Its batches are already on its device.",
 }
+# The loader's own attributes. They are listed, since a subclass's may have any other name above.
+LOADER_FIXED = (
+    *("batch_sampler", "batch_size", "dataset", "decoder", "device", "drop_last", "epoch_size", "num_threads"),
+    *("outputs", "rank", "recipe", "sampler", "seed", "training", "views", "world_size"),
+)
 DATASET_REMEDIES = {
     **_ON_A_VIEW,
-    **_each("target_transform class_to_idx labels", "Choose its labels with classes=."),
+    **_each("target_transform class_to_idx labels", "Choose its labels with classes= or targets=."),
     **_each("samples imgs data keys", "Choose its images with subset=."),
 }
 SAMPLER_REMEDIES = {

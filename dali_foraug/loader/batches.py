@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,35 +19,18 @@ from ..backends.native import EncodedWork, Target, Work
 from ..backends.recycling import Recycler
 from ..errors import UsageError
 from ..feed import Step
-from ..feed.outputs import OUTPUTS, PLANNED, are_outputs
+from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, find_boxes
+from ..plan.draws import Stream, key_of
+from ..plan.sharing import Views
 from ..recipe import Recipe
-from .mixing import Mix, draw_mix, mix_images, soft_labels
+from .batch import Batch, Form
+from .mixing import Mix, draw_mix, mix_images, mixed_targets, soft_labels
 from .stats import Moment
 from .streams import mark
+from .transform import NAN_LEVELS, UNIT_LEVELS, Unfinished, erasures_alone, without_erasures
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
-
-
-@dataclass(frozen=True)
-class Batch:
-    """A step's finished tensors. On a GPU they hold their values once the last of its `moments` has passed."""
-
-    tensors: tuple[torch.Tensor, ...]
-    keys: tuple[str, ...] | None  # of a dict batch
-    moments: tuple[Moment, ...] = ()  # when it was started, decoded and finished
-
-    def claim(self) -> Any:
-        """The trainer's tuple or dict, made safe to use on the caller's stream without blocking the host."""
-        if self.moments and isinstance(finished := self.moments[-1], torch.cuda.Event):
-            stream = torch.cuda.current_stream(self.tensors[0].device)
-            stream.wait_event(finished)
-            for tensor in self.tensors:
-                tensor.record_stream(stream)
-        return dict(zip(self.keys, self.tensors, strict=True)) if self.keys else self.tensors
-
-    def claim_copy(self) -> Any:
-        self.claim()  # so that the copies wait for the values
-        return Batch(tuple(tensor.clone() for tensor in self.tensors), self.keys).claim()
+Backend = CpuBackend | CudaBackend
 
 
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
@@ -53,90 +38,157 @@ def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
     return torch.from_numpy(values).to(dtype).view(torch.int32 if dtype == torch.float32 else torch.int16).numpy()
 
 
-def _render(backend: CpuBackend | CudaBackend, work: Work | EncodedWork, target: Target) -> tuple[Moment, Moment]:
+def _levels_and_noise(recipe: Recipe, dtype: torch.dtype) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    if dtype == torch.uint8:
+        return UINT8_LEVELS, uint8_noise(recipe) if recipe.erase else None
+    return _bits_in(dtype, normalised_levels(recipe)), _bits_in(dtype, normal_noise()) if recipe.erase else None
+
+
+def _timed(backend: Backend, render: Callable[[], None]) -> tuple[Moment, Moment]:
     """Returns when the work started, and when it was decoded."""
     if isinstance(backend, CpuBackend):
         started = time.perf_counter()
-        backend.render(work, target)
+        render()
         # Decoding and the kernels take turns here, so this is when decoding would have ended had it all come first.
         return started, started + backend.decoding_share * (time.perf_counter() - started)
     stream = torch.cuda.current_stream(backend.device_id)
     marks = [mark(stream)]
     backend.after_decoding = lambda: marks.append(mark(stream))
-    backend.render(work, target)
+    render()
     return marks[0], marks[-1]
 
 
+def _checked_form(outputs: Sequence[str] | Mapping[str, str], views: Views, has_transform: bool) -> Form:
+    names = tuple(outputs.values()) if isinstance(outputs, Mapping) else outputs
+    if not are_outputs(names):
+        raise UsageError(
+            f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}, "
+            "or a dict from your own keys to those names."
+        )
+    for name, one in (("masks", "mask"), ("boxes", "box")):
+        if name in names and views.mix:
+            raise UsageError(
+                f"a mixed image has no one {one}. Drop {name!r} from outputs, or set mixup and cutmix to 0."
+            )
+    if has_transform and "images" not in names:
+        raise UsageError("transform changes the images, and outputs has none. Add 'images', or leave transform out.")
+    listed = ["images", "masks", "boxes"] if views.share else []
+    listed += ["background_labels"] if views.share == "image" else []
+    return Form(tuple(names), tuple(outputs) if isinstance(outputs, Mapping) else None, listed)
+
+
 class BatchMaker:
-    """Turns a step and its images into the loader's outputs: renders, mixes, and adds the labels.
+    """Turns a step and its images into the loader's outputs: renders each view, mixes, and adds the labels.
 
     The same step gives the same batch. A batch shares no memory with another that is still in use.
+    With `has_transform`, the images stop before normalising, and `Batch.finished` does the rest.
     One thread at a time may call `make`.
     """
 
     def __init__(
         self,
-        recipe: Recipe,
+        views: Views,
         *,
-        classes: int,
+        classes: int | None,  # None where the labels are the user's targets
         seed: int,
         rank: int,
         device: torch.device,
         dtype: torch.dtype,
         channels_last: bool,
         outputs: Sequence[str] | Mapping[str, str],
+        has_transform: bool = False,
     ) -> None:
         if not isinstance(dtype, torch.dtype) or dtype not in DTYPES:
             raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
-        names = tuple(outputs.values()) if isinstance(outputs, Mapping) else outputs
-        if not are_outputs(names):
-            raise UsageError(
-                f"outputs={outputs!r} is not valid: give a tuple of names from {OUTPUTS}, "
-                "or a dict from your own keys to those names."
-            )
-        if "masks" in names and (recipe.mixup or recipe.cutmix):
-            raise UsageError("a mixed image has no one mask. Drop 'masks' from outputs, or set mixup and cutmix to 0.")
-        self.device = device
-        self._recipe, self._classes, self._seed, self._rank = recipe, classes, seed, rank
-        self._dtype, self._channels_last, self._outputs = dtype, bool(channels_last), tuple(names)
-        self._keys = tuple(outputs) if isinstance(outputs, Mapping) else None
-        self._levels = UINT8_LEVELS if dtype == torch.uint8 else _bits_in(dtype, normalised_levels(recipe))
-        self._noise = None
-        if recipe.erase:
-            self._noise = uint8_noise(recipe) if dtype == torch.uint8 else _bits_in(dtype, normal_noise())
-        self._host_memory = {name: Recycler(most_kept=2) for name in ("images", "masks")}
+        self.device, self._form = device, _checked_form(outputs, views, has_transform)
+        self._recipes, self._classes, self._seed, self._rank = views.recipes, classes, seed, rank
+        self._dtype, self._channels_last, self._has_transform = dtype, bool(channels_last), has_transform
+        self._tables = [
+            (UNIT_LEVELS, None) if has_transform else _levels_and_noise(each, dtype) for each in views.recipes
+        ]
+        self._host_memory: dict[tuple[str, int], Recycler] = defaultdict(partial(Recycler, most_kept=2))
 
-    def make(self, backend: CpuBackend | CudaBackend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
+    def make(self, backend: Backend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
         """On a GPU it queues the work on torch's current stream."""
-        recipe, count, (height, width) = self._recipe, len(step.table), step.output_size
+        recipe, outputs = self._recipes[0], self._form.outputs
         stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
         with backend.on_stream(stream.cuda_stream if stream else 0):
-            if self._channels_last:
-                images = self._empty("images", (count, height, width, 3), self._dtype).permute(0, 3, 1, 2)
-            else:
-                images = self._empty("images", (count, 3, height, width), self._dtype)
-            made = {"images": images}
-            if "masks" in self._outputs:
-                made["masks"] = self._empty("masks", (count, height, width), torch.uint8)
-            masks_at = made["masks"].data_ptr() if "masks" in made else 0
-            places = images.data_ptr(), masks_at, count * height * width
-            started, decoded = _render(backend, work, Target(*places, self._levels, self._channels_last, self._noise))
+            made, moments = self._rendered(backend, step, work)
+            if "boxes" in outputs:
+                made["boxes"] = [
+                    torch.empty((len(each), 4), device=self.device, dtype=torch.float32) for each in made["masks"]
+                ]
+                for masks, boxes in zip(made["masks"], made["boxes"], strict=True):
+                    find_boxes(masks, boxes)
+            for name in set(PLANNED).intersection(outputs):
+                values = getattr(step, name)
+                made[name] = list(
+                    map(self._on_device, values.T if name == "background_labels" and step.views else [values])
+                )
 
-            for name in set(PLANNED).intersection(self._outputs):
-                made[name] = self._on_device(getattr(step, name))
             mix = draw_mix(recipe, self._seed, step.cursor, self._rank) if mixing else Mix()
-            mix_images(images, mix)
             if "labels" in made and (recipe.mixup or recipe.cutmix or recipe.label_smoothing):
-                made["labels"] = soft_labels(made["labels"], self._classes, recipe.label_smoothing, mix)
-            tensors = tuple(made[name] for name in self._outputs)
-            return Batch(tensors, self._keys, (started, decoded, mark(stream) if stream else time.perf_counter()))
+                (labels,) = made["labels"]
+                if self._classes is not None:
+                    labels = soft_labels(labels, self._classes, recipe.label_smoothing)
+                made["labels"] = [mixed_targets(labels, mix)]
+            unfinished = []
+            for number, images in enumerate(made["images"]):
+                if self._has_transform:
+                    unfinished.append(self._unfinished(backend, step, number, images, mix))
+                else:
+                    mix_images(images, mix)
+            tensors = {name: made[name] for name in outputs}
+            return Batch(tensors, self._form, unfinished, (*moments, mark(stream) if stream else time.perf_counter()))
 
-    def _empty(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    def _rendered(
+        self, backend: Backend, step: Step, work: Work | EncodedWork
+    ) -> tuple[dict[str, list[torch.Tensor]], tuple[Moment, Moment]]:
+        made: dict[str, list[torch.Tensor]] = {"images": [], "masks": []}
+        views: list[Any] = list(step.views) or [work]  # either kind has a table and operations
+        targets = []
+        for number, (view, (levels, noise)) in enumerate(zip(views, self._tables, strict=True)):
+            shape = len(view.table), *view.table["background"]["count"][0].tolist()
+            images = self._empty_images(
+                ("images", number), shape, torch.float32 if self._has_transform else self._dtype
+            )
+            made["images"].append(images)
+            if "masks" in self._form.outputs or "boxes" in self._form.outputs:
+                made["masks"].append(self._empty(("masks", number), shape, torch.uint8))
+            masks_at = made["masks"][-1].data_ptr() if made["masks"] else 0
+            targets.append(Target(images.data_ptr(), masks_at, math.prod(shape), levels, self._channels_last, noise))
+        if self._has_transform:
+            views = [replace(view, operations=without_erasures(view.operations)) for view in views]
+        if step.views:
+            return made, _timed(backend, partial(backend.render_views, work, views, targets))
+        return made, _timed(backend, partial(backend.render, views[0], targets[0]))
+
+    def _unfinished(self, backend: Backend, step: Step, number: int, images: torch.Tensor, mix: Mix) -> Unfinished:
+        recipe, erasures = self._recipes[number], None
+        if recipe.erase:
+            shape = len(images), *images.shape[2:]
+            erasures = self._empty_images(("erasures", number), shape, torch.float32)
+            noise = uint8_noise(recipe).astype(np.float32) if self._dtype == torch.uint8 else normal_noise()
+            target = Target(erasures.data_ptr(), 0, math.prod(shape), NAN_LEVELS, self._channels_last, noise)
+            operations = (step.views[number] if step.views else step).operations
+            backend.render(erasures_alone(operations, shape, images.data_ptr()), target)
+        seed = int(key_of(self._seed, Stream.TRANSFORM, *step.cursor, self._rank, number)[0])
+        mean_and_std = self._on_device(np.array([recipe.mean, recipe.std], np.float32)[..., None, None])
+        memory_format = torch.channels_last if self._channels_last else torch.contiguous_format
+        return Unfinished(recipe, seed, mean_and_std, erasures, mix, self._dtype, memory_format)
+
+    def _empty_images(self, use: tuple[str, int], shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        """Takes N×H×W."""
+        if self._channels_last:
+            return self._empty(use, (*shape, 3), dtype).permute(0, 3, 1, 2)
+        return self._empty(use, (shape[0], 3, *shape[1:]), dtype)
+
+    def _empty(self, use: tuple[str, int], shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if self.device.type == "cuda":
             return torch.empty(shape, dtype=dtype, device=self.device)
-        memory = self._host_memory[name].take(math.prod(shape) * dtype.itemsize)
+        memory = self._host_memory[use].take(math.prod(shape) * dtype.itemsize)
         return torch.from_numpy(memory).view(dtype).view(shape).detach()  # torch refuses some calls on a view
 
-    def _on_device(self, values: NDArray[np.int64]) -> torch.Tensor:
+    def _on_device(self, values: NDArray[Any]) -> torch.Tensor:
         tensor = torch.from_numpy(values.copy())
         return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor

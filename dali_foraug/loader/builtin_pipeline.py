@@ -9,7 +9,8 @@ from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
 from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
-from .batches import Batch, BatchMaker
+from .batch import Batch
+from .batches import BatchMaker
 from .pipeline import Request
 from .stats import Moment, Stats
 from .streams import loaders_stream, mark

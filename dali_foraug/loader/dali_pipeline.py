@@ -21,7 +21,8 @@ from ..graph.decode import DecoderArguments, decoded_together, decoder_arguments
 from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
-from .batches import Batch, BatchMaker
+from .batch import Batch
+from .batches import BatchMaker
 from .pipeline import Request
 from .stats import Stats
 from .streams import loaders_stream, mark
@@ -110,7 +111,7 @@ class DaliPipeline:
         if maker.device.index is not None:
             torch.cuda.set_device(maker.device)  # or freeing memory on this thread would open a context on GPU 0
         self._pipeline = dali.Pipeline(
-            batch_size=feed.sharding.batch_size * (1 + feed.planner.recombines),
+            batch_size=feed.sharding.batch_size * feed.most_jpegs_per_sample,
             num_threads=threads,
             device_id=maker.device.index,
             prefetch_queue_depth=_STEPS_IN_FLIGHT,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
-from ..checks import flag, number, positive_integer
+from ..checks import flag, invalid, number, positive_integer
 from ..environment.cores import default_threads
 from ..environment.device import choose_device
 from ..environment.ranks import launched_ranks, launched_size
@@ -19,8 +19,9 @@ from ..feed import Feed
 from ..feed.memory import check_memory
 from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
+from ..plan.sharing import Views, checked_views
 from ..recipe import Recipe
-from .assignments import LOADER_REMEDIES, WarnsOnAssignment
+from .assignments import LOADER_FIXED, LOADER_REMEDIES, WarnsOnAssignment
 from .batches import BatchMaker
 from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
@@ -28,10 +29,12 @@ from .pipeline import Pipeline, Request
 from .position import Pass, Position
 from .producer import Producer
 from .ranks import choose_ranks
-from .single import SampleRenderer
+from .recipes import Recipes, Setup
+from .single import render_sample
 from .state import StateFormat
 from .stats import Stats
 from .streams import TrainerPace
+from .transform import Transform
 from .views import DatasetView, SamplerView
 
 if TYPE_CHECKING:
@@ -74,13 +77,18 @@ class ForAugLoader(WarnsOnAssignment):
         epoch_size: The samples in a training epoch, over all ranks. By default the number of images.
         dtype: float32, float16 or bfloat16, normalised; or uint8, not normalised.
         channels_last: The memory format. The shape is N×3×H×W either way.
-        outputs: What a batch holds, from "images", "labels", "background_labels", "masks" and "image_ids".
-            A mapping such as {"pixel_values": "images"} gives dicts. Masks are uint8, N×H×W, and the rest int64, N.
-            With the recipe's mixup, CutMix or smoothing, labels are float32, N×classes.
+        outputs: What a batch holds, from "images", "labels", "background_labels", "masks", "boxes" and "image_ids".
+            A mapping such as {"pixel_values": "images"} gives dicts. Masks are uint8, N×H×W, boxes float32, N×4, and
+            the rest int64, N. With the recipe's mixup, CutMix or smoothing, labels are float32, N×classes.
         num_threads: For decoding and the kernels on the CPU. By default this rank's cores, up to 16.
         prefetch: How many finished batches to keep ready.
         decoder: "dali", or "builtin", which is faster and needs no DALI.
         decoder_options: Keywords for DALI's `decoders.image_slice`.
+        views: Several recipes in place of one. Images, masks and boxes are then lists, with a tensor for each.
+        views_share: What a sample's views have in common: its "image", one pasted "scene", or one "crop" of that.
+        transform: Your function from a batch of float32 images between 0 and 1 to another. `next()` calls it, with
+            torch's generators seeded for that batch, before normalising, erasing and mixing.
+        targets: An array with a row for each image, which is served as "labels".
 
     Attributes:
         dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is a sample of image i, for a notebook.
@@ -114,7 +122,13 @@ class ForAugLoader(WarnsOnAssignment):
         prefetch: int = 2,
         decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
+        views: Sequence[Recipe] | None = None,
+        views_share: str = "image",
+        transform: Transform | None = None,
+        targets: Any = None,
     ) -> None:
+        if transform is not None and not callable(transform):
+            raise invalid("transform", transform, "a function from a batch of images to another")
         self.num_threads = default_threads() if num_threads is None else _threads("num_threads", num_threads)
         prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
@@ -137,34 +151,36 @@ class ForAugLoader(WarnsOnAssignment):
             epoch_size=epoch_size,
             decoder=decoder,
             decoder_options=decoder_options,
+            views=views,
+            views_share=views_share,
+            targets=targets,
         )
-        self.recipe = recipe = feed.recipe
-        self.mixup_enabled = bool(recipe.mixup or recipe.cutmix)
-        planner, self._sharding = feed.planner, feed.sharding
+        selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
         self.epoch_size, self.decoder = self._sharding.images, decoder
+        self.training, self.seed = feed.training, feed.planner.seed
         self.device = choose_device(device, runs_alone=self.world_size == launched_size() == 1)
-        maker_on = partial(
+        maker_for = partial(
             BatchMaker,
-            recipe,
-            classes=len(planner.selection.classes),
-            seed=planner.seed,
+            classes=None if feed.targets else len(selection.classes),
+            seed=self.seed,
             rank=self.rank,
             dtype=dtype,
             channels_last=flag("channels_last", channels_last, default=False),
             outputs=outputs,
+            has_transform=transform is not None,
         )
-        maker = maker_on(device=self.device)
-        self.training, self.seed = feed.training, planner.seed
+        self._recipes = recipes = Recipes(feed, maker_for)
+        self.mixup_enabled = feed.views.mix
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
-        identity = {"pack": feed.pack.fingerprint, "split": split, "training": feed.training, "seed": planner.seed}
-        identity |= planner.selection.fingerprints
-        self._states = StateFormat(identity, feed.pack.manifest.copy_of, recipe, self._sharding.images)
+        self._states = StateFormat(feed.identity, feed.pack.manifest.copy_of, self._sharding.images)
         self._position = position = Position(self._sharding)
-        # The views must not refer to the loader, or dropping it would not stop its threads.
-        samples = SampleRenderer(planner, maker_on(device=torch.device("cpu")), self.device)
+        # These two must not refer to the loader, or dropping it would not stop its threads.
+        sample = partial(render_sample, targets=feed.targets, transform=transform, device=self.device)
         self.dataset = DatasetView(
-            planner.selection, lambda image_id: samples.render(position.cursor.epoch, image_id), position.set_epoch
+            selection,
+            lambda image_id: sample(recipes.at(position.cursor), position.cursor.epoch, image_id),
+            position.set_epoch,
         )
         self.sampler = SamplerView(self._sharding.samples_per_epoch(), position.set_epoch)
 
@@ -182,13 +198,14 @@ class ForAugLoader(WarnsOnAssignment):
         check_memory(feed, self.device.index, windows=windows)
         self._stats = Stats()
         self._pace = TrainerPace(self.device, self._stats)
-        self._producer = Producer(partial(build, feed, maker, stats=self._stats, threads=self.num_threads), prefetch)
+        build = partial(build, stats=self._stats, threads=self.num_threads)
+        self._producer = Producer(partial(_pipeline_for, build, feed, self.device), prefetch)
         self._serving = threading.RLock()
-        self._remedies, self._fixed = LOADER_REMEDIES, LOADER_REMEDIES.keys() & dir(self)
+        self._remedies, self._fixed = LOADER_REMEDIES, LOADER_FIXED
 
     def _remedy_for(self, name: str, value: Any) -> str | None:
-        if name == "mixup_enabled" and flag(name, value, default=False):
-            return None if self.recipe.mixup or self.recipe.cutmix else "Its recipe has neither mixup nor cutmix."
+        if name == "mixup_enabled" and (flag(name, value) if isinstance(value, str) else value):  # "False" is true
+            return None if self._recipes.latest.views.mix else "Its recipe has neither mixup nor cutmix."
         return super()._remedy_for(name, value)
 
     def __len__(self) -> int:
@@ -204,6 +221,35 @@ class ForAugLoader(WarnsOnAssignment):
         """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
         self._position.set_epoch(epoch)
 
+    @property
+    def recipe(self) -> Recipe:
+        """The one given last. With `views`, the first of them."""
+        return self._recipes.latest.views.recipes[0]
+
+    @property
+    def views(self) -> list[Recipe] | None:
+        views = self._recipes.latest.views
+        return list(views.recipes) if views.share else None
+
+    def set_recipe(self, recipe: Recipe | Sequence[Recipe]) -> None:
+        """Serves another recipe, or other `views`, from the next epoch on. Between epochs that is the coming one."""
+        before = self._recipes.latest.views
+        if isinstance(recipe, Recipe) and not before.share:
+            views = Views((recipe,))
+        elif isinstance(recipe, list | tuple) and before.share:
+            views = checked_views(None, recipe, before.share, self.training)
+        else:
+            raise invalid(
+                "recipe", recipe, "a list of recipes, as this loader has views" if before.share else "a Recipe"
+            )
+        self._recipes.change_to(views)
+        self._follow_mixing(before, views)
+
+    def _follow_mixing(self, before: Views, *after: Views) -> None:
+        """Recipes that bring mixing turn it on. After one that mixed, it stays as the trainer set it."""
+        if any(views.mix for views in after) and not before.mix:
+            vars(self)["mixup_enabled"] = True  # an assignment would warn if only the running epoch mixes
+
     def seek(self, batch: int) -> None:
         """Makes the next iteration start at that batch of the epoch, as if a state saved there had been loaded."""
         samples = number(0, len(self) - 1, whole=True)("batch", batch) * self.batch_size * self.world_size
@@ -214,7 +260,9 @@ class ForAugLoader(WarnsOnAssignment):
         """The batch that comes next: in a loop its next one, and else a new loop's first. It moves nothing."""
         with self._turn():
             self._check_ranks()
-            return self._producer.peek(Request(self._position.upcoming(), bool(self.mixup_enabled))).claim_copy()
+            cursor = self._position.upcoming()
+            batch = self._producer.peek(Request(cursor, bool(self.mixup_enabled), self._recipes.at(cursor)))
+            return batch.claim().changed(torch.clone).finished(self._transform).in_form()
 
     def __iter__(self) -> Iterator[Any]:
         """A pass through the epoch: from its start, a restored position, or the batch that last failed."""
@@ -240,30 +288,36 @@ class ForAugLoader(WarnsOnAssignment):
         if not current.batches_left:
             self._position.run_out(current)
             raise StopIteration
-        mixing = bool(self.mixup_enabled)
+        mixing, setup = bool(self.mixup_enabled), current.setup or self._recipes.at(current.cursor)
         try:
             with self._pace.between_steps():
-                batch = self._producer.take(Request(current.cursor, mixing))
-                tensors = batch.claim()
+                batch = self._producer.take(Request(current.cursor, mixing, setup)).claim()
+            batch = batch.finished(self._transform)
         except Exception:
             self._position.fail(current)
             raise
-        self._stats.count_handed_out(len(batch.tensors[0]))
+        self._stats.count_handed_out(len(batch))
+        current.setup, self._recipes.begun = setup, (current.cursor.epoch, setup)
         self._position.advance(current)
-        self._producer.expect(Request(current.cursor, mixing))  # last: the thread that it wakes takes the GIL
-        return tensors
+        # Last, because the thread that it wakes takes the GIL.
+        self._producer.expect(Request(current.cursor, mixing, setup))
+        return batch.in_form()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON, the same on every rank. It counts the batches handed out, not those prefetched."""
-        return self._states.state_of(self._position.cursor_to_save())
+        cursor = self._position.cursor_to_save()
+        return self._states.state_of(cursor, self._recipes.history_at(cursor))
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Makes the next iteration go on from there, on any number of ranks and at any batch size.
 
-        With `strict=False` the recipe may differ, as when the image size grows during training.
+        It also restores what `set_recipe` had chosen. With `strict=False` this loader's recipe stays, and may differ.
         """
-        cursor = self._states.cursor_from(state, strict=flag("strict", strict, default=True))
+        ours = self._recipes.history_at(Cursor(0, 0))
+        cursor, history = self._states.read(state, ours, strict=flag("strict", strict, default=True))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
+        self._recipes.restore(history, cursor.epoch)
+        self._follow_mixing(ours.coming, history.now, history.coming)
         self._position.restore(cursor)
 
     def stats(self) -> dict[str, float]:
@@ -290,3 +344,9 @@ class ForAugLoader(WarnsOnAssignment):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _pipeline_for(
+    build: Callable[..., Pipeline], feed: Feed, device: torch.device, setup: Setup, is_cancelled: Callable[[], bool]
+) -> Pipeline:
+    return build(feed.with_planners(setup.planners), setup.maker_on(device=device), is_cancelled)

@@ -55,7 +55,11 @@ def mix_images(images: torch.Tensor, mix: Mix) -> None:
         images.copy_(levels.lerp_(levels.flip(0), 1 - mix.share).round_())
 
 
-def soft_labels(labels: torch.Tensor, classes: int, smoothing: float, mix: Mix) -> torch.Tensor:
+def soft_labels(labels: torch.Tensor, classes: int, smoothing: float) -> torch.Tensor:
     targets = torch.full((len(labels), classes), smoothing / classes, dtype=torch.float32, device=labels.device)
-    targets.scatter_(1, labels[:, None], 1 - smoothing + smoothing / classes)
-    return targets.lerp_(targets.flip(0), 1 - mix.share)
+    return targets.scatter_(1, labels[:, None], 1 - smoothing + smoothing / classes)
+
+
+def mixed_targets(targets: torch.Tensor, mix: Mix) -> torch.Tensor:
+    """An unmixed batch stays as it is, so that one sample's NaN does not reach its mirror."""
+    return targets if mix.share == 1 else targets.lerp_(targets.flip(0), 1 - mix.share)

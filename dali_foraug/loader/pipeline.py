@@ -3,7 +3,8 @@
 from typing import NamedTuple, Protocol
 
 from ..plan.order import Cursor
-from .batches import Batch
+from .batch import Batch
+from .recipes import Setup
 
 
 class Request(NamedTuple):
@@ -11,6 +12,7 @@ class Request(NamedTuple):
 
     cursor: Cursor
     mixing: bool
+    setup: Setup
 
 
 class Pipeline(Protocol):

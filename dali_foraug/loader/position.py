@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ..checks import count_from_zero
 from ..plan.order import Cursor, Sharding
+from .recipes import Setup
 
 _SINGLES_BEFORE_A_WARNING = 5
 _REPEATED = (
@@ -51,6 +52,7 @@ class Pass:
     batches_left: int
     batches_served: int = 0
     is_open: bool = True
+    setup: Setup | None = None  # the recipes of its first batch, which it keeps
 
     def close(self) -> None:
         self.is_open = False

@@ -1,17 +1,20 @@
 """The state that saves a loader's position, and the checks that it passes when it is loaded."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from ..checks import count_from_zero, number, positive_integer
 from ..errors import UsageError
 from ..plan.order import Cursor
+from ..plan.sharing import Views
 from ..recipe import Recipe
+from .recipes import History
 
 STATE_VERSION = 1
-# A state has "classes", "subset" and "weights" only where the loader selects by them.
+# A state has "classes", "subset" and "weights" only where the loader selects by them, and "views", "views_share"
+# and "set_recipe" only where it uses those.
 _ALWAYS_SAVED = {"version", *Cursor._fields, "pack", "split", "training", "seed", "recipe"}
 
 
@@ -21,14 +24,17 @@ class StateFormat:
 
     identity: Mapping[str, Any]  # what a state must share with the loader for its position to mean the same
     source_packs: Sequence[str]  # the fingerprints of the packs that this one is a copy of, with the same rows
-    recipe: Recipe
     images: int
 
-    def state_of(self, cursor: Cursor) -> dict[str, Any]:
+    def state_of(self, cursor: Cursor, history: History) -> dict[str, Any]:
         given = {name: value for name, value in self.identity.items() if value is not None}
-        return {"version": STATE_VERSION, **cursor._asdict(), **given, "recipe": _plain(asdict(self.recipe))}
+        state = {"version": STATE_VERSION, **cursor._asdict(), **given, **_entries_for(history.now)}
+        if not history.first == history.now == history.coming:
+            state["set_recipe"] = {"first": _entries_for(history.first), "coming": _entries_for(history.coming)}
+        return state
 
-    def cursor_from(self, state: Mapping[str, Any], *, strict: bool) -> Cursor:
+    def read(self, state: Mapping[str, Any], ours: History, *, strict: bool) -> tuple[Cursor, History]:
+        """Where to go on, and with which recipes."""
         if isinstance(state, Mapping) and count_from_zero("version", state.get("version", 0)) > STATE_VERSION:
             raise UsageError(f"the state has version {state['version']}, from a newer dali-foraug. Upgrade to load it.")
         if not isinstance(state, Mapping) or not state.keys() >= _ALWAYS_SAVED:
@@ -36,14 +42,13 @@ class StateFormat:
         if not isinstance(saved_recipe := state["recipe"], Mapping):
             raise UsageError(f"the state's recipe is {saved_recipe!r}. Pass what state_dict() returned, unchanged.")
         self._check_identity(state)
-        if strict:
-            self._check_recipe(saved_recipe)
+        history = _history_in(state, ours) if strict else ours
         position = number(0, self.images, whole=True)("position", state["position"])
         repeats = positive_integer("repeats", saved_recipe.get("repeats", 1))
-        if repeats != self.recipe.repeats:
+        if repeats != (new_repeats := history.now.recipes[0].repeats):
             # An image's repeats are consecutive. One that has been served at all counts as served.
-            position = min(-(-position // repeats) * self.recipe.repeats, self.images)
-        return Cursor(count_from_zero("epoch", state["epoch"]), position)
+            position = min(-(-position // repeats) * new_repeats, self.images)
+        return Cursor(count_from_zero("epoch", state["epoch"]), position), history
 
     def _check_identity(self, state: Mapping[str, Any]) -> None:
         for name, value in self.identity.items():
@@ -53,16 +58,49 @@ class StateFormat:
                     "Build the loader as it was, or start a new epoch with set_epoch."
                 )
 
-    def _check_recipe(self, saved: Mapping[str, Any]) -> None:
-        ours = asdict(self.recipe)
-        # A field that an older release did not save had today's default.
-        completed = asdict(Recipe(**{name: value for name, value in saved.items() if name in ours}))
-        for name, value in {**saved, **completed}.items():
-            if _plain(value) != _plain(ours.get(name)):
-                raise UsageError(
-                    f"the state was saved with the recipe's {name}={value!r}, and this loader has "
-                    f"{name}={ours.get(name)!r}. Use that recipe, or pass strict=False to go on with this one."
-                )
+
+def _entries_for(views: Views) -> dict[str, Any]:
+    recipes = [_plain(asdict(recipe)) for recipe in views.recipes]
+    return {"recipe": recipes[0], **({"views": recipes, "views_share": views.share} if views.share else {})}
+
+
+def _views_in(entries: Any) -> Views:
+    """A field that an older release did not save had today's default."""
+    try:
+        saved = _plain(entries.get("views", [entries["recipe"]]))
+        if unknown := sorted({name for each in saved for name in each} - {each.name for each in fields(Recipe)}):
+            raise UsageError(
+                f"the state was saved with the recipe's {unknown[0]}, which this release lacks. "
+                "Upgrade, or pass strict=False to go on without it."
+            )
+        return Views(tuple(Recipe(**each) for each in saved), _plain(entries.get("views_share")))
+    except (AttributeError, IndexError, KeyError, TypeError):
+        raise UsageError("the state's recipes are damaged. Pass what state_dict() returned, unchanged.") from None
+
+
+def _history_in(state: Mapping[str, Any], ours: History) -> History:
+    """The loader must have been built as the saved one was, or have the recipe that it had come to."""
+    first = now = coming = _views_in(state)
+    if isinstance(changes := state.get("set_recipe"), Mapping):
+        first, coming = _views_in(changes.get("first")), _views_in(changes.get("coming"))
+    if first != ours.first and now not in (ours.first, ours.now):
+        name, saved, own = next(_differences(first, ours.first))
+        raise UsageError(
+            f"the state was saved with {name}={saved!r}, and this loader has {name.rpartition(' ')[2]}={own!r}. "
+            "Use that recipe, or pass strict=False to go on with this one."
+        )
+    return History(ours.first, now, coming)
+
+
+def _differences(saved: Views, ours: Views) -> Iterator[tuple[str, Any, Any]]:
+    counts = [len(each.recipes) if each.share else None for each in (saved, ours)]
+    pairs: list[tuple[Any, ...]] = [("views", *counts), ("views_share", saved.share, ours.share)]
+    for view, recipes in enumerate(zip(saved.recipes, ours.recipes, strict=False)):
+        owner = f"view {view}'s" if saved.share else "the recipe's"
+        pairs += [
+            (f"{owner} {each.name}", *(getattr(recipe, each.name) for recipe in recipes)) for each in fields(Recipe)
+        ]
+    return ((name, first, second) for name, first, second in pairs if first != second)
 
 
 def _plain(value: Any) -> Any:

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     MIX = 2
     WEIGHTED_ORDER = 3
     VIEW = 4
+    TRANSFORM = 5
 
 
 class Slot(IntEnum):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from .order import shuffled
 from .scene import Scene, draw_flips, draw_placement
 from .selection import Selection
 from .sequence import draw_operations
+from .sharing import CHOOSING_FIELDS
 
 log = logging.getLogger("dali_foraug")
 
@@ -44,12 +45,26 @@ class Planner:
     A sample's plan depends on the seed, the epoch, the image and its repeat, and not on what is planned with it or
     before it. Building a planner refuses a recipe that the images cannot serve. After that it does not change, so any
     thread may call it. Planning reads the index, and raises PackError if that fails.
+
+    Each view of a sample has a planner, with its number as `view`. What the views `share` comes from view 0's draws.
+    `earlier` are other planners of this selection, whose pool of backgrounds it may use.
     """
 
-    def __init__(self, selection: Selection, recipe: Recipe, *, seed: int, epochs: int | None, training: bool) -> None:
+    def __init__(
+        self,
+        selection: Selection,
+        recipe: Recipe,
+        *,
+        seed: int,
+        epochs: int | None,
+        training: bool,
+        view: int = 0,
+        share: str | None = None,
+        earlier: Sequence["Planner"] = (),
+    ) -> None:
         pack = selection.pack
         self.selection, self.split = selection, selection.split
-        self.recipe, self._training = recipe, training
+        self.recipe, self._training, self._view, self._share = recipe, training, view, share
         self.seed = number(-math.inf, math.inf, whole=True)("seed", seed)
         self.epochs = None if epochs is None else positive_integer("epochs", epochs)
         where = f"split {self.split.name!r} of {pack.path}"
@@ -74,6 +89,13 @@ class Planner:
         self._constant = np.array([0.0 if each in SCHEDULES else each for each in chances])
         self._crop_scale = np.array([each.get("crop_scale", recipe.crop_scale) for each in overrides]).T.copy()
 
+        self._pool: BackgroundPool | None = None
+        for other in earlier:
+            if all(getattr(other.recipe, name) == getattr(recipe, name) for name in (*CHOOSING_FIELDS, "per_class")):
+                self._pool = other._pool  # which has passed the checks below, and given their warnings
+                return
+
+        has_objects = self.split.counts["foreground"]["stored"] > 0 and any(_counts_with("foreground", selection))
         without_original = 0
         if self.split.counts["original"]["stored"] < self.split.num_images:
             without_original = len(selection) - sum(_counts_with("original", selection))
@@ -82,7 +104,7 @@ class Planner:
                 f"original_prob={next(filter(None, chances))!r} needs originals, and {where} has none. "
                 "Pack again with --originals, or use a recipe with original_prob=0."
             )
-        if self._schedule.any() and epochs is None:
+        if self._schedule.any() and epochs is None and has_objects:
             raise UsageError(
                 f"original_prob={next(each for each in chances if each in SCHEDULES)!r} is a schedule over the whole "
                 "training. Pass epochs=..., or use a recipe with a constant original_prob."
@@ -90,8 +112,7 @@ class Planner:
         if without_original and any(chances):
             log.warning("%d image(s) in %s have no original and are always recombined.", without_original, where)
 
-        self._pool = None
-        if (without_original or self._constant.min() < 1) and any(_counts_with("foreground", selection)):
+        if (without_original or self._constant.min() < 1) and has_objects:
             self._pool = BackgroundPool(selection, recipe)
             if not len(self._pool):
                 raise UsageError(f"{where} has foregrounds but no backgrounds. Pack again from a source with both.")
@@ -99,6 +120,10 @@ class Planner:
     @property
     def recombines(self) -> bool:
         return self._pool is not None
+
+    @property
+    def draws_own_backgrounds(self) -> bool:
+        return self.recombines and self._share == "image"
 
     def plan_positions(self, epochs: Ints, positions: Ints) -> Plan:
         """The samples at these places of their epochs' global order."""
@@ -114,7 +139,11 @@ class Planner:
 
     def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
         recipe, rows = self.recipe, self.selection.rows_of(image_ids)
-        draws = Draws(key_of(self.seed, Stream.SAMPLE, epochs, rows, repeats))
+        own_draws = first_draws = Draws(key_of(self.seed, Stream.SAMPLE, epochs, rows, repeats))
+        if self._view:
+            own_draws = Draws(key_of(self.seed, Stream.VIEW, self._view, epochs, rows, repeats))
+        draws = own_draws if self._share == "image" else first_draws  # for the scene
+        crop_draws = first_draws if self._share == "crop" else own_draws
         images = backgrounds = self.split.rows(rows)
         labels = images["label"].astype(np.intp)
         is_original, background_rows, canvases = np.ones(len(images), bool), rows, images["original"]
@@ -129,7 +158,7 @@ class Planner:
 
         canvas_size = _size_of(canvases)
         scale_range = self._crop_scale.take(labels, axis=1)
-        crop = draw_crop(recipe, draws, canvas_size, scale_range)
+        crop = draw_crop(recipe, crop_draws, canvas_size, scale_range)
         placement = None
         if self._pool is not None:
             after_crop = recipe.order == "crop-paste"
@@ -146,8 +175,8 @@ class Planner:
             if recipe.min_visible and not after_crop:
                 corners = placement.position, placement.position + placement.box_size * placement.present
                 box = [corner.clip(0, canvas_size) for corner in corners]
-                crop = keeping_box(recipe, draws, crop, canvas_size, scale_range, *box)
-        scene = Scene(crop, placement, draw_flips(recipe, draws), draw_operations(recipe, draws, crop.size))
+                crop = keeping_box(recipe, crop_draws, crop, canvas_size, scale_range, *box)
+        scene = Scene(crop, placement, draw_flips(recipe, crop_draws), draw_operations(recipe, own_draws, crop.size))
         return Plan(image_ids, rows, images, is_original, background_rows, backgrounds, canvases, scene)
 
     def _original_prob(self, epochs: Ints, labels: Ints) -> Floats:

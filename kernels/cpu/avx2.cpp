@@ -72,4 +72,8 @@ void foraug::render_avx2(const Job& job, const Stage* stages, const Encoded& enc
                          const Output& output) {
   render<SimdRows, SimdBlocks>(job, stages, encoded, masks, scratch, output);
 }
+
+void foraug::decode_avx2(const Encoded& encoded, u8* pixels, i64 row_stride) {
+  decode_window<SimdBlocks>(encoded, pixels, row_stride);
+}
 #endif

@@ -86,4 +86,8 @@ void foraug::render_avx512(const Job& job, const Stage* stages, const Encoded& e
                            const Output& output) {
   render<Avx512Rows, SimdBlocks>(job, stages, encoded, masks, scratch, output);
 }
+
+void foraug::decode_avx512(const Encoded& encoded, u8* pixels, i64 row_stride) {
+  decode_window<SimdBlocks>(encoded, pixels, row_stride);
+}
 #endif

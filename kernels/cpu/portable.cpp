@@ -7,3 +7,7 @@ void foraug::render_portable(const Job& job, const Stage* stages, const Encoded&
                              const Output& output) {
   render<PortableRows, PortableBlocks>(job, stages, encoded, masks, scratch, output);
 }
+
+void foraug::decode_portable(const Encoded& encoded, u8* pixels, i64 row_stride) {
+  decode_window<PortableBlocks>(encoded, pixels, row_stride);
+}

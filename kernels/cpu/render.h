@@ -28,4 +28,8 @@ struct Encoded {
 using Render = void(const Job&, const Stage*, const Encoded&, const u32* masks, u8* scratch, const Output&);
 Render render_portable, render_avx2, render_avx512;
 
+// Decodes the first of `decodes` into rows of Pixels that are `row_stride` bytes apart. It may write 31 past the last.
+using DecodeWindow = void(const Encoded&, u8* pixels, i64 row_stride);
+DecodeWindow decode_portable, decode_avx2, decode_avx512;
+
 }  // namespace foraug

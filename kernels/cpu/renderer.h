@@ -20,6 +20,7 @@ class RowReader {
     if (decoder) return decoder->next_row(row);
     const u8* in = image.data + y * image.row_stride;
     if (image.pixel_stride == 3 && image.channel_stride == 1) return Rows::widen(in, row, image.width);
+    if (image.channels == 4 && image.pixel_stride == 4 && image.channel_stride == 1) return drop_alpha(in, row, image.width);
     for (int x = 0; x < image.width; ++x, in += image.pixel_stride)
       row[x] = pixel_of(in[0], in[image.channel_stride], in[2 * image.channel_stride], 0);
   }
@@ -27,6 +28,14 @@ class RowReader {
  private:
   const Image& image;
   std::optional<WindowDecoder<Blocks>> decoder;
+
+  static void drop_alpha(const u8* __restrict in, Pixel* __restrict row, int count) {
+    for (int x = 0; x < count; ++x) {
+      Pixel pixel;
+      std::memcpy(&pixel, in + x * sizeof pixel, sizeof pixel);
+      row[x] = pixel & 0xffffff;
+    }
+  }
 };
 
 // Recombines, crops and flips one sample, into its job's first image.
@@ -146,6 +155,12 @@ template <class Rows, class Blocks>
 void render(const Job& job, const Stage* stages, const Encoded& encoded, const u32* masks, u8* scratch, const Output& output) {
   Renderer<Rows, Blocks>(job, encoded, masks, scratch).render();
   Finisher<Rows>(job, stages, scratch, output).finish();
+}
+
+template <class Blocks>
+void decode_window(const Encoded& encoded, u8* pixels, i64 row_stride) {
+  WindowDecoder<Blocks> decoder(*encoded.decodes, encoded);
+  for (int y = 0; y < encoded.decodes->window_size[Y]; ++y) decoder.next_row(at<Pixel>(pixels, y * row_stride));
 }
 
 }  // namespace

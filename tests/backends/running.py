@@ -85,6 +85,14 @@ class EncodedCase:
         return cls(native.EncodedWork(table_for(plain), plain.operation_rows, jpegs, np.frombuffer(data, np.uint8), 2))
 
 
+@dataclass
+class ViewsCase:
+    """A batch for the built-in decoder, with several views of each sample."""
+
+    work: native.EncodedWork
+    views: list
+
+
 class CudaOnHost(Launcher):
     """The real launcher, whose launches go to the CUDA source as cuda_on_host.cpp compiles it."""
 
@@ -126,6 +134,8 @@ def run(name, case):
             CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, None if name == "simd" else CPU_BACKENDS[name])
         )
         upload, download = np.array, np.asarray
+    if isinstance(case, ViewsCase):
+        return _run_views(backend, download, case)
     if isinstance(case, EncodedCase):
         work = replace(case.work, data=case.work.data.copy())  # an allocation of its own
     else:
@@ -153,6 +163,18 @@ def run(name, case):
         ],
         [mask.reshape(size) for mask, size in zip(masks, sizes, strict=True)],
     )
+
+
+def _run_views(backend, download, case):
+    """Each view's images and masks, flat."""
+    arrays, targets = [], []
+    for view in case.views:
+        pixels = int(view.table["background"]["count"].prod(axis=1).sum())
+        (images, images_at), (masks, masks_at) = backend.allocate(3 * pixels), backend.allocate(pixels)
+        arrays.append((images, masks))
+        targets.append(native.Target(images_at, masks_at, pixels, UINT8_LEVELS, True))
+    backend.render_views(replace(case.work, data=case.work.data.copy()), case.views, targets)
+    return [tuple(map(download, each)) for each in arrays]
 
 
 def first_batch(pack, recipe):

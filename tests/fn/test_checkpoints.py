@@ -14,7 +14,7 @@ from dali_foraug.pack import write_pack
 from tests.fn.graphs import pipeline_of, placed, same, samples
 
 RECIPE = Recipe(image_size=24, three_augment=False, color_jitter=0)
-OUTPUTS = ("masks", "images", "image_ids", "background_labels", "labels")
+OUTPUTS = ("masks", "images", "image_ids", "background_labels", "labels", "boxes")
 
 
 def random_choices(rng):
@@ -24,6 +24,7 @@ def random_choices(rng):
         choices["classes"], images = ["yellow", "blue"], 66
     if rng.integers(2):
         choices["subset"], images = np.sort(rng.choice(images, 41, replace=False)), 41
+    choices["targets"] = [None, np.arange(images), np.linspace(0, 1, 3 * images).reshape(-1, 3)][choices["seed"] % 3]
     if rng.integers(4) == 0:
         return choices | {"training": False, "recipe": RECIPE}
     choices["weights"] = [None, "balanced", rng.random(images)][rng.integers(3)]
@@ -56,7 +57,7 @@ def test_any_selection_shard_and_restore_point_gives_the_loaders_bytes(pack, cas
     for step, (masks, images, *numbers) in enumerate(wanted):
         if step in restore_points:
             pipeline = restored(pipeline.checkpoint())
-        expected = [masks, images.transpose(0, 2, 3, 1), *(each[:, None] for each in numbers)]
+        expected = [masks, images.transpose(0, 2, 3, 1), *(each.reshape(len(each), -1) for each in numbers)]
         assert same(samples(pipeline), expected)
 
 

@@ -7,6 +7,7 @@ import torch
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
+from dali_foraug.loader.assignments import LOADER_REMEDIES
 
 pytestmark = pytest.mark.filterwarnings("error:ForAugLoader")
 
@@ -17,7 +18,7 @@ def arguments_of(kind):
 
 @pytest.mark.parametrize(
     ("name", "value", "remedy"),
-    [("sampler", [0, 1], "weights="), ("recipe", Recipe(), "recipe="), ("batch_size", 2, "batch_size=")],
+    [("sampler", [0, 1], "weights="), ("recipe", Recipe(), "set_recipe"), ("batch_size", 2, "batch_size=")],
 )
 def test_an_assignment_warns_and_changes_nothing(small, name, value, remedy):
     loader = small()
@@ -31,8 +32,9 @@ def test_an_assignment_warns_and_changes_nothing(small, name, value, remedy):
 
 def test_every_argument_and_recipe_field_warns_wherever_it_is_assigned(small):
     loader, ours = small(), arguments_of(ForAugLoader) + arguments_of(Recipe)
+    ours.remove("targets")  # which on a dataset is a property, and raises
     theirs = [
-        (loader, ["shuffle", "num_workers", "collate_fn", "generator", "batch_sampler"]),
+        (loader, ["targets", "shuffle", "num_workers", "collate_fn", "generator", "batch_sampler"]),
         (loader.dataset, ["epoch", "samples", "transform", "class_to_idx", "keys", "mixup_enabled"]),
         (loader.sampler, ["epoch", "num_samples", *arguments_of(torch.utils.data.DistributedSampler)]),
     ]
@@ -58,12 +60,26 @@ def test_a_trainer_reads_its_own_notes_back(small):
     assert (loader.epochs, loader.dataset.classes) == (90, ["a", "b", "c"])
 
 
+def test_a_subclass_may_assign_its_own_attributes_but_not_the_loaders(drawn_pack):
+    class Transforming(ForAugLoader):
+        transform = None
+
+    with Transforming(drawn_pack, batch_size=4, epochs=1, device="cpu") as loader, pytest.warns(UserWarning):
+        loader.transform = abs
+        assert loader.transform is abs
+        for name in (LOADER_REMEDIES.keys() & dir(loader)) - {"transform"}:
+            setattr(loader, name, abs)
+            assert getattr(loader, name) is not abs, name
+
+
 def test_mixup_enabled_takes_a_flag_and_needs_a_recipe_that_mixes(small):
     mixing, plain = small(recipe=Recipe(image_size=16, cutmix=1)), small()
     with pytest.raises(UsageError, match=r"mixup_enabled=.*True or False"):
         mixing.mixup_enabled = "False"
     mixing.mixup_enabled = plain.mixup_enabled = False
-    mixing.mixup_enabled = np.True_
+    for value in np.True_, 0.5:
+        mixing.mixup_enabled = value
+        torch.testing.assert_close(mixing.peek(), small(recipe=mixing.recipe).peek(), rtol=0, atol=0)
     with pytest.warns(UserWarning, match="neither mixup nor cutmix"):
         plain.mixup_enabled = True
 

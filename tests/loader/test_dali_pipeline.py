@@ -65,7 +65,7 @@ def test_what_cannot_apply_to_windows_or_whole_jpegs_is_refused(small, monkeypat
 def gpu_decoder_of(pack, decoder_options):
     feed = Feed(pack, "train", None, batch_size=4, epochs=4)
     form = {"dtype": torch.uint8, "channels_last": False, "outputs": ["images"]}
-    maker = BatchMaker(feed.recipe, classes=3, seed=0, rank=0, device=torch.device("cpu"), **form)
+    maker = BatchMaker(feed.views, classes=3, seed=0, rank=0, device=torch.device("cpu"), **form)
     maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
     built = dali_pipeline.DaliPipeline(feed, maker, bool, stats=Stats(), threads=1, decoder_options=decoder_options)
     (output,) = built._pipeline._graph_out

@@ -56,6 +56,11 @@ def test_the_loaders_page(demo_pack, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == "[4]\n"
     assert len(run_blocks("loader.md", "Choosing", {})["hold_out"].dataset) == 2
     assert run_blocks("loader.md", "Where a slow run", {})["spent"]["images"] == 6
+    assert run_blocks("loader.md", "Your own transform", {})["images"].shape == (2, 3, 224, 224)
+    assert run_blocks("loader.md", "Your own targets", {})["loader"].peek()[1].shape == (2, 2)
+    assert run_blocks("loader.md", "Changing the recipe", {})["loader"].recipe.image_size == 224
+    assert [view.shape[-1] for view in run_blocks("views.md", "Several views", {})["crops"]] == [224] * 2 + [96] * 8
+    assert run_blocks("views.md", "What the views share", {})["for_student"].shape == (2, 3, 160, 160)
 
 
 def test_progressive_resizing_takes_over_the_epoch(pack):

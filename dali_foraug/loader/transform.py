@@ -1,0 +1,101 @@
+"""Runs the user's own transform on a batch, and then the steps that come after it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from ..backends.native import IMAGE, NO_MASKS, Work
+from ..errors import UsageError
+from ..plan.crops import Crop
+from ..plan.operations import Kind, Operations
+from ..plan.scene import Scene
+from ..plan.table import table_for
+from ..recipe import Recipe
+from .mixing import Mix, mix_images
+
+Transform = Callable[[torch.Tensor], torch.Tensor]
+
+UNIT_LEVELS = np.tile(np.arange(256, dtype=np.float32) / np.float32(255), (3, 1))
+NAN_LEVELS = np.full((3, 256), np.nan, np.float32)
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """What one view's images, which are float32 from 0 to 1, still need."""
+
+    recipe: Recipe
+    seed: int
+    mean_and_std: torch.Tensor  # 2×3×1×1
+    erasures: torch.Tensor | None  # the erased pixels' final values, and NaN elsewhere
+    mix: Mix
+    dtype: torch.dtype
+    memory_format: torch.memory_format
+
+    @torch.no_grad()
+    def finish(self, images: torch.Tensor, transform: Transform) -> torch.Tensor:
+        device = images.device
+        with torch.autocast(device.type, enabled=False):  # the trainer's loop may be inside one
+            changed = self._checked(_call_seeded(transform, images, self.seed), images)
+        mean, std = self.mean_and_std.to(device)
+        changed = (changed * 255).round_().clamp_(0, 255) if self.dtype == torch.uint8 else (changed - mean).div_(std)
+        if self.erasures is not None:
+            erasures = self.erasures.to(device)
+            changed = torch.where(erasures.isnan(), changed, erasures)
+        changed = changed.to(self.dtype).contiguous(memory_format=self.memory_format)
+        mix_images(changed, self.mix)
+        return changed
+
+    def _checked(self, changed: object, images: torch.Tensor) -> torch.Tensor:
+        wanted = (
+            f"a float tensor of shape [{len(images)}, 3, height, width] on {images.device}, with levels from 0 to 1"
+        )
+        if not isinstance(changed, torch.Tensor):
+            raise UsageError(f"transform returned a {type(changed).__name__}. It must return {wanted}.")
+        is_batch = changed.ndim == 4 and changed.shape[:2] == images.shape[:2]
+        if not (is_batch and changed.is_floating_point() and changed.device == images.device):
+            found = f"{changed.dtype} of shape {list(changed.shape)} on {changed.device}"
+            raise UsageError(f"transform returned {found}. It must return {wanted}.")
+        if changed.shape != images.shape and (self.recipe.erase or self.recipe.cutmix):
+            raise UsageError(
+                "transform changed the images' size, but the boxes of erase and cutmix are drawn for the recipe's. "
+                "Resize with image_size, or set those two to 0."
+            )
+        return changed.float()
+
+
+def _call_seeded(transform: Transform, images: torch.Tensor, seed: int) -> object:
+    """torch's generators start from `seed`, and are put back afterwards, so the trainer's own draws do not move."""
+    generators = [torch.default_generator]
+    if images.is_cuda:
+        generators.append(torch.cuda.default_generators[images.device.index])
+    states = [generator.get_state() for generator in generators]
+    try:
+        for generator in generators:
+            generator.manual_seed(seed)
+        return transform(images)
+    except StopIteration as error:
+        raise RuntimeError("transform raised StopIteration, which would have ended the epoch.") from error
+    finally:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+
+def without_erasures(operations: Operations) -> Operations:
+    kept = operations.copy()
+    kept["kind"][operations["kind"] == Kind.ERASE] = Kind.NOTHING
+    return kept
+
+
+def erasures_alone(operations: Operations, shape: tuple[int, ...], any_address: int) -> Work:
+    """Erases N×H×W images that are all one pixel, stretched. With NAN_LEVELS, that pixel's value does not matter.
+
+    So the kernels give the very noise that they would have given without a transform.
+    """
+    kept = operations.copy()
+    kept["kind"][operations["kind"] != Kind.ERASE] = Kind.NOTHING
+    size = np.array(shape[1:])[:, None].repeat(shape[0], axis=1)
+    table = table_for(Scene(replace(Crop.whole(size), region_size=np.ones_like(size))))
+    pixels = np.array([(any_address, (3, 3, 1), (1, 1), 3, 0)] * shape[0], IMAGE)
+    return Work(table, kept, pixels, pixels, NO_MASKS)
