@@ -18,6 +18,7 @@ FORAUG_FN void map(int kind, const Stage& stage, u8* scratch, Pixel (&pixels)[CO
     const Statistics* statistics = at<Statistics>(scratch, stage.statistics);
     const int mean = needs_mean_grey(KIND) ? statistics->mean_grey : 0;
     const float amount = stage.operation.values[0];
+#pragma unroll  // or the longest would keep the pixels in slow memory
     for (Pixel& pixel : pixels) pixel = mapped(KIND, amount, mean, statistics->lookup[0], pixel);
   }
 }

@@ -18,15 +18,14 @@ constexpr int BOX_PASSES = 3;
 
 template <class T> FORAUG_FN T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> FORAUG_FN T greater(T a, T b) { return a > b ? a : b; }
+FORAUG_FN int absolute(int value) { return value < 0 ? -value : value; }
 template <class T> FORAUG_FN T clamp(T value, T low, T high) { return lesser(greater(value, low), high); }
 template <class T> FORAUG_FN T* at(u8* scratch, i64 offset) { return reinterpret_cast<T*>(scratch + offset); }
 
 #ifdef __CUDACC__
 FORAUG_FN int channel(Pixel pixel, int index) { return __byte_perm(pixel, 0, 0x4440 + index); }
-FORAUG_FN float magnitude(float value) { return fabsf(value); }
 #else
 FORAUG_FN int channel(Pixel pixel, int index) { return pixel >> 8 * index & 255; }
-FORAUG_FN float magnitude(float value) { return __builtin_fabsf(value); }
 #endif
 FORAUG_FN Pixel pixel_of(u32 red, u32 green, u32 blue, u32 alpha) { return red | green << 8 | blue << 16 | alpha << 24; }
 FORAUG_FN int level_of(int weighted_sum) { return clamp((weighted_sum + WEIGHT_HALF) >> WEIGHT_BITS, 0, 255); }

@@ -108,28 +108,32 @@ FORAUG_FN Pixel each_channel(Pixel pixel, Change change) {
   return pixel_of(change(channel(pixel, 0), 0), change(channel(pixel, 1), 1), change(channel(pixel, 2), 2), pixel >> 24);
 }
 
-// As torchvision does it to a Pillow image: to HSV in bytes and back, with a hue that wraps round. It has no branches,
-// so that the compiler can vectorise it.
-FORAUG_FN Pixel hue_shifted(Pixel pixel, int shift) {
+// A GPU takes a slow path to divide 0. The addition is too small to change any other dividend of `to_hsv`.
+FORAUG_FN float quotient(float dividend, float divisor) { return (dividend + 1e-12f) / divisor; }
+
+// Pillow's hue, saturation and value, in place of red, green and blue.
+FORAUG_FN Pixel to_hsv(Pixel pixel) {
   const int red = channel(pixel, 0), green = channel(pixel, 1), blue = channel(pixel, 2);
-  const int most = greater(greater(red, green), blue), least = lesser(lesser(red, green), blue);
-  const float value = float(most), chroma = float(most - least);
+  const int value = greater(greater(red, green), blue), chroma = value - lesser(lesser(red, green), blue);
+  // The hue, in sixths of a turn from red. These floats round as Pillow's do, which decides one that is just on a step.
+  const int primary = red == value ? 0 : green == value ? 2 : 4;
+  const int lead = red == value ? green - blue : green == value ? blue - red : red - green;
+  const float to_secondary = quotient(float(chroma - absolute(lead)), float(greater(chroma, 1)));
+  const float sixths = lead < 0 ? float(primary - 1) + to_secondary : float(primary + 1) - to_secondary;
+  const float turns = quotient(sixths, 6.f) + (sixths < 0.f ? 1.f : 0.f);
+  const float saturation = quotient(255.f * float(chroma), float(greater(value, 1)));
+  return pixel_of(int(turns * 255.f), int(saturation), value, pixel >> 24);
+}
 
-  // In sixths of a turn from red. These floats round as Pillow's do, which decides a hue that lies between two bytes.
-  const int primary = red == most ? 0 : green == most ? 2 : 4;
-  const int lead = red == most ? green - blue : green == most ? blue - red : red - green;
-  const float short_of_secondary = (chroma - magnitude(float(lead))) / greater(chroma, 1.f);
-  const float sixths = lead < 0 ? float(primary - 1) + short_of_secondary : float(primary + 1) - short_of_secondary;
-  const float turns = sixths / 6.f + (sixths < 0.f ? 1.f : 0.f);
-  const float hue = float((int(turns * 255.f) + shift) & 255);
-  const float saturation = float(int(255.f * chroma / greater(value, 1.f)));
-
-  // A channel keeps the value within a sixth of a turn of its own hue, and falls to the least over the next sixth.
-  constexpr float SIXTH = 42.5f;
-  const float slope = value * saturation * (1.f / (255.f * SIXTH));
-  auto level = [=](float past_sixth) { return int(value + 0.5f - slope * clamp(past_sixth, 0.f, SIXTH)); };
-  return pixel_of(level(2 * SIXTH - magnitude(hue - 3 * SIXTH)), level(magnitude(hue - 2 * SIXTH) - SIXTH),
-                  level(magnitude(hue - 4 * SIXTH) - SIXTH), pixel >> 24);
+// The way back, after adding `shift` to the hue. It wraps round as a byte does, as in torchvision.
+FORAUG_FN Pixel from_hsv(Pixel hsv, int shift) {
+  constexpr int SIXTH = 85;  // of a turn, in half steps
+  const int hue = 2 * ((channel(hsv, 0) + shift) & 255);
+  const float value = float(channel(hsv, 2)), slope = value * float(channel(hsv, 1)) * (1.f / (255 * SIXTH));
+  // A channel has the full value within a sixth of its own hue, and falls to its lowest over the next sixth.
+  auto away_from = [=](int sixths) { return absolute(hue - sixths * SIXTH); };
+  auto level = [=](int away) { return int(value + 0.5f - slope * float(clamp(away - SIXTH, 0, SIXTH))); };
+  return pixel_of(level(3 * SIXTH - away_from(3)), level(away_from(2)), level(away_from(4)), hsv >> 24);
 }
 
 // It keeps the alpha byte, which is the mask. `amount` is the operation's first value, and `mean` and `lookup`
@@ -145,7 +149,7 @@ FORAUG_FN Pixel mapped(int kind, float amount, int mean, const u8* lookup, Pixel
     case BRIGHTNESS: return stretched(0);
     case CONTRAST: return stretched(mean);
     case SATURATION: return stretched(grey_of(pixel));
-    case HUE: return hue_shifted(pixel, whole);
+    case HUE: return from_hsv(to_hsv(pixel), whole);
     case SOLARISE: return each_channel(pixel, [=](int level, int) { return level < whole ? level : 255 - level; });
     case SOLARISE_ADD:
       return each_channel(pixel, [=](int level, int) { return level < 128 ? clamp(level + whole, 0, 255) : level; });

@@ -45,6 +45,12 @@ from dali_foraug import Recipe
         ("std", (1, 0, 1), "above 0"),
         ("mean", (123.7, 116.3, 103.5), "by 255"),
         ("flip", "0.5", "a number"),
+        ("color_jitter", 1.5, "at most 1"),
+        ("color_jitter", "0.4", "a number"),
+        ("color_jitter", (0.4, 0.4, 0.4), "four: brightness, contrast, saturation and hue"),
+        ("color_jitter", (0.4, (0.6, 1.4), 0.4, 0), "a number"),
+        ("color_jitter", (0.4, 0.4, 0.4, 0.6), "a hue of at most 0.5"),
+        *((f"{step}_prob", 80, "at most 1") for step in ("color_jitter", "grayscale", "gaussian_blur", "solarize")),
         ("three_augment", "no", "True or False"),
         ("repeats", 0, "at least 1"),
         ("per_class", ["cat"], "a mapping"),
@@ -73,6 +79,11 @@ def test_it_is_a_frozen_value():
 def test_a_square_size_is_one_recipe_however_it_is_written():
     assert Recipe(image_size=[64, 64]) == Recipe(image_size=64)
     assert Recipe(image_size=np.array([64, 32])).output_size == (64, 32)
+
+
+def test_a_jitter_is_one_recipe_however_it_is_written():
+    assert Recipe(color_jitter=[0.3, 0.3, 0.3, 0]) == Recipe()
+    assert Recipe(color_jitter=np.array([0.4, 0.4, 0.2, 0.1])).color_jitter == (0.4, 0.4, 0.2, 0.1)
 
 
 def test_min_visible_needs_a_crop_that_can_be_redrawn():

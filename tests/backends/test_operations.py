@@ -10,6 +10,7 @@ from PIL import Image
 from timm.data import auto_augment as timm
 from torchvision.transforms import InterpolationMode, TrivialAugmentWide
 from torchvision.transforms.autoaugment import _apply_op
+from torchvision.transforms.functional import adjust_hue
 
 from dali_foraug import Recipe
 from dali_foraug.backends.levels import normal_noise, normalised_levels
@@ -88,11 +89,33 @@ def test_torchvisions_operations(photos, name):
         assert_close(name, images, expected)
 
 
+def assert_hue_is_torchvisions(backend, colours, turns):
+    sizes = np.tile(np.array(colours.shape[:2])[:, None], len(turns))
+    scene = Scene(Crop.whole(sizes), operations=operations_of(len(turns), Kind.HUE, 255 * np.array(turns))[:, None])
+    images, _ = backend(Case.of(scene, [(colours, NO_OBJECT)] * len(turns)))
+    for image, turn in zip(images, turns, strict=True):
+        assert np.array_equal(image, adjust_hue(Image.fromarray(colours), turn)), turn
+
+
+def test_the_hue_is_torchvisions(backend):
+    levels = [0, 1, 2, 17, 51, 85, 127, 128, 170, 204, 254, 255]  # greys, ties, and hues that are just on a step
+    colours = np.array(list(product(levels, repeat=3)), np.uint8).reshape(48, 36, 3)
+    assert_hue_is_torchvisions(backend, colours, [-0.5, -0.1, -0.003, 0, 0.004, 0.21, 0.5])
+
+
+@pytest.mark.slow
+def test_the_hue_is_torchvisions_for_every_colour(shipped):
+    every = np.arange(1 << 24, dtype=np.uint32).view(np.uint8).reshape(16, 1024, 1024, 4)
+    for colours, turn in zip(every, np.linspace(-0.5, 0.5, 16), strict=True):
+        assert_hue_is_torchvisions(shipped, colours[..., :3], [turn])
+
+
 RECIPES = [
     {"auto_augment": "rand-m9-n6-p0.9-mstd3-inc1", "interpolation": "random", "erase": 0.6, "erase_count": 3},
     {"auto_augment": "rand-m12-n3-p1-mmax30", "three_augment": False, "erase": 1, "erase_mode": "rand"},
     {"auto_augment": "ta_wide", "color_jitter": 0, "three_augment": False, "erase": 0.5, "erase_mode": "const"},
     {"auto_augment": "3a", "vertical_flip": 0.5, "order": "crop-paste"},
+    {"color_jitter": (0.8, 0.8, 0.8, 0.5), "grayscale_prob": 0.2, "gaussian_blur_prob": 0.5, "solarize_prob": 0.3},
 ]
 
 

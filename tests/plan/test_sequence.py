@@ -46,6 +46,21 @@ def test_each_step_keeps_its_draws_whatever_the_others_do():
     np.testing.assert_array_equal(everything[:, 7:], operations(erase=0.5, **PLAIN))
 
 
+def test_the_separate_effects_come_between_the_jitter_and_the_erasing():
+    chances = {"grayscale_prob": 1, "gaussian_blur_prob": 1, "solarize_prob": 1}
+    everything = operations(erase=0.5, **chances)
+    assert (everything["kind"][:, 4:7] == [Kind.GREYSCALE, Kind.BLUR, Kind.SOLARISE]).all()
+    np.testing.assert_array_equal(np.delete(everything, [4, 5, 6], axis=1), operations(erase=0.5))
+    np.testing.assert_array_equal(everything[:, 5:6], operations(gaussian_blur_prob=1, **PLAIN))
+
+
+def test_a_jitter_leaves_out_what_has_no_strength():
+    """Even a hue that moves by nothing would round the colours."""
+    kinds = operations(three_augment=False, color_jitter=(0.4, 0, 0.2, 0))["kind"]
+    assert set(kinds.flat) == {Kind.BRIGHTNESS, Kind.SATURATION} and is_even(kinds, 2)
+    assert operations(three_augment=False, color_jitter_prob=0).size == 0
+
+
 def as_called(operation):
     """The name of timm's function for an operation, and its argument."""
     kind, (a, b, c, d, _, f) = Kind(operation["kind"]), operation["values"].tolist()
