@@ -1,16 +1,16 @@
 """The one way from a pack to steps, for the loader and for `fn.reader`."""
 
-import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ..backends.native import host_bytes
 from ..checks import flag, number, positive_integer
 from ..decoders import check_decoder
 from ..errors import UsageError
 from ..pack import Pack
+from ..pack.joined import OnePack, Packs, open_packs, packs_in
 from ..pack.stalls import watched
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
@@ -21,6 +21,8 @@ from .fetch import Allocate, Fetched, fetch
 from .read_ahead import read_ahead
 from .steps import Step, planned_steps, rows_per_sample
 from .targets import Targets
+
+T = TypeVar("T")
 
 
 def is_for_training(split: str) -> bool:
@@ -54,7 +56,7 @@ class Feed:
 
     def __init__(
         self,
-        pack: Pack | str | os.PathLike[str],
+        pack: Packs,
         split: str,
         recipe: Recipe | None,
         *,
@@ -65,6 +67,7 @@ class Feed:
         rank: int = 0,
         world_size: int = 1,
         drop_last: bool | None = None,
+        backgrounds: OnePack | None = None,
         classes: Classes | None = None,
         subset: Subset | None = None,
         weights: Weights | None = None,
@@ -78,12 +81,13 @@ class Feed:
     ) -> None:
         self.training = training = flag("training", training, default=is_for_training(split))
         chosen = checked_views(recipe, views, views_share, training)
-        self.pack = pack if isinstance(pack, Pack) else Pack(pack)
+        self.pack = open_packs(pack, backgrounds)
         check_decoder(decoder, self.pack, decoder_options)
         self.decoder = decoder
 
-        selection = watched(
-            lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights), self.pack.path
+        selection = _in_one_wait(
+ self.pack,
+            lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
         )
         self.split = selection.split
         self.targets = None if targets is None else Targets(targets, len(selection))
@@ -143,6 +147,11 @@ class Feed:
         return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)
 
 
+def _in_one_wait(pack: Pack, reads: Callable[[], T]) -> T:
+    """For work that reads the index many times, and would otherwise start a thread for each read."""
+    return watched(reads, packs_in(pack)["pack"][0].path)
+
+
 def _plan_for(
     build: Callable[..., Planner], selection: Selection, targets: Targets | None, views: Views
 ) -> Sequence[Planner]:
@@ -156,4 +165,4 @@ def _plan_for(
 
     if targets:
         targets.check_fits(views.recipes[0])
-    return watched(build_all, selection.pack.path)
+    return _in_one_wait(selection.pack, build_all)

@@ -1,6 +1,9 @@
 """What a batch can hold, for the loader and for `fn.reader`."""
 
+from collections.abc import Iterable
 from typing import Any
+
+from ..errors import UsageError
 
 OUTPUTS = ("images", "labels", "masks", "image_ids", "background_labels", "boxes")
 PLANNED = ("labels", "image_ids", "background_labels")  # these are fields of Step, and the kernels make the others
@@ -8,6 +11,14 @@ PLANNED = ("labels", "image_ids", "background_labels")  # these are fields of St
 
 def are_outputs(names: object) -> bool:
     return isinstance(names, tuple | list) and bool(names) and all(name in OUTPUTS for name in names)
+
+
+def refuse_background_labels(names: Iterable[str]) -> None:
+    """For a loader or reader with `backgrounds`."""
+    if "background_labels" in names:
+        raise UsageError(
+            "outputs has 'background_labels', and the photos of backgrounds= have no class. Leave out one or the other."
+        )
 
 
 def find_boxes(masks: Any, boxes: Any) -> None:

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from ..errors import UsageError
 from ..feed import Feed
+from ..pack.joined import is_copy_of
 
 log = logging.getLogger("dali_foraug")
 
@@ -42,7 +43,7 @@ def record_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> Reco
 
     saved = dict(parse_qsl(found[1].decode()))
     for name, value in settings.items():
-        if saved.get(name) not in [value, *(feed.pack.manifest.copy_of if name == "pack" else ())]:
+        if saved.get(name) != value and not is_copy_of(feed.pack, name, saved.get(name)):
             raise UsageError(
                 f"the checkpoint was saved with {name}={saved.get(name)}, and this reader has {name}={value}. Build "
                 "the pipeline as it was and give each shard its own checkpoint, or use start_epoch and no checkpoint."

@@ -1,7 +1,6 @@
 """Reads a pack inside a DALI graph."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -13,9 +12,9 @@ import numpy as np
 from ..checks import count_from_zero, flag, invalid, number, one_of, positive_integer
 from ..feed import Feed, Step
 from ..feed.feed import checked_sharding, is_for_training
-from ..feed.outputs import OUTPUTS, PLANNED, are_outputs
+from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels
 from ..graph import dali
-from ..pack import Pack
+from ..pack.joined import OnePack, Packs, open_packs
 from ..plan.selection import Classes, Selection, Subset, Weights
 from ..plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..recipe import Recipe, recipe_or_default
@@ -27,11 +26,12 @@ from .unpasted import PairPlanner, render_apart
 
 @unconverted
 def reader(
-    pack: str | os.PathLike[str],
+    pack: Packs,
     *,
     split: str = "train",
     training: bool | None = None,
     recipe: Recipe | None = None,
+    backgrounds: OnePack | None = None,
     classes: Classes | None = None,
     subset: Subset | None = None,
     weights: Weights | None = None,
@@ -56,6 +56,8 @@ def reader(
     """
     if not are_outputs(outputs):
         raise invalid("outputs", outputs, f"a tuple of names from {OUTPUTS}")
+    if backgrounds is not None:
+        refuse_background_labels(outputs)
     planned = [each for each in PLANNED[1:] if each in outputs]
     reading = _read(
         "reader",
@@ -64,6 +66,7 @@ def reader(
         split=split,
         training=training,
         recipe=recipe,
+        backgrounds=backgrounds,
         classes=classes,
         subset=subset,
         weights=weights,
@@ -89,7 +92,7 @@ def reader(
 
 
 @unconverted
-def pairs(pack: str | os.PathLike[str], **options: Any) -> tuple[Any, Any, Any, Any, Any]:
+def pairs(pack: Packs, **options: Any) -> tuple[Any, Any, Any, Any, Any]:
     """What `reader` would paste, whole and not yet pasted. It takes `reader`'s keywords, apart from `outputs`.
 
     Returns the RGBA objects and their RGB backgrounds on `device`, and then both their ratios and the labels on the
@@ -113,7 +116,7 @@ def _ratios(part: int, step: Step) -> Any:
 
 def _read(
     operator: str,
-    pack: str | os.PathLike[str],
+    pack: Packs,
     columns: Sequence[Column],
     *,
     split: str,
@@ -172,7 +175,7 @@ def _warn_of_cropping(recipe: Recipe, training: bool) -> None:
 
 
 def steps_per_epoch(
-    pack: str | os.PathLike[str],
+    pack: Packs,
     *,
     batch_size: int,
     split: str = "train",
@@ -185,7 +188,7 @@ def steps_per_epoch(
 ) -> int:
     """How many of `reader`'s batches make an epoch. It is the same for every shard."""
     return checked_sharding(
-        len(Selection(Pack(pack), split, classes=classes, subset=subset, weights=None)),
+        len(Selection(open_packs(pack), split, classes=classes, subset=subset, weights=None)),
         batch_size=batch_size,
         rank=0,
         world_size=positive_integer("num_shards", num_shards),

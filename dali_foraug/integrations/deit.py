@@ -22,8 +22,8 @@ def create_loaders(
     """The training and validation loaders for the pack at `--data-path`. Each data flag is honoured or refused by name.
 
     `recipe` holds ForAug's own settings, such as `original_prob`, and the flags decide the rest. Mixing and smoothing
-    stay in the script's loop. ForAugLoader's `seed`, `subset` and `weights` go to the training loader, and its
-    `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
+    stay in the script's loop. ForAugLoader's `seed`, `backgrounds`, `subset` and `weights` go to the training loader,
+    and its `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
     """
     require_flags(args, _FLAGS, "DeiT's main.py, in a version that has DeiT III")
     if args.data_set != "IMNET":

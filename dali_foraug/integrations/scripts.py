@@ -8,13 +8,13 @@ from ..decoders import installed_decoders
 from ..environment.ranks import launched_ranks
 from ..errors import UsageError
 from ..loader import ForAugLoader
-from ..pack import Pack
+from ..pack.joined import open_packs
 from ..plan.selection import Selection
 from ..recipe import Recipe
 from .flags import REPEATED_EPOCH_MULTIPLE, Setting, check_fills_a_step, sampler_epoch_size, unsupported
 
 _SHARED_FLAGS = ("data_path", "batch_size", "epochs", "start_epoch", "device", "distributed")
-_TRAINING_OPTIONS = ("seed", "subset", "weights")
+_TRAINING_OPTIONS = ("seed", "backgrounds", "subset", "weights")
 _SHARED_OPTIONS = ("channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
 
 
@@ -72,7 +72,7 @@ def loader_pair(
     shared |= {name: options[name] for name in _SHARED_OPTIONS if name in options}
 
     ranks = launched_ranks()[1] if args.distributed else 1
-    images = len(Selection(Pack(args.data_path), "train", subset=options.get("subset")))
+    images = len(Selection(open_packs(args.data_path), "train", subset=options.get("subset")))
     if repeated_by and images < REPEATED_EPOCH_MULTIPLE:
         raise unsupported(
             repeated_by,

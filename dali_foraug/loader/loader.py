@@ -1,6 +1,5 @@
 """The loader that takes a DataLoader's place in a training loop."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +16,8 @@ from ..environment.ranks import launched_ranks, launched_size
 from ..errors import UsageError, require
 from ..feed import Feed
 from ..feed.memory import check_memory
+from ..feed.outputs import refuse_background_labels
+from ..pack.joined import OnePack, Packs, is_copy_of
 from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
 from ..plan.sharing import Views, checked_views
@@ -61,11 +62,12 @@ class ForAugLoader(WarnsOnAssignment):
     A loader cannot be pickled, or used in a process that was forked after its first batch.
 
     Args:
-        pack: The folder that `dali-foraug pack` wrote.
+        pack: The folder that `dali-foraug pack` wrote, or a list of them to serve as one data set.
         batch_size: On each rank.
         split: Which of the pack's splits to serve.
         training: Shuffle, and move to the next epoch after each. By default, for the split "train".
         recipe: What to do to each image. By default `Recipe()` in training, and else `Recipe.evaluation()`.
+        backgrounds: A pack whose photos the objects are pasted on, in place of the infilled backgrounds.
         classes: The names of the classes to keep. Labels count from 0 in this order.
         subset: The images to keep: their positions in `dataset.keys` without it, or a boolean for each.
         weights: One for each image, or "balanced". Images are then drawn with replacement.
@@ -99,12 +101,13 @@ class ForAugLoader(WarnsOnAssignment):
 
     def __init__(
         self,
-        pack: str | os.PathLike[str],
+        pack: Packs,
         *,
         batch_size: int,
         split: str = "train",
         training: bool | None = None,
         recipe: Recipe | None = None,
+        backgrounds: OnePack | None = None,
         classes: Classes | None = None,
         subset: Subset | None = None,
         weights: Weights | None = None,
@@ -145,6 +148,7 @@ class ForAugLoader(WarnsOnAssignment):
             rank=self.rank,
             world_size=self.world_size,
             drop_last=drop_last,
+            backgrounds=backgrounds,
             classes=classes,
             subset=subset,
             weights=weights,
@@ -171,9 +175,11 @@ class ForAugLoader(WarnsOnAssignment):
             has_transform=transform is not None,
         )
         self._recipes = recipes = Recipes(feed, maker_for)
+        if backgrounds is not None:
+            refuse_background_labels(outputs.values() if isinstance(outputs, Mapping) else outputs)
         self.mixup_enabled = feed.views.mix
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
-        self._states = StateFormat(feed.identity, feed.pack.manifest.copy_of, self._sharding.images)
+        self._states = StateFormat(feed.identity, partial(is_copy_of, feed.pack), self._sharding.images)
         self._position = position = Position(self._sharding)
         # These two must not refer to the loader, or dropping it would not stop its threads.
         sample = partial(render_sample, targets=feed.targets, transform=transform, device=self.device)

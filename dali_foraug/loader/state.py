@@ -1,7 +1,7 @@
 """The state that saves a loader's position, and the checks that it passes when it is loaded."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -13,8 +13,7 @@ from ..recipe import Recipe
 from .recipes import History
 
 STATE_VERSION = 1
-# A state has "classes", "subset" and "weights" only where the loader selects by them, and "views", "views_share"
-# and "set_recipe" only where it uses those.
+# A state has others, such as "classes", "views" and "set_recipe", only where the loader uses them.
 _ALWAYS_SAVED = {"version", *Cursor._fields, "pack", "split", "training", "seed", "recipe"}
 
 
@@ -23,7 +22,7 @@ class StateFormat:
     """Writes and reads the states of one loader."""
 
     identity: Mapping[str, Any]  # what a state must share with the loader for its position to mean the same
-    source_packs: Sequence[str]  # the fingerprints of the packs that this one is a copy of, with the same rows
+    is_copy_of: Callable[[str, Any], bool]  # whether a saved name and value are packs that ours were copied from
     images: int
 
     def state_of(self, cursor: Cursor, history: History) -> dict[str, Any]:
@@ -52,7 +51,7 @@ class StateFormat:
 
     def _check_identity(self, state: Mapping[str, Any]) -> None:
         for name, value in self.identity.items():
-            if _plain(state.get(name)) not in [value, *(self.source_packs if name == "pack" else ())]:
+            if _plain(state.get(name)) != value and not self.is_copy_of(name, state.get(name)):
                 raise UsageError(
                     f"the state was saved with {name}={state.get(name)!r}, and this loader has {name}={value!r}. "
                     "Build the loader as it was, or start a new epoch with set_epoch."

@@ -13,7 +13,7 @@ from ..errors import UsageError
 from ..pack.class_names import pack_spellings
 from ..pack.format import PART
 from ..recipe import SCHEDULES, Recipe
-from .backgrounds import BackgroundPool
+from .backgrounds import BackgroundPool, PhotoPool, pool_for
 from .crops import draw_crop, keeping_box
 from .draws import Draws, Floats, Ints, Slot, Stream, key_of
 from .order import shuffled
@@ -89,7 +89,7 @@ class Planner:
         self._constant = np.array([0.0 if each in SCHEDULES else each for each in chances])
         self._crop_scale = np.array([each.get("crop_scale", recipe.crop_scale) for each in overrides]).T.copy()
 
-        self._pool: BackgroundPool | None = None
+        self._pool: BackgroundPool | PhotoPool | None = None
         for other in earlier:
             if all(getattr(other.recipe, name) == getattr(recipe, name) for name in (*CHOOSING_FIELDS, "per_class")):
                 self._pool = other._pool  # which has passed the checks below, and given their warnings
@@ -113,9 +113,14 @@ class Planner:
             log.warning("%d image(s) in %s have no original and are always recombined.", without_original, where)
 
         if (without_original or self._constant.min() < 1) and has_objects:
-            self._pool = BackgroundPool(selection, recipe)
+            self._pool = pool_for(selection, recipe)
             if not len(self._pool):
-                raise UsageError(f"{where} has foregrounds but no backgrounds. Pack again from a source with both.")
+                raise UsageError(
+                    f"{where} has foregrounds but no backgrounds. Pack again from a source with both, or give a pack "
+                    "of photos as backgrounds=."
+                )
+        elif selection.photos:
+            log.warning("backgrounds= is not used, since this recipe recombines no image of %s.", where)
 
     @property
     def recombines(self) -> bool:
@@ -153,6 +158,8 @@ class Planner:
             is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
             background_rows = np.where(is_original, rows, drawn_rows)
             backgrounds = self.split.rows(background_rows)
+            if self.selection.photos:  # a whole photo has no ratio, so the object's stands for both
+                backgrounds["ratio"] = images["ratio"]
             whole = f"V{canvases.itemsize}"  # or NumPy would copy field by field
             canvases = np.where(is_original, canvases.view(whole), backgrounds["background"].view(whole)).view(PART)
 

@@ -15,6 +15,7 @@ from ...errors import UsageError
 from ...messages import first_few
 from ...pack import Pack
 from ...pack.format import WORK_FOLDER_NAME
+from ...pack.joined import JoinedPack, open_packs
 from ...plan.selection import Selection
 from ..flags import unsupported
 from .keywords import bind, check_timm
@@ -34,13 +35,13 @@ def filenames_of(keys: Iterable[str], basename: bool = False) -> list[str]:
 class PackDataset:
     """What `create_dataset` tells `create_loader`. It serves no images itself, and refuses every assignment."""
 
-    pack: Pack
+    pack: Pack | JoinedPack
     split: str
     class_to_idx: Mapping[str, int]
     seed: int
     transform = None  # timm's AugMixDataset reads it
 
-    def __init__(self, pack: Pack, split: str, class_to_idx: Mapping[str, int], seed: int) -> None:
+    def __init__(self, pack: Pack | JoinedPack, split: str, class_to_idx: Mapping[str, int], seed: int) -> None:
         vars(self).update(pack=pack, split=split, class_to_idx=class_to_idx, seed=seed)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -83,7 +84,7 @@ def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> An
         return timm.data.create_dataset(name, root, *args, **kwargs)
     check_timm()
     given, _ = bind(timm.data.create_dataset, _HONOURED, (name, root, *args), kwargs)
-    pack, split = Pack(given["root"]), given["split"]
+    pack, split = open_packs(given["root"]), given["split"]
     if given["search_split"] and split not in pack.splits:
         synonyms = (each for group in _SPLIT_SYNONYMS if split in group for each in group)
         split = next((each for each in synonyms if each in pack.splits), split)
@@ -95,12 +96,14 @@ def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> An
 
 
 def _is_for_timm(name: str, root: Any) -> bool:
+    if isinstance(root, list | tuple):  # several packs
+        return False
     if root is None or not (folder := Path(root).expanduser()).exists():
         return bool(name)  # a named dataset may be downloaded or streamed
     return not any(any(folder.glob(pattern)) for pattern in _NOT_FOR_TIMM)
 
 
-def _read_class_map(source: Any, pack: Pack) -> dict[str, int]:
+def _read_class_map(source: Any, pack: Pack | JoinedPack) -> dict[str, int]:
     """As in timm, the map may name classes that the pack lacks, and leave out some that it has."""
     from timm.data.readers.class_map import load_class_map  # here, so that an old timm gets as far as check_timm
 

@@ -27,7 +27,8 @@ _HONOURED = (
     # These change no data: they tune timm's worker processes, or seed `input_size_choices`, which is refused.
     *("pin_memory", "use_multi_epochs_loader", "persistent_workers", "worker_seeding", "batch_choice_seed"),
 )
-_PASSED_ON = ("subset", "weights", "channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
+_NEED_A_PACK = ("backgrounds", "subset", "weights")
+_PASSED_ON = (*_NEED_A_PACK, "channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
 
 
 def create_loader(
@@ -36,9 +37,9 @@ def create_loader(
     """Takes the arguments of `timm.data.create_loader`, and honours each or refuses it by name.
 
     `epochs` is the length of the training. `recipe` holds ForAug's own settings, such as `original_prob`, and timm's
-    keywords decide the rest. ForAugLoader's `subset`, `weights`, `channels_last`, `num_threads`, `prefetch`, `decoder`
-    and `decoder_options` are passed on. It returns a ForAugLoader for a pack, and timm's own loader for any other
-    dataset.
+    keywords decide the rest. ForAugLoader's `backgrounds`, `subset`, `weights`, `channels_last`, `num_threads`,
+    `prefetch`, `decoder` and `decoder_options` are passed on. It returns a ForAugLoader for a pack, and timm's own
+    loader for any other dataset.
     """
     options = {name: kwargs.pop(name) for name in _PASSED_ON if name in kwargs}
     if not isinstance(getattr(dataset, "dataset", dataset), PackDataset):  # --aug-splits wraps the dataset
@@ -73,7 +74,7 @@ def create_loader(
         options["device"] = given["device"]
 
     loader = ForAugLoader(
-        dataset.pack.path,
+        dataset.pack,
         split=dataset.split,
         classes=classes,
         seed=dataset.seed,
@@ -92,7 +93,7 @@ def create_loader(
 def _note_timms_loader(options: Mapping[str, Any]) -> None:
     """A script keeps its keywords for both arms of a comparison, unless they would give the arms different images."""
     unused = [name for name, value in options.items() if value is not None]
-    for name in ("subset", "weights"):
+    for name in _NEED_A_PACK:
         if name in unused:
             raise UsageError(f"{name}= needs a pack, and this dataset is timm's own. Give a pack, or leave it out.")
     logging.getLogger("dali_foraug").warning(
