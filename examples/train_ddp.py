@@ -26,7 +26,7 @@ from dali_foraug.pack import Pack
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("pack", type=Path)
+    parser.add_argument("pack")
     parser.add_argument("--output", type=Path, required=True, help="this run's folder, which every node can read")
     parser.add_argument("--accuracy", type=Path, help="a CSV file that runs may share (default: OUTPUT/accuracy.csv)")
     parser.add_argument("--model", default="resnet50")

@@ -1,5 +1,6 @@
 """The one way from a pack to steps, for the loader and for `fn.reader`."""
 
+import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -10,7 +11,7 @@ from ..checks import flag, number, positive_integer
 from ..decoders import check_decoder
 from ..errors import UsageError
 from ..pack import Pack
-from ..pack.joined import OnePack, Packs, open_packs, packs_in
+from ..pack.joined import JoinedPack, OnePack, Packs, open_packs, packs_in
 from ..pack.stalls import watched
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
@@ -74,6 +75,8 @@ class Feed:
         epoch_size: int | None = None,
         decoder: str = "dali",
         decoder_options: Mapping[str, Any] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
         views: Sequence[Recipe] | None = None,
         views_share: str = "image",
         targets: Any = None,
@@ -81,13 +84,13 @@ class Feed:
     ) -> None:
         self.training = training = flag("training", training, default=is_for_training(split))
         chosen = checked_views(recipe, views, views_share, training)
-        self.pack = open_packs(pack, backgrounds)
+        self.pack = open_packs(pack, backgrounds, cache_dir, storage_options)
         check_decoder(decoder, self.pack, decoder_options)
         self.decoder = decoder
+        self.pack.stage(split)  # here, since the wait below would take a download for a disk that hangs
 
         selection = _in_one_wait(
- self.pack,
-            lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
+            self.pack, lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
         )
         self.split = selection.split
         self.targets = None if targets is None else Targets(targets, len(selection))
@@ -147,7 +150,7 @@ class Feed:
         return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)
 
 
-def _in_one_wait(pack: Pack, reads: Callable[[], T]) -> T:
+def _in_one_wait(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
     """For work that reads the index many times, and would otherwise start a thread for each read."""
     return watched(reads, packs_in(pack)["pack"][0].path)
 

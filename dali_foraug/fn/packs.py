@@ -1,6 +1,7 @@
 """Reads a pack inside a DALI graph."""
 
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -47,6 +48,8 @@ def reader(
     device: str = "cpu",
     decoder: str = "dali",
     decoder_options: Mapping[str, Any] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     name: str = "Reader",
 ) -> tuple[Any, ...]:
     """ForAugLoader's samples before their colour steps. Its keywords mean what they do there.
@@ -81,6 +84,8 @@ def reader(
         device=device,
         decoder=decoder,
         decoder_options=decoder_options,
+        cache_dir=cache_dir,
+        storage_options=storage_options,
         name=name,
     )
     layouts = {"images": "HWC", "masks": "HW", "boxes": ""}
@@ -185,10 +190,13 @@ def steps_per_epoch(
     subset: Subset | None = None,
     drop_last: bool | None = None,
     epoch_size: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> int:
     """How many of `reader`'s batches make an epoch. It is the same for every shard."""
+    pack = open_packs(pack, None, cache_dir, storage_options)
     return checked_sharding(
-        len(Selection(open_packs(pack), split, classes=classes, subset=subset, weights=None)),
+        len(Selection(pack, split, classes=classes, subset=subset, weights=None)),
         batch_size=batch_size,
         rank=0,
         world_size=positive_integer("num_shards", num_shards),

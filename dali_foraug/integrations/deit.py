@@ -24,6 +24,7 @@ def create_loaders(
     `recipe` holds ForAug's own settings, such as `original_prob`, and the flags decide the rest. Mixing and smoothing
     stay in the script's loop. ForAugLoader's `seed`, `backgrounds`, `subset` and `weights` go to the training loader,
     and its `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
+    `cache_dir` and `storage_options` are for a URL.
     """
     require_flags(args, _FLAGS, "DeiT's main.py, in a version that has DeiT III")
     if args.data_set != "IMNET":

@@ -8,7 +8,7 @@ from ..decoders import installed_decoders
 from ..environment.ranks import launched_ranks
 from ..errors import UsageError
 from ..loader import ForAugLoader
-from ..pack.joined import open_packs
+from ..pack.joined import Packs, open_packs, packs_in
 from ..plan.selection import Selection
 from ..recipe import Recipe
 from .flags import REPEATED_EPOCH_MULTIPLE, Setting, check_fills_a_step, sampler_epoch_size, unsupported
@@ -16,6 +16,7 @@ from .flags import REPEATED_EPOCH_MULTIPLE, Setting, check_fills_a_step, sampler
 _SHARED_FLAGS = ("data_path", "batch_size", "epochs", "start_epoch", "device", "distributed")
 _TRAINING_OPTIONS = ("seed", "backgrounds", "subset", "weights")
 _SHARED_OPTIONS = ("channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
+_URL_OPTIONS = ("cache_dir", "storage_options")
 
 
 def require_flags(args: Namespace, names: Iterable[str], script: str) -> None:
@@ -38,8 +39,8 @@ class _TrainingLoader(ForAugLoader):
     distributed. So a resumed run on one device would start the schedule of originals again.
     """
 
-    def __init__(self, args: Namespace, **arguments: Any) -> None:
-        super().__init__(args.data_path, batch_size=args.batch_size, epochs=args.epochs, **arguments)
+    def __init__(self, pack: Packs, args: Namespace, **arguments: Any) -> None:
+        super().__init__(pack, batch_size=args.batch_size, epochs=args.epochs, **arguments)
         self._args = args
 
     def __iter__(self) -> Iterator[Any]:
@@ -65,14 +66,20 @@ def loader_pair(
     `options` are the user's keywords, which override the flags. `repeated_by` is the flag that has turned repeated
     augmentation on, if any.
     """
-    known = (*_TRAINING_OPTIONS, *_SHARED_OPTIONS)
+    known = (*_TRAINING_OPTIONS, *_SHARED_OPTIONS, *_URL_OPTIONS)
     if unknown := [name for name in options if name not in known]:
         raise UsageError(f"create_loaders takes no {unknown[0]}=. Its keywords are recipe, {', '.join(known)}.")
     shared = {"device": args.device, "num_threads": workers or None, "decoder": installed_decoders()[0]}
     shared |= {name: options[name] for name in _SHARED_OPTIONS if name in options}
 
+    # Opened once, so that both loaders read the same pack even if its URL is given another meanwhile.
+    opened = packs_in(open_packs(args.data_path, options.get("backgrounds"), *map(options.get, _URL_OPTIONS)))
+    options = {name: value for name, value in options.items() if name not in _URL_OPTIONS}
+    options["backgrounds"] = next(iter(opened["backgrounds"]), None)
+    pack = open_packs(opened["pack"])
+
     ranks = launched_ranks()[1] if args.distributed else 1
-    images = len(Selection(open_packs(args.data_path), "train", subset=options.get("subset")))
+    images = len(Selection(pack, "train", subset=options.get("subset")))
     if repeated_by and images < REPEATED_EPOCH_MULTIPLE:
         raise unsupported(
             repeated_by,
@@ -83,6 +90,7 @@ def loader_pair(
     if drop_last:
         check_fills_a_step(f"--batch-size {args.batch_size}", args.batch_size, epoch_size, ranks)
     train = _TrainingLoader(
+        pack,
         args,
         recipe=train_recipe,
         epoch_size=epoch_size,
@@ -91,7 +99,7 @@ def loader_pair(
         **{"seed": getattr(args, "seed", 0), **shared, **options},
     )
     val = ForAugLoader(
-        args.data_path,
+        pack,
         split="val",
         batch_size=val_batch_size,
         recipe=val_recipe,

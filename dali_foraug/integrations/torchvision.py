@@ -26,6 +26,7 @@ def create_loaders(
     `recipe` holds ForAug's own settings, such as `original_prob`, and the flags decide the rest. Smoothing stays in the
     script's loss. ForAugLoader's `seed`, `backgrounds`, `subset` and `weights` go to the training loader, and its
     `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
+    `cache_dir` and `storage_options` are for a URL.
     """
     require_flags(args, _FLAGS, "the classification reference of torchvision 0.13 or later")
     if (backend := getattr(args, "backend", "pil")).lower() != "pil":

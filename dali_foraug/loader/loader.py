@@ -1,5 +1,6 @@
 """The loader that takes a DataLoader's place in a training loop."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -91,6 +92,7 @@ class ForAugLoader(WarnsOnAssignment):
         transform: Your function from a batch of float32 images between 0 and 1 to another. `next()` calls it, with
             torch's generators seeded for that batch, before normalising, erasing and mixing.
         targets: An array with a row for each image, which is served as "labels".
+        cache_dir, storage_options: For a pack at a URL: where to keep its copy, and keywords for fsspec.
 
     Attributes:
         dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is a sample of image i, for a notebook.
@@ -129,6 +131,8 @@ class ForAugLoader(WarnsOnAssignment):
         views_share: str = "image",
         transform: Transform | None = None,
         targets: Any = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if transform is not None and not callable(transform):
             raise invalid("transform", transform, "a function from a batch of images to another")
@@ -158,6 +162,8 @@ class ForAugLoader(WarnsOnAssignment):
             views=views,
             views_share=views_share,
             targets=targets,
+            cache_dir=cache_dir,
+            storage_options=storage_options,
         )
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last

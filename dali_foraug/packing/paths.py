@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..checks import invalid
 from ..errors import UsageError
+from ..urls import without_secrets
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+:/|pipe:", re.IGNORECASE)  # one slash, as Path leaves it
 
@@ -19,6 +20,8 @@ def local_path(name: str, value: object) -> Path:
         remedy = (
             "Write the pack to a local disk, and upload it" if name == "target" else "Copy the data to a local disk"
         )
-        raise UsageError(f"{text} is a URL, and packing uses only files. {remedy}, and give that path.")
+        raise UsageError(
+            f"{without_secrets(text)} is a URL, and packing uses only files. {remedy}, and give that path."
+        )
     path = Path(os.path.expanduser(text)).absolute()
     return path.resolve() if ".." in path.parts else path

@@ -1,12 +1,12 @@
 """Checks every byte of a pack, and traces damage to the images that it touches."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,17 @@ class Problem(NamedTuple):
     message: str
 
 
-def verify_pack(path: str | os.PathLike[str], *, progress: bool = False) -> list[Problem]:
-    """All that is wrong with a pack. Raises PackError where the manifest itself cannot be used."""
-    pack, progress = Pack(path), flag("progress", progress, False)
+def verify_pack(
+    path: str | os.PathLike[str],
+    *,
+    progress: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> list[Problem]:
+    """All that is wrong with a pack, or a URL's copy. Raises PackError where the manifest itself cannot be used."""
+    progress = flag("progress", progress, False)
+    pack = Pack(path, cache_dir=cache_dir, storage_options=storage_options)
+    pack.stage(*pack.splits, in_job=False)
     records = pack.manifest.splits
     total = sum(shard.size for record in records.values() for shard in record.shards)
     problems = []

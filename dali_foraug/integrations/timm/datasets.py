@@ -17,11 +17,13 @@ from ...pack import Pack
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.joined import JoinedPack, open_packs
 from ...plan.selection import Selection
+from ...urls import is_url
 from ..flags import unsupported
 from .keywords import bind, check_timm
 
 # The last two are hints for timm's streaming readers.
 _HONOURED = ("root", "split", "search_split", "class_map", "seed", "is_training", "batch_size")
+_URL_OPTIONS = ("cache_dir", "storage_options")
 _SPLIT_SYNONYMS = (("train", "training"), ("val", "valid", "validation", "eval", "evaluation"))
 # A pack, whole or not, and ForNet's layout, whose cut-outs and backgrounds timm would take for photos.
 _NOT_FOR_TIMM = ("*-index.npy", WORK_FOLDER_NAME, "*/foregrounds")
@@ -79,12 +81,13 @@ def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> An
     """Takes the arguments of `timm.data.create_dataset`. With a pack as `root`, it honours each or refuses it by name.
 
     Labels follow `class_map`, or else the natural order of the pack's classes. Any other `root` gives timm's dataset.
+    A URL with no `name` is a pack's, and takes ForAugLoader's `cache_dir` and `storage_options`.
     """
     if _is_for_timm(name, root):
         return timm.data.create_dataset(name, root, *args, **kwargs)
     check_timm()
-    given, _ = bind(timm.data.create_dataset, _HONOURED, (name, root, *args), kwargs)
-    pack, split = open_packs(given["root"]), given["split"]
+    given, _ = bind(timm.data.create_dataset, (*_HONOURED, *_URL_OPTIONS), (name, root, *args), kwargs)
+    pack, split = open_packs(given["root"], None, *map(given.get, _URL_OPTIONS)), given["split"]
     if given["search_split"] and split not in pack.splits:
         synonyms = (each for group in _SPLIT_SYNONYMS if split in group for each in group)
         split = next((each for each in synonyms if each in pack.splits), split)
@@ -98,7 +101,7 @@ def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> An
 def _is_for_timm(name: str, root: Any) -> bool:
     if isinstance(root, list | tuple):  # several packs
         return False
-    if root is None or not (folder := Path(root).expanduser()).exists():
+    if root is None or is_url(root) or not (folder := Path(root).expanduser()).exists():
         return bool(name)  # a named dataset may be downloaded or streamed
     return not any(any(folder.glob(pattern)) for pattern in _NOT_FOR_TIMM)
 
