@@ -17,7 +17,10 @@ _REBUILD = "Build a new loader with {}=."
 # These are as likely to be tried on the dataset or the sampler as on the loader.
 _ANYWHERE = {
     **{each.name: f"Call set_recipe with a Recipe({each.name}=...)." for each in fields(Recipe)},
-    **_each("pack backgrounds split training classes subset weights seed outputs views_share", _REBUILD),
+    **_each(
+        "pack backgrounds split training classes subset weights seed outputs views_share cache_dir storage_options",
+        _REBUILD,
+    ),
     **_each(
         "epochs batch_size drop_last epoch_size device rank world_size dtype channels_last num_threads prefetch "
         "decoder decoder_options",
