@@ -4,6 +4,8 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
+from .pack_argument import add_pack_argument, open_pack
+
 if TYPE_CHECKING:
     from ..pack import Pack
 
@@ -22,19 +24,20 @@ _MOST_SKIPPED_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pack", metavar="PACK", help="the pack's folder")
+    add_pack_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, with every class and every skipped file")
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..pack import Pack
-
-    print_summary(summarise(Pack(args.pack)), args.json)
+    print_summary(summarise(open_pack(args)), args.json)
 
 
 def summarise(pack: "Pack") -> dict[str, Any]:
+    from ..pack import Split
+
     splits = {}
-    for split in map(pack.split, pack.splits):
+    for name in pack.splits:
+        split = Split(pack, name) if pack.url else pack.split(name)  # the first downloads no shard
         is_pair = (split.index["foreground"]["size"] > 0) & (split.index["background"]["size"] > 0)
         splits[split.name] = {
             "images": split.num_images,
@@ -48,7 +51,7 @@ def summarise(pack: "Pack") -> dict[str, Any]:
             "skipped": split.skipped,
         }
     return {
-        "path": str(pack.path),
+        "path": pack.url or str(pack.path),
         "format": pack.format,
         "fingerprint": pack.fingerprint,
         "max_side": pack.max_side,

@@ -24,6 +24,15 @@ def test_stage_refuses_a_folder(served, capsys):
     assert main(["stage", str(served)]) == 1 and "file://" in capsys.readouterr().err
 
 
+def test_info_needs_no_shard(words, served, capsys):
+    assert main(["info", str(served), "--json"]) == 0
+    local = json.loads(capsys.readouterr().out)
+    for shard in served.glob("*.tar"):
+        shard.unlink()
+    assert main(["info", *words, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == local | {"path": words[0]}
+
+
 def test_verify_and_its_remedy(words, cache, capsys):
     assert main(["verify", *words]) == 0
     (shard,) = cache.glob("*/val-000000.tar")
