@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels", metavar="FILE", help="a CSV file of file, class and optionally split, or ImageNet's devkit"
     )
+    parser.add_argument("--unlabelled", action="store_true", help="pack every photo, at any depth, as one class")
     parser.add_argument("--upright", action="store_true", help="turn photos as their EXIF data asks")
     parser.add_argument(
         "--max-side",
@@ -47,6 +48,7 @@ def run(args: argparse.Namespace) -> None:
         args.pack,
         originals=args.originals,
         labels=args.labels,
+        unlabelled=args.unlabelled,
         max_side=args.max_side,
         max_val_side=args.max_val_side,
         upright=args.upright,

@@ -18,14 +18,14 @@ from .catalogue.catalogue import Catalogue, make_catalogue
 from .conversion.task import Conversion
 from .conversion.workers import start_workers
 from .output.assemble import assemble_split
-from .output.findings import report_bad_files, warn_of_large_originals, warn_of_pictures
+from .output.findings import report_bad_files, warn_of_large_originals, warn_of_pictures, warn_of_unknown_ratios
 from .output.shards import Shard
 from .output.split_writer import SplitWriter
 from .output.workspace import Workspace, check_target
 from .paths import local_path
 from .progress import progress_bar
 from .sources.base import Source
-from .sources.detect import find_originals, find_source
+from .sources.detect import find_originals, find_source, find_unlabelled
 from .sources.fornet import Patches
 from .sources.packs import PackSource
 
@@ -44,6 +44,7 @@ def write_pack(
     *,
     originals: str | os.PathLike[str] | None = None,
     labels: str | os.PathLike[str] | None = None,
+    unlabelled: bool = False,
     max_side: int | None = None,
     max_val_side: int | None = None,
     upright: bool = False,
@@ -59,6 +60,7 @@ def write_pack(
         target: the pack's folder.
         originals: the photos that the pairs were cut from.
         labels: a CSV file of file, class and optionally split, for the photos.
+        unlabelled: whether to pack every photo of the source, at any depth, as one class.
         max_side: images with a longer side are shrunk. The default is 1024.
         max_val_side: the same for the originals of val and test, which otherwise keep their size.
         upright: whether to apply EXIF rotations.
@@ -74,9 +76,10 @@ def write_pack(
     workers = _count("workers", workers, math.inf) or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
     upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
     overwrite, progress = flag("overwrite", overwrite, False), flag("progress", progress, False)
+    unlabelled = flag("unlabelled", unlabelled, False)
     library()  # which the workers need, and could not explain
 
-    found, photos = _find_sources(source, originals, labels, skip_bad)
+    found, photos = _find_sources(source, originals, labels, unlabelled, skip_bad)
     old = found if isinstance(found, PackSource) else None
     if old:
         max_side = _check_copy(old.pack, max_side, upright)
@@ -101,6 +104,7 @@ def write_pack(
             for name in records:
                 if not old:
                     warn_of_pictures(name, shards[name])
+                    warn_of_unknown_ratios(name, shards[name])
                 if name != "train" and not max_val_side:
                     warn_of_large_originals(name, shards[name])
             manifest = Manifest(max_side, classes, records)
@@ -118,9 +122,16 @@ def _count(name: str, value: object, most: float = MAX_JPEG_SIDE) -> int | None:
 
 
 def _find_sources(
-    source: Path, originals: Path | None, labels: Path | None, skip_bad: bool
+    source: Path, originals: Path | None, labels: Path | None, unlabelled: bool, skip_bad: bool
 ) -> tuple[Source, Source | None]:
+    if unlabelled:
+        if originals or labels:
+            other = "--originals is for pairs" if originals else "--labels gives them classes"
+            raise UsageError(f"--unlabelled packs photos alone as one class, and {other}. Leave one of them out.")
+        return find_unlabelled(source), None
     found = find_source(source, None if originals else labels)
+    if not (originals or labels):
+        found.labels_remedy += " To pack all photos as one class, give --unlabelled."
     if originals and isinstance(found, PackSource):
         raise UsageError(f"{source} is a pack, and is copied as it is. To add --originals, pack its source again.")
     if originals and not found.has_pairs:

@@ -13,7 +13,7 @@ from ...messages import first_few
 from ...names.files import SPLIT_BY_NAME, SPLITS, imagenet_stem
 from ...names.rejected import REJECTED_NAME
 from ..progress import progress_bar
-from ..sources.base import Source
+from ..sources.base import ONE_CLASS, Source
 from ..sources.files import location
 from ..sources.image_folder import LabelledFolder
 from ..sources.ratios import Ratios
@@ -76,9 +76,11 @@ def make_catalogue(
             catalogue.splits.append(split)
     passed_over = [text for each in sources if (text := _passed_over(each))]
     if not catalogue.splits:
+        layouts = "CLASS/IMAGE, train/CLASS/IMAGE, ForNet's zips or folders, or a download of ImageNet"
         raise UsageError(
-            f"found no images in {source.path}. It should hold CLASS/IMAGE, train/CLASS/IMAGE, ForNet's zips or "
-            f"folders, or a download of ImageNet.{''.join(f' Passed over {text}' for text in passed_over)}"
+            f"found no images in {source.path}. It should hold "
+            f"{'photos, tars or Parquet files' if source.is_unlabelled else layouts}."
+            + "".join(f" Passed over {text}" for text in passed_over)
         )
     for text in passed_over:
         log.warning("passing over %s", text)
@@ -108,7 +110,7 @@ def _list(source: Source, originals: Source | None, progress: bool) -> dict[str,
     with progress_bar("listing", progress, unit=" files", leave=False) as bar:
         for each, own, name in [*wanted, *((source, name, name) for name in source.splits)]:
             for record in each.records(own):
-                listings[name].add(record)
+                listings[name].add(record._replace(class_key=ONE_CLASS) if each.is_unlabelled else record)
                 bar.update()
     if originals and _only_originals_add_ids(list(listings.values())):
         for listing in listings.values():
@@ -224,7 +226,7 @@ def _drop_rejected(splits: list[JoinedSplit], source: Source) -> None:
 
 def _warn_of_classes(catalogue: Catalogue, is_numbered: bool) -> None:
     classes, first = catalogue.classes, catalogue.splits[0]
-    folders = set().union(*(source.class_folders for source in catalogue.sources))
+    folders = set().union(*(source.class_folders for source in catalogue.sources if not source.is_unlabelled))
     if empty := sorted(folders - set(classes)):
         log.warning("these folders have no images, so they are no classes and have no labels: %s", first_few(empty))
     in_any = np.unique(np.concatenate([split.labels for split in catalogue.splits]))

@@ -40,6 +40,17 @@ def warn_of_pictures(split: str, shards: list[Shard]) -> None:
             log.warning(message, split, len(keys[note]), first_few(keys[note]))
 
 
+def warn_of_unknown_ratios(split: str, shards: list[Shard]) -> None:
+    ratios = np.concatenate([shard.rows()["ratio"] for shard in shards])
+    if (unknown := np.isnan(ratios).sum()) and not (ratios > 0).any():
+        log.warning(
+            "%s: %d objects have no background, original or stated ratio, so each one's ratio is only the share of its "
+            "own file that it covers, and tight cut-outs will fill most of a sample. Give --originals, add "
+            "fg_bg_ratios_%s.json, or train with Recipe(size_factor=...) below 1.",
+            *(split, unknown, split),
+        )
+
+
 def warn_of_large_originals(split: str, shards: list[Shard]) -> None:
     originals = (shard.rows()["original"] for shard in shards)
     pixels = np.concatenate([each["height"].astype(np.int64) * each["width"] for each in originals])

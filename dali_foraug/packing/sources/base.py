@@ -11,6 +11,8 @@ from .files import File
 from .ratios import Ratios
 from .tars import GzipReader
 
+ONE_CLASS = "unlabelled"  # of every photo that is packed with --unlabelled
+
 
 class Record(NamedTuple):
     """One file of a source."""
@@ -31,6 +33,7 @@ class Source(ABC):
     has_pairs = False
     labels_remedy = "Sort them into class folders, or give --labels with a CSV file of file and class."
     is_sequential = False  # whether its files are best read in the order of `records`
+    is_unlabelled = False  # if set before `records`, labels go unread where they can, and all photos are ONE_CLASS
 
     def __init__(self, path: Path, splits: list[str], *, is_unsplit: bool = False) -> None:
         self.path, self.splits = path, splits

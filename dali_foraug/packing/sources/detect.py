@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
-from ...names.files import split_in
+from ...names.files import is_image_name, split_in
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.manifest import is_pack
 from .base import Source
 from .devkit import DEVKIT_NAMES
 from .folders import holds_images, is_shard_folder, list_folder
 from .fornet import PAIRS_ZIP, PART_BY_FOLDER, PATCH_ZIP, ForNet, Patches
-from .image_folder import ImageFolder, LabelledFolder
+from .image_folder import ImageFolder, LabelledFolder, UnlabelledFolder
 from .imagenet import KAGGLE_ZIP_NAME, KaggleFolder, KaggleZip, OfficialTars, is_official_tar
 from .packs import PackSource
 from .parquet import Parquet
@@ -49,6 +49,27 @@ def find_originals(path: Path, labels: Path | None = None) -> Source:
     if ForNet.find(path) or (Patches.find(path) and not holds_images(path)):
         raise UsageError(f"{path} holds ForNet's files. --originals takes the uncut photos.")
     return _photo_folder(path, labels)
+
+
+def find_unlabelled(path: Path) -> Source:
+    """Photos in any layout, whose labels do not count."""
+    _check(path)
+    if is_pack(path):
+        raise UsageError(f"{path} is a pack, and is copied as it is. Leave --unlabelled out, or pack its source again.")
+    if path.is_dir() and (pairs := _find_pairs(path)):
+        raise UsageError(
+            f"{path} holds {pairs.layout}, and --unlabelled takes whole photos. Leave it out, or give the folder that "
+            "the photos are in."
+        )
+    source = _find_download(path, None) or UnlabelledFolder(path)
+    is_folder_of_shards = isinstance(source, Parquet | WebDataset) and path.is_dir()
+    if is_folder_of_shards and (loose := list(filter(is_image_name, list_folder(path)[1]))):
+        raise UsageError(
+            f"{path} holds both {source.layout} and loose photos ({first_few(loose)}), and --unlabelled could mean "
+            "either. Move one or the other away."
+        )
+    source.is_unlabelled = True
+    return source
 
 
 def _check(path: Path) -> None:

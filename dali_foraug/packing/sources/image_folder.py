@@ -1,4 +1,4 @@
-"""Photos in class folders, or in any folders with a labels file."""
+"""Photos in class folders, or in any folders with a labels file or with no labels."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -35,32 +35,16 @@ class FolderSource(Source):
         return (Record(class_name, stem_of(name), part, LooseFile(path, name)) for name in filter(self._takes, names))
 
 
-class ImageFolder(FolderSource):
-    """[SPLIT/]CLASS/IMAGE. The images of a flat split have no class."""
-
-    layout = "an ImageFolder"
+class _SplitFolders(FolderSource):
+    """A folder for each split, or one folder that is a split."""
 
     def __init__(self, root: Path) -> None:
         found = split_folders(root)
         self._paths = {split: found[split] for split in SPLITS if split in found} or {own_split(root): root}
         super().__init__(root, list(self._paths), is_unsplit=not found)
         self.folders = list(self._paths.values())
-        self._classes = {split: list_folder(folder)[0] for split, folder in self._paths.items()}
-        # Tiny ImageNet's val/images is as flat as ImageNet's val.
-        train = self._classes.get("train", [])
-        self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
         if found:
             self._warn_of_the_rest()
-        self._check_level()
-
-    def records(self, split: str) -> Iterator[Record]:
-        folder = self._paths[split]
-        if split in self._heaps:
-            return self._records_in(folder / "images", walk(folder / "images"), None, "original")
-        return self._class_records(folder, "original")
-
-    def part_folders(self, split: str) -> dict[str, Path]:
-        return {"original": self._paths[split]}
 
     def _warn_of_the_rest(self) -> None:
         """Of the folders and images that lie beside the splits."""
@@ -71,6 +55,47 @@ class ImageFolder(FolderSource):
                 log.warning("passing over folders in %s that are not train, val or test: %s", folder, first_few(rest))
             if loose := list(filter(is_image_name, files)):
                 log.warning("passing over images in %s that are in no split's classes: %s", folder, first_few(loose))
+
+
+class UnlabelledFolder(_SplitFolders):
+    """[SPLIT/]IMAGE, at any depth. A stem keeps its folders, so photos of one name stay apart."""
+
+    layout = "a folder of photos"
+
+    def records(self, split: str) -> Iterator[Record]:
+        root = self._paths[split]
+        folders = set()
+        for record in self._records_in(root, walk(root), None, "original"):
+            folders.add(record.stem.rpartition("/")[0])
+            yield record
+        if odd := sorted(folder for folder in folders if _names_other_split(folder, "", split)):
+            log.warning(
+                "the photos in %s go into %s. To keep splits apart, give a folder that holds only train, val and test.",
+                *(first_few(odd), split),
+            )
+
+
+class ImageFolder(_SplitFolders):
+    """[SPLIT/]CLASS/IMAGE. The images of a flat split have no class."""
+
+    layout = "an ImageFolder"
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._classes = {split: list_folder(folder)[0] for split, folder in self._paths.items()}
+        # Tiny ImageNet's val/images is as flat as ImageNet's val.
+        train = self._classes.get("train", [])
+        self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
+        self._check_level()
+
+    def records(self, split: str) -> Iterator[Record]:
+        folder = self._paths[split]
+        if split in self._heaps:
+            return self._records_in(folder / "images", walk(folder / "images"), None, "original")
+        return self._class_records(folder, "original")
+
+    def part_folders(self, split: str) -> dict[str, Path]:
+        return {"original": self._paths[split]}
 
     def _check_level(self) -> None:
         """One level too high, a data set would pass for a class with many subfolders."""

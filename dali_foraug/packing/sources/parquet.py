@@ -72,7 +72,7 @@ class Parquet(ShardedSource):
     def records(self, split: str) -> Iterator[Record]:
         for path in self._shards[split]:
             with self._opened(path) as file:
-                columns = _find_columns(file.schema_arrow, path)
+                columns = _find_columns(file.schema_arrow, path, self.is_unlabelled)
                 if columns.class_names and self._stated_names not in ([], columns.class_names):
                     raise UsageError(f"{path} has other class names than the shards before it. Pack it apart.")
                 self._stated_names = self._stated_names or columns.class_names
@@ -107,7 +107,7 @@ class Parquet(ShardedSource):
 
     def _read_group(self, path: Path, group: int) -> Iterator[bytes | None]:
         with self._opened(path) as file:
-            yield from _values(file, group, _find_columns(file.schema_arrow, path).data, path)
+            yield from _values(file, group, _find_columns(file.schema_arrow, path, self.is_unlabelled).data, path)
 
     @contextmanager
     def _opened(self, path: Path) -> Iterator[Any]:
@@ -142,7 +142,7 @@ def _values(file: Any, group: int, column: str | None, path: Path) -> Iterator[A
         yield from (batch.column(0).flatten()[0] if is_field else batch.column(0)).to_pylist()
 
 
-def _find_columns(schema: Any, path: Path) -> _Columns:
+def _find_columns(schema: Any, path: Path, is_unlabelled: bool) -> _Columns:
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     names = {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}
     fields = {  # of each column that has any: their types
@@ -157,11 +157,14 @@ def _find_columns(schema: Any, path: Path) -> _Columns:
         if str(column.type) in _BYTES_TYPES and (column.name == "image" or is_image_name(f"_.{column.name}"))
     ]
     labels = [name for name in schema.names if name.lower() in ("label", "labels")] or list(names)
+    if is_unlabelled:
+        labels = []
     chosen = ["image"] if "image" in images else images
     if len(chosen) != 1 or len(labels) > 1:
+        label_too = "" if is_unlabelled else ", and one must be named label"
         raise UsageError(
             f"{path} has the columns {first_few(schema.names, most=12)}. One must be named image and hold bytes and a "
-            "path, and one must be named label. If the file only describes images that lie beside it, move it away."
+            f"path{label_too}. If the file only describes images that lie beside it, move it away."
         )
     image, label = chosen[0], labels[0] if labels else None
     if label and schema.field(label).type.num_fields:

@@ -13,7 +13,7 @@ from ...messages import first_few, first_line
 from ...names.files import SPLIT_BY_NAME, is_hidden, is_image_name, split_in, stem_of, suffix_of
 from ...names.spelling import composed
 from ..image_files import BadImage
-from .base import Record
+from .base import ONE_CLASS, Record
 from .files import File, LooseFile, location
 from .folders import walk
 from .sharded import ShardedSource, checked_name
@@ -99,6 +99,13 @@ class WebDataset(ShardedSource):
         name = facts.get("filename")
         stem = stem_of(checked_name(name, where)) if isinstance(name, str) and suffix_of(name) else composed(key)
         stem = stem.rpartition("/")[2]
+        if self.is_unlabelled:
+            if others and "." in images[0]:
+                raise UsageError(
+                    f"{where} is in one sample with the images {first_few(images)}, since a key ends at its first dot. "
+                    "If each is a photo of its own, extract the tar, and give that folder."
+                )
+            return Record(ONE_CLASS, stem, "original", image)
         named = None if self._stated_names else _IMAGENET_STEM.fullmatch(stem)
         label = self._label(sample, images, _number_or_name(facts.get("label")), where)
         return Record(self._class_key(label, named[1] if named else None, where), stem, "original", image)
