@@ -31,7 +31,7 @@ SHARD: dict[str, Any] = {"shard_id": RANK, "num_shards": int(os.environ.get("WOR
 
 
 def read_before(args: argparse.Namespace, split: str) -> tuple[Any, ...]:
-    folder, size, device = str(args.data / split), args.image_size, "mixed" if ON_GPU else "cpu"
+    folder, size, device = os.path.join(args.data, split), args.image_size, "mixed" if ON_GPU else "cpu"
     jpegs, labels = fn.readers.file(
         file_root=folder, random_shuffle=split == "train", pad_last_batch=True, name="Reader", **SHARD
     )
@@ -87,13 +87,17 @@ def validate(network: torch.nn.Module, val: Any, device: torch.device) -> tuple[
 
 def run(args: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(0)
-    classes = len(list((args.data / "train").iterdir()) if args.before else Pack(args.data).classes)
+    classes = len(os.listdir(Path(args.data, "train")) if args.before else Pack(args.data).classes)
     network = get_model(args.model, num_classes=classes).to(device)
     model, optimizer = DistributedDataParallel(network), torch.optim.AdamW(network.parameters())
 
     steps, checkpoint, path = 0, None, args.output and args.output / "checkpoint.pt"
     if path and path.exists():
         saved = torch.load(path, map_location="cpu")
+        if len(saved["dali"]) != dist.get_world_size():
+            raise SystemExit(
+                f"{path} is for {len(saved['dali'])} rank(s). Resume on as many, or give another --output."
+            )
         network.load_state_dict(saved["model"])
         optimizer.load_state_dict(saved["optimizer"])
         steps, checkpoint = saved["steps"], saved["dali"][RANK]
@@ -116,7 +120,7 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", nargs="?", type=Path)
+    parser.add_argument("data", nargs="?", help="a pack's folder or URL, or with --before a folder of photos")
     parser.add_argument("--before", action="store_true", help="run the stock pipeline")
     parser.add_argument("--output", type=Path, help="a folder for the checkpoint, which every node can read")
     parser.add_argument("--model", default="resnet18", help="one of torchvision's")
