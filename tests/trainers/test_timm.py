@@ -107,6 +107,8 @@ def training_loader(pack, dataset_options=(), **options):
     [
         ({}, {"color_jitter": 0.4}),
         ({"color_jitter": (0.2, 0.2, 0.2)}, {"color_jitter": 0.2}),
+        ({"color_jitter": [0.4, 0.3, 0.2]}, {"color_jitter": (0.4, 0.3, 0.2, 0)}),
+        ({"color_jitter": (0.4, 0.4, 0.2, 0.1)}, {"color_jitter": (0.4, 0.4, 0.2, 0.1)}),
         ({"auto_augment": "rand-m7-mstd0.5-inc1"}, {"auto_augment": "rand-m7-mstd0.5-inc1"}),
         ({"auto_augment": "3a", "color_jitter": 0.3}, {"auto_augment": "3a", "color_jitter": 0.3}),
         (
@@ -190,7 +192,7 @@ def test_each_of_timms_keywords_changes_the_batches_or_is_refused_by_name(pack, 
         ({"re_mode": "mean"}, "--remode .*='mean'.. Give one of 'const'"),
         ({"interpolation": "lanczos"}, "--train-interpolation .*='lanczos'"),
         ({"is_training": False, "interpolation": "lanczos"}, "--interpolation .*='lanczos'"),
-        ({"color_jitter": (0.4, 0.4, 0.4, 0.1)}, "--color-jitter "),
+        ({"color_jitter": (0.4, 0.4, 0.4, 0.6)}, "--color-jitter "),
         ({"num_aug_repeats": 1.5}, "--aug-repeats .*=1.5"),
         ({"batch_size": 100}, "--batch-size .* only 99 images"),
         ({"input_size": (1, 16, 16)}, "--in-chans .*3 channels"),

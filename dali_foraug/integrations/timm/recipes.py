@@ -11,6 +11,7 @@ from ..flags import Setting, Settings, build_recipe, crop_share, timm_colours, u
 from .keywords import flag_for
 
 Arguments = Mapping[str, Any]  # of create_loader
+_CHANCES = ("color_jitter_prob", "grayscale_prob", "gaussian_blur_prob")  # a recipe has the same names and order
 
 
 def recipe_for(given: Arguments, foraug: Recipe | None) -> Recipe:
@@ -68,10 +69,8 @@ def _augmentation(given: Arguments) -> Settings:
     if given["train_crop_mode"] not in (None, "", "rrc"):
         raise unsupported(flag_for("train_crop_mode", given["train_crop_mode"]), "Give 'rrc'.")
     jitter, interpolation = given["color_jitter"], given["interpolation"]
-    if isinstance(jitter, tuple | list) and jitter and list(jitter) in ([jitter[0]] * 3, [jitter[0]] * 3 + [0]):
-        jitter = jitter[0]
-    if isinstance(jitter, tuple | list) and jitter:
-        raise unsupported(flag_for("color_jitter", jitter), "Give one number.")
+    if isinstance(jitter, tuple | list) and len(jitter) == 3:
+        jitter = (*jitter, 0)  # no hue
     return {
         "crop": _setting(given, "train_crop_mode", "random-resized"),
         "crop_scale": _setting(given, "scale", given["scale"] or Recipe.crop_scale),
@@ -80,6 +79,7 @@ def _augmentation(given: Arguments) -> Settings:
         "flip": _setting(given, "hflip"),
         "vertical_flip": _setting(given, "vflip"),
         **timm_colours(_setting(given, "auto_augment"), _setting(given, "color_jitter", jitter)),
+        **{name: _setting(given, name) for name in _CHANCES if given[name] is not None},
         "erase": _setting(given, "re_prob"),
         "erase_mode": _setting(given, "re_mode", (given["re_mode"] or "const").lower()),
         "erase_count": _setting(given, "re_count"),
