@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..checks import count_from_zero, flag, invalid, number, one_of, positive_integer
+from ..errors import UsageError
 from ..feed import Feed, Step
 from ..feed.feed import checked_sharding, is_for_training
 from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels
@@ -138,7 +139,13 @@ def _read(
     if not isinstance(name, str) or not name:
         raise invalid("name", name, "a name for the iterator's reader_name, such as 'Reader'")
     training = flag("training", training, default=is_for_training(split))
-    recipe = replace(recipe_or_default(recipe, training), three_augment=False, color_jitter=0.0)
+    recipe = recipe_or_default(recipe, training)
+    # A plain jitter is dropped, because the default recipe has one.
+    if isinstance(recipe.color_jitter, tuple) or recipe.color_jitter_prob not in (0, 1):
+        raise UsageError(
+            f"fn.{operator} does not apply color_jitter's four numbers or color_jitter_prob. Leave that to fn.augment."
+        )
+    recipe = replace(recipe, three_augment=False, color_jitter=0.0)
     refuse_mixing(operator, recipe)
     refuse_what_augment_does(operator, recipe)
     if is_apart := operator == "pairs":

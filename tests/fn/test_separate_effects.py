@@ -35,8 +35,9 @@ def test_augment_shifts_the_hue_of_some():
     assert images - set(wanted) == {NOISE.tobytes()} and len(images) > 3
 
 
-@pytest.mark.parametrize("field", EFFECTS)
+@pytest.mark.parametrize("field", [*EFFECTS, "color_jitter_prob", "color_jitter"])
 @pytest.mark.parametrize("operator", ["reader", "pairs"])
 def test_the_readers_point_to_augment(pack, operator, field):
-    with pytest.raises(UsageError, match=rf"{operator} does not apply {field}.*fn\.augment"):
-        run(lambda: getattr(foraug, operator)(pack, epochs=1, recipe=Recipe(**{field: 0.2})))
+    value = (0.4, 0.4, 0.2, 0.1) if field == "color_jitter" else 0.2
+    with pytest.raises(UsageError, match=rf"{operator} does not apply .*{field}.*fn\.augment"):
+        run(lambda: getattr(foraug, operator)(pack, epochs=1, recipe=Recipe(**{field: value})))

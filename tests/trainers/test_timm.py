@@ -110,6 +110,11 @@ def training_loader(pack, dataset_options=(), **options):
         ({"color_jitter": [0.4, 0.3, 0.2]}, {"color_jitter": (0.4, 0.3, 0.2, 0)}),
         ({"color_jitter": (0.4, 0.4, 0.2, 0.1)}, {"color_jitter": (0.4, 0.4, 0.2, 0.1)}),
         ({"auto_augment": "rand-m7-mstd0.5-inc1"}, {"auto_augment": "rand-m7-mstd0.5-inc1"}),
+        ({"color_jitter_prob": 0}, {"color_jitter": 0.4, "color_jitter_prob": 0}),
+        (  # a policy takes the jitter's place, and leaves these
+            {"auto_augment": "rand", "grayscale_prob": 0.2, "gaussian_blur_prob": 0.5},
+            {"auto_augment": "rand", "grayscale_prob": 0.2, "gaussian_blur_prob": 0.5},
+        ),
         ({"auto_augment": "3a", "color_jitter": 0.3}, {"auto_augment": "3a", "color_jitter": 0.3}),
         (
             {"re_prob": 0.25, "re_mode": "pixel", "re_count": 2, "color_jitter": None, "num_aug_repeats": 3.0},
@@ -160,7 +165,7 @@ NO_DATA = {"num_workers", "pin_memory", "use_multi_epochs_loader", "persistent_w
 NO_DATA |= {"batch_choice_seed"}
 OTHER_VALUES = {"re_mode": "pixel", "auto_augment": "rand", "interpolation": "bicubic", "img_dtype": torch.bfloat16}
 OTHER_VALUES |= {"mean": (0, 0, 0), "std": (1, 1, 1), "scale": (0.5, 1), "ratio": (1, 1), "re_count": 3, "seed": 1}
-OTHER_VALUES |= {"num_aug_repeats": 2, "fp16": True}
+OTHER_VALUES |= {"num_aug_repeats": 2, "fp16": True, "grayscale_prob": 1, "gaussian_blur_prob": 1}
 
 
 @pytest.mark.parametrize("function", [timm.data.create_dataset, timm.data.create_loader])

@@ -23,7 +23,7 @@ _HONOURED = (
     *("dataset", "input_size", "batch_size", "is_training", "no_aug", "re_prob", "re_mode", "re_count"),
     *("train_crop_mode", "scale", "ratio", "hflip", "vflip", "color_jitter", "auto_augment", "num_aug_repeats"),
     *("interpolation", "mean", "std", "num_workers", "distributed", "crop_pct", "crop_mode", "collate_fn", "fp16"),
-    *("img_dtype", "device", "use_prefetcher"),
+    *("img_dtype", "device", "use_prefetcher", "color_jitter_prob", "grayscale_prob", "gaussian_blur_prob"),
     # These change no data: they tune timm's worker processes, or seed `input_size_choices`, which is refused.
     *("pin_memory", "use_multi_epochs_loader", "persistent_workers", "worker_seeding", "batch_choice_seed"),
 )
