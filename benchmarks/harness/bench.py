@@ -12,7 +12,7 @@ from dali_foraug.instruction_set import instruction_set
 from dali_foraug.pack import Pack
 
 from ..peers.contenders import CONTENDERS
-from ..peers.workload import RECIPES, SIZE, Workload
+from ..peers.workload import RECIPE, RECIPES, SIZE, VIEWS, Workload
 from . import inputs, machine
 from .competition import Record, Schedule, compete, joined_ranks
 from .process import Unavailable
@@ -68,11 +68,12 @@ def _bench_on(
         prefetch=args.prefetch,
         hw_decoder_load=args.hw_decoder_load,
         scratch=scratch,
-        recipe=RECIPES[args.recipe],
+        recipe=RECIPES.get(args.recipe, RECIPE),
+        views=VIEWS.get(args.recipe, ()),
         **split_among,
     )
     preload = sum(split.shard_sizes) <= _MOST_BYTES_PRELOADED
-    usual = [name for name, each in CONTENDERS.items() if each.recipe in (None, args.recipe)]
+    usual = [name for name, each in CONTENDERS.items() if args.recipe in each.recipes]
     chosen = [each for each in CONTENDERS.values() if each.name in (args.only or usual)]
     unmet = {each.name: reason for each in chosen if (reason := inputs.unmet_need(each, split, image_folder))}
     schedule = Schedule(args.seconds, args.turns, args.cold_turns, args.model, preload)
@@ -87,6 +88,7 @@ def _bench_on(
             "cores": len(cores),
             "batch_size": work.batch_size,
             "image_size": SIZE,
+            "view_sizes": [view.image_size for view in work.views],
             "preloaded": preload,
             **{name: getattr(args, name) for name in ("recipe", "turns", "cold_turns", "seconds", "model")},
             **{name: getattr(work, name) for name in ("prefetch", "hw_decoder_load")},

@@ -10,7 +10,7 @@ from dali_foraug.checks import number
 from dali_foraug.errors import UsageError
 
 from ..peers.contenders import CONTENDERS
-from ..peers.workload import RECIPES
+from ..peers.workload import RECIPES, VIEWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--originals", metavar="DIR", type=Path, help="the ImageFolder that was packed, for the stock loaders")
     add("--fornet", metavar="DIR", type=Path, help="ForNet's folder, for the Pillow loader; default: the pack's parts")
     add("--only", metavar="NAME,...", type=_names, action="extend", help=f"default: all of {', '.join(CONTENDERS)}")
-    add("--recipe", choices=list(RECIPES), default="3-augment", help="the steps after the crop; default: %(default)s")
+    add("--recipe", choices=[*RECIPES, *VIEWS], default="3-augment", help="the augmentation; default: %(default)s")
     add("--turns", metavar="N", type=_within(int, 1), default=5, help="with a warm page cache; default: %(default)s")
     add("--cold-turns", metavar="N", type=_within(int, 0), default=1, help="0 keeps the cache; default: %(default)s")
     add("--seconds", metavar="S", type=_within(float, 0), default=1.5, help="of each turn; default: %(default)s")
@@ -47,8 +47,13 @@ def run(args: argparse.Namespace) -> int:
     if not args.pack and (args.originals or args.fornet):
         raise UsageError("--originals and --fornet go with a pack. Name the pack that was made from them too.")
     for name in args.only or ():
-        if CONTENDERS[name].recipe not in (None, args.recipe):
-            raise UsageError(f"{name} does only {CONTENDERS[name].recipe}. Give that as --recipe, or leave {name} out.")
+        if args.recipe not in (recipes := CONTENDERS[name].recipes):
+            raise UsageError(f"{name} does only {' or '.join(recipes)}. Give that as --recipe, or leave {name} out.")
+    if args.recipe in VIEWS:
+        if args.model:
+            raise UsageError(f"--model trains on one view, and --recipe {args.recipe} has several. Drop one of them.")
+        if args.fornet:
+            raise UsageError(f"--fornet is for recombining, and --recipe {args.recipe} serves originals. Drop it.")
     if args.chart:
         check_chart_path(args.chart, "bench")
 

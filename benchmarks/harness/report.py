@@ -1,5 +1,6 @@
 """The report of `dali-foraug bench`, as text."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from textwrap import fill
 
@@ -47,7 +48,10 @@ def format_report(report: Figures) -> str:
 def describe_run(report: Figures) -> str:
     settings = report["settings"]
     ranks, cores, turns = (_counted(settings[f"{noun}s"], noun) for noun in ("rank", "core", "turn"))
-    batches = "{recipe} at {image_size} px, float32 in batches of {batch_size} on {device}".format_map(settings)
+    views = " and ".join(f"{count} views of {size}" for size, count in Counter(settings["view_sizes"]).items())
+    batches = "{recipe} at {0} px, float32 in batches of {batch_size} on {device}".format(
+        views or settings["image_size"], **settings
+    )
     return f"{batches}, {ranks} of {cores}, median of {turns} of {settings['seconds']:g} s"
 
 
@@ -127,7 +131,9 @@ def _notes(report: Figures) -> Iterator[str]:
             f"ffcv reads a file of its own with at most {MOST_FFCV_IMAGES:,} images a rank, shrunk alike and "
             "re-encoded at quality 90. It resizes by area, not bicubically, and has no cold turns."
         )
-    if "foreground" not in packed:
+    if views := report["settings"]["view_sizes"]:
+        yield f"An image is one photo with all its {len(views)} views."
+    elif "foreground" not in packed:
         yield "The pack has no foregrounds, so ours serves originals at every original_prob."
     if data["image_folder_images"] not in (None, data["images"]):
         yield f"The ImageFolder has {data['image_folder_images']:,} images, so it is not the same data as the pack."

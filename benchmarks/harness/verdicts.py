@@ -12,6 +12,7 @@ Results = Mapping[str, Figures]
 _MOST_SPREAD = 0.3
 _FEWEST_TURNS = 3
 _MOST_WAITING = 0.03  # of its time, for a training step to count as fed
+_DECODER_PAIRS = (("ours", "builtin"), ("ours-1", "builtin-1"))  # the same work, by DALI's decoder and by the built-in
 
 
 def verdict(results: Results, model: str | None) -> str:
@@ -22,7 +23,7 @@ def verdict(results: Results, model: str | None) -> str:
     if not ours:
         return "This run measured none of dali-foraug's loaders, so it says nothing of them."
     best = next((name for name in ours if name in ("ours", "builtin")), ours[0])  # the others do other work
-    decoder = f'decoder="{"builtin" if best == "builtin" else "dali"}"'
+    decoder = f'decoder="{CONTENDERS[best].options.get("decoder", "dali")}"'
     if not (decoders := faster_decoder(results)):
         choice = f"This run did not compare the decoders: with {decoder}"
     elif not decoders["faster"]:
@@ -67,9 +68,10 @@ def _doubt(turns: Sequence[float]) -> str:
 
 def faster_decoder(results: Results) -> dict[str, Any] | None:
     """Which of the two is faster, and by what ratio. It is neither where their turns overlap or are too few."""
-    dali, builtin = (results.get(name, {}).get("warm") for name in ("ours", "builtin"))
-    if not (dali and builtin):
+    pairs = ([results.get(name, {}).get("warm") for name in names] for names in _DECODER_PAIRS)
+    if not (pair := next(filter(all, pairs), None)):
         return None
+    dali, builtin = pair
     winner = {True: "builtin", False: "dali", None: None}[_all_above(builtin["turns"], dali["turns"])]
     return {"faster": winner, "builtin_over_dali": builtin["images_per_second"] / dali["images_per_second"]}
 

@@ -6,6 +6,8 @@ from typing import Any
 
 COSINE_MEAN = 0.36  # of 1 − cos(πx/2) from 0 to 1
 MOST_FFCV_IMAGES = 20_000  # for each rank, since FFCV's file is written anew in every run
+_ONE_VIEW = ("3-augment", "randaugment")
+_ANY_RECIPE = (*_ONE_VIEW, "dino")
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Contender:
     needs: Sequence[str] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
     is_loader: bool = True  # the floor reads no files and gives nothing to train on
-    recipe: str | None = None  # the one choice of --recipe that it takes part in
+    recipes: Sequence[str] = _ONE_VIEW  # the choices of --recipe that it takes part in
     runs_cold: bool = True  # the page cache does not give up a file that is mapped
 
     @property
@@ -25,15 +27,15 @@ class Contender:
         return self.module in ("ours", "graph")
 
 
-def _ours(name: str, original_prob: float) -> Contender:
+def _ours(name: str, original_prob: float, recipes: Sequence[str] = _ONE_VIEW) -> Contender:
     title = f"dali-foraug, original_prob={original_prob:g}"
     needs = ["originals"] if original_prob else []
-    return Contender(name, title, "ours", "open_loader", needs, {"original_prob": original_prob})
+    return Contender(name, title, "ours", "open_loader", needs, {"original_prob": original_prob}, recipes=recipes)
 
 
 def _dali(name: str, recipe: str) -> Contender:
     return Contender(
-        name, f"stock DALI, {recipe}", "dali", "open_dali", ["image folder"], {"augment": True}, recipe=recipe
+        name, f"stock DALI, {recipe}", "dali", "open_dali", ["image folder"], {"augment": True}, recipes=[recipe]
     )
 
 
@@ -42,7 +44,7 @@ CONTENDERS = {
     for each in (
         _ours("ours", 0.0),
         _ours(f"ours-{COSINE_MEAN}", COSINE_MEAN),
-        _ours("ours-1", 1.0),
+        _ours("ours-1", 1.0, _ANY_RECIPE),
         Contender(
             "builtin",
             "dali-foraug, original_prob=0, built-in decoder",
@@ -52,13 +54,30 @@ CONTENDERS = {
             {"original_prob": 0.0, "decoder": "builtin"},
         ),
         Contender(
+            "builtin-1",
+            "dali-foraug, original_prob=1, built-in decoder",
+            "ours",
+            "open_loader",
+            ["originals", "seek tables"],
+            {"original_prob": 1.0, "decoder": "builtin"},
+            recipes=["dino"],
+        ),
+        Contender(
             "fn", "a DALI graph of fn.reader and fn.augment, built-in decoder", "graph", "open_graph", ["seek tables"]
         ),
         Contender("pillow", "ForAug in Pillow on DataLoader workers", "pillow", "open_pillow", ["pairs"]),
-        Contender("torchvision", "ImageFolder, augmented", "torchvision", "open_torchvision", ["image folder"]),
+        Contender(
+            "torchvision",
+            "ImageFolder, augmented",
+            "torchvision",
+            "open_torchvision",
+            ["image folder"],
+            recipes=_ANY_RECIPE,
+        ),
         Contender("timm", "create_loader, augmented", "timm", "open_timm", ["image folder"]),
         _dali("dali-3aug", "3-augment"),
         _dali("dali-rand", "randaugment"),
+        Contender("dali-dino", "stock DALI, dino", "dali_views", "open_dali", ["image folder"], recipes=["dino"]),
         Contender("dali", "stock DALI, crop and flip", "dali", "open_dali", ["image folder"], {"augment": False}),
         Contender("ffcv", "FFCV, crop and flip", "ffcv", "open_ffcv", ["image folder"], runs_cold=False),
         Contender("decode", "DALI's decoding alone, the floor of ours", "floor", "open_decoder", is_loader=False),

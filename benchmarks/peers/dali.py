@@ -34,8 +34,8 @@ def pipeline_options(work: Workload) -> dict[str, Any]:
 
 def batches_of(pipeline: Any) -> Generator[Any, None, None]:
     while True:
-        images, labels = (torch.from_dlpack(output.as_tensor()) for output in pipeline.run())
-        yield images, labels[:, 0]
+        *images, labels = (torch.from_dlpack(output.as_tensor()) for output in pipeline.run())
+        yield images if len(images) > 1 else images[0], labels[:, 0]
 
 
 def normalised(images: Any, **options: Any) -> Any:
@@ -45,15 +45,16 @@ def normalised(images: Any, **options: Any) -> Any:
 
 def open_dali(work: Workload, *, augment: bool) -> Stream:
     define = pipeline_def(enable_conditionals=augment)(_graph)
-    pipeline = define(work, augment, tuned_decoder(work), **pipeline_options(work))
+    return stream_of(define(work, augment, tuned_decoder(work), **pipeline_options(work)), work)
+
+
+def stream_of(pipeline: Any, work: Workload) -> Stream:
     # The reader is a batch ahead of the pipeline's queue.
     return Stream(batches_of(pipeline), lambda: Path(str(work.image_folder)).glob("*/*.*"), backlog=work.prefetch + 2)
 
 
-def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> tuple[Any, Any]:
-    on_gpu = work.device != "cpu"
-    can_rotate = backend.GetSchema("decoders__ImageRandomCrop").HasArgument("adjust_orientation")
-    unrotated = {"adjust_orientation": False} if can_rotate else {}
+def read_files(work: Workload) -> tuple[Any, Any]:
+    """The JPEGs, and their labels on the device."""
     jpegs, labels = fn.readers.file(
         file_root=str(work.image_folder),
         random_shuffle=True,
@@ -61,10 +62,30 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
         num_shards=work.shards,
         dont_use_mmap=True,  # mapped files cannot be dropped from the page cache
     )
-    decoding = {"device": "mixed" if on_gpu else "cpu", **unrotated, **decoder_settings}
+    return jpegs, fn.cast(labels if work.device == "cpu" else labels.gpu(), dtype=types.INT64)
+
+
+def decoding_options(work: Workload, decoder_settings: dict[str, Any]) -> dict[str, Any]:
+    can_rotate = backend.GetSchema("decoders__ImageRandomCrop").HasArgument("adjust_orientation")
+    unrotated = {"adjust_orientation": False} if can_rotate else {}
+    return {"device": "cpu" if work.device == "cpu" else "mixed", **unrotated, **decoder_settings}
+
+
+def solarised(images: Any) -> Any:
+    levels = [float(min(level, 255 - level)) for level in range(256)]
+    return fn.lookup_table(images, keys=list(range(256)), values=levels, dtype=types.UINT8)
+
+
+def blurred(images: Any) -> Any:
+    return fn.gaussian_blur(images, sigma=fn.random.uniform(range=(0.1, 2.0)))
+
+
+def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> tuple[Any, Any]:
+    jpegs, labels = read_files(work)
+    decoding = decoding_options(work, decoder_settings)
     crop = {"random_area": RECIPE.crop_scale, "random_aspect_ratio": (3 / 4, 4 / 3), "num_attempts": 10}
     resize = {"size": [SIZE] * 2, "interp_type": types.INTERP_CUBIC, "antialias": True}
-    if decodes_windows("gpu" if on_gpu else "cpu"):
+    if decodes_windows("cpu" if work.device == "cpu" else "gpu"):
         images = fn.resize(fn.decoders.image_random_crop(jpegs, **decoding, **crop), **resize)
     else:  # the fused decoder might crash, as ours might
         images = fn.random_resized_crop(fn.decoders.image(jpegs, **decoding), **crop, **resize)
@@ -73,8 +94,7 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
         images = rand_augment(images, n=1, m=27, shape=[SIZE] * 2)
     elif augment:
         images = _colour_steps(images)
-    images = normalised(images, mirror=fn.random.coin_flip(probability=RECIPE.flip))
-    return images, fn.cast(labels.gpu() if on_gpu else labels, dtype=types.INT64)
+    return normalised(images, mirror=fn.random.coin_flip(probability=RECIPE.flip)), labels
 
 
 def _colour_steps(images: Any) -> Any:
@@ -83,10 +103,9 @@ def _colour_steps(images: Any) -> Any:
         grey = fn.color_space_conversion(images, image_type=types.RGB, output_type=types.GRAY)
         images = fn.color_space_conversion(grey, image_type=types.GRAY, output_type=types.RGB)
     elif choice == 1:
-        solarised = [float(min(level, 255 - level)) for level in range(256)]
-        images = fn.lookup_table(images, keys=list(range(256)), values=solarised, dtype=types.UINT8)
+        images = solarised(images)
     else:
-        images = fn.gaussian_blur(images, sigma=fn.random.uniform(range=(0.1, 2.0)))
+        images = blurred(images)
     # One fused pass. It does less than the method asks: the order is fixed, and contrast pivots on 128.
     factors = (1 - JITTER, 1 + JITTER)
     return fn.color_twist(

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from torchvision import datasets, transforms
 
 from dali_foraug.recipe import Recipe
 
-from .workload import SIZE, Stream, Workload
+from .workload import SIZE, Stream, Workload, jitter_strengths
 
 
 def open_torchvision(work: Workload) -> Stream:
-    dataset = datasets.ImageFolder(work.image_folder, augmentation(work.recipe), allow_empty=True)
+    transform = partial(_each_of, [_view(each) for each in work.views]) if work.views else augmentation(work.recipe)
+    dataset = datasets.ImageFolder(work.image_folder, transform, allow_empty=True)
     return worker_stream(work, dataset, lambda: (path for path, _ in dataset.samples))
 
 
@@ -40,6 +42,29 @@ def augmentation(recipe: Recipe) -> Callable[[Image.Image], torch.Tensor]:
     return transforms.Compose(steps)
 
 
+def _view(recipe: Recipe) -> Callable[[Image.Image], torch.Tensor]:
+    """One of DINO's crops, by the operations that its own code calls."""
+    bicubic = transforms.InterpolationMode.BICUBIC
+    by_chance = [
+        (transforms.ColorJitter(*jitter_strengths(recipe)), recipe.color_jitter_prob),
+        (_greyscale, recipe.grayscale_prob),
+        (_blur, recipe.gaussian_blur_prob),
+        (ImageOps.solarize, recipe.solarize_prob),
+    ]
+    steps = [
+        transforms.RandomResizedCrop(recipe.output_size, recipe.crop_scale, interpolation=bicubic),
+        transforms.RandomHorizontalFlip(recipe.flip),
+        *(transforms.RandomApply([step], chance) for step, chance in by_chance if chance),
+        transforms.ToTensor(),
+        transforms.Normalize(recipe.mean, recipe.std, inplace=True),
+    ]
+    return transforms.Compose(steps)
+
+
+def _each_of(views: list[Callable[[Image.Image], torch.Tensor]], image: Image.Image) -> list[torch.Tensor]:
+    return [view(image) for view in views]
+
+
 def _greyscale(image: Image.Image) -> Image.Image:
     return image.convert("L").convert("RGB")
 
@@ -57,6 +82,9 @@ def worker_stream(work: Workload, dataset: Any, files: Callable[[], Iterable[str
             sampler.set_epoch(epoch)
             yield from sampler
 
+    def to_device(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(work.device, non_blocking=True)
+
     def batches() -> Generator[Any, None, None]:
         for images, labels in DataLoader(
             dataset,
@@ -66,6 +94,6 @@ def worker_stream(work: Workload, dataset: Any, files: Callable[[], Iterable[str
             prefetch_factor=work.prefetch,
             pin_memory=work.device != "cpu",
         ):
-            yield images.to(work.device, non_blocking=True), labels.to(work.device, non_blocking=True)
+            yield list(map(to_device, images)) if work.views else to_device(images), to_device(labels)
 
     return Stream(batches(), files, backlog=work.prefetch * work.threads, burst=work.threads)

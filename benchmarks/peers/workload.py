@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dali_foraug.recipe import Recipe
+from dali_foraug.views import dino
 
 SIZE, JITTER = 224, 0.3
 RECIPE = Recipe(original_prob=0.0, image_size=SIZE, color_jitter=JITTER)  # the peers take their settings from it too
@@ -15,6 +16,13 @@ RECIPES = {
         RECIPE, auto_augment="rand-m9-mstd0.5-inc1", erase=0.25, three_augment=False, color_jitter=0
     ),
 }
+VIEWS = {"dino": tuple(dino())}  # the choices of --recipe that give several crops of a photo
+
+
+def jitter_strengths(recipe: Recipe) -> tuple[float, ...]:
+    """Of brightness, contrast, saturation and hue."""
+    given = recipe.color_jitter
+    return given if isinstance(given, tuple) else (given, given, given, 0.0)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Workload:
     seed: int = 0
     shard: int = 0
     shards: int = 1
+    views: tuple[Recipe, ...] = ()  # in place of `recipe`. A batch's images are then a list
 
     @property
     def threads(self) -> int:

@@ -181,6 +181,16 @@ def test_noisy_turns_get_a_warning():
     assert "(timm by 56%)" in warning
 
 
+@pytest.mark.slow
+def test_dino_runs_only_the_contenders_that_can_do_it(capfd):
+    assert main(["bench", *QUICK, "--recipe", "dino", "--turns", "1", "--cold-turns", "0", "--json"]) == 0
+    report = json.loads(capfd.readouterr().out)
+    statuses = {name: result["status"] for name, result in report["contenders"].items()}
+    assert statuses == dict.fromkeys(["ours-1", "builtin-1", "torchvision", "dali-dino"], "ok")
+    assert report["verdict"].startswith("The turns were too few to choose a decoder")
+    assert format_report(report).startswith("dino at 2 views of 224 and 8 views of 96 px")
+
+
 def test_a_contender_that_crashes_is_reported(pack, tmp_path, monkeypatch, capfd):
     (tmp_path / "torchvision.py").write_text("import os; os._exit(7)")
     monkeypatch.syspath_prepend(tmp_path)
@@ -193,6 +203,9 @@ def test_a_contender_that_crashes_is_reported(pack, tmp_path, monkeypatch, capfd
     [
         (["--batch-size", "7"], "6 training images do not fill a batch of 7"),
         (["--only", "dali-rand"], "dali-rand does only randaugment"),
+        (["--recipe", "dino", "--only", "timm"], "timm does only 3-augment or randaugment"),
+        (["--recipe", "dino", "--model", "resnet18"], "--model trains on one view"),
+        (["--recipe", "dino", "--fornet", str(demo.FORNET)], "--fornet is for recombining"),
         (["--cores", "100000"], "--cores 100000 is more than"),
         (["--model", "resnet0"], "'resnet0' is not one of timm's"),
         (["--chart", "chart.txt"], "cannot save the chart as chart.txt"),

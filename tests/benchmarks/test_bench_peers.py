@@ -14,13 +14,14 @@ from PIL import Image
 from dali_foraug.benchmarks.harness import inputs
 from dali_foraug.benchmarks.peers.contenders import CONTENDERS, COSINE_MEAN
 from dali_foraug.benchmarks.peers.pillow import recombine
-from dali_foraug.benchmarks.peers.workload import RECIPE, RECIPES, Workload
+from dali_foraug.benchmarks.peers.workload import RECIPE, RECIPES, VIEWS, Workload
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
 
 ORANGE = (200, 100, 40)
 IMAGES = 8
-LOADERS = [name for name, contender in CONTENDERS.items() if contender.is_loader and name != "dali-rand"]
+LOADERS = [name for name, contender in CONTENDERS.items() if contender.is_loader and "3-augment" in contender.recipes]
+MULTI_CROP = [name for name, contender in CONTENDERS.items() if "dino" in contender.recipes]
 WITHOUT_COLOUR_STEPS = ("dali", "ffcv")
 
 
@@ -93,6 +94,24 @@ def test_the_loaders_do_randaugment_when_it_is_chosen(name, work):
     assert 10 < is_flat.sum() < 70  # only an affine step's fill or erasing can break up an orange picture
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MULTI_CROP)
+def test_the_loaders_serve_dinos_views_with_its_chances(name, work):
+    batches = first_batches(name, replace(work, views=VIEWS["dino"]), 25)
+    for crops, labels in batches:
+        assert [view.shape for view in crops] == [(4, 3, 224, 224)] * 2 + [(4, 3, 96, 96)] * 8
+        assert (crops[0].dtype, labels.dtype) == (torch.float32, torch.int64)
+    colours = np.array([colours_of([(crops[view], None) for crops, _ in batches]) for view in range(10)])
+    red, green, blue = np.delete(colours, 1, axis=0).transpose(2, 0, 1)  # the views that are never solarised
+    grey = np.ptp([red, green, blue], axis=0) < 3
+    untouched = np.abs(np.stack([red, green, blue], -1) - ORANGE).max(-1) < 3
+    assert grey.mean() == pytest.approx(0.2, abs=0.06) and untouched.mean() == pytest.approx(0.2 * 0.8, abs=0.06)
+    assert (grey[1:-1] & grey[2:]).mean() < 0.1  # each view draws for itself
+    hues = np.degrees(np.arctan2(3**0.5 * (green - blue), 2 * red - green - blue))[~grey]
+    assert 55 < np.ptp(hues) < 100  # a tenth of a turn each way
+    assert (colours[1].max(axis=1) < 129).mean() > (colours[0].max(axis=1) < 129).mean()  # solarised
+
+
 def test_pillow_reads_the_pack_unless_fornet_is_named(work):
     packed = replace(work, fornet_folders=None)
     assert {str(path).rpartition(".")[2] for path in opened("pillow", work).files()} == {"JPEG", "WEBP"}
@@ -126,6 +145,13 @@ def test_the_gpu_graphs_can_be_constructed(name, work):
     opened(name, replace(work, device="cuda:0", hw_decoder_load=0.8))
     with pytest.raises((TypeError, ValueError, RuntimeError), match=r"hw_decoder_load|high"):
         opened(name, replace(work, device="cuda:0", hw_decoder_load="high"))
+
+
+def test_the_multi_crop_gpu_graph_can_be_constructed(work):
+    work = replace(work, device="cuda:0", views=VIEWS["dino"][1:3])
+    opened("dali-dino", work)
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=r"hw_decoder_load|high"):
+        opened("dali-dino", replace(work, hw_decoder_load="high"))
 
 
 @pytest.mark.gpu_dali
