@@ -20,7 +20,7 @@ from ..plan.sharing import Views, checked_views
 from ..recipe import Recipe
 from .fetch import Allocate, Fetched, fetch
 from .read_ahead import read_ahead
-from .steps import Step, planned_steps, rows_per_sample
+from .steps import PlannersAt, Step, planned_steps, rows_per_sample
 from .targets import Targets
 
 T = TypeVar("T")
@@ -98,6 +98,7 @@ class Feed:
         # A function, and not a method, so that whoever keeps it does not keep the shards open.
         self.plan_for = partial(_plan_for, build, selection, self.targets)
         self.views, self.planners = chosen, self.plan_for(chosen)
+        self._planners_at: PlannersAt | None = None
         self.sharding = checked_sharding(
             len(selection),
             batch_size=batch_size,
@@ -125,14 +126,18 @@ class Feed:
     def most_jpegs_per_sample(self) -> int:
         return rows_per_sample(self.planners) + any(planner.recombines for planner in self.planners)
 
-    def with_planners(self, planners: Sequence[Planner]) -> "Feed":
-        """The same images and shards under other recipes, from `plan_for`."""
+    def with_planners(self, planners: Sequence[Planner], planners_at: PlannersAt | None = None) -> "Feed":
+        """The same images and shards under other recipes, from `plan_for`.
+
+        `planners_at` gives each step planners of its own, whose recipes differ from those of `planners` only in size.
+        """
         changed = copy(self)
-        changed.planners = planners
+        changed.planners, changed._planners_at = planners, planners_at
         return changed
 
     def steps(self, cursor: Cursor) -> Iterator[Step]:
-        return planned_steps(self.planners, self.sharding, cursor, self.targets)
+        planners = self.planners
+        return planned_steps(self._planners_at or (lambda _: planners), self.sharding, cursor, self.targets)
 
     def fetched(
         self,
@@ -156,14 +161,18 @@ def _in_one_wait(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
 
 
 def _plan_for(
-    build: Callable[..., Planner], selection: Selection, targets: Targets | None, views: Views
+    build: Callable[..., Planner],
+    selection: Selection,
+    targets: Targets | None,
+    views: Views,
+    earlier: Sequence[Planner] = (),
 ) -> Sequence[Planner]:
-    """A planner for each view."""
+    """A planner for each view. They may share the `earlier` ones' pool of backgrounds."""
 
     def build_all() -> list[Planner]:
         planners: list[Planner] = []
         for view, recipe in enumerate(views.recipes):
-            planners.append(build(selection, recipe, view=view, share=views.share, earlier=planners))
+            planners.append(build(selection, recipe, view=view, share=views.share, earlier=[*earlier, *planners]))
         return planners
 
     if targets:

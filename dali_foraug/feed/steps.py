@@ -1,6 +1,7 @@
 """Plans the coming steps in bulk: what the kernels will do, and which bytes they need."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ from .targets import Targets
 # Planning many steps at once spreads NumPy's cost per call. A run ends at whichever of these limits comes first.
 _PLAN_SAMPLES, _PLAN_STEPS = 8192, 128
 _JPEG_ALIGNMENT = 16
+
+PlannersAt = Callable[[Cursor], Sequence[Planner]]  # a planner for each view of the step that starts there
 
 
 @dataclass(frozen=True)
@@ -49,19 +52,29 @@ def rows_per_sample(planners: Sequence[Planner]) -> int:
 
 
 def planned_steps(
-    planners: Sequence[Planner], sharding: Sharding, cursor: Cursor, targets: Targets | None = None
+    planners_at: PlannersAt, sharding: Sharding, cursor: Cursor, targets: Targets | None = None
 ) -> Iterator[Step]:
-    """Takes a planner for each view. Endless: a run of steps crosses epochs, so that their boundaries cost nothing."""
-    count = min(max(_PLAN_SAMPLES // (sharding.batch_size * len(planners)), 1), _PLAN_STEPS)
+    """Endless: a run of steps crosses epochs, so that their boundaries cost nothing."""
+    count = min(max(_PLAN_SAMPLES // (sharding.batch_size * len(planners_at(cursor))), 1), _PLAN_STEPS)
     while True:
-        cursors = []
+        # The steps that have the same planners are planned together, even where others come between them.
+        order, cursors = [], defaultdict(list)
         for _ in range(count):
-            cursors.append(cursor)
+            order.append(planners := tuple(planners_at(cursor)))
+            cursors[planners].append(cursor)
             cursor = sharding.after(cursor)
-        positions = [sharding.positions(each.position) for each in cursors]
-        sizes = [len(each) for each in positions]
-        places = np.repeat([each.epoch for each in cursors], sizes), np.concatenate(positions)
-        yield from _steps_of(planners, [each.plan_positions(*places) for each in planners], cursors, sizes, targets)
+        steps = {planners: _steps_at(planners, sharding, own, targets) for planners, own in cursors.items()}
+        for planners in order:
+            yield next(steps[planners])
+
+
+def _steps_at(
+    planners: Sequence[Planner], sharding: Sharding, cursors: list[Cursor], targets: Targets | None
+) -> Iterator[Step]:
+    positions = [sharding.positions(each.position) for each in cursors]
+    sizes = [len(each) for each in positions]
+    places = np.repeat([each.epoch for each in cursors], sizes), np.concatenate(positions)
+    yield from _steps_of(planners, [each.plan_positions(*places) for each in planners], cursors, sizes, targets)
 
 
 def single_step(planners: Sequence[Planner], epoch: int, image_id: int, targets: Targets | None = None) -> Step:

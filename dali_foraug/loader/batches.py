@@ -126,7 +126,8 @@ class BatchMaker:
                     map(self._on_device, values.T if name == "background_labels" and step.views else [values])
                 )
 
-            mix = draw_mix(recipe, self._seed, step.cursor, self._rank) if mixing else Mix()
+            size = made["images"][0].shape[2:]
+            mix = draw_mix(recipe, self._seed, step.cursor, self._rank, size) if mixing else Mix()
             if "labels" in made and (recipe.mixup or recipe.cutmix or recipe.label_smoothing):
                 (labels,) = made["labels"]
                 if self._classes is not None:

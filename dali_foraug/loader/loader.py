@@ -99,7 +99,7 @@ class ForAugLoader(WarnsOnAssignment):
         mixup_enabled: Set it to False to stop mixing from the next batch on. Labels stay soft.
     """
 
-    batch_sampler = None
+    batch_sampler: Any = None
 
     def __init__(
         self,
@@ -166,6 +166,7 @@ class ForAugLoader(WarnsOnAssignment):
             storage_options=storage_options,
         )
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
+        self._has_targets = targets is not None
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
         self.epoch_size, self.decoder = self._sharding.images, decoder
         self.training, self.seed = feed.training, feed.planner.seed
@@ -361,4 +362,4 @@ class ForAugLoader(WarnsOnAssignment):
 def _pipeline_for(
     build: Callable[..., Pipeline], feed: Feed, device: torch.device, setup: Setup, is_cancelled: Callable[[], bool]
 ) -> Pipeline:
-    return build(feed.with_planners(setup.planners), setup.maker_on(device=device), is_cancelled)
+    return build(feed.with_planners(setup.planners, setup.planners_at), setup.maker_on(device=device), is_cancelled)

@@ -1,6 +1,7 @@
 """Mixup, CutMix and label smoothing, as timm's `Mixup` defines them in its batch mode."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,8 @@ class Mix:
     box: tuple[slice, slice] | None = None
 
 
-def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int) -> Mix:
+def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int, size: Sequence[int] | None = None) -> Mix:
+    """`size` is the batch's height and width, by default the recipe's."""
     if not (recipe.mixup or recipe.cutmix):
         return Mix()
     # RandomState, because NumPy keeps its streams the same in every release.
@@ -32,14 +34,14 @@ def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int) -> Mix:
     if not cut:
         return Mix(share)
 
-    def span(size: int) -> slice:
-        side = int(size * (1 - share) ** 0.5)
-        start = random.randint(0, size) - side // 2
-        return slice(max(start, 0), min(start + side, size))
+    def span(length: int) -> slice:
+        side = int(length * (1 - share) ** 0.5)
+        start = random.randint(0, length) - side // 2
+        return slice(max(start, 0), min(start + side, length))
 
-    rows, columns = map(span, recipe.output_size)
+    rows, columns = map(span, size := size or recipe.output_size)
     area = (rows.stop - rows.start) * (columns.stop - columns.start)
-    return Mix(1 - area / math.prod(recipe.output_size), (rows, columns))
+    return Mix(1 - area / math.prod(size), (rows, columns))
 
 
 def mix_images(images: torch.Tensor, mix: Mix) -> None:

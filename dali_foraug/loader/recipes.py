@@ -1,13 +1,15 @@
 """Which recipes a loader serves when, as `set_recipe` changes them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import torch
 
+from ..errors import UsageError
 from ..feed import Feed
+from ..feed.steps import PlannersAt
 from ..plan.order import Cursor
 from ..plan.planner import Planner
 from ..plan.sharing import Views
@@ -21,6 +23,15 @@ class Setup:
     views: Views
     planners: Sequence[Planner]
     maker_on: Callable[..., BatchMaker]  # takes the `device`
+    planners_at: PlannersAt | None  # where the batches have sizes of their own
+
+
+class SizeSchedule(NamedTuple):
+    """Gives each batch a size in place of the recipe's `image_size`."""
+
+    sizes: Sequence[tuple[int, int]]
+    choice_at: Callable[[Cursor], int]  # a place in `sizes`. Any thread may call it, and far ahead of the trainer
+    source: str  # in the user's words
 
 
 class History(NamedTuple):
@@ -37,6 +48,7 @@ class Recipes:
 
     def __init__(self, feed: Feed, maker_for: Callable[..., BatchMaker]) -> None:
         self._first, self._plan_for, self._maker_for = feed.views, feed.plan_for, maker_for
+        self._schedule: SizeSchedule | None = None
         self.latest = self._checked(feed.views, feed.planners)
         self.begun: tuple[int, Setup] | None = None  # with its epoch
 
@@ -47,7 +59,17 @@ class Recipes:
     def history_at(self, cursor: Cursor) -> History:
         return History(self._first, self.at(cursor).views, self.latest.views)
 
+    def follow(self, schedule: SizeSchedule) -> None:
+        """For a loader without views, before its first batch. The schedule holds for later recipes too."""
+        self._schedule = schedule
+        self.latest = self._checked(self.latest.views, self.latest.planners)
+
     def change_to(self, views: Views) -> None:
+        if self._schedule and views.recipes[0].output_size != self.latest.views.recipes[0].output_size:
+            raise UsageError(
+                f"{self._schedule.source} decides this loader's sizes. "
+                f"Leave the recipe's image_size at {self.latest.views.recipes[0].image_size}."
+            )
         self.latest = self._setup_for(views)
 
     def restore(self, history: History, epoch: int) -> None:
@@ -63,6 +85,13 @@ class Recipes:
         return self._checked(views, self._plan_for(views))
 
     def _checked(self, views: Views, planners: Sequence[Planner]) -> Setup:
-        setup = Setup(views, planners, partial(self._maker_for, views))
+        setup = Setup(views, planners, partial(self._maker_for, views), self._planners_at(views, planners))
         setup.maker_on(device=torch.device("cpu"))
         return setup
+
+    def _planners_at(self, views: Views, planners: Sequence[Planner]) -> PlannersAt | None:
+        if not (schedule := self._schedule):
+            return None
+        (recipe,) = views.recipes
+        choices = [self._plan_for(Views((replace(recipe, image_size=size),)), planners) for size in schedule.sizes]
+        return lambda cursor: choices[schedule.choice_at(cursor)]
