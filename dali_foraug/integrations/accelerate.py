@@ -9,7 +9,7 @@ from typing import Any
 import accelerate
 import torch
 from accelerate import Accelerator
-from accelerate.utils import gather_object, recursively_apply, send_to_device
+from accelerate.utils import find_batch_size, gather_object, recursively_apply, send_to_device
 
 from ..checks import count_from_zero
 from ..errors import UsageError
@@ -110,7 +110,7 @@ class PreparedLoader(LoaderWrapper):
         state._add_dataloader(iteration)
         try:
             for batch in (batches := iter(loader)):
-                iteration.samples = len(next(iter(batch.values() if isinstance(batch, dict) else batch)))
+                iteration.samples = find_batch_size(batch)
                 iteration.end_of_dataloader = length_hint(batches) == 0
                 yield send_to_device(batch, self._accelerator.device) if self._moves_batches else batch
         finally:

@@ -3,6 +3,10 @@
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ..feed.targets import Targets
 from ..loader import ForAugLoader
 from ..recipe import Recipe
 from .flags import Setting, Settings, build_recipe, crop_share, timm_colours, unsupported
@@ -22,8 +26,8 @@ def create_loaders(
     """The training and validation loaders for the pack at `--data-path`. Each data flag is honoured or refused by name.
 
     `recipe` holds ForAug's own settings, such as `original_prob`, and the flags decide the rest. Mixing and smoothing
-    stay in the script's loop. ForAugLoader's `seed`, `backgrounds`, `subset` and `weights` go to the training loader,
-    and its `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
+    stay in the script's loop. ForAugLoader's `seed`, `backgrounds`, `subset`, `weights`, `transform` and `targets` go
+    to the training loader, and its `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
     `cache_dir` and `storage_options` are for a URL.
     """
     require_flags(args, _FLAGS, "DeiT's main.py, in a version that has DeiT III")
@@ -43,7 +47,7 @@ def create_loaders(
         training["repeats"] = Setting(repeated_by, 3)
     resize = int(size.value / args.eval_crop_ratio)
     crop_pct = crop_share(f"--eval-crop-ratio {args.eval_crop_ratio}", size.value, resize)
-    return loader_pair(
+    train, val = loader_pair(
         args,
         options,
         train_recipe=build_recipe(training, recipe, training=True),
@@ -54,6 +58,22 @@ def create_loaders(
         val_batch_size=int(1.5 * args.batch_size),
         val_is_distributed=args.dist_eval,
     )
+    if (targets := options.get("targets")) is not None:
+        _check_loop_takes(Targets(targets, len(train.dataset)).of(np.array([0])), args)
+    return train, val
+
+
+def _check_loop_takes(rows: NDArray[Any], args: Namespace) -> None:
+    """The script's mixing and smoothing take every target for a class number, and would cut off a fraction."""
+    if rows.ndim == 1 and rows.dtype == np.int64:
+        return
+    for flag in ("--mixup", "--cutmix", "--cutmix-minmax", "--smoothing"):
+        if value := getattr(args, flag.removeprefix("--").replace("-", "_"), None):
+            raise unsupported(
+                f"{flag} {value} with these targets=",
+                "The script's loop needs class numbers for it. Give --mixup 0 --cutmix 0 --smoothing 0, and no "
+                "--cutmix-minmax.",
+            )
 
 
 def _three_augment(args: Namespace) -> Settings:

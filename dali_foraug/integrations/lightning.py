@@ -50,8 +50,8 @@ class ForAugFabric(Fabric):
 def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
     """What to hand to `trainer` for this loader, from a dataloader hook or to `fit`.
 
-    With it, a model may read `trainer.estimated_stepping_batches` and still resume in mid-epoch, and
-    `overfit_batches` works.
+    With it, a model may read `trainer.estimated_stepping_batches` and still resume in mid-epoch, every checkpoint
+    restores what `set_recipe` chose, and `overfit_batches` works.
     """
     require_hooks(lightning, "2.2", hasattr(trainer.fit_loop, "_load_combined_loader_states"))
     if not any(isinstance(each, _LateRestore) for each in trainer.callbacks):
@@ -63,10 +63,17 @@ class _LateRestore(Callback):
     """Lightning gives a loader its saved state while it sets the loader up.
 
     `estimated_stepping_batches` sets it up before the checkpoint has been read, which leaves that state waiting.
+    A state from an epoch's end it never gives back, though that holds the recipes that were set.
     """
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer.fit_loop._load_combined_loader_states()  # does nothing unless a state is waiting
+        loop = trainer.fit_loop
+        loop._load_combined_loader_states()  # does nothing unless a state is waiting
+        left, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
+        loaders = loop._combined_loader.flattened if loop._combined_loader is not None else []
+        for loader, state in zip((each for each in loaders if hasattr(each, "load_state_dict")), left, strict=False):
+            if isinstance(loader, ForAugLoader) and "set_recipe" in state:
+                loader.load_state_dict(state)
 
 
 class _SameBatches(LoaderWrapper):
@@ -85,5 +92,5 @@ class _SameBatches(LoaderWrapper):
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self.loader.load_state_dict(self._start)
+        self.loader.load_state_dict(self._start, strict=False)  # which keeps what set_recipe chose
         yield from self.loader

@@ -14,7 +14,7 @@ from ..recipe import Recipe
 from .flags import REPEATED_EPOCH_MULTIPLE, Setting, check_fills_a_step, sampler_epoch_size, unsupported
 
 _SHARED_FLAGS = ("data_path", "batch_size", "epochs", "start_epoch", "device", "distributed")
-_TRAINING_OPTIONS = ("seed", "backgrounds", "subset", "weights")
+_TRAINING_OPTIONS = ("seed", "backgrounds", "subset", "weights", "transform", "targets")
 _SHARED_OPTIONS = ("channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
 _URL_OPTIONS = ("cache_dir", "storage_options")
 

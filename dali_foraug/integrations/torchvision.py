@@ -24,8 +24,8 @@ def create_loaders(
     """The training and validation loaders for the pack at `--data-path`. Each data flag is honoured or refused by name.
 
     `recipe` holds ForAug's own settings, such as `original_prob`, and the flags decide the rest. Smoothing stays in the
-    script's loss. ForAugLoader's `seed`, `backgrounds`, `subset` and `weights` go to the training loader, and its
-    `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
+    script's loss. ForAugLoader's `seed`, `backgrounds`, `subset`, `weights`, `transform` and `targets` go to the
+    training loader, and its `channels_last`, `num_threads`, `prefetch`, `decoder` and `decoder_options` to both.
     `cache_dir` and `storage_options` are for a URL.
     """
     require_flags(args, _FLAGS, "the classification reference of torchvision 0.13 or later")

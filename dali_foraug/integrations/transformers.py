@@ -7,7 +7,8 @@ from typing import Any
 import accelerate
 import torch
 import transformers.trainer
-from transformers import Trainer, TrainingArguments, default_data_collator
+from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
+from transformers.trainer_callback import ExportableState
 
 from ..errors import UsageError
 from ..loader import ForAugLoader
@@ -45,13 +46,33 @@ class ForAugTrainer(Trainer):
                 raise UsageError(
                     f"{name}={given!r} cannot apply to this ForAugLoader. Leave it out, or give {value!r}."
                 )
-        # The models' own loss would take soft labels for a multi-label problem.
+        self._choose_loss(loader)
+        if not any(isinstance(each, ForAugRecipes) for each in self.callback_handler.callbacks):
+            self.add_callback(ForAugRecipes)
+        return self._prepared(loader, "train_batch_size")
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self.train_dataset, ForAugLoader):
+            self._choose_loss(self.train_dataset)  # set_recipe may have made the labels soft
+        return super().get_batch_samples(*args, **kwargs)
+
+    def _choose_loss(self, loader: ForAugLoader) -> None:
+        """The models' own loss would take soft labels for a multi-label problem. What targets mean, only it knows."""
+        if self.compute_loss_func or loader._has_targets:
+            return
         recipe = loader.recipe
-        if (recipe.mixup or recipe.cutmix or recipe.label_smoothing) and not self.compute_loss_func:
+        if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
             if self.args.label_smoothing_factor:
                 raise UsageError("label_smoothing_factor needs hard labels. Use the recipe's label_smoothing instead.")
             self.compute_loss_func = _cross_entropy
-        return self._prepared(loader, "train_batch_size")
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> Any:
+        """The Trainer counts the elements of the model's main input, which is a list where there are views."""
+        count = super().floating_point_ops
+        name = getattr(self.model, "main_input_name", "")
+        if isinstance(self.train_dataset, ForAugLoader) and isinstance(views := inputs.get(name), list):
+            return sum(count(inputs | {name: view}) for view in views)
+        return count(inputs)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if isinstance(dataloader, PreparedLoader):
@@ -101,6 +122,24 @@ class ForAugTrainer(Trainer):
                 '"labels": "labels"}.'
             )
         return PreparedLoader(loader, self.accelerator)
+
+
+class ForAugRecipes(TrainerCallback, ExportableState):
+    """Keeps what `set_recipe` chose in the Trainer's checkpoints, under this class's name."""
+
+    _loader: ForAugLoader | None = None
+
+    def state(self) -> dict[str, Any]:
+        saved = {} if self._loader is None else self._loader.state_dict()
+        return {"args": {}, "attributes": {}, "loader": saved if "set_recipe" in saved else None}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
+        self._loader = loader = train_dataloader.loader if isinstance(train_dataloader, PreparedLoader) else None
+        # The Trainer's next save needs an entry, and the checkpoint may have none.
+        saved = state.stateful_callbacks.setdefault(type(self).__name__, {}).get("loader")
+        if loader is not None and saved and state.global_step:
+            loader.load_state_dict(saved)
+            loader.seek(0)  # the Trainer decides how many batches to skip
 
 
 def _skip_first_batches(dataloader: Any, num_batches: int = 0) -> Any:

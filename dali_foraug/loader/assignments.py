@@ -27,7 +27,7 @@ _ANYWHERE = {
         "Build a new loader with {}=, and load this one's state_dict() into it with strict=False.",
     ),
     **_each("recipe views", "Call set_recipe."),
-    **_each("transform transforms", "Build a new loader with recipe= or transform=."),
+    **_each("transform transforms", "Build a new loader with recipe= or transform=, which is given whole batches."),
     **_each("dataset indices", _CHOOSE),
     "shuffle": _REBUILD.format("training"),
     "generator": _REBUILD.format("seed"),

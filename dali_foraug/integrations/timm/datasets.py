@@ -50,11 +50,11 @@ class PackDataset:
         if name == "transform":  # timm's own loaders set it
             raise unsupported(
                 "--naflex-loader, or a transform on a pack's dataset",
-                f"Leave it out, and use the create_loader of {__package__}.",
+                f"Leave it out, and use the create_loader of {__package__}, whose transform= takes a batch of images.",
             )
         raise FrozenInstanceError(
-            f"cannot assign to {name} of a pack's dataset. Choose its labels with create_dataset's class_map=, "
-            "and its images with create_loader's subset=."
+            f"cannot assign to {name} of a pack's dataset. Choose its labels with create_dataset's class_map= "
+            "or create_loader's targets=, and its images with create_loader's subset=."
         )
 
     def __len__(self) -> int:
