@@ -1,7 +1,7 @@
 """The backgrounds that a recipe may draw."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from .selection import SCAN_ROWS, Selection
 
 log = logging.getLogger("dali_foraug")
 
-_COUNTED_AT_ONCE = 1 << 18  # bincount makes a 64-bit copy of what it counts
-
 
 class BackgroundPool:
     """The backgrounds of the selected images. Any thread may draw from it."""
@@ -24,10 +22,18 @@ class BackgroundPool:
     def __init__(self, selection: Selection, recipe: Recipe) -> None:
         self._strategy = recipe.background
         classes, is_kept = selection.pack.classes, selection.kept_classes()
-        rows, labels, _ = _backgrounds_below(selection, recipe.max_infill, is_kept)
-        counts = np.zeros(len(classes), np.int64)
-        for start in range(0, len(labels), _COUNTED_AT_ONCE):
-            counts += np.bincount(labels[start : start + _COUNTED_AT_ONCE], minlength=len(classes))
+        # Filled in place, because glibc would keep the memory of many small arrays after they were joined.
+        rows = np.empty(selection.num_own_rows, np.uint32)
+        labels = np.empty(len(rows), np.min_scalar_type(len(classes)))
+        # Only "same-class" needs the order, which is slow to make for several packs. One pack's samples depend on it.
+        is_grouped = self._strategy == "same-class" or isinstance(selection.pack, Pack)
+        counts, end = np.zeros(len(classes), np.int64), 0
+        for found, found_labels, _ in _backgrounds_below(selection, recipe.max_infill, is_kept):
+            counts += np.bincount(found_labels, minlength=len(classes))
+            start, end = end, end + len(found)
+            rows[start:end] = found
+            if is_grouped:
+                labels[start:end] = found_labels
         if not counts[is_kept].all():
             spare_rows, spare_labels = _least_infilled(selection, counts == 0)
             if len(spare_rows) and self._strategy != "own":
@@ -36,14 +42,13 @@ class BackgroundPool:
                     recipe.max_infill,
                     _named(classes, spare_labels),
                 )
-            rows, labels = np.concatenate([rows, spare_rows]), np.concatenate([labels, spare_labels])
-            counts[spare_labels] = 1
-        # Only "same-class" needs the order, which is slow to make for several packs. One pack's samples depend on it.
-        is_grouped = self._strategy == "same-class" or isinstance(selection.pack, Pack)
+            start, end = end, end + len(spare_rows)
+            rows[start:end], labels[start:end], counts[spare_labels] = spare_rows, spare_labels, 1
+        rows, labels = rows[:end], labels[:end]
         if is_grouped and np.any(labels[1:] < labels[:-1]):
             rows = rows[np.argsort(labels, kind="stable")]
         self._rows, self._class_counts, self._class_starts = rows, counts, np.cumsum(counts) - counts
-        if self._strategy == "same-class" and not counts[is_kept].all():
+        if self._strategy != "all" and not counts[is_kept].all():
             log.warning(
                 "There is no background of %s: their images are served as originals, or else on any background.",
                 _named(classes, np.flatnonzero(is_kept & (counts == 0))),
@@ -103,22 +108,16 @@ def _rows_with_originals(split: Split) -> NDArray[np.uint32]:
 
 def _backgrounds_below(
     selection: Selection, ratio: float, classes: NDArray[np.bool_]
-) -> tuple[NDArray[np.uint32], NDArray[np.uint32], NDArray[np.float32]]:
-    """Their rows, labels and ratios."""
-    # Filled in place, because glibc would keep the memory of many small arrays after they were joined.
-    most, count = selection.num_own_rows, 0
-    all_rows, all_labels, all_ratios = np.empty(most, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float32)
+) -> Iterator[tuple[NDArray[np.intp], NDArray[np.uint32], NDArray[np.float32]]]:
+    """Their rows, labels and ratios, in chunks."""
     for start, rows, kept in selection.scan():
         labels, ratios = rows["label"].copy(), rows["ratio"].copy()
         found = np.flatnonzero(kept & (rows["background"]["size"] > 0) & (ratios < np.float32(ratio)) & classes[labels])
-        place = slice(count, count + len(found))
-        all_rows[place], all_labels[place], all_ratios[place] = found + start, labels[found], ratios[found]
-        count = place.stop
-    return all_rows[:count], all_labels[:count], all_ratios[:count]
+        yield found + start, labels[found], ratios[found]
 
 
-def _least_infilled(selection: Selection, classes: NDArray[np.bool_]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    rows, labels, ratios = _backgrounds_below(selection, np.inf, classes)
+def _least_infilled(selection: Selection, classes: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.uint32]]:
+    rows, labels, ratios = map(np.concatenate, zip(*_backgrounds_below(selection, np.inf, classes), strict=True))
     by_ratio = np.argsort(ratios, kind="stable")
     found, first = np.unique(labels[by_ratio], return_index=True)
     return rows[by_ratio[first]], found

@@ -95,6 +95,13 @@ def test_same_class_crosses_packs_and_own_does_not(both):
     assert pairs_drawn(selection, background="own") == {(image, image) for image in range(7)}
 
 
+def test_objects_that_have_no_background_of_their_own_are_named(packs, caplog):
+    pairs_drawn(Selection(open_packs([packs["pets"], packs["farm"]]), "train"), background="own")
+    assert not caplog.text
+    pairs_drawn(Selection(open_packs([packs["pets"], packs["things"]]), "train"), background="own")
+    assert "There is no background of" in caplog.text
+
+
 def test_classes_subset_and_weights_apply_to_the_whole(both):
     selection = Selection(both, "train", classes=["hen", "dog"], subset=[3, 0, 2], weights="balanced")
     assert list(selection.keys_of(range(3))) == ["hen/1", "dog/1", "dog/2"]
