@@ -50,13 +50,9 @@ class JoinedPack:
 
     def stage(self, split: str) -> None:
         """As Pack's. A split that none has is left for `split` to refuse."""
-        if not isinstance(split, str) or split not in self.splits:
-            return
-        for pack in self.members:
-            if split in pack.splits:
-                pack.stage(split)
-        if self.backgrounds:
-            self.backgrounds.stage(_split_of_photos(self.backgrounds, split))
+        if isinstance(split, str) and split in self.splits:
+            for pack, name in self._sources(split):
+                pack.stage(name)
 
     def split(self, name: str) -> JoinedSplit:
         """A member that lacks the split still has its classes counted, so that every split has the same labels."""
@@ -73,10 +69,13 @@ class JoinedPack:
 
     def storage(self, split: str) -> Storage:
         """A new way to the shards of all members and then of the backgrounds, numbered in that order."""
-        storages = [each.storage(split) for each in self.members if split in each.splits]
-        if self.backgrounds:
-            storages.append(self.backgrounds.storage(_split_of_photos(self.backgrounds, split)))
-        return Storage(Path(), [str(path) for each in storages for path in each.shard_paths])
+        paths = [path for pack, name in self._sources(split) for path in pack.storage(name).shard_paths]
+        return Storage(Path(), list(map(str, paths)))
+
+    def _sources(self, split: str) -> list[tuple[Pack, str]]:
+        """Each pack that has shards for this split, with the name of its own split that holds them."""
+        photos = [(self.backgrounds, _split_of_photos(self.backgrounds, split))] if self.backgrounds else []
+        return [(each, split) for each in self.members if split in each.splits] + photos
 
 
 Packs = OnePack | Sequence[OnePack] | JoinedPack

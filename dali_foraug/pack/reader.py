@@ -27,7 +27,7 @@ class Pack:
     """A pack's folder, known by its checked manifest. It keeps no file open. Any thread may use it.
 
     Given a URL, it downloads each split that is opened into `cache_dir`, and `path` is the folder of that copy. `url`
-    is then the URL without its secrets, and `storage_options` go to fsspec. It writes nothing else.
+    is then the URL without its secrets, and `storage_options` go to fsspec. A local pack is only read.
     """
 
     url: str | None = None

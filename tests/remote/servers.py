@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 
 class WebServer(ThreadingHTTPServer):
@@ -37,7 +37,7 @@ class WebServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, parts = self.server, urlsplit(self.path)
-        path = server.root / parts.path.lstrip("/")
+        path = server.root / unquote(parts.path).lstrip("/")
         fault = server.faults[path.name].pop(0) if server.faults[path.name] else None
         server.requests.append(path.name)
         server.seen.append((parts.query, self.headers["Authorization"]))

@@ -1,12 +1,14 @@
 import json
+import shutil
 import threading
 
 import pytest
 import torch
 
 from dali_foraug import ForAugLoader, Recipe, fn
-from dali_foraug.errors import UsageError
-from dali_foraug.pack import verify_pack, write_pack
+from dali_foraug.errors import PackError, UsageError
+from dali_foraug.pack import Pack, verify_pack, write_pack
+from dali_foraug.pack.manifest import encode_manifest
 from tests.fn.graphs import run, same
 from tests.trainers.script_flags import args_of
 
@@ -40,6 +42,16 @@ def test_urls_among_several_packs(url, served, demo_pack, cache):
     )
     with pytest.raises(UsageError, match="cache_dir is for a URL"):
         loader_of([demo_pack, served], cache_dir=cache)
+
+
+def test_backgrounds_that_cannot_serve_are_refused_before_the_download(web, url, served, demo_pack, tmp_path):
+    photos = shutil.copytree(demo_pack, tmp_path / "photos.pack")
+    manifest = Pack(photos).manifest
+    manifest.splits["test"] = manifest.splits.pop("train")
+    (photos / "manifest.json").write_bytes(encode_manifest(manifest))
+    with pytest.raises(PackError, match="has no split 'train'"):
+        loader_of(url, backgrounds=photos)
+    assert not web.counts()
 
 
 def test_a_slow_download_is_not_taken_for_a_disk_that_hangs(url, caplog):

@@ -3,6 +3,7 @@ import logging
 import traceback
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -64,7 +65,9 @@ def test_arguments_that_cannot_be_used(url, served, cache):
         (served, {"storage_options": {}}, "storage_options is for a URL"),
         (Pack(served), {"cache_dir": cache}, "Give it to Pack"),
         (url, {"cache_dir": url}, "on a local disk"),
+        (url, {"cache_dir": "~no-such-user/cache"}, "no home folder"),
         (url, {"storage_options": "anon"}, "give a dict"),
+        (url, {"storage_options": {"headers": "anon"}}, "its headers as a dict"),
     ]:
         with pytest.raises(UsageError, match=message):
             as_pack(pack, **options)
@@ -74,11 +77,15 @@ def test_arguments_that_cannot_be_used(url, served, cache):
         Pack(url).split("test")
 
 
-@pytest.mark.parametrize("place", ["password", "query", "header"])
+@pytest.mark.parametrize("place", ["password", "spaced password", "password alone", "query", "query with @", "header"])
 def test_secrets_reach_the_server_and_nothing_else(web, url, cache, caplog, place):
-    login = base64.b64encode(f"me:{SECRET}/".encode()).decode()
+    typed = {"spaced password": f"me:{SECRET} x", "password alone": f":{SECRET}"}.get(place, f"me:{SECRET}/")
+    login = base64.b64encode(typed.encode()).decode()
     given, options, sent = {
         "password": (url.replace("//", f"//me:{SECRET}%2F@"), None, ("", f"Basic {login}")),
+        "spaced password": (url.replace("//", f"//{typed}@"), None, ("", f"Basic {login}")),
+        "password alone": (url.replace("//", f"//{typed}@"), None, ("", f"Basic {login}")),
+        "query with @": (f"{url}?user=me%40home&sig={SECRET}", None, (f"user=me@home&sig={SECRET}", None)),
         "query": (f"{url}?sig={SECRET}%2B&v=1", None, (f"sig={SECRET}%2B&v=1", None)),
         "header": (url, {"headers": {"Authorization": f"Bearer {SECRET}"}}, ("", f"Bearer {SECRET}")),
     }[place]
@@ -92,6 +99,29 @@ def test_secrets_reach_the_server_and_nothing_else(web, url, cache, caplog, plac
     stored = [f"{path} {path.is_file() and path.read_bytes()}" for path in cache.rglob("*")]
     shown = "".join([*traceback.format_exception(raised.value), caplog.text, repr(pack), *stored])
     assert SECRET not in shown and login not in shown and raised.value.__context__ is None
+
+
+@pytest.mark.parametrize("password", [f"{SECRET}/x", f"{SECRET}?x", f"{SECRET}#x", f"{SECRET}[x"])
+def test_a_password_that_needs_quoting(web, url, password):
+    with pytest.raises(UsageError, match="quote") as raised:
+        Pack(url.replace("//", f"//me:{password}@"))
+    assert SECRET not in str(raised.value) and raised.value.__context__ is None and not web.seen
+    Pack(url.replace("//", f"//me:{quote(password, safe='')}@"))
+    assert web.seen == [("", "Basic " + base64.b64encode(f"me:{password}".encode()).decode())]
+
+
+def test_an_at_sign_after_a_port_has_two_readings(url, served):
+    for rest in "@v1", f"?user=me@home&sig={SECRET}":
+        with pytest.raises(UsageError, match="%40") as raised:
+            Pack(url + rest)
+        assert SECRET not in str(raised.value)
+    served.rename(served.with_name("a.pack@v1"))
+    assert Pack(f"{url}%40v1").url == f"{url}%40v1"
+
+
+def test_a_mounted_disk_has_no_use_for_options(served, caplog):
+    Pack(f"file://{served}", storage_options={"anon": True})
+    assert "storage_options changes nothing" in caplog.text
 
 
 def test_keys_inside_an_s3_url_are_not_shown(s3):

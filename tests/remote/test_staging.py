@@ -83,6 +83,13 @@ def test_a_server_that_hangs_is_down_but_one_that_refuses_is_not(web, url, cache
     assert staged(url, cache).path == first.path
 
 
+def test_a_complete_cache_that_cannot_note_the_url_is_used(url, served, cache, caplog):
+    first = staged(f"file://{served}", cache)
+    shutil.rmtree(cache / "urls")
+    (cache / "urls").touch()  # permissions would not stop root
+    assert staged(url, cache).path == first.path and "Cannot write" in caplog.text
+
+
 def test_another_endpoints_bucket_does_not_stand_in(s3, web, cache, monkeypatch):
     staged("s3://bucket/a.pack", cache, s3.options)
     monkeypatch.setattr(transfers, "RETRY_SECONDS", 0)

@@ -51,7 +51,13 @@ class CachedPack:
             self.manifest, self.checksum = _decoded(data, self.url)
             self.folder = self._cache_dir / self.checksum
             _write_if_different(self.folder / MANIFEST_NAME, data)
-            _write_if_different(last_seen, self.checksum.encode())
+            try:
+                _write_if_different(last_seen, self.checksum.encode())
+            except OSError as error:  # as in a read-only cache that was filled from another URL
+                log.warning(
+                    "Cannot write %s: %s. While %s is down, the cache may not find this pack.",
+                    *(last_seen, error.strerror, self.url),
+                )
 
     def stage(self, splits: Iterable[str], *, shards: bool = True, in_job: bool = False) -> None:
         """Downloads what the cache lacks of these splits. With `in_job` it warns that this keeps a job waiting."""
@@ -81,7 +87,7 @@ class CachedPack:
     def _current_manifest(self, last_seen: Path) -> bytes:
         """The storage's, or the cache's if the storage is down. A refusal, such as of a wrong key, is raised."""
         cached = None
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             cached = (self._cache_dir / os.fsdecode(last_seen.read_bytes()) / MANIFEST_NAME).read_bytes()
         outcomes: SimpleQueue[bytes | Exception] = SimpleQueue()
         stop = threading.Event()
@@ -132,7 +138,10 @@ def _cache_folder(given: object) -> Path:
         given = os.environ.get("FORAUG_CACHE_DIR") or usual
     if not isinstance(given, str | os.PathLike) or not str(given) or "\0" in str(given) or is_url(given):
         raise UsageError("cache_dir is not valid: give the path of a folder on a local disk.")
-    return Path(given).expanduser().absolute()
+    try:
+        return Path(given).expanduser().absolute()
+    except RuntimeError:  # as for a container's user, who may have no home
+        raise UsageError(f"there is no home folder for {given}. Give cache_dir as a whole path.") from None
 
 
 def _decoded(data: bytes, url: str) -> tuple[Manifest, str]:

@@ -2,10 +2,12 @@
 
 import base64
 import errno
+import logging
 import os
 import re
 import ssl
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -14,7 +16,10 @@ from ...errors import ForAugError, PackError, SetupError, UsageError, require
 from ...messages import first_line
 from ...urls import secrets_in, without_secrets
 
+log = logging.getLogger("dali_foraug")
+
 _SILENT_SECONDS = 30  # after which an HTTP connection counts as lost
+_S3 = ("s3", "s3a")
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -34,8 +39,13 @@ class Store:
         scheme, _, rest = url.partition(":")
         self._scheme, self._options = scheme.lower(), dict(options or {})
         self._url = f"{self._scheme}:{rest}"
-        self._login: str | None = None  # an HTTP password as it is sent, which a server may repeat
+        self._secrets = [[secret, unquote(secret), *secret.split("/")] for secret in secrets_in(self._url)]
+        if self._scheme in ("http", "https"):
+            self._url, self._options, secrets = _for_http(self._url, self._options)
+            self._secrets.append(secrets)
         self.url = without_secrets(self._url).rstrip("/")
+        if self._scheme == "file" and options:
+            log.warning("storage_options changes nothing for %s, which is a mounted disk.", self.url)
 
     def identity(self) -> str:
         """What names this folder from one job to the next, while passwords and tokens change."""
@@ -64,18 +74,10 @@ class Store:
         """The file system and the folder's path in it. fsspec keeps one file system for each set of options."""
         fsspec = require("fsspec", "remote")
         fault: Exception
+        # Or s3fs would begin a large file, drop that request, and hold many of its parts in memory.
+        defaults = {"max_concurrency": 1} if self._scheme in _S3 else {}
         try:
-            if self._scheme in ("http", "https"):
-                url, options = _for_http(self._url, self._options)
-                self._login = options.get("headers", {}).get("Authorization")
-            elif self._scheme in ("s3", "s3a"):
-                # Or s3fs would begin a large file, drop that request, and hold many of its parts in memory.
-                url, options = self._url, {"max_concurrency": 1, **self._options}
-            else:
-                url, options = self._url, self._options
-            return fsspec.core.url_to_fs(url, **options)
-        except ForAugError:
-            raise
+            return fsspec.core.url_to_fs(self._url, **defaults | self._options)
         except ImportError as error:
             package = (error.__cause__ if isinstance(error.__cause__, ImportError) else error).name
             fault = SetupError(
@@ -98,7 +100,7 @@ class Store:
             )
         if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in type(error).__name__:
             remedy = "Give credentials that may read it, in storage_options"
-            if self._scheme in ("s3", "s3a"):
+            if self._scheme in _S3:
                 remedy += ' or as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. A public bucket needs {"anon": true}'
             return PackError(f"{failed}. {remedy}.")
         is_refusal = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
@@ -109,25 +111,39 @@ class Store:
 
     def _cause(self, error: Exception) -> str:
         text = without_secrets(str(error))
-        secrets = [[secret, unquote(secret), *secret.split("/")] for secret in secrets_in(self._url)]
-        for secret in sorted(set(_words_in([secrets, self._options, self._login])), key=len, reverse=True):
+        for secret in sorted(set(_words_in([self._secrets, self._options])), key=len, reverse=True):
             # Short ones only as whole words, or a value such as "r" would leave nothing to read.
             text = re.sub(re.escape(secret) if len(secret) > 3 else rf"\b{re.escape(secret)}\b", "***", text)
         return first_line(Exception(text)) if text.strip() else type(error).__name__
 
 
-def _for_http(url: str, options: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Moves the password and the query into options: a file's name goes before the query, and fsspec logs URLs."""
-    parts, options = urlsplit(url), dict(options)
-    if parts.username:
-        login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-        options["headers"] = {"Authorization": f"Basic {login}", **options.get("headers", {})}
+def _for_http(url: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[str]]:
+    """The bare URL, options that hold its login and its query, and those two as they were typed.
+
+    A file's name goes before the query, and fsspec logs URLs.
+    """
+    parts = None
+    with suppress(ValueError):  # whose text may hold the password
+        parts = urlsplit(url)
+    # In http://a:1/b@c, the host may be "a", or it may be "c" with the password "1/b".
+    if not parts or not parts.hostname or (":" in parts.netloc and url.count("@") > parts.netloc.count("@")):
+        raise UsageError(
+            "cannot tell the URL's host. Write a password as urllib.parse.quote(password, safe='') gives it, and any "
+            "@ after the host as %40."
+        )
+    options, (login, _, host) = dict(given), parts.netloc.rpartition("@")
+    for name in ("headers", "params", "client_kwargs"):
+        if not isinstance(options.get(name, {}), Mapping):
+            raise UsageError(f"storage_options is not valid: give its {name} as a dict.")
+    if login:
+        encoded = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
+        options["headers"] = {"Authorization": f"Basic {encoded}", **options.get("headers", {})}
     if parts.query:
-        options["params"] = [*parse_qsl(parts.query, keep_blank_values=True), *dict(options.get("params", {})).items()]
+        options["params"] = [*parse_qsl(parts.query, keep_blank_values=True), *options.get("params", {}).items()]
     # aiohttp's own limit is five minutes for a whole file, however well it is coming.
     timeout = require("aiohttp", "remote").ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
     options["client_kwargs"] = {"timeout": timeout, **options.get("client_kwargs", {})}
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", options
+    return f"{parts.scheme}://{host}{parts.path}", options, re.split("[:&=]", f"{login}&{parts.query}")
 
 
 def _words_in(value: object) -> Iterator[str]:
