@@ -37,7 +37,7 @@ def _decoded_bytes(step: Step, decoder: str, windows: bool) -> int:
 def check_memory(feed: Feed, gpu: int | None, *, windows: bool) -> None:
     """Goes by the first steps of the first epoch and of the last, where a schedule has brought in the originals."""
     if feed.decoder == "builtin" and gpu is None:
-        return  # it holds only a few rows of each image
+        return  # each thread holds only a few rows or, with views, one sample's windows
     epochs = {0, (feed.planner.epochs or 1) - 1}
     steps = (step for epoch in epochs for step in islice(feed.steps(Cursor(epoch, 0)), _STEPS_CHECKED))
     try:

@@ -1,6 +1,7 @@
 """Renders one image's sample outside the pipeline, for `loader.dataset[i]`."""
 
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..feed.faults import find_undecodable, naming_images
 from ..feed.fetch import fetch, wanted_windows
 from ..feed.steps import single_step
 from ..feed.targets import Targets
+from ..plan.order import Cursor
 from .recipes import Setup
 from .transform import Transform
 
@@ -32,6 +34,7 @@ def render_sample(
     which gives the decoders' bytes and needs neither DALI nor seek tables.
     """
     selection, step = setup.planners[0].selection, single_step(setup.planners, epoch, image_id, targets)
+    step = replace(step, cursor=Cursor(epoch, image_id))  # which seeds the transform, anew for each image
     split, jpegs = selection.split, step.jpegs.T.ravel()
     fetched = fetch(step, split, selection.pack.storage(split.name), host_bytes)
     if error := fetched.error or find_undecodable(split, fetched):

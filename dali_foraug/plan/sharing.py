@@ -55,11 +55,12 @@ class Views:
             yield from ((name, reason) for name in (*_CROPPING_FIELDS, "per_class crop_scale"))
             if first.crop == "simple" or first.order == "crop-paste":  # these count in the output's pixels
                 yield "image_size", reason
-            elif first.crop != "random-resized":
+            elif first.crop == "center":
                 yield "image_size aspect", reason
 
 
 def _value_of(name: str, recipe: Recipe) -> Any:
+    """`name` is a field, or a field and a part of it: "per_class crop_scale" or "image_size aspect"."""
     field, _, part = name.partition(" ")
     if field == "per_class":
         return {class_name: changes[part] for class_name, changes in recipe.per_class.items() if part in changes}

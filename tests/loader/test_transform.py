@@ -69,6 +69,11 @@ def test_torchs_draws_repeat_resume_and_leave_the_trainers_alone(small):
     assert len(set(drawn)) == len(drawn)
 
 
+def test_it_draws_anew_for_each_image_of_the_dataset(small):
+    dataset = small(transform=torch.rand_like).dataset
+    assert len({dataset[image_id][0].numpy().tobytes() for image_id in [0, 1, 2, 1]}) == 3
+
+
 @pytest.mark.parametrize("error", [KeyError, StopIteration, KeyboardInterrupt])
 def test_an_error_in_it_has_its_own_traceback_and_loses_no_position(small, error):
     calls = []

@@ -79,10 +79,11 @@ def test_what_each_share_has_in_common(small, demo_pack):
     assert equal_pairs(replace(PLAIN, color_jitter=0.4), "crop") == 0
 
 
-def test_a_teacher_and_a_student_see_one_part_at_two_sizes(viewing):
-    views = [replace(PLAIN, image_size=48), PLAIN]
+@pytest.mark.parametrize(("crop", "size"), [("random-resized", 48), ("squash", (24, 48))])
+def test_a_teacher_and_a_student_see_one_part_at_two_sizes(viewing, crop, size):
+    views = [replace(PLAIN, crop=crop, image_size=each) for each in (size, 24)]
     for (large, little), *_ in viewing(views=views, views_share="crop"):
-        assert (torch.nn.functional.avg_pool2d(large.float(), 2) - little).abs().mean((1, 2, 3)).max() < 4
+        assert (torch.nn.functional.adaptive_avg_pool2d(large.float(), 24) - little).abs().mean((1, 2, 3)).max() < 4
 
 
 def test_the_views_draws_are_independent(seekable_pack):
