@@ -1,6 +1,6 @@
 """Opens the masks or boxes that the settings name, whichever form they have."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from dali_foraug.names.rejected import read_rejected
 
 from .kept_masks import KeptMasks
 from .mask_files import MaskFolder
-from .mask_values import parse_values
+from .mask_values import parse_border, parse_values
+from .masks import Trimap
 from .objects import CocoMasks, GivenBoxes
 from .output import MASKS_NAME, read_record
 from .photos import ReadPhoto
@@ -22,39 +23,53 @@ from .settings import Settings
 
 @dataclass(frozen=True)
 class Annotations:
-    """`read` gives the shrunk photo's mask or boxes, or None if it has no object. Any thread may call it.
+    """`read` gives the shrunk photo's mask, trimap or boxes, or None if it has no object. Any thread may call it.
 
     It raises BadImage if the annotation is missing or cannot be trusted.
     """
 
-    read: Callable[[ReadPhoto], np.ndarray | None]
+    read: Callable[[ReadPhoto], np.ndarray | Trimap | None]
     source: Path
+    keys: Set[str]  # of the photos that it covers
     settings: dict[str, Any] = field(default_factory=dict)  # for the output's record
     rejected: frozenset[str] = frozenset()
+    has_borders: bool = False
+    probabilities: Mapping[str, list[float] | None] = field(default_factory=dict)  # an earlier run's, once it is read
 
 
 def open_annotations(settings: Settings, photos: Sequence[Photo]) -> Annotations | None:
     category = {"category": settings.category} if settings.category else {}
     if settings.boxes is not None:
-        return Annotations(
-            GivenBoxes(Path(settings.boxes), photos, settings.category).read, Path(settings.boxes), category
-        )
+        boxes = GivenBoxes(Path(settings.boxes), photos, settings.category)
+        return Annotations(boxes.read, Path(settings.boxes), boxes.keys, category)
     if settings.masks is None:
         return None
     source = Path(settings.masks)
     if source.is_file():
         _refuse(settings.mask_values, "--mask-values", "a COCO file")
-        return Annotations(CocoMasks(source, photos, settings.category).read, source, category)
+        coco = CocoMasks(source, photos, settings.category)
+        return Annotations(coco.read, source, coco.keys, category)
     _refuse(settings.category, "--category", "a folder of masks")
     output = source.parent if source.name == MASKS_NAME else source
     if record := read_record(output):
         _refuse(settings.mask_values, "--mask-values", "the masks that segment kept")
-        return Annotations(KeptMasks(output, record, photos, settings.upright).read, output, {}, read_rejected(output))
-    if settings.mask_values is None:
-        return Annotations(MaskFolder(source, photos, None, settings.upright).read, source)
-    values = parse_values(settings.mask_values, sorted({photo.class_name for photo in photos}))
-    words = sorted({word for given in settings.mask_values for word in _separate(str(given))})
-    return Annotations(MaskFolder(source, photos, values, settings.upright).read, source, {"mask_values": words})
+        kept = KeptMasks(output, record, photos, settings.upright)
+        return Annotations(
+            kept.read, output, kept.keys, {}, read_rejected(output), kept.has_borders, kept.probabilities
+        )
+    values, borders, words = None, None, {}
+    if settings.mask_values is not None:
+        values = parse_values(settings.mask_values, sorted({photo.class_name for photo in photos}))
+        words["mask_values"] = _words(settings.mask_values)
+        if settings.border_values is not None:
+            borders = parse_border(settings.border_values, values)
+            words["border_values"] = _words(settings.border_values)
+    folder = MaskFolder(source, photos, values, borders, settings.upright)
+    return Annotations(folder.read, source, folder.keys, words, has_borders=bool(borders))
+
+
+def _words(values: Sequence[int | str]) -> list[str]:
+    return sorted({word for given in values for word in _separate(str(given))})
 
 
 def _separate(word: str) -> list[str]:

@@ -9,12 +9,13 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dali_foraug.messages import first_line
+from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry
 from dali_foraug.names.photo import Photo
 from dali_foraug.packing import BadImage
 
 from .annotations import Annotations
-from .masks import count_pieces, edge_share
-from .output import DONE, FAILED, NOTHING_FOUND, Entry, Output
+from .masks import Trimap, count_pieces, edge_share
+from .output import Output
 from .photos import read_photo
 from .pipeline import Failed, NothingFound, Outcome, Pipeline, Subject
 from .settings import Settings
@@ -77,7 +78,8 @@ class BatchRunner:
             return Failed(first_line(error)), False
         if self.annotations and given is None:
             return NothingFound(f"{self.annotations.source} has no object for it"), read.sideways
-        return Subject(read.image, self.concepts[photo.class_name], given), read.sideways
+        given, border = given if isinstance(given, Trimap) else (given, None)
+        return Subject(read.image, self.concepts[photo.class_name], given, border), read.sideways
 
     def _process(self, batch: Sequence[Photo], inputs: Sequence[Subject | Failed | NothingFound]) -> list[Outcome]:
         subjects = {photo.key: each for photo, each in zip(batch, inputs, strict=True) if isinstance(each, Subject)}
@@ -95,13 +97,14 @@ class BatchRunner:
                 log.warning("%s: %s: %s", photo.path, entry.status, entry.reason)
                 self.output.remove_pair(photo.key)
             else:
-                self.output.save_pair(photo.key, outcome.foreground, outcome.background, outcome.mask)
+                self.output.save_pair(photo.key, outcome.foreground, outcome.background, outcome.mask, outcome.border)
+                inherited = self.annotations.probabilities.get(photo.key) if self.annotations else None
                 entry = Entry(
                     DONE,
                     outcome.ratio,
                     edge_share=round(edge_share(outcome.mask), 3),
                     pieces=count_pieces(outcome.mask),
-                    probabilities=[round(each, 3) for each in outcome.probabilities or ()] or None,
+                    probabilities=[round(each, 3) for each in outcome.probabilities or ()] or inherited,
                 )
             self.output.note(photo.key, entry._replace(sideways=is_sideways))
             self.bar.update()

@@ -43,13 +43,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--masks", metavar="PATH", help="a folder of masks, a COCO file or an earlier OUT, in place of detector and SAM"
     )
     add("--mask-values", nargs="+", metavar="VALUE", help="the object's values in the masks: 1 3, 1-20 or cat=8 dog=12")
-    add("--infill", choices=INFILLERS, help="how to fill the hole that the object leaves")
+    add("--border-values", nargs="+", metavar="VALUE", help="those of a trimap's unknown band, which gets soft alpha")
+    add("--infill", choices=INFILLERS, help="how to fill the hole that the object leaves; none: write objects alone")
     add("--infill-model", metavar="MODEL", help="a local big-lama.pt, or for eraser an SDXL by hub name or folder")
     add("--grow", type=int, metavar="PIXELS", help=f"how far the hole reaches past the mask ({Settings.grow})")
     add("--classifiers", nargs="*", metavar="MODEL", help="timm models that choose among cut-outs; none: by size")
     add("--max-side", type=int, metavar="PIXELS", help=f"photos are first shrunk to this ({Settings.max_side})")
 
     add = parser.add_argument_group("running").add_argument
+    add("--retry-misses", action="store_true", help="try only photos with no cut-out, as with another --threshold")
     add("--device", help="cpu, cuda or cuda:N (this rank's GPU, if there is one)")
     add("--batch-size", type=int, metavar="N", help="photos at once (4 on a GPU, 1 on a CPU)")
     add("--shard", type=_shard, metavar="I/N", help="take share I of N, from 0; set by torchrun, mpirun and SLURM")
@@ -75,6 +77,7 @@ def run(args: argparse.Namespace) -> int:
         args.out,
         settings,
         labels=args.labels,
+        retry_misses=args.retry_misses,
         device=args.device,
         batch_size=args.batch_size,
         # Ranks split the shard that they are given, unless a script has already given each its own.
@@ -133,6 +136,8 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
         )
     if report.done:
         print(f"To reject a cut-out, put its name from the sheet on a line of {args.out / REJECTED_NAME}")
+    if report.doubtful:
+        print("To leave out all the doubtful ones, give pack --skip-doubtful")
     if report.done and not report.remaining:
         words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
         words += ["--labels", args.labels] * bool(args.labels) + ["--upright"] * args.upright

@@ -15,25 +15,35 @@ from .settings import PathLike
 from .stages import Detector, Prompt
 
 _MOST_BOXES = 16  # for one prompt: each costs a pass of SAM's decoder
+_REMEDY = "Check the name and the network, give --detector a folder, or try --preset light."
 
 
 def load_detector(name: PathLike, threshold: float | None, device: torch.device) -> Detector:
-    transformers = require("transformers", "segment")
-    with loading("detector", name, "Check the name and the network, give --detector a folder, or try --preset light."):
-        kind = transformers.AutoConfig.from_pretrained(name).model_type
-        if kind not in _FAMILIES:
-            raise UsageError(f"the detector {name} is of the type {kind}. Use one of {', '.join(_FAMILIES)}.")
+    transformers, family = require("transformers", "segment"), family_of(name)
+    with loading("detector", name, _REMEDY):
         model = load_pretrained(transformers.AutoModelForZeroShotObjectDetection, name, device)
-        return _FAMILIES[kind](model, transformers.AutoProcessor.from_pretrained(name), threshold)
+        return family(model, transformers.AutoProcessor.from_pretrained(name), threshold)
+
+
+def family_of(name: PathLike) -> "type[GroundingDino] | type[OwlVit]":
+    """It reads no weights."""
+    transformers = require("transformers", "segment")
+    with loading("detector", name, _REMEDY):
+        kind = transformers.AutoConfig.from_pretrained(name).model_type
+    if kind not in _FAMILIES:
+        raise UsageError(f"the detector {name} is of the type {kind}. Use one of {', '.join(_FAMILIES)}.")
+    return _FAMILIES[kind]
 
 
 class GroundingDino:
     """Its image features depend on the text, so each prompt takes a pass of its own."""
 
+    default_threshold = 0.3
+
     def __init__(self, model: Any, processor: Any, threshold: float | None = None) -> None:
         self._model = model
         self._processor = processor
-        self._threshold = threshold or 0.3
+        self._threshold = threshold or self.default_threshold
 
     @torch.inference_mode()
     def detect(self, photos: Sequence[Image.Image], prompts: Sequence[Sequence[Prompt]]) -> list[list[np.ndarray]]:
@@ -54,10 +64,12 @@ class GroundingDino:
 class OwlVit:
     """One pass serves all of a photo's prompts. It scores "a type of" low, so it is asked for the name alone."""
 
+    default_threshold = 0.05
+
     def __init__(self, model: Any, processor: Any, threshold: float | None = None) -> None:
         self._model = model
         self._processor = processor
-        self._threshold = threshold or 0.05
+        self._threshold = threshold or self.default_threshold
 
     @torch.inference_mode()
     def detect(self, photos: Sequence[Image.Image], prompts: Sequence[Sequence[Prompt]]) -> list[list[np.ndarray]]:

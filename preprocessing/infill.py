@@ -1,4 +1,4 @@
-"""Three ways to fill the hole that an object leaves."""
+"""The ways to fill the hole that an object leaves."""
 
 import os
 import warnings
@@ -14,7 +14,7 @@ from dali_foraug.errors import SetupError, require
 from dali_foraug.hashing import sha256_of
 
 from .models import finite, loading
-from .settings import PathLike
+from .settings import NO_INFILL, PathLike
 from .stages import Infiller
 
 LAMA_URL = "https://github.com/Sanster/models/releases/download/add_big_lama/big-lama.pt"
@@ -28,7 +28,14 @@ def load_infiller(kind: str, model: PathLike | None, device: torch.device) -> In
         return Lama(model or download_lama(), device)
     if kind == "eraser":
         return AttentiveEraser(model or SDXL, device)
-    return Telea()
+    return NoInfill() if kind == NO_INFILL else Telea()
+
+
+class NoInfill:
+    """Leaves the object black. Only the classifiers see that background."""
+
+    def infill(self, photos: Sequence[Image.Image], holes: Sequence[np.ndarray]) -> list[Image.Image]:
+        return list(photos)
 
 
 class Telea:

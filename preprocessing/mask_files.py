@@ -15,7 +15,7 @@ from dali_foraug.names.photo import Photo
 from dali_foraug.packing import BadImage, exif_turn, opened, read_file
 
 from .mask_values import MaskPixels, MaskSurvey, ValuesByClass, mask_pixels
-from .masks import resize
+from .masks import Trimap, make_trimap, resize
 from .photos import ReadPhoto
 
 _SURVEYED_MASKS = 100
@@ -24,7 +24,15 @@ _SURVEYED_MASKS = 100
 class MaskFolder:
     """The user's masks. One rule, decided from a sample spread over the folder, says what the object is in all."""
 
-    def __init__(self, folder: Path, photos: Sequence[Photo], values: ValuesByClass | None, upright: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        photos: Sequence[Photo],
+        values: ValuesByClass | None,
+        borders: ValuesByClass | None,
+        upright: bool,
+    ) -> None:
+        self._borders = borders
         self._folder = folder
         self._upright = upright
         photo_paths = {os.path.abspath(photo.path) for photo in photos}  # the masks may lie among the photos
@@ -41,8 +49,11 @@ class MaskFolder:
             with suppress(BadImage):  # its photo will fail, with the reason
                 survey.add(path.name, self._open(path)[0])
         self._rule = survey.rule(values)
+        if borders:
+            survey.check_border(borders)
+        self.keys = self._paths.keys()
 
-    def read(self, photo: ReadPhoto) -> np.ndarray:
+    def read(self, photo: ReadPhoto) -> np.ndarray | Trimap:
         if (path := self._paths.get(photo.source.key)) is None:
             raise BadImage(f"it has no mask in {self._folder}")
         try:
@@ -54,12 +65,14 @@ class MaskFolder:
         photo._replace(sideways=photo.sideways and not sideways).check_annotation(
             f"its mask {path}", inside.shape[::-1]
         )
+        if self._borders:
+            return make_trimap(inside, np.isin(mask.values, self._borders[photo.source.class_name]), photo.image.size)
         return resize(inside, photo.image.size)
 
     def _open(self, path: Path) -> tuple[MaskPixels, bool]:
         """The mask, and whether it has an EXIF rotation that was not applied."""
         with opened(read_file(path)) as image:
-            turn, mask = exif_turn(image), mask_pixels(image)
+            turn, mask = exif_turn(image), mask_pixels(image, is_trimap=bool(self._borders))
         if turn is not None and self._upright:
             mask = mask._replace(values=np.asarray(Image.fromarray(mask.values).transpose(turn)))
         return mask, turn is not None and not self._upright

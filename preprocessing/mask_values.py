@@ -43,9 +43,14 @@ class MaskPixels(NamedTuple):
         return self.values > (127 if low and high <= 255 else 0)
 
 
-def mask_pixels(image: Image.Image) -> MaskPixels:
+def mask_pixels(image: Image.Image, is_trimap: bool = False) -> MaskPixels:
+    """A trimap keeps its values, though a thin grey border looks like a soft edge."""
     if image.format != "PSD" and getattr(image, "is_animated", False):  # Photoshop's layers come united
         raise BadImage("it has several pages or frames. Unite them in one picture")
+    if is_trimap:
+        if image.format == "JPEG":
+            raise BadImage("it is a JPEG, which blurs a trimap's values. Save the masks as PNG")
+        return MaskPixels(_values(image), "labels")
     if image.has_transparency_data:
         alpha = np.asarray(image.convert("RGBA").getchannel("A"))
         holds_labels = image.mode in ("P", "L") and 2 < len(image.getcolors() or ()) <= _MOST_LABELS
@@ -141,7 +146,7 @@ class MaskSurvey:
     def rule(self, values: ValuesByClass | None) -> MaskRule:
         """Says what it has decided, or raises UsageError with the values that it found."""
         if values is not None:
-            if self._shares and all(self._shares.keys().isdisjoint(own) for own in values.values()):
+            if self._lacks(values):
                 raise self._refusal("have none of the given values")
             return MaskRule(values)
         if self._with_labels:
@@ -158,18 +163,27 @@ class MaskSurvey:
             log.warning("masks in %s: the object is %s. If not, give --mask-values.", self._folder, "; or ".join(ways))
         return rule
 
-    def _refusal(self, problem: str) -> UsageError:
+    def check_border(self, values: ValuesByClass) -> None:
+        if self._lacks(values):
+            raise self._refusal(
+                "have none of the border values", "the border's with --border-values, or leave that out"
+            )
+
+    def _lacks(self, values: ValuesByClass) -> bool:
+        return bool(self._shares) and all(self._shares.keys().isdisjoint(own) for own in values.values())
+
+    def _refusal(self, problem: str, remedy: str = f"the object's with {_HOW}") -> UsageError:
         count = self._kinds.total()
         commonest = sorted(value for value, _ in self._shares.most_common(24))
         found = [f"{_spell(v)} ({self._shares[v] / count:.0%}, {self._edge_shares[v] / count:.0%})" for v in commonest]
         listed = first_few(found, len(self._shares), most=len(found))
         return UsageError(
             f"the masks in {self._folder} {problem}. The values in {count} of them, with their shares of all pixels "
-            f"and of the outermost ones, are {listed}. Name the object's with {_HOW}."
+            f"and of the outermost ones, are {listed}. Name {remedy}."
         )
 
 
-def parse_values(words: Sequence[int | str], class_names: Sequence[str]) -> ValuesByClass:
+def parse_values(words: Sequence[int | str], class_names: Sequence[str], what: str = "mask") -> ValuesByClass:
     """Each class's values, from words such as 1, "1,3", "1-20", "#ff0000" and "cat=8". Bare ones hold for all."""
     by_class: dict[str, set[int]] = {}  # under "", those for all
     for word in map(str, words):
@@ -179,8 +193,16 @@ def parse_values(words: Sequence[int | str], class_names: Sequence[str]) -> Valu
         by_class.setdefault(owner, set()).update(values)
     for_all = sorted(by_class.get("", ()))
     if not for_all and (missing := [name for name in class_names if name not in by_class]):
-        raise UsageError(f"no mask value is given for {first_few(missing)}. Add one for each, as in {missing[0]}=8.")
+        raise UsageError(f"no {what} value is given for {first_few(missing)}. Add one for each, as in {missing[0]}=8.")
     return {name: sorted(by_class[name].union(for_all)) if name in by_class else for_all for name in class_names}
+
+
+def parse_border(words: Sequence[int | str], objects: ValuesByClass) -> ValuesByClass:
+    borders = parse_values(words, list(objects), "border")
+    for name, own in objects.items():
+        if both := set(own).intersection(borders[name]):
+            raise UsageError(f"{_spell(min(both))} is in both --mask-values and --border-values. Take it out of one.")
+    return borders
 
 
 def _class_named(given: str, class_names: Sequence[str], word: str) -> str:

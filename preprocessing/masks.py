@@ -1,15 +1,36 @@
 """Operations on H×W boolean masks."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFilter
 
 from dali_foraug.errors import require
+from dali_foraug.packing import BadImage
 
 cv2 = require("cv2", "segment")
 
 _SAME_OBJECT_IOU = 0.9
+_MOST_BORDER_PIXELS = 300_000  # more than a photo has at the default size. Solving takes memory for each.
+
+
+class Trimap(NamedTuple):
+    mask: np.ndarray  # the object with its border
+    border: np.ndarray  # the part of the mask where the object and its background mix
+
+
+def make_trimap(inside: np.ndarray, border: np.ndarray, size: tuple[int, int]) -> Trimap:
+    """At `size`, and without borders that touch no object: VOC draws them round the other classes too."""
+    mask, inside = resize(inside | border, size), resize(inside, size)
+    pieces = cv2.connectedComponents(mask.astype(np.uint8))[1]
+    mask = np.isin(pieces, np.unique(pieces[inside]))
+    if np.count_nonzero(border := mask & ~inside) > _MOST_BORDER_PIXELS:
+        raise BadImage(
+            f"its border is past the limit of {_MOST_BORDER_PIXELS:,} pixels. Narrow it, or give a new folder and a "
+            "lower --max-side"
+        )
+    return Trimap(mask, border)
 
 
 def largest_outline(mask: np.ndarray) -> np.ndarray:

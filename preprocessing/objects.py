@@ -40,6 +40,7 @@ class _ListedObjects:
             self._listings = match_to_photos(files, photos, "VOC files", source)
         else:
             self._listings = match_to_photos(read_coco(source), photos, what, source)
+        self.keys = self._listings.keys()
         self._told: set[tuple[str, str]] = set()
 
     def _own_objects(self, photo: ReadPhoto) -> list[ListedObject]:

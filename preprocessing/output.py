@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import os
 import time
 import uuid
@@ -18,37 +17,29 @@ from PIL import Image
 from dali_foraug import __version__
 from dali_foraug.errors import UsageError
 from dali_foraug.names.files import is_hidden
+from dali_foraug.names.journal import DONE, JOURNAL_NAME, Entry, read_journal
 from dali_foraug.names.rejected import REJECTED_NAME
 from dali_foraug.names.spelling import composed
 from dali_foraug.whole_files import read_whole
 
+from .settings import NO_INFILL
 from .stages import Concept
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD_NAME = "segment.json"
-JOURNAL_NAME = "journal"
 MASKS_NAME = "masks"
-DONE, NOTHING_FOUND, FAILED = "done", "nothing found", "failed"
+BORDERS_NAME = "borders"
 # A photo that fails may ask for one of these, so a later run may add it. It is recorded only once it is given.
-_LATE_SETTINGS = ("upright", "mask_values", "category")
-
-
-class Entry(NamedTuple):
-    """What the journal says of one photo. Version 1 has only the first three."""
-
-    status: str
-    ratio: float = 0.0
-    reason: str = ""
-    sideways: bool | None = None  # whether it was cut with an EXIF rotation not applied
-    edge_share: float = 0.0
-    pieces: int = 1
-    probabilities: list[float] | None = None  # of the class, on the foreground and on the background
+_LATE_SETTINGS = ("upright", "mask_values", "border_values", "category")
+# A retry may find objects in any way, but its pairs must be like the others.
+_KEPT_IN_RETRIES = ("infill", "infill_model", "grow", "max_side", "upright")
 
 
 class Record(NamedTuple):
     version: int
     settings: dict[str, Any]
     prompts: dict[str, list[str]]
+    retries: list[dict[str, Any]]  # the settings of the runs that tried only the misses. Version 3 adds them.
 
 
 def read_record(folder: Path) -> Record | None:
@@ -61,38 +52,12 @@ def read_record(folder: Path) -> Record | None:
             prompts = {composed(name): texts for name, texts in dict(record["prompts"]).items()}
             if not all(type(texts) is list and {str} >= set(map(type, texts)) for texts in prompts.values()):
                 raise ValueError
-            return Record(record["version"], dict(record["settings"]), prompts)
+            return Record(record["version"], dict(record["settings"]), prompts, list(record.get("retries", ())))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Restore it, or give a new folder.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(f"{path} is damaged. Restore it, or give a new folder.") from None
     raise UsageError(f"{path} was written by a later release. Upgrade dali-foraug, or give a new folder.")
-
-
-def _read_journal(path: Path) -> Iterator[tuple[str, int, Entry]]:
-    """Each line's photo, the checksum of its prompts, and its entry."""
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                fields = json.loads(line)
-            except (ValueError, RecursionError):
-                continue  # cut short by a kill, or still being written
-            try:
-                key, prompts, entry = composed(fields.pop("photo")), int(fields.pop("prompts")), Entry(**fields)
-                is_sound = key.count("/") >= 2 and _is_sound(entry)
-            except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
-                is_sound = False
-            if not is_sound:
-                raise UsageError(f"line {number} of {path} is damaged. Delete that line to have its photo done again.")
-            yield key, prompts, entry
-
-
-def _is_sound(entry: Entry) -> bool:
-    """A value of the wrong type may raise instead."""
-    on_foreground, on_background = entry.probabilities or (0, 0)
-    numbers = entry.pieces, entry.edge_share, on_foreground, on_background
-    is_known = entry.status in (DONE, NOTHING_FOUND, FAILED) and isinstance(entry.reason, str)
-    return is_known and 0 <= entry.ratio <= 1 and not any(map(math.isinf, numbers))
 
 
 def prompts_in_use(folder: Path) -> dict[str, list[str]]:
@@ -112,17 +77,32 @@ def kept_mask_path(folder: Path, key: str) -> Path:
     return folder / MASKS_NAME / f"{key}.png"
 
 
+def kept_border_path(folder: Path, key: str) -> Path:
+    return folder / BORDERS_NAME / f"{key}.png"
+
+
 class Output:
     """One run's view of the folder. Each file appears whole or not at all, and the journal names only whole pairs.
 
     Any number of processes may share a folder, with no locks: each appends to a journal file of its own. Within a
-    process, one thread at a time may write.
+    process, one thread at a time may write. A retry leaves the recorded settings and prompts in force, and adds its
+    own to the record's `retries`.
     """
 
-    def __init__(self, path: Path, settings: dict[str, Any], concepts: Mapping[str, Concept]) -> None:
+    def __init__(
+        self, path: Path, settings: dict[str, Any], concepts: Mapping[str, Concept], is_retry: bool = False
+    ) -> None:
         self.path = path
+        self.has_backgrounds = settings.get("infill") != NO_INFILL
         self._settings = settings
+        self._is_retry = is_retry
         self._prompts = {name: [str(prompt) for prompt in concept.prompts] for name, concept in concepts.items()}
+        if is_retry and (record := read_record(path)):
+            if other := {
+                name: texts for name, texts in self._prompts.items() if texts and texts != record.prompts.get(name)
+            }:
+                self._settings = settings | {"prompts": other}
+            self._prompts |= record.prompts
         self._prompt_sums = {name: zlib.crc32(json.dumps(texts).encode()) for name, texts in self._prompts.items()}
         # Named by time, so that a later run's entry for a photo replaces an earlier one's.
         self._journal = path / JOURNAL_NAME / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl"
@@ -137,6 +117,10 @@ class Output:
                 raise UsageError(f"{self.path} holds files that segment did not write. Give a new or empty folder.")
             return None
         ours = dict.fromkeys(_LATE_SETTINGS) | self._settings
+        if self._is_retry:
+            if ours["upright"] and "upright" not in record.settings:
+                raise UsageError(f"{self.path} was made without --upright. Run its own command with that first.")
+            ours = {name: ours[name] for name in _KEPT_IN_RETRIES}
         if changed := [name for name, value in ours.items() if record.settings.get(name, value) != value]:
             changes = "; ".join(
                 "--upright" if name == "upright" else f"{name} {record.settings[name]}, not {ours[name]}"
@@ -145,6 +129,8 @@ class Output:
             remedy = "Use its settings, or a new folder."
             if set(changed) <= {"infill", "infill_model", "grow"}:
                 remedy += f" With --masks {self.path}, a new folder takes these masks and runs only the infill."
+            elif set(changed).isdisjoint(_KEPT_IN_RETRIES):
+                remedy += " With --retry-misses, these settings are tried on the photos that have no cut-out."
             raise UsageError(f"{self.path} was made with {changes}. {remedy}")
         for name, texts in prompts_in_use(self.path).items():
             if self._prompts.get(name, texts) != texts:
@@ -155,29 +141,42 @@ class Output:
         return record
 
     def claim(self) -> None:
-        """Records the settings, and so brings a folder of version 1 up to date."""
+        """Records the settings, and so brings a folder of an earlier version up to date."""
         self._journal.parent.mkdir(parents=True, exist_ok=True)
         old = self.check()
-        new = Record(FORMAT_VERSION, self._settings, (old.prompts if old else {}) | self._prompts)
+        new = Record(
+            FORMAT_VERSION, self._settings, (old.prompts if old else {}) | self._prompts, old.retries if old else []
+        )
+        if old and self._is_retry:
+            new = new._replace(
+                settings=old.settings, retries=old.retries + [self._settings] * (self._settings not in old.retries)
+            )
         if new != old:
             record = {"written_by": f"dali-foraug {__version__}", **new._asdict()}
             self.write(self.path / RECORD_NAME, json.dumps(record, indent=1, sort_keys=True).encode())
             self.check()  # another process may have claimed it at the same moment
 
-    def save_pair(self, key: str, foreground: Image.Image, background: Image.Image, mask: np.ndarray) -> None:
+    def save_pair(
+        self, key: str, foreground: Image.Image, background: Image.Image, mask: np.ndarray, border: np.ndarray | None
+    ) -> None:
         foreground_path, background_path = pair_paths(self.path, key)
         files = {
             kept_mask_path(self.path, key): encode(Image.fromarray(mask), "PNG"),
             # `exact` keeps the colour under transparent pixels, which a lossy edge would otherwise bleed from.
             foreground_path: encode(foreground, "WEBP", quality=95, exact=True),
-            background_path: encode(background, "JPEG", quality=90),
         }
+        if self.has_backgrounds:
+            files[background_path] = encode(background, "JPEG", quality=90)
+        if border is None:
+            kept_border_path(self.path, key).unlink(missing_ok=True)
+        else:
+            files[kept_border_path(self.path, key)] = encode(Image.fromarray(border), "PNG")
         for path, data in files.items():
             self.write(path, data)
 
     def remove_pair(self, key: str) -> None:
         """An earlier run may have left files, which `pack` would take."""
-        for path in (*pair_paths(self.path, key), kept_mask_path(self.path, key)):
+        for path in (*pair_paths(self.path, key), kept_mask_path(self.path, key), kept_border_path(self.path, key)):
             path.unlink(missing_ok=True)
 
     def note(self, key: str, entry: Entry) -> None:
@@ -188,11 +187,12 @@ class Output:
     def entries(self) -> dict[str, Entry]:
         """Each photo's latest entry, unless its class has other prompts now, or a file of its pair is gone."""
         entries = {}
-        for journal in sorted(self._journal.parent.glob("*.jsonl")):
-            for key, prompts, entry in _read_journal(journal):
-                if self._prompt_sums.get(key.split("/")[1], prompts) == prompts:
-                    entries[key] = entry
-        whole = self._keys_in("foregrounds", ".WEBP") & self._keys_in("backgrounds", ".JPEG")
+        for key, prompts, entry in read_journal(self.path):
+            if self._prompt_sums.get(key.split("/")[1], prompts) == prompts:
+                entries[key] = entry
+        whole = self._keys_in("foregrounds", ".WEBP")
+        if self.has_backgrounds:
+            whole &= self._keys_in("backgrounds", ".JPEG")
         return {key: entry for key, entry in entries.items() if entry.status != DONE or key in whole}
 
     def write_ratios(self, entries: Mapping[str, Entry]) -> None:

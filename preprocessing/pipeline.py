@@ -17,10 +17,11 @@ from dali_foraug.messages import first_few, first_line
 
 from .detection import load_detector
 from .infill import load_infiller
-from .masks import cut_out, grow, merge_alike, paste_weights
+from .masks import Trimap, cut_out, grow, merge_alike, paste_weights
+from .matting import Matting
 from .sam import load_sam
 from .selection import TimmEnsemble, Variant, select
-from .settings import Settings
+from .settings import NO_INFILL, Settings
 from .stages import Classifier, Concept, Detector, Masker
 
 log = logging.getLogger("dali_foraug")
@@ -32,6 +33,7 @@ class Subject(NamedTuple):
     photo: Image.Image
     concept: Concept
     given: np.ndarray | None = None  # the user's H×W mask or N×4 boxes, as the settings say
+    border: np.ndarray | None = None  # the part of that mask to solve into soft alpha
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,14 @@ class Pipeline:
     Every model is loaded at once, so that a missing one stops the run before it starts.
     """
 
-    def __init__(self, settings: Settings, concepts: Sequence[Concept], device: torch.device) -> None:
+    def __init__(
+        self, settings: Settings, concepts: Sequence[Concept], device: torch.device, has_borders: bool = False
+    ) -> None:
         self.stopwatch = Stopwatch()
         self.embedded = 0
-        self._grow = settings.grow
+        self._needs_background = settings.infill != NO_INFILL
+        self._grow = settings.grow if self._needs_background else 0
+        self._matting = Matting() if has_borders else None
         self._detector: Detector | None = None
         self._masker: Masker | None = None
         self._classifier: Classifier | None = None
@@ -107,6 +113,12 @@ class Pipeline:
             ]
         with self.stopwatch("infill"):
             choices = self._make_variants(subjects, masks)
+        for subject, variants in zip(subjects, choices, strict=True):
+            if self._matting and subject.border is not None and variants:
+                with self.stopwatch("matting"):
+                    soft = self._matting.cut_out(subject.photo, Trimap(variants[0].mask, subject.border))
+                ratio = np.asarray(soft)[..., 3].sum() / 255 / subject.border.size
+                variants[0] = variants[0]._replace(foreground=soft, ratio=float(ratio), border=subject.border)
         rows = [row for row, variants in enumerate(choices) if variants]
         with self.stopwatch("select"):
             best = select([choices[row] for row in rows], [subjects[row].concept for row in rows], self._classifier)
@@ -144,7 +156,7 @@ class Pipeline:
             (row, mask, hole)
             for row, own in enumerate(masks)
             for mask in own
-            if not (hole := grow(mask, self._grow)).all()
+            if not (hole := grow(mask, self._grow)).all() or not self._needs_background
         ]
         blanked = [Image.fromarray(np.asarray(subjects[row].photo) * ~mask[..., None]) for row, mask, _ in cuts]
         filled = self._infiller.infill(blanked, [hole for _, _, hole in cuts]) if cuts else []

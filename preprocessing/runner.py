@@ -14,6 +14,7 @@ from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import array_task, launched_tasks
 from dali_foraug.errors import UsageError
 from dali_foraug.messages import first_few
+from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry
 from dali_foraug.names.photo import Photo
 from dali_foraug.names.rejected import read_rejected
 from dali_foraug.names.spreadsheet import write_table
@@ -21,10 +22,11 @@ from dali_foraug.packing import list_photos
 
 from .annotations import open_annotations
 from .batches import BatchRunner, batches_with, share_of
-from .output import DONE, FAILED, NOTHING_FOUND, Entry, Output, prompts_in_use
+from .output import Output, prompts_in_use, read_record
 from .photos import turn_of
 from .pipeline import Pipeline
 from .prompts import describe_classes
+from .reruns import retries_misses, spelt_as_recorded
 from .review import REVIEW_NAME, review
 from .settings import PathLike, Settings, describe, unused_fields
 from .sheet import SHEET_NAME, write_sheet
@@ -59,6 +61,7 @@ def segment(
     settings: Settings | None = None,
     *,
     labels: PathLike | None = None,
+    retry_misses: bool = False,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
     shard: tuple[int, int] | None = None,
@@ -69,6 +72,9 @@ def segment(
     `photos` is an ImageFolder, or any folder with a `labels` file. Input or settings that cannot be used raise a
     ForAugError before anything is written. A bad photo is logged and counted, and the run goes on. Other processes may
     work on the same `out` meanwhile, each on its own `shard`, given as (index, count).
+
+    With `retry_misses`, only the photos that an earlier run left without a cut-out are tried, with any detector,
+    threshold, prompts, boxes or masks.
     """
     settings, out = settings or Settings(), Path(out)
     device = choose_device(device)
@@ -85,26 +91,37 @@ def segment(
     annotations = open_annotations(settings, everything)
     if annotations and annotations.source.resolve() == out.resolve():
         raise UsageError(f"{out} is both the source of the masks and the output. Give a new folder for the output.")
-    concepts = describe_classes(sorted({photo.class_name for photo in everything}), settings, prompts_in_use(out))
+    used = {name: texts for name, texts in prompts_in_use(out).items() if texts}  # masks and boxes have none
+    concepts = describe_classes(sorted({photo.class_name for photo in everything}), settings, used)
     given = annotations.settings if annotations else {}
-    output = Output(out, describe(settings) | given, concepts)
-    if (record := output.check()) and (added := given.keys() - record.settings.keys()):
+    record = read_record(out)
+    described = spelt_as_recorded(describe(settings) | given, settings, record)
+    is_retry = retries_misses(retry_misses, described, record, out)
+    output = Output(out, described, concepts, is_retry)
+    output.check()
+    if is_retry and not retry_misses:
+        log.warning("%s keeps its cut-outs, and only its misses are tried. A new folder redoes them all.", out)
+    if record and not is_retry and (added := given.keys() - record.settings.keys()):
         log.warning("%s keeps the cut-outs that were made without %s. A new folder redoes them.", out, added.pop())
 
     inherited = annotations.rejected if annotations else frozenset()
-    for key in inherited.intersection(photo.key for photo in everything):
-        output.remove_pair(key)  # pack reads only this folder's own list
-    rejected = read_rejected(out) | inherited
+    rejected = read_rejected(out)
+    if not is_retry:
+        for key in inherited.intersection(photo.key for photo in everything):
+            output.remove_pair(key)  # pack reads only this folder's own list
+        rejected |= inherited
     entries = output.entries()
-    wanted = {
-        photo.key
-        for photo in share_of(everything, index, shards)
-        if photo.key not in rejected and not _is_finished(photo, entries.get(photo.key), settings)
-    }
+    share = [photo for photo in share_of(everything, index, shards) if photo.key not in rejected]
+    if is_retry:
+        wanted = {photo.key for photo in share if photo.key in entries and entries[photo.key].status != DONE}
+        if annotations:  # a miss that they lack keeps its reason
+            wanted = (wanted & annotations.keys) - inherited
+    else:
+        wanted = {photo.key for photo in share if not _is_finished(photo, entries.get(photo.key), settings)}
     if not wanted:
         return _conclude(output, everything, rejected, settings.upright)
 
-    pipeline = Pipeline(settings, list(concepts.values()), device)
+    pipeline = Pipeline(settings, list(concepts.values()), device, bool(annotations and annotations.has_borders))
     output.claim()  # only now, so that a model which fails to load leaves the folder free for other settings
     title = f"shard {index}/{shards}" if shards > 1 else "segment"
     start = time.perf_counter()

@@ -26,6 +26,7 @@ class Variant(NamedTuple):
     background: Image.Image
     ratio: float
     mask: np.ndarray
+    border: np.ndarray | None = None  # the part of the mask whose alpha was solved for
     probabilities: tuple[float, float] | None = None  # of the class, on the foreground and on the background
 
 

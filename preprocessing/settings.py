@@ -13,7 +13,8 @@ from .stages import Classifier, Detector, Infiller, Masker, Prompter
 
 PathLike = str | os.PathLike[str]
 
-INFILLERS = ("lama", "eraser", "opencv")
+NO_INFILL = "none"
+INFILLERS = ("lama", "eraser", "opencv", NO_INFILL)
 _MAX_SIDE_LIMIT = 4096
 # The paper's six architectures with timm's weights. Its authors use torchvision's.
 _DEFAULT_ENSEMBLE = (
@@ -44,6 +45,7 @@ class Settings:
     sam: PathLike | Masker = "facebook/sam-vit-base"
     masks: PathLike | None = None
     mask_values: Sequence[int | str] | None = None
+    border_values: Sequence[int | str] | None = None
     boxes: PathLike | None = None
     infill: str | Infiller = "lama"
     infill_model: PathLike | None = None
@@ -74,6 +76,8 @@ class Settings:
             raise UsageError(f"infill is {self.infill!r}. Choose one of {', '.join(INFILLERS)}.")
         if self.infill_model is not None and self.infill not in ("lama", "eraser"):
             raise UsageError("an infill model is given, but only lama and eraser take one. Choose one with --infill.")
+        if self.infill == NO_INFILL and self.grow != Settings.grow:
+            raise UsageError("--infill none fills no hole, so --grow would not be used. Leave it out.")
         if isinstance(self.classifiers, str | os.PathLike):
             raise UsageError(f"classifiers is one name. Give a list: [{os.fspath(self.classifiers)!r}].")
         if self.masks is not None and self.boxes is not None:
@@ -83,12 +87,12 @@ class Settings:
             raise UsageError(f"{given} are given, so the prompts would not be used. Give one of the two.")
         if self.mask_values is not None and self.masks is None:
             raise UsageError("mask values are given, but no masks. Name their folder with --masks.")
-        if self.mask_values is not None and (
-            isinstance(self.mask_values, str) or not isinstance(self.mask_values, Sequence)
-        ):
-            raise UsageError(
-                f"mask_values is {self.mask_values!r}. Give a list, such as [1, 3] or ['cat=8', 'dog=12']."
-            )
+        if self.border_values is not None and self.mask_values is None:
+            raise UsageError("--border-values needs --masks and the object's own --mask-values, such as 1 for Pet.")
+        for name in "mask_values", "border_values":
+            values = getattr(self, name)
+            if values is not None and (isinstance(values, str) or not isinstance(values, Sequence)):
+                raise UsageError(f"{name} is {values!r}. Give a list, such as [1, 3] or ['cat=8', 'dog=12'].")
         if self.category is not None and not self.category.strip(" _"):
             raise UsageError("the category is empty. Give a word such as bird.")
         if self.category is not None and not isinstance(self.prompts, str | os.PathLike | None):

@@ -52,7 +52,7 @@ def _strip(output: Output, photo: Photo, note: str, has_pair: bool, upright: boo
         squares = np.indices((_TILE, _TILE)) // 8
         strip.paste(Image.fromarray((255 - 40 * (squares.sum(axis=0) % 2)).astype(np.uint8)), (_TILE, _CAPTION))
     try:
-        pair = map(Image.open, pair_paths(output.path, photo.key)) if has_pair else ()
+        pair = map(Image.open, pair_paths(output.path, photo.key)[: 1 + output.has_backgrounds]) if has_pair else ()
         for place, tile in enumerate(tile.convert("RGBA") for tile in (read_photo(photo, _TILE, upright).image, *pair)):
             tile.thumbnail((_TILE - 2, _TILE - 2))
             strip.paste(tile, (place * _TILE + (_TILE - tile.width) // 2, _CAPTION + (_TILE - tile.height) // 2), tile)

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the same for validation originals (default: keep their size)",
     )
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged files out, and record which")
+    parser.add_argument("--skip-doubtful", action="store_true", help="leave out the pairs that `segment` doubts")
     parser.add_argument("--overwrite", action="store_true", help="replace a pack at PACK once the new one is complete")
     parser.add_argument("--workers", type=int, metavar="N", help="processes (default: the usable cores, up to 16)")
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
@@ -53,6 +54,7 @@ def run(args: argparse.Namespace) -> None:
         max_val_side=args.max_val_side,
         upright=args.upright,
         skip_bad=args.skip_bad,
+        skip_doubtful=args.skip_doubtful,
         overwrite=args.overwrite,
         workers=args.workers,
         progress=True,

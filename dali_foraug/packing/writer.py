@@ -49,6 +49,7 @@ def write_pack(
     max_val_side: int | None = None,
     upright: bool = False,
     skip_bad: bool = False,
+    skip_doubtful: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     progress: bool = False,
@@ -65,6 +66,7 @@ def write_pack(
         max_val_side: the same for the originals of val and test, which otherwise keep their size.
         upright: whether to apply EXIF rotations.
         skip_bad: whether to leave damaged files out. Otherwise they are logged, and then raise UsageError.
+        skip_doubtful: whether to leave out the pairs that `segment` doubts. Their originals stay.
         overwrite: whether to replace a pack at `target`, once the new one is complete.
         workers: how many processes convert images. The default is the usable cores, up to 16.
         progress: whether to print what was found, and progress bars, on stderr.
@@ -76,7 +78,7 @@ def write_pack(
     workers = _count("workers", workers, math.inf) or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
     upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
     overwrite, progress = flag("overwrite", overwrite, False), flag("progress", progress, False)
-    unlabelled = flag("unlabelled", unlabelled, False)
+    unlabelled, skip_doubtful = flag("unlabelled", unlabelled, False), flag("skip_doubtful", skip_doubtful, False)
     library()  # which the workers need, and could not explain
 
     found, photos = _find_sources(source, originals, labels, unlabelled, skip_bad)
@@ -85,7 +87,7 @@ def write_pack(
         max_side = _check_copy(old.pack, max_side, upright)
     _check_apart(workspace.target, [found, photos or found])
     check_target(workspace.target, overwrite)
-    catalogue = make_catalogue(found, photos, skip_bad=skip_bad, progress=progress)
+    catalogue = make_catalogue(found, photos, skip_bad=skip_bad, skip_doubtful=skip_doubtful, progress=progress)
     for line in catalogue.overview():
         if progress:
             print(line, file=sys.stderr)

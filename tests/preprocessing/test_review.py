@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from dali_foraug.errors import UsageError
+from dali_foraug.names.doubts import doubt_about
+from dali_foraug.names.journal import DONE, Entry
 from dali_foraug.names.rejected import read_rejected
 from dali_foraug.names.spreadsheet import read_table
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import Settings, segment
-from dali_foraug.preprocessing.output import DONE, Entry
-from dali_foraug.preprocessing.review import doubt_about
 from tests.preprocessing.scenes import (
     SIZE,
     box_mask,
@@ -108,6 +108,7 @@ def test_the_other_signs_of_doubt():
     assert doubt_about(Entry(DONE, 0.3, pieces=3, probabilities=[0.01, 0.05])) is None
     assert doubt_about(Entry(DONE, 0.3, pieces=7)).reason == "in 7 pieces"
     assert "60% on the background" in doubt_about(Entry(DONE, 0.3, probabilities=[0.2, 0.6])).reason
+    assert "only 0.4% on the cut-out" in doubt_about(Entry(DONE, 0.3, probabilities=[0.004, 0.0])).reason
 
 
 @pytest.mark.parametrize("masks", ["out", "out/masks"])

@@ -167,7 +167,7 @@ def test_folders_that_must_not_be_written(photos, out, tmp_path):
     segment(photos, out, own_stages())
     with pytest.raises(UsageError, match="foregrounds and backgrounds already"):
         segment(out, tmp_path / "again", own_stages())
-    (out / "segment.json").write_text('{"version": 3}')
+    (out / "segment.json").write_text('{"version": 4}')
     with pytest.raises(UsageError, match="later release"):
         segment(photos, out, own_stages())
 

@@ -1,7 +1,7 @@
 """Lists what a pack will hold, and finds every fault of the layout before an image is read."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from itertools import compress, islice
 
@@ -58,11 +58,15 @@ def make_catalogue(
     originals: Source | None = None,
     *,
     skip_bad: bool = False,
+    skip_doubtful: bool = False,
     progress: bool = False,
     warn_of_order: bool = True,
 ) -> Catalogue:
     """Raises UsageError, and warns of whatever it leaves out."""
     photos, sources = originals or source, [source, originals] if originals else [source]
+    doubtful = source.doubtful() if skip_doubtful else frozenset()
+    if doubtful is None:
+        raise UsageError(f"--skip-doubtful needs the journal of `segment`, which {source.path} lacks. Leave it out.")
     ratios = {name: source.ratios(name) for name in source.splits}  # first, since parsing them takes the most memory
     listings = _list(source, originals, progress)
     numbered = photos.numbered_classes()
@@ -89,6 +93,8 @@ def make_catalogue(
         if stated := ratios.get(split.name):
             _add_ratios(split, stated, set(catalogue.classes))
     _drop_rejected(catalogue.splits, source)
+    if doubtful:
+        _drop_doubtful(catalogue.splits, doubtful, source)
     _warn_of_classes(catalogue, is_numbered=numbered is not None)
     return catalogue
 
@@ -189,7 +195,11 @@ def _check_pairs(split: JoinedSplit, originals: Source | None, skip_bad: bool) -
     if matched and images > 2 * objects:
         log.warning("%s: %d of %d images have no pair, and are never recombined", split.name, images - objects, images)
     foregrounds, backgrounds = split.has("foreground"), split.has("background")
-    if (foregrounds ^ backgrounds).sum() > pairs / 2:
+    if foregrounds.any() and not backgrounds.any():
+        log.warning(
+            "%s: its objects have no backgrounds, so give the loader a pack of photos as backgrounds=", split.name
+        )
+    elif (foregrounds ^ backgrounds).sum() > pairs / 2:
         log.warning(
             "%s: %d foregrounds have no background of their name, and %d backgrounds no foreground",
             *(split.name, (foregrounds & ~backgrounds).sum(), (backgrounds & ~foregrounds).sum()),
@@ -222,6 +232,16 @@ def _drop_rejected(splits: list[JoinedSplit], source: Source) -> None:
     splits[:] = filter(len, splits)
     if not splits:
         raise UsageError(f"{REJECTED_NAME} lists every pair in {source.path}. Take some off the list.")
+
+
+def _drop_doubtful(splits: list[JoinedSplit], doubtful: Set[str], source: Source) -> None:
+    for split in splits:
+        prefix = f"{split.name}/"
+        if dropped := split.drop_pairs({key.removeprefix(prefix) for key in doubtful if key.startswith(prefix)}):
+            log.warning("%s: leaving out %d doubtful pairs: %s", split.name, len(dropped), first_few(sorted(dropped)))
+    splits[:] = filter(len, splits)
+    if not splits:
+        raise UsageError(f"every pair in {source.path} is doubtful or rejected. Leave --skip-doubtful out.")
 
 
 def _warn_of_classes(catalogue: Catalogue, is_numbered: bool) -> None:

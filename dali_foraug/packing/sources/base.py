@@ -63,6 +63,10 @@ class Source(ABC):
         """The "split/class/stem" of each pair to leave out."""
         return frozenset()
 
+    def doubtful(self) -> Set[str] | None:
+        """The same for the pairs that `segment` doubts, or None if it left no journal here."""
+        return None
+
     def fetch(self, file: File) -> File:
         """The file in a form that a worker can read. Calls come in the order of `records` if `is_sequential`."""
         return self._gzip.fetch(file)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from ...errors import UsageError
 from ...messages import first_few
+from ...names.doubts import doubt_about
 from ...names.files import SPLIT_BY_NAME, SPLITS, is_hidden, is_image_name, stem_of, suffix_of
+from ...names.journal import DONE, latest_entries
 from ...names.rejected import read_rejected
 from ...names.spelling import composed
 from .base import Record
@@ -40,6 +42,12 @@ class _Pairs(FolderSource):
 
     def rejected(self) -> Set[str]:
         return frozenset().union(*(read_rejected(home, check=False) for home in self._homes))
+
+    def doubtful(self) -> Set[str] | None:
+        entries = next(filter(None, map(latest_entries, self._homes)), None)
+        if not entries:
+            return None
+        return {key for key, entry in entries.items() if entry.status == DONE and doubt_about(entry)}
 
 
 class ForNet(_Pairs):

@@ -1,0 +1,40 @@
+"""How a run's settings stand to those that its output was begun with."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from dali_foraug.errors import UsageError
+
+from .detection import family_of
+from .infill import LAMA_SHA256, SDXL
+from .output import Record
+from .settings import Settings
+
+_DEFAULT_INFILL_MODELS = {"lama": f"sha256:{LAMA_SHA256}", "eraser": SDXL}
+
+
+def spelt_as_recorded(described: dict[str, Any], settings: Settings, record: Record | None) -> dict[str, Any]:
+    """A default is recorded as None, and naming it is no change."""
+    ours = dict(described)
+    for name in "threshold", "infill_model":
+        if record and name in ours and (recorded := record.settings.get(name)) != ours[name]:
+            defaults = None, _default(name, settings)
+            if recorded in defaults and ours[name] in defaults:
+                ours[name] = recorded
+    return ours
+
+
+def _default(name: str, settings: Settings) -> float | str | None:
+    if name == "infill_model":
+        return _DEFAULT_INFILL_MODELS.get(str(settings.infill))
+    return family_of(settings.detector).default_threshold if isinstance(settings.detector, str | os.PathLike) else None
+
+
+def retries_misses(is_asked: bool, described: dict[str, Any], record: Record | None, out: Path) -> bool:
+    """Masks or boxes that the output was not made from can only be for its misses, so they need no flag."""
+    if record is None:
+        if is_asked:
+            raise UsageError(f"{out} holds no earlier run, so --retry-misses has nothing to try. Leave it out.")
+        return False
+    return is_asked or described["masks"] not in ("detected", record.settings.get("masks"))
