@@ -86,6 +86,9 @@ class Model(torch.nn.Linear):
     def num_parameters(self, **_):
         return 1
 
+    def floating_point_ops(self, inputs):  # which the Trainer of transformers 4 asks the model for
+        return 6 * inputs["pixel_values"].numel()
+
     def forward(self, pixel_values, labels=None):
         self.trained_on.append({"pixel_values": pixel_values, "labels": labels})
         logits = super().forward(
