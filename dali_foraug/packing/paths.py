@@ -17,11 +17,9 @@ def local_path(name: str, value: object) -> Path:
     if not isinstance(text, str) or "\0" in text:
         raise invalid(name, value, "a path")
     if _URL.match(text) and not os.path.lexists(text.partition("/")[0]):
-        remedy = (
-            "Write the pack to a local disk, and upload it" if name == "target" else "Copy the data to a local disk"
-        )
-        raise UsageError(
-            f"{without_secrets(text)} is a URL, and packing uses only files. {remedy}, and give that path."
-        )
+        remedy = "Copy the data to a local disk, and give that path"
+        if name == "target":
+            remedy = "Give a local folder, and upload that afterwards"
+        raise UsageError(f"{without_secrets(text)} is a URL, and packing uses only files. {remedy}.")
     path = Path(os.path.expanduser(text)).absolute()
     return path.resolve() if ".." in path.parts else path
