@@ -21,6 +21,12 @@ def refuse_background_labels(names: Iterable[str]) -> None:
         )
 
 
+def refuse_unserved_targets(names: Iterable[str]) -> None:
+    """For a loader or reader with `targets`."""
+    if "labels" not in names:
+        raise UsageError("targets are served as 'labels', and outputs has none. Add 'labels', or leave targets out.")
+
+
 def find_boxes(masks: Any, boxes: Any) -> None:
     """Fills N×4 `boxes` with the left, top, right and bottom of what shows in N×H×W `masks`, or with zeros.
 

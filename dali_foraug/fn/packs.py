@@ -14,7 +14,7 @@ from ..checks import count_from_zero, flag, invalid, number, one_of, positive_in
 from ..errors import UsageError
 from ..feed import Feed, Step
 from ..feed.feed import checked_sharding, is_for_training
-from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels
+from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels, refuse_unserved_targets
 from ..graph import dali
 from ..pack.joined import OnePack, Packs, open_packs
 from ..plan.selection import Classes, Selection, Subset, Weights
@@ -62,6 +62,8 @@ def reader(
         raise invalid("outputs", outputs, f"a tuple of names from {OUTPUTS}")
     if backgrounds is not None:
         refuse_background_labels(outputs)
+    if targets is not None:
+        refuse_unserved_targets(outputs)
     planned = [each for each in PLANNED[1:] if each in outputs]
     reading = _read(
         "reader",

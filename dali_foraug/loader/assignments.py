@@ -49,7 +49,7 @@ LOADER_REMEDIES = {
 # The loader's own attributes. They are listed, since a subclass's may have any other name above.
 LOADER_FIXED = (
     *("batch_sampler", "batch_size", "dataset", "decoder", "device", "drop_last", "epoch_size", "num_threads"),
-    *("outputs", "rank", "recipe", "sampler", "seed", "training", "views", "world_size"),
+    *("outputs", "rank", "recipe", "sampler", "seed", "training", "world_size"),
 )
 DATASET_REMEDIES = {
     **_ON_A_VIEW,

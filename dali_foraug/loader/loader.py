@@ -17,7 +17,7 @@ from ..environment.ranks import launched_ranks, launched_size
 from ..errors import UsageError, require
 from ..feed import Feed
 from ..feed.memory import check_memory
-from ..feed.outputs import refuse_background_labels
+from ..feed.outputs import refuse_background_labels, refuse_unserved_targets
 from ..pack.joined import OnePack, Packs, is_copy_of
 from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
@@ -96,10 +96,13 @@ class ForAugLoader(WarnsOnAssignment):
 
     Attributes:
         dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is a sample of image i, for a notebook.
+        recipe, views: The latest given. With `views`, `recipe` is the first of them.
         mixup_enabled: Set it to False to stop mixing from the next batch on. Labels stay soft.
     """
 
     batch_sampler: Any = None
+    recipe: Recipe
+    views: list[Recipe] | None = None
 
     def __init__(
         self,
@@ -182,8 +185,12 @@ class ForAugLoader(WarnsOnAssignment):
             has_transform=transform is not None,
         )
         self._recipes = recipes = Recipes(feed, maker_for)
+        self._show_recipes()
+        names = outputs.values() if isinstance(outputs, Mapping) else outputs
         if backgrounds is not None:
-            refuse_background_labels(outputs.values() if isinstance(outputs, Mapping) else outputs)
+            refuse_background_labels(names)
+        if targets is not None:
+            refuse_unserved_targets(names)
         self.mixup_enabled = feed.views.mix
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
         self._states = StateFormat(feed.identity, partial(is_copy_of, feed.pack), self._sharding.images)
@@ -234,16 +241,6 @@ class ForAugLoader(WarnsOnAssignment):
         """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
         self._position.set_epoch(epoch)
 
-    @property
-    def recipe(self) -> Recipe:
-        """The one given last. With `views`, the first of them."""
-        return self._recipes.latest.views.recipes[0]
-
-    @property
-    def views(self) -> list[Recipe] | None:
-        views = self._recipes.latest.views
-        return list(views.recipes) if views.share else None
-
     def set_recipe(self, recipe: Recipe | Sequence[Recipe]) -> None:
         """Serves another recipe, or other `views`, from the next epoch on. Between epochs that is the coming one."""
         before = self._recipes.latest.views
@@ -256,7 +253,15 @@ class ForAugLoader(WarnsOnAssignment):
                 "recipe", recipe, "a list of recipes, as this loader has views" if before.share else "a Recipe"
             )
         self._recipes.change_to(views)
+        self._show_recipes()
         self._follow_mixing(before, views)
+
+    def _show_recipes(self) -> None:
+        """These are no properties, so that a subclass or a trainer can have attributes of the same names."""
+        latest = self._recipes.latest.views
+        vars(self)["recipe"] = latest.recipes[0]
+        if latest.share:
+            vars(self)["views"] = list(latest.recipes)
 
     def _follow_mixing(self, before: Views, *after: Views) -> None:
         """Recipes that bring mixing turn it on. After one that mixed, it stays as the trainer set it."""
@@ -266,6 +271,8 @@ class ForAugLoader(WarnsOnAssignment):
     def seek(self, batch: int) -> None:
         """Makes the next iteration start at that batch of the epoch, as if a state saved there had been loaded."""
         samples = number(0, len(self) - 1, whole=True)("batch", batch) * self.batch_size * self.world_size
+        cursor = self._position.cursor
+        self._recipes.stand_at(cursor, self._recipes.at(cursor))  # forgets an earlier pass through this epoch
         # The last step starts early where that is needed to leave each rank an image.
         self._position.restore(Cursor(self.epoch, min(samples, self.epoch_size - self.world_size)))
 
@@ -310,8 +317,10 @@ class ForAugLoader(WarnsOnAssignment):
             self._position.fail(current)
             raise
         self._stats.count_handed_out(len(batch))
-        current.setup, self._recipes.begun = setup, (current.cursor.epoch, setup)
+        current.setup = setup
         self._position.advance(current)
+        if current.cursor == self._position.cursor:  # and else it is a look beside the loop, which decides nothing
+            self._recipes.stand_at(current.cursor, setup)
         # Last, because the thread that it wakes takes the GIL.
         self._producer.expect(Request(current.cursor, mixing, setup))
         return batch.in_form()
@@ -329,7 +338,8 @@ class ForAugLoader(WarnsOnAssignment):
         ours = self._recipes.history_at(Cursor(0, 0))
         cursor, history = self._states.read(state, ours, strict=flag("strict", strict, default=True))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
-        self._recipes.restore(history, cursor.epoch)
+        self._recipes.restore(history, cursor)
+        self._show_recipes()
         self._follow_mixing(ours.coming, history.now, history.coming)
         self._position.restore(cursor)
 

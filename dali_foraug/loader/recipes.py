@@ -50,11 +50,15 @@ class Recipes:
         self._first, self._plan_for, self._maker_for = feed.views, feed.plan_for, maker_for
         self._schedule: SizeSchedule | None = None
         self.latest = self._checked(feed.views, feed.planners)
-        self.begun: tuple[int, Setup] | None = None  # with its epoch
+        self._begun: dict[int, Setup] = {}  # by epoch: the loader's, and the one that set_epoch can return to
 
     def at(self, cursor: Cursor) -> Setup:
-        begun = self.begun
-        return begun[1] if begun and begun[0] == cursor.epoch and cursor.position else self.latest
+        return self._begun.get(cursor.epoch, self.latest) if cursor.position else self.latest
+
+    def stand_at(self, cursor: Cursor, setup: Setup) -> None:
+        """The loader has come to `cursor` with `setup`. At an epoch's start, that epoch has not begun."""
+        begun = dict([each for each in self._begun.items() if each[0] != cursor.epoch][-1:])
+        self._begun = begun | {cursor.epoch: setup} if cursor.position else begun
 
     def history_at(self, cursor: Cursor) -> History:
         return History(self._first, self.at(cursor).views, self.latest.views)
@@ -72,14 +76,14 @@ class Recipes:
             )
         self.latest = self._setup_for(views)
 
-    def restore(self, history: History, epoch: int) -> None:
+    def restore(self, history: History, cursor: Cursor) -> None:
         now = self._setup_for(history.now)
         self.latest = now if history.coming == history.now else self._setup_for(history.coming)
-        self.begun = epoch, now
+        self.stand_at(cursor, now)
 
     def _setup_for(self, views: Views) -> Setup:
         """The same one for the same recipes, which keeps the pipeline and its prefetched batches."""
-        for known in (self.latest, *(self.begun or ())[1:]):
+        for known in (self.latest, *self._begun.values()):
             if known.views == views:
                 return known
         return self._checked(views, self._plan_for(views))

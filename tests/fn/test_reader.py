@@ -148,6 +148,7 @@ def test_unused_labels_give_no_warning(pack, recwarn):
         ({"classes": ["green"]}, "green"),
         ({"split": "val", "epoch_size": 8}, "training=True"),
         ({"epochs": None}, "Pass epochs"),
+        ({"subset": [0], "targets": [1.0], "outputs": ["images"]}, "Add 'labels'"),
         ({"recipe": Recipe(cutmix=1)}, "does not mix"),
         ({"decoder_options": {"output_type": types.GRAY}}, "output_type"),
     ],

@@ -67,7 +67,7 @@ def test_a_subclass_may_assign_its_own_attributes_but_not_the_loaders(drawn_pack
     with Transforming(drawn_pack, batch_size=4, epochs=1, device="cpu") as loader, pytest.warns(UserWarning):
         loader.transform = abs
         assert loader.transform is abs
-        for name in (LOADER_REMEDIES.keys() & dir(loader)) - {"transform"}:
+        for name in (LOADER_REMEDIES.keys() & dir(loader)) - {"transform", "views"}:
             setattr(loader, name, abs)
             assert getattr(loader, name) is not abs, name
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dali_foraug import Recipe
+from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
 
 FIRST = Recipe(image_size=8, original_prob=1)
@@ -56,6 +56,44 @@ def test_it_applies_to_a_sought_epoch_and_to_the_next_validation_pass(built):
     next(batches)
     val.set_recipe(replace(FIRST, image_size=12))
     assert [{images.shape[-1] for images, _ in each} for each in (batches, val)] == [{8}, {12}]
+
+
+@pytest.mark.parametrize("epoch", [0, 1])
+def test_a_look_inside_the_loop_leaves_the_running_epochs_recipe_in_the_state(built, epoch):
+    batches = iter(loader := built())
+    next(batches), next(batches)
+    loader.set_recipe(LATER[0])
+    if epoch:
+        loader.set_epoch(epoch)
+    next(iter(loader))
+    if epoch:
+        loader.set_epoch(0)
+    (resumed := built()).load_state_dict(loader.state_dict())
+    assert_equal([[loader.peek()], list(resumed), list(batches)], [list(built())[2:]] * 3)
+
+
+@pytest.mark.parametrize("earlier", [list, lambda loader: next(iter(loader)), "a state at its start"])
+def test_an_epoch_sought_from_its_start_has_not_begun(built, earlier):
+    loader = built()
+    earlier(loader) if callable(earlier) else loader.load_state_dict(built().state_dict())
+    loader.set_epoch(0)
+    loader.set_recipe(LATER[0])
+    loader.seek(1)
+    assert_equal(list(loader), list(built(recipe=LATER[0]))[1:])
+
+
+def test_a_subclass_may_have_its_own_recipe_and_views(seekable_pack):
+    class TwoCrops(ForAugLoader):
+        def __init__(self):
+            self.recipe, self.views = FIRST, 2
+            super().__init__(seekable_pack, batch_size=4, recipe=self.recipe, device="cpu")
+
+    with TwoCrops() as loader:
+        assert (loader.recipe, loader.views) == (FIRST, 2)
+        with pytest.warns(UserWarning, match="assignment to views"):
+            loader.views = 3
+        loader.set_recipe(LATER[0])
+        assert (loader.recipe, loader.views) == (LATER[0], 3)
 
 
 @pytest.mark.parametrize("when", ["before each epoch", "during the epoch before"])

@@ -52,7 +52,12 @@ def test_mixing_mixes_them_as_it_does_one_hot_labels(small):
 )
 def test_targets_that_do_not_fit_are_refused(small, targets, changes, message):
     with pytest.raises(UsageError, match=message):
-        small(targets=targets, subset=range(8), recipe=replace(RECIPE, **changes))
+        small(targets=targets, subset=range(8), recipe=replace(RECIPE, **changes), outputs=OUTPUTS)
+
+
+def test_targets_that_no_output_serves_are_refused(small):
+    with pytest.raises(UsageError, match="Add 'labels'"):
+        small(targets=[1.0] * 8, subset=range(8), outputs={"labels": "image_ids"})
 
 
 @pytest.mark.parametrize(
