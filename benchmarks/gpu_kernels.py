@@ -26,7 +26,7 @@ from dali_foraug.decoders import check_decoder
 from dali_foraug.environment.device import choose_device
 from dali_foraug.feed import Feed, Fetched
 from dali_foraug.feed.fetch import wanted_windows
-from dali_foraug.loader.batches import BatchMaker
+from dali_foraug.loader.maker import BatchMaker
 from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import decode_mask
 from dali_foraug.plan.order import Cursor

@@ -32,7 +32,7 @@ _ANYWHERE = {
     "shuffle": _REBUILD.format("training"),
     "generator": _REBUILD.format("seed"),
 }
-_ON_A_VIEW = _ANYWHERE | {
+_ON_A_STAND_IN = _ANYWHERE | {
     "epoch": "Call set_epoch.",  # DistributedSampler and the authors' ForNet class keep their epoch there
     "mixup_enabled": "Set it on the loader.",
 }
@@ -52,12 +52,12 @@ LOADER_FIXED = (
     *("outputs", "rank", "recipe", "sampler", "seed", "training", "world_size"),
 )
 DATASET_REMEDIES = {
-    **_ON_A_VIEW,
+    **_ON_A_STAND_IN,
     **_each("target_transform class_to_idx labels", "Choose its labels with classes= or targets=."),
     **_each("samples imgs data keys", "Choose its images with subset=."),
 }
 SAMPLER_REMEDIES = {
-    **_ON_A_VIEW,
+    **_ON_A_STAND_IN,
     **_each("num_samples total_size", _REBUILD.format("epoch_size")),
     **_each("start_index start_iter", "Call the loader's seek or load_state_dict."),
     **_each("data_source replacement", _CHOOSE),

@@ -10,7 +10,7 @@ from ..backends.cuda import CudaBackend
 from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
 from .batch import Batch
-from .batches import BatchMaker
+from .maker import BatchMaker
 from .pipeline import Request
 from .stats import Moment, Stats
 from .streams import loaders_stream, mark

@@ -22,7 +22,7 @@ from ..graph.forks import abandon_after_fork
 from ..graph.operator import Backend, kernel_operator
 from ..graph.tuning import gpu_decoder_settings
 from .batch import Batch
-from .batches import BatchMaker
+from .maker import BatchMaker
 from .pipeline import Request
 from .stats import Stats
 from .streams import loaders_stream, mark

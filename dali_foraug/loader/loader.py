@@ -24,20 +24,20 @@ from ..plan.selection import Classes, Subset, Weights
 from ..plan.sharing import Views, checked_views
 from ..recipe import Recipe
 from .assignments import LOADER_FIXED, LOADER_REMEDIES, WarnsOnAssignment
-from .batches import BatchMaker
 from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
+from .maker import BatchMaker
 from .pipeline import Pipeline, Request
 from .position import Pass, Position
 from .producer import Producer
 from .ranks import choose_ranks
 from .recipes import Recipes, Setup
 from .single import render_sample
+from .stand_ins import DatasetStandIn, SamplerStandIn
 from .state import StateFormat
 from .stats import Stats
 from .streams import TrainerPace
 from .transform import Transform
-from .views import DatasetView, SamplerView
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -197,12 +197,12 @@ class ForAugLoader(WarnsOnAssignment):
         self._position = position = Position(self._sharding)
         # These two must not refer to the loader, or dropping it would not stop its threads.
         sample = partial(render_sample, targets=feed.targets, transform=transform, device=self.device)
-        self.dataset = DatasetView(
+        self.dataset = DatasetStandIn(
             selection,
             lambda image_id: sample(recipes.at(position.cursor), position.cursor.epoch, image_id),
             position.set_epoch,
         )
-        self.sampler = SamplerView(self._sharding.samples_per_epoch(), position.set_epoch)
+        self.sampler = SamplerStandIn(self._sharding.samples_per_epoch(), position.set_epoch)
 
         build: Callable[..., Pipeline] = BuiltinPipeline
         windows = True

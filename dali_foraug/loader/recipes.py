@@ -13,7 +13,7 @@ from ..feed.steps import PlannersAt
 from ..plan.order import Cursor
 from ..plan.planner import Planner
 from ..plan.sharing import Views
-from .batches import BatchMaker
+from .maker import BatchMaker
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from dali_foraug.backends.native import describe, windows_of
 from dali_foraug.environment.device import choose_device
 from dali_foraug.feed import Feed
 from dali_foraug.feed.fetch import wanted_windows
-from dali_foraug.loader.batches import OUTPUTS, BatchMaker
+from dali_foraug.loader.maker import OUTPUTS, BatchMaker
 from dali_foraug.pack import Pack
 from dali_foraug.plan.order import Cursor
 from dali_foraug.plan.sharing import Views

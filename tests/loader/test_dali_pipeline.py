@@ -13,7 +13,7 @@ from dali_foraug.errors import UsageError
 from dali_foraug.feed import Feed
 from dali_foraug.graph.tuning import hw_decoder_load, memory_paddings
 from dali_foraug.loader import dali_pipeline
-from dali_foraug.loader.batches import BatchMaker
+from dali_foraug.loader.maker import BatchMaker
 from dali_foraug.loader.stats import Stats
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.plan.order import Cursor

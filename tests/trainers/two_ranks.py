@@ -21,7 +21,7 @@ from dali_foraug.integrations import timm as foraug_timm
 from dali_foraug.integrations.accelerate import ForAugAccelerator
 from dali_foraug.integrations.lightning import ForAugFabric
 from dali_foraug.integrations.transformers import ForAugTrainer
-from dali_foraug.loader.batches import BatchMaker
+from dali_foraug.loader.maker import BatchMaker
 from tests.fn.drawn import IMAGES
 from tests.fn.manual import run_blocks
 

@@ -38,7 +38,7 @@ class _Keys(Sequence[str]):
         return self._selection.keys_of(range(len(self)))
 
 
-class DatasetView(WarnsOnAssignment):
+class DatasetStandIn(WarnsOnAssignment):
     """The images that a loader serves, numbered as its output "image_ids" numbers them.
 
     `dataset[i]` is image i's first sample in the loader's current epoch, unmixed. An epoch with `weights` draws other
@@ -82,7 +82,7 @@ def _spots(targets: NDArray[np.int64]) -> bytes:
     return targets[:: len(targets) // _CHECKED_TARGETS + 1].tobytes()
 
 
-class SamplerView(WarnsOnAssignment):
+class SamplerStandIn(WarnsOnAssignment):
     """Stands in for a DistributedSampler. `set_epoch` is the loader's own."""
 
     def __init__(self, samples: int, set_epoch: Callable[[int], None]) -> None:
