@@ -68,10 +68,10 @@ def _doubt(turns: Sequence[float]) -> str:
 
 def faster_decoder(results: Results) -> dict[str, Any] | None:
     """Which of the two is faster, and by what ratio. It is neither where their turns overlap or are too few."""
-    pairs = ([results.get(name, {}).get("warm") for name in names] for names in _DECODER_PAIRS)
-    if not (pair := next(filter(all, pairs), None)):
+    pairs = [names for names in _DECODER_PAIRS if all(results.get(name, {}).get("warm") for name in names)]
+    if not pairs:
         return None
-    dali, builtin = pair
+    dali, builtin = (results[name]["warm"] for name in pairs[0])
     winner = {True: "builtin", False: "dali", None: None}[_all_above(builtin["turns"], dali["turns"])]
     return {"faster": winner, "builtin_over_dali": builtin["images_per_second"] / dali["images_per_second"]}
 
