@@ -71,11 +71,6 @@ def decoding_options(work: Workload, decoder_settings: dict[str, Any]) -> dict[s
     return {"device": "cpu" if work.device == "cpu" else "mixed", **unrotated, **decoder_settings}
 
 
-def solarised(images: Any) -> Any:
-    levels = [float(min(level, 255 - level)) for level in range(256)]
-    return fn.lookup_table(images, keys=list(range(256)), values=levels, dtype=types.UINT8)
-
-
 def blurred(images: Any) -> Any:
     return fn.gaussian_blur(images, sigma=fn.random.uniform(range=(0.1, 2.0)))
 
@@ -103,7 +98,8 @@ def _colour_steps(images: Any) -> Any:
         grey = fn.color_space_conversion(images, image_type=types.RGB, output_type=types.GRAY)
         images = fn.color_space_conversion(grey, image_type=types.GRAY, output_type=types.RGB)
     elif choice == 1:
-        images = solarised(images)
+        solarised = [float(min(level, 255 - level)) for level in range(256)]
+        images = fn.lookup_table(images, keys=list(range(256)), values=solarised, dtype=types.UINT8)
     else:
         images = blurred(images)
     # One fused pass. It does less than the method asks: the order is fixed, and contrast pivots on 128.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nvidia.dali import fn, pipeline_def, types
+from nvidia.dali import fn, math, pipeline_def, types
 
 from dali_foraug.recipe import Recipe
 
@@ -12,7 +12,6 @@ from .dali import (
     normalised,
     pipeline_options,
     read_files,
-    solarised,
     stream_of,
     tuned_decoder,
 )
@@ -44,7 +43,7 @@ def _view(photos: Any, recipe: Recipe) -> Any:
     if _happens(recipe.gaussian_blur_prob):
         images = blurred(images)
     if _happens(recipe.solarize_prob):
-        images = solarised(images)
+        images = math.min(images, 255 - images)
     return normalised(images, mirror=fn.random.coin_flip(probability=recipe.flip))
 
 
@@ -64,7 +63,11 @@ def _jittered_and_greyed(images: Any, recipe: Recipe) -> Any:
             contrast=1 + contrast,
             saturation=(1 + saturation) * (1 - greys),
             hue=360 * hue,
+            dtype=types.FLOAT,  # rounding to bytes here and after the blur costs more than the clamp
         )
+        images = math.clamp(images, 0.0, 255.0)
+    else:
+        images = fn.cast(images, dtype=types.FLOAT)
     return images
 
 
