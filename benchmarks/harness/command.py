@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dali_foraug.checks import number
 from dali_foraug.errors import UsageError
+from dali_foraug.urls import is_url
 
 from ..peers.contenders import CONTENDERS
 from ..peers.workload import RECIPES, VIEWS
@@ -15,7 +16,7 @@ from ..peers.workload import RECIPES, VIEWS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("pack", metavar="PACK", type=Path, nargs="?", help="default: the bundled photos, repeated")
+    add("pack", metavar="PACK", nargs="?", help="default: the bundled photos, repeated")
     add("--originals", metavar="DIR", type=Path, help="the ImageFolder that was packed, for the stock loaders")
     add("--fornet", metavar="DIR", type=Path, help="ForNet's folder, for the Pillow loader; default: the pack's parts")
     add("--only", metavar="NAME,...", type=_names, action="extend", help=f"default: all of {', '.join(CONTENDERS)}")
@@ -44,6 +45,9 @@ def run(args: argparse.Namespace) -> int:
     from .chart import save_chart
     from .report import format_report
 
+    if is_url(args.pack):
+        raise UsageError("bench takes a folder. Give the one that dali-foraug stage URL prints.")
+    args.pack = None if args.pack is None else Path(args.pack)
     if not args.pack and (args.originals or args.fornet):
         raise UsageError("--originals and --fornet go with a pack. Name the pack that was made from them too.")
     for name in args.only or ():

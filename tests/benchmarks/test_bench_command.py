@@ -108,6 +108,11 @@ def test_format_1_leaves_the_built_in_decoder_out(drawn_pack, capfd):
     assert "builtin skipped: the pack is in format 1: copy it with dali-foraug pack OLD NEW" in capfd.readouterr().out
 
 
+def test_a_url_is_sent_to_stage(capfd):
+    assert main(["bench", "http://127.0.0.1:9/a.pack"]) == 1
+    assert "dali-foraug stage URL" in capfd.readouterr().err
+
+
 def turns_of(**rates):
     return {
         name: {"warm": {"turns": turns, "images_per_second": median(turns), "spread": np.ptp(turns) / median(turns)}}
