@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=64, help="on each rank")
     parser.add_argument("--lr", type=float, default=5e-4, help="for a batch of 256 over all ranks")
     parser.add_argument("--out-dim", type=int, default=65536, help="the width of the head's output")
-    parser.add_argument("--original-prob", type=float, default=1, help="below 1, views get other backgrounds")
+    parser.add_argument("--original-prob", type=float, default=1, help="below 1, cut-outs get other backgrounds")
     parser.add_argument("--decoder", choices=["dali", "builtin"], default="dali")
     return parser.parse_args()
 

@@ -19,7 +19,7 @@ from ..urls import without_secrets
 
 COMMANDS = {
     "demo": ("cli.demo", "run the loader on bundled photos and draw what it serves"),
-    "pack": ("cli.pack", "turn ForNet's and ImageNet's downloads, or any labelled photos, into a pack"),
+    "pack": ("cli.pack", "turn ForNet's and ImageNet's downloads, or any photos, into a pack"),
     "info": ("cli.info", "show what a pack holds"),
     "verify": ("cli.verify", "check every byte of a pack"),
     "stage": ("cli.stage", "download a pack from a URL before a job, and print its folder"),

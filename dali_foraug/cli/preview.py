@@ -33,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plain", action="store_true", help="no colour steps or erasing, and each photo's name")
     parser.add_argument("--views", choices=_VIEWS, help="a sample's views side by side; --set goes to each")
     parser.add_argument("--views-share", choices=("image", "scene", "crop"), help="as the loader's (default: image)")
-    parser.add_argument("--split", default="train", help="any but train starts from the evaluation recipe")
+    parser.add_argument(
+        "--split", default="train", help="without --views, any but train starts from the evaluation recipe"
+    )
     parser.add_argument(
         "--count", type=int, help=f"how many samples, in at most {_MAX_TILES} tiles (default: 24, or 6 with --views)"
     )

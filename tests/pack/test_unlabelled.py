@@ -90,7 +90,8 @@ def test_from_the_error_of_a_flat_folder_to_a_batch(root, tmp_path, capsys):
     assert status == 1 and "is flat" in errors and "--unlabelled" in errors
     with pytest.raises(UsageError, match=r"is flat(?!.*--unlabelled)"):  # `segment` has no such flag
         list_photos(root)
-    assert run(capsys, "pack", root, pack, "--unlabelled")[0] == 0
+    status, _, errors = run(capsys, "pack", root, pack, "--unlabelled")
+    assert status == 0 and "1 class: 'unlabelled'" in errors
     assert json.loads(run(capsys, "info", pack, "--json")[1])["splits"]["train"]["originals"] == 2
     assert run(capsys, "preview", pack, "-o", tmp_path / "preview.png")[0] == 0
     ((images, labels),) = ForAugLoader(pack, batch_size=2, device="cpu")

@@ -50,7 +50,8 @@ class Catalogue:
             images, originals = split.has("original", "foreground", "patch").sum(), split.has("original").sum()
             lone = f", and {len(split) - images:,} lone backgrounds" if images < len(split) else ""
             yield f"{split.name}: {images:,} images, {originals:,} with an original and {pairs:,} with a pair{lone}"
-        yield f"{len(self.classes):,} classes: {first_few(list(map(repr, self.classes)))}"
+        noun = "class" if len(self.classes) == 1 else "classes"
+        yield f"{len(self.classes):,} {noun}: {first_few(list(map(repr, self.classes)))}"
 
 
 def make_catalogue(
