@@ -19,7 +19,7 @@ def local_path(name: str, value: object) -> Path:
     if _URL.match(text) and not os.path.lexists(text.partition("/")[0]):
         remedy = "Copy the data to a local disk, and give that path"
         if name == "target":
-            remedy = "Give a local folder, and upload that afterwards"
+            remedy = "Write the pack to a local disk, and upload it afterwards"
         raise UsageError(f"{without_secrets(text)} is a URL, and packing uses only files. {remedy}.")
     path = Path(os.path.expanduser(text)).absolute()
     return path.resolve() if ".." in path.parts else path
