@@ -4,6 +4,7 @@ from typing import Any
 
 from nvidia.dali import fn, math, pipeline_def, types
 
+from dali_foraug.plan.sequence import jitter_strengths
 from dali_foraug.recipe import Recipe
 
 from .dali import (
@@ -15,7 +16,7 @@ from .dali import (
     stream_of,
     tuned_decoder,
 )
-from .workload import Stream, Workload, jitter_strengths
+from .workload import Stream, Workload
 
 
 def open_dali(work: Workload) -> Stream:

@@ -12,9 +12,10 @@ from PIL import Image, ImageFilter, ImageOps
 from torch.utils.data import DataLoader, DistributedSampler
 from torchvision import datasets, transforms
 
+from dali_foraug.plan.sequence import jitter_strengths
 from dali_foraug.recipe import Recipe
 
-from .workload import SIZE, Stream, Workload, jitter_strengths
+from .workload import SIZE, Stream, Workload
 
 
 def open_torchvision(work: Workload) -> Stream:

@@ -19,12 +19,6 @@ RECIPES = {
 VIEWS = {"dino": tuple(dino())}  # the choices of --recipe that give several crops of a photo
 
 
-def jitter_strengths(recipe: Recipe) -> tuple[float, ...]:
-    """Of brightness, contrast, saturation and hue."""
-    given = recipe.color_jitter
-    return given if isinstance(given, tuple) else (given, given, given, 0.0)
-
-
 @dataclass(frozen=True)
 class Workload:
     pack: Path

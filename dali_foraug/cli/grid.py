@@ -20,6 +20,7 @@ from ..pack.reader import as_pack
 from ..plan.operations import Kind, Operations
 from ..plan.planner import Planner
 from ..plan.selection import Selection
+from ..plan.sequence import jitter_strengths
 from ..plan.sharing import checked_views
 from ..recipe import Recipe
 
@@ -110,7 +111,7 @@ def _changes(operations: Operations, recipe: Recipe) -> list[str]:
     names = [_name_of(each) for each in operations]
     if recipe.color_jitter and recipe.color_jitter_prob:
         # A policy has operations of the same kinds, so the jitter is found by its place in `draw_operations`.
-        steps = np.count_nonzero(recipe.color_jitter) if isinstance(recipe.color_jitter, tuple) else 3
+        steps = np.count_nonzero(jitter_strengths(recipe))
         effects = np.count_nonzero([recipe.grayscale_prob, recipe.gaussian_blur_prob, recipe.solarize_prob])
         end = len(names) - effects - (recipe.erase_count if recipe.erase else 0)
         is_news = recipe.color_jitter_prob < 1 and operations["kind"][end - 1] != Kind.NOTHING

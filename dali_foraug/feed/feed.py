@@ -12,7 +12,7 @@ from ..decoders import check_decoder
 from ..errors import UsageError
 from ..pack import Pack
 from ..pack.joined import JoinedPack, OnePack, Packs, open_packs, packs_in
-from ..pack.stalls import watched
+from ..pack.storage import Storage
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
@@ -31,7 +31,6 @@ def is_for_training(split: str) -> bool:
 
 
 def checked_sharding(
-    images: int,
     *,
     batch_size: int,
     rank: int,
@@ -39,13 +38,15 @@ def checked_sharding(
     training: bool,
     drop_last: bool | None,
     epoch_size: int | None,
-) -> Sharding:
+) -> Callable[[int], Sharding]:
+    """Checks the arguments before any pack is read. The result takes the number of images."""
+    batch_size = positive_integer("batch_size", batch_size)
+    drops_last = flag("drop_last", drop_last, default=training)
     if epoch_size is not None:
-        images = int(number(1, 2**48, whole=True)("epoch_size", epoch_size))
+        epoch_size = int(number(1, 2**48, whole=True)("epoch_size", epoch_size))
         if not training:
             raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
-    drop_last = flag("drop_last", drop_last, default=training)
-    return Sharding(images, positive_integer("batch_size", batch_size), rank, world_size, drop_last, training)
+    return lambda images: Sharding(epoch_size or images, batch_size, rank, world_size, drops_last, training)
 
 
 class Feed:
@@ -84,6 +85,14 @@ class Feed:
     ) -> None:
         self.training = training = flag("training", training, default=is_for_training(split))
         chosen = checked_views(recipe, views, views_share, training)
+        sharding_of = checked_sharding(
+            batch_size=batch_size,
+            rank=rank,
+            world_size=world_size,
+            training=training,
+            drop_last=drop_last,
+            epoch_size=epoch_size,
+        )
         self.pack = open_packs(pack, backgrounds, cache_dir, storage_options)
         check_decoder(decoder, self.pack, decoder_options)
         self.decoder = decoder
@@ -99,15 +108,7 @@ class Feed:
         self.plan_for = partial(_plan_for, build, selection, self.targets)
         self.views, self.planners = chosen, self.plan_for(chosen)
         self._planners_at: PlannersAt | None = None
-        self.sharding = checked_sharding(
-            len(selection),
-            batch_size=batch_size,
-            rank=rank,
-            world_size=world_size,
-            training=training,
-            drop_last=drop_last,
-            epoch_size=epoch_size,
-        )
+        self.sharding = sharding_of(len(selection))
         # What a saved position must share with this feed in order to mean the same.
         self.identity: dict[str, Any] = {"pack": self.pack.fingerprint, "split": split, "training": training}
         self.identity |= {"seed": self.planner.seed, **selection.fingerprints}
@@ -156,8 +157,7 @@ class Feed:
 
 
 def _in_one_wait(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
-    """For work that reads the index many times, and would otherwise start a thread for each read."""
-    return watched(reads, packs_in(pack)["pack"][0].path)
+    return Storage(packs_in(pack)["pack"][0].path).in_one_wait(reads)
 
 
 def _plan_for(

@@ -203,13 +203,13 @@ def steps_per_epoch(
     storage_options: Mapping[str, Any] | None = None,
 ) -> int:
     """How many of `reader`'s batches make an epoch. It is the same for every shard."""
-    pack = open_packs(pack, None, cache_dir, storage_options)
-    return checked_sharding(
-        len(Selection(pack, split, classes=classes, subset=subset, weights=None)),
+    sharding_of = checked_sharding(
         batch_size=batch_size,
         rank=0,
         world_size=positive_integer("num_shards", num_shards),
         training=flag("training", training, default=is_for_training(split)),
         drop_last=drop_last,
         epoch_size=epoch_size,
-    ).steps_from(0)
+    )
+    pack = open_packs(pack, None, cache_dir, storage_options)
+    return sharding_of(len(Selection(pack, split, classes=classes, subset=subset, weights=None))).steps_from(0)

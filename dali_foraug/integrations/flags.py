@@ -5,14 +5,13 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..errors import UsageError
+from ..plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..recipe import Recipe, recipe_or_default
 
 # The recombination's fields, which no script has a flag for.
-_FORAUG_FIELDS = (
-    *("original_prob", "background", "max_infill", "foreground_size", "size_jitter", "size_factor", "bates"),
-    *("jut_out", "cell", "feather", "order", "min_visible", "per_class"),
-)
+_FORAUG_FIELDS = (*CHOOSING_FIELDS, *PASTING_FIELDS, "order", "min_visible", "per_class")
 REPEATED_EPOCH_MULTIPLE = 256
+URL_OPTIONS = ("cache_dir", "storage_options")  # in the order that `open_packs` takes them
 
 
 class Setting(NamedTuple):

@@ -11,12 +11,11 @@ from ..loader import ForAugLoader
 from ..pack.joined import Packs, open_packs, packs_in
 from ..plan.selection import Selection
 from ..recipe import Recipe
-from .flags import REPEATED_EPOCH_MULTIPLE, Setting, check_fills_a_step, sampler_epoch_size, unsupported
+from .flags import REPEATED_EPOCH_MULTIPLE, URL_OPTIONS, Setting, check_fills_a_step, sampler_epoch_size, unsupported
 
 _SHARED_FLAGS = ("data_path", "batch_size", "epochs", "start_epoch", "device", "distributed")
 _TRAINING_OPTIONS = ("seed", "backgrounds", "subset", "weights", "transform", "targets")
 _SHARED_OPTIONS = ("channels_last", "num_threads", "prefetch", "decoder", "decoder_options")
-_URL_OPTIONS = ("cache_dir", "storage_options")
 
 
 def require_flags(args: Namespace, names: Iterable[str], script: str) -> None:
@@ -66,15 +65,15 @@ def loader_pair(
     `options` are the user's keywords, which override the flags. `repeated_by` is the flag that has turned repeated
     augmentation on, if any.
     """
-    known = (*_TRAINING_OPTIONS, *_SHARED_OPTIONS, *_URL_OPTIONS)
+    known = (*_TRAINING_OPTIONS, *_SHARED_OPTIONS, *URL_OPTIONS)
     if unknown := [name for name in options if name not in known]:
         raise UsageError(f"create_loaders takes no {unknown[0]}=. Its keywords are recipe, {', '.join(known)}.")
     shared = {"device": args.device, "num_threads": workers or None, "decoder": installed_decoders()[0]}
     shared |= {name: options[name] for name in _SHARED_OPTIONS if name in options}
 
     # Opened once, so that both loaders read the same pack even if its URL is given another meanwhile.
-    opened = packs_in(open_packs(args.data_path, options.get("backgrounds"), *map(options.get, _URL_OPTIONS)))
-    options = {name: value for name, value in options.items() if name not in _URL_OPTIONS}
+    opened = packs_in(open_packs(args.data_path, options.get("backgrounds"), *map(options.get, URL_OPTIONS)))
+    options = {name: value for name, value in options.items() if name not in URL_OPTIONS}
     options["backgrounds"] = next(iter(opened["backgrounds"]), None)
     pack = open_packs(opened["pack"])
 

@@ -270,11 +270,10 @@ class ForAugLoader(WarnsOnAssignment):
 
     def seek(self, batch: int) -> None:
         """Makes the next iteration start at that batch of the epoch, as if a state saved there had been loaded."""
-        samples = number(0, len(self) - 1, whole=True)("batch", batch) * self.batch_size * self.world_size
+        steps = number(0, len(self) - 1, whole=True)("batch", batch)
         cursor = self._position.cursor
         self._recipes.stand_at(cursor, self._recipes.at(cursor))  # forgets an earlier pass through this epoch
-        # The last step starts early where that is needed to leave each rank an image.
-        self._position.restore(Cursor(self.epoch, min(samples, self.epoch_size - self.world_size)))
+        self._position.restore(self._sharding.cursor_after(steps, self.epoch))
 
     def peek(self) -> Any:
         """The batch that comes next: in a loop its next one, and else a new loop's first. It moves nothing."""

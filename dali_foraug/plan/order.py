@@ -80,6 +80,7 @@ class Sharding:
         return np.arange(position + self.rank, self._step_end(position), self.world_size)
 
     def _step_start(self, step: int) -> int:
+        # The last step starts early where that is needed to leave each rank an image.
         return min(step * self.batch_size * self.world_size, self.images - self.world_size)
 
     def cursor_after(self, steps: int, first_epoch: int) -> Cursor:

@@ -48,12 +48,17 @@ def _blur_sigma(uniform: Floats) -> Floats:
     return _BLUR_SIGMAS[0] + uniform * (_BLUR_SIGMAS[1] - _BLUR_SIGMAS[0])
 
 
+def jitter_strengths(recipe: Recipe) -> tuple[float, ...]:
+    """Of brightness, contrast, saturation and hue."""
+    given = recipe.color_jitter
+    return given if isinstance(given, tuple) else (given, given, given, 0.0)
+
+
 def _draw_jitter(recipe: Recipe, draws: Draws) -> list[Operations]:
     """As torchvision's ColorJitter: those that have a strength, in random order."""
     if not recipe.color_jitter or not recipe.color_jitter_prob:
         return []
-    given = recipe.color_jitter
-    strengths = np.array(given if isinstance(given, tuple) else (given, given, given, 0))
+    strengths = np.array(jitter_strengths(recipe))
     orders = np.array(list(permutations(np.flatnonzero(strengths))))
     orders = orders.take((draws.pair(Slot.BLUR_AND_ORDER)[1] * len(orders)).astype(np.int64), axis=0)
     chance_draw, fourth_draw = draws.pair(Slot.JITTER_CHANCE_AND_FOURTH)

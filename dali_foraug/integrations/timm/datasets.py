@@ -18,12 +18,11 @@ from ...pack.format import WORK_FOLDER_NAME
 from ...pack.joined import JoinedPack, open_packs
 from ...plan.selection import Selection
 from ...urls import is_url
-from ..flags import unsupported
+from ..flags import URL_OPTIONS, unsupported
 from .keywords import bind, check_timm
 
 # The last two are hints for timm's streaming readers.
 _HONOURED = ("root", "split", "search_split", "class_map", "seed", "is_training", "batch_size")
-_URL_OPTIONS = ("cache_dir", "storage_options")
 _SPLIT_SYNONYMS = (("train", "training"), ("val", "valid", "validation", "eval", "evaluation"))
 # A pack, whole or not, and ForNet's layout, whose cut-outs and backgrounds timm would take for photos.
 _NOT_FOR_TIMM = ("*-index.npy", WORK_FOLDER_NAME, "*/foregrounds")
@@ -86,8 +85,8 @@ def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> An
     if _is_for_timm(name, root):
         return timm.data.create_dataset(name, root, *args, **kwargs)
     check_timm()
-    given, _ = bind(timm.data.create_dataset, (*_HONOURED, *_URL_OPTIONS), (name, root, *args), kwargs)
-    pack, split = open_packs(given["root"], None, *map(given.get, _URL_OPTIONS)), given["split"]
+    given, _ = bind(timm.data.create_dataset, (*_HONOURED, *URL_OPTIONS), (name, root, *args), kwargs)
+    pack, split = open_packs(given["root"], None, *map(given.get, URL_OPTIONS)), given["split"]
     if given["search_split"] and split not in pack.splits:
         synonyms = (each for group in _SPLIT_SYNONYMS if split in group for each in group)
         split = next((each for each in synonyms if each in pack.splits), split)
