@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,7 @@ def measure_bias(
     layer: str | None = None,
     ig_images: int = 1000,
     ig_steps: int = 32,
+    limit: int | None = None,
     draws: int = 1,
     seed: int = 0,
     batch_size: int = 32,
@@ -60,9 +62,10 @@ def measure_bias(
     _check_choices("measure", measures, MEASURES)
     _check_choices("focus method", focus_methods, tuple(FOCUS_METHODS))
     _check_choices("head", [] if head is None else [head], HEADS)
-    for name, count in {"ig_images": ig_images, "ig_steps": ig_steps, "draws": draws, "batch_size": batch_size}.items():
-        if count < 1:
-            raise UsageError(f"{name} is {count}. Give 1 or more.")
+    counts = {"ig_images": ig_images, "ig_steps": ig_steps, "draws": draws, "batch_size": batch_size}
+    for name, count in (counts if limit is None else counts | {"limit": limit}).items():
+        if not isinstance(count, Integral) or count < 1:
+            raise UsageError(f"{name} is {count!r}. Give a whole number, 1 or more.")
     model = _unwrapped(model)
     recipe = _recipe(model, image_size, mean, std)
     factors = sorted({1.0, *map(float, size_factors)}) if "size" in measures else []
@@ -83,6 +86,10 @@ def measure_bias(
         device=weight.device,
         dtype=weight.dtype,
     )
+    rows = pack.split(split)
+    if limit is not None and limit < len(image_ids):
+        image_ids = image_ids[_spread_over_classes(rows.index["label"][image_ids], limit, seed)]
+        conditions = conditions.first(image_ids, np.arange(rows.num_images))
 
     with _evaluating(model):
         probe = torch.randn(1, 3, *recipe.output_size, generator=torch.Generator().manual_seed(0))
@@ -105,7 +112,7 @@ def measure_bias(
             focus.update(zip(cam_methods, scores, strict=True))
         if "integrated-gradients" in methods:
             spread = np.linspace(0, len(image_ids) - 1, min(ig_images, len(image_ids))).round().astype(int)
-            focus["integrated-gradients"] = replace(conditions, image_ids=image_ids[spread]).scores(
+            focus["integrated-gradients"] = replace(conditions, image_ids=conditions.image_ids[spread]).scores(
                 "Integrated Gradients", lambda batch: judge.gradient_focus(batch, ig_steps, batch_size)
             )[0]
         report = summarise(
@@ -199,6 +206,13 @@ def _recombinable_images(pack: Pack, split: str) -> np.ndarray:
             "split."
         )
     return image_ids
+
+
+def _spread_over_classes(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Ascending places of a random sample in which each class keeps its share, so that it stands for the whole."""
+    generator = np.random.default_rng(seed % 2**64)
+    by_class = np.lexsort((generator.random(len(labels)), labels))
+    return np.sort(by_class[(generator.integers(len(labels)) + np.arange(count) * len(labels)) // count])
 
 
 def _count_outputs(model: nn.Module, probe: torch.Tensor) -> int:

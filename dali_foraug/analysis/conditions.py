@@ -30,13 +30,19 @@ class Conditions:
     pack: str | os.PathLike[str]
     split: str
     recipe: Recipe
-    image_ids: np.ndarray  # the images to score
+    image_ids: np.ndarray  # the images to score, ascending
+    subset: np.ndarray | None = None  # the loader's, to which the ids then refer
     draws: int
     seed: int
     batch_size: int
     decoder: str
     device: torch.device
     dtype: torch.dtype
+
+    def first(self, chosen: np.ndarray, among: np.ndarray) -> "Conditions":
+        """Scores only the `chosen` rows of the split. The others are never reached, but still give backgrounds."""
+        subset = np.concatenate([chosen, np.setdiff1d(among, chosen)])
+        return replace(self, image_ids=np.arange(len(chosen)), subset=subset)
 
     def scores(
         self, title: str, score: Callable[[MaskedBatch], torch.Tensor], width: int = 1, **changes: Any
@@ -61,6 +67,7 @@ class Conditions:
         loader = ForAugLoader(
             self.pack,
             split=self.split,
+            subset=self.subset,
             training=False,
             recipe=recipe,
             batch_size=self.batch_size,
@@ -71,10 +78,14 @@ class Conditions:
             outputs=MaskedBatch._fields,
             decoder=self.decoder,
         )
-        progress = tqdm(desc=title, total=self.draws * len(loader), leave=False, disable=True if rank else None)
+        last = int(self.image_ids[-1])
+        steps = last // (self.batch_size * ranks) + 1
+        progress = tqdm(desc=title, total=self.draws * steps, leave=False, disable=True if rank else None)
         with loader, progress:
             for draw in range(self.draws):
                 loader.set_epoch(draw)
                 for images, labels, image_ids, masks in loader:
                     yield MaskedBatch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
                     progress.update()
+                    if image_ids[-1] >= last:
+                        break

@@ -79,6 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--layer", metavar="NAME", help="the module that Grad-CAM reads (default: the last feature map)"),
         add("--ig-images", type=int, metavar="N", help="images for Integrated Gradients (default: 1000)"),
         add("--ig-steps", type=int, metavar="N", help="steps of Integrated Gradients (default: 32)"),
+        add("--limit", type=int, metavar="N", help="a quick look: only N images, spread over the classes"),
         add("--draws", type=int, metavar="N", help="recombinations of each image (default: 1)"),
         add("--seed", type=int, help="default: 0"),
         add("--batch-size", type=int, metavar="N", help="per rank (default: 32)"),

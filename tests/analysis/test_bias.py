@@ -14,7 +14,7 @@ from scipy import stats
 from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
 from dali_foraug.analysis.bias_report import summarise
 from dali_foraug.errors import UsageError
-from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel
+from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel, saturation
 
 
 def test_a_model_that_looks_only_at_the_centre(colour_pack):
@@ -63,6 +63,22 @@ def test_conditions_share_their_draws(colour_pack):
     assert (same_class & any_class).sum() / (same_class | any_class).sum() > 0.97
 
 
+def test_a_limit_takes_a_seeded_share_of_each_class_and_keeps_every_background(colour_pack):
+    def served(**options):
+        model, seen = ObjectModel(), []
+        model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
+        report = measure_bias(model, colour_pack, measures=["background"], head="pack", **INPUT, **options)
+        return report, seen[-1]
+
+    report, images = served(limit=6)
+    assert report.images == 6
+    assert saturation(images).sum((2, 3)).argmax(1).tolist() == [0, 0, 1, 1, 2, 2]
+    assert torch.equal(images, served(limit=6)[1]) and not torch.equal(images, served(limit=6, seed=1)[1])
+    assert served(limit=1000)[0] == served()[0]
+    alone = measure_bias(BackgroundModel(), colour_pack, measures=["background"], limit=1, draws=30, **INPUT)
+    assert 0.1 < alone.any.value < 0.6
+
+
 def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
     model = BackgroundModel()
     model.register_forward_hook(lambda _, __, logits: logits.roll(1, 1))
@@ -78,6 +94,8 @@ def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
         ({}, "4 outputs, but the pack has 3 classes"),
         ({"measures": ["center"]}, "Choose from background, focus, centre, size"),
         ({"draws": 0}, "draws is 0"),
+        ({"limit": 0}, "limit is 0"),
+        ({"limit": 0.5}, "limit is 0.5. Give a whole number"),
         ({"size_factors": [-1]}, "size_factor"),
     ],
 )
