@@ -10,7 +10,7 @@ from PIL import Image
 from dali_foraug.errors import UsageError
 from dali_foraug.names.doubts import doubt_about
 from dali_foraug.names.journal import DONE, Entry
-from dali_foraug.names.rejected import read_rejected
+from dali_foraug.names.rejected import line_for, read_rejected
 from dali_foraug.names.spreadsheet import read_table
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import Settings, segment
@@ -74,6 +74,13 @@ def test_the_list_as_people_type_it(photos, tmp_path, caplog):
     (out / "rejected.txt").write_text("train/box/a", "utf-16")
     with pytest.raises(UsageError, match="UTF-8"):
         read_rejected(out)
+
+
+def test_any_name_fits_on_a_line_and_windows_paths_are_no_escapes(tmp_path):
+    keys = {f"val/box/{stem}" for stem in ("caf\udce9", "a\nb", "a\u2028b", "a ", 'a"', "a\\b", "a\\u0041", "#a")}
+    paths = ["train\\box\\u0041", "train/box\\u0042", "train/foregrounds\\box\\u0043.WEBP"]
+    (tmp_path / "rejected.txt").write_text("\n".join([*map(line_for, keys), *paths]), "utf-8")
+    assert read_rejected(tmp_path, check=False) == keys | {f"train/box/u004{digit}" for digit in "123"}
 
 
 def test_a_cut_out_may_be_rejected_by_any_of_its_files(photos, tmp_path):
