@@ -129,13 +129,15 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
         print(f"Seconds per photo, over this run's {report.processed:,}: {stages}")
     if report.failed:
         print(f"The reasons are in {args.out / REVIEW_NAME}. A rerun tries the failed photos again.")
-    if report.contact_sheet:
+    if report.review_page:
         print(
-            f"Look at {report.contact_sheet}"
-            + f", which leads with the doubtful cut-outs ({report.doubtful:,})" * bool(report.doubtful)
+            f"Open {report.review_page} in a browser"
+            + f". It leads with the doubtful cut-outs ({report.doubtful:,})" * bool(report.doubtful)
         )
     if report.done:
-        print(f"To reject a cut-out, put its name from the sheet on a line of {args.out / REJECTED_NAME}")
+        print(f"Reject cut-outs there, and save its list as {args.out / REJECTED_NAME}")
+    if report.contact_sheet:
+        print(f"With no browser at hand, look at {report.contact_sheet}")
     if report.doubtful:
         print("To leave out all the doubtful ones, give pack --skip-doubtful")
     if report.done and not report.remaining:

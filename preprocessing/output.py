@@ -29,6 +29,7 @@ FORMAT_VERSION = 3
 RECORD_NAME = "segment.json"
 MASKS_NAME = "masks"
 BORDERS_NAME = "borders"
+_THUMBNAILS_NAME = "thumbnails"  # as in page.html
 # A photo that fails may ask for one of these, so a later run may add it. It is recorded only once it is given.
 _LATE_SETTINGS = ("upright", "mask_values", "border_values", "category")
 # A retry may find objects in any way, but its pairs must be like the others.
@@ -79,6 +80,10 @@ def kept_mask_path(folder: Path, key: str) -> Path:
 
 def kept_border_path(folder: Path, key: str) -> Path:
     return folder / BORDERS_NAME / f"{key}.png"
+
+
+def thumbnail_path(folder: Path, key: str) -> Path:
+    return folder / _THUMBNAILS_NAME / f"{key}.JPEG"
 
 
 class Output:
@@ -180,6 +185,7 @@ class Output:
             path.unlink(missing_ok=True)
 
     def note(self, key: str, entry: Entry) -> None:
+        thumbnail_path(self.path, key).unlink(missing_ok=True)  # the photo may have been mended or turned
         facts = {name: value for name, value in entry._asdict().items() if value != Entry._field_defaults.get(name)}
         with self._journal.open("a") as file:
             file.write(json.dumps({"photo": key, "prompts": self._prompt_sums[key.split("/")[1]], **facts}) + "\n")
@@ -194,6 +200,10 @@ class Output:
         if self.has_backgrounds:
             whole &= self._keys_in("backgrounds", ".JPEG")
         return {key: entry for key, entry in entries.items() if entry.status != DONE or key in whole}
+
+    def thumbnail_keys(self) -> set[str]:
+        root = self.path / _THUMBNAILS_NAME
+        return {composed(str(path.relative_to(root)).removesuffix(".JPEG")) for path in root.rglob("*.JPEG")}
 
     def write_ratios(self, entries: Mapping[str, Entry]) -> None:
         ratios: dict[str, dict[str, float]] = {}

@@ -1,6 +1,6 @@
 """Finds the cut-outs that a person should look at first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from dali_foraug.names.doubts import doubt_about
@@ -15,6 +15,9 @@ class Review(NamedTuple):
     doubtful: dict[str, str]  # the worst first
     missed: dict[str, str]
     others: dict[str, str]
+
+    def without(self, keys: Set[str]) -> "Review":
+        return Review(*({key: note for key, note in notes.items() if key not in keys} for notes in self))
 
 
 def review(entries: Mapping[str, Entry]) -> Review:

@@ -23,6 +23,7 @@ from dali_foraug.packing import list_photos
 from .annotations import open_annotations
 from .batches import BatchRunner, batches_with, share_of
 from .output import Output, prompts_in_use, read_record
+from .page import PAGE_NAME, write_page
 from .photos import turn_of
 from .pipeline import Pipeline
 from .prompts import describe_classes
@@ -30,6 +31,7 @@ from .reruns import retries_misses, spelt_as_recorded
 from .review import REVIEW_NAME, review
 from .settings import PathLike, Settings, describe, unused_fields
 from .sheet import SHEET_NAME, write_sheet
+from .thumbnails import write_thumbnails
 
 log = logging.getLogger("dali_foraug")
 
@@ -53,6 +55,7 @@ class Report:
     seconds: dict[str, float] = field(default_factory=dict)
     doubtful: int = 0
     rejected: int = 0
+    review_page: Path | None = None
 
 
 def segment(
@@ -111,7 +114,8 @@ def segment(
             output.remove_pair(key)  # pack reads only this folder's own list
         rejected |= inherited
     entries = output.entries()
-    share = [photo for photo in share_of(everything, index, shards) if photo.key not in rejected]
+    own = share_of(everything, index, shards)
+    share = [photo for photo in own if photo.key not in rejected]
     if is_retry:
         wanted = {photo.key for photo in share if photo.key in entries and entries[photo.key].status != DONE}
         if annotations:  # a miss that they lack keeps its reason
@@ -119,7 +123,7 @@ def segment(
     else:
         wanted = {photo.key for photo in share if not _is_finished(photo, entries.get(photo.key), settings)}
     if not wanted:
-        return _conclude(output, everything, rejected, settings.upright)
+        return _conclude(output, everything, own, rejected, settings.upright, progress)
 
     pipeline = Pipeline(settings, list(concepts.values()), device, bool(annotations and annotations.has_borders))
     output.claim()  # only now, so that a model which fails to load leaves the folder free for other settings
@@ -129,7 +133,7 @@ def segment(
         runner = BatchRunner(pipeline, output, settings, concepts, annotations, wanted, bar)
         runner.run(batches_with(everything, wanted, batch_size))
     seconds = {**pipeline.stopwatch.seconds, "total": time.perf_counter() - start}
-    report = _conclude(output, everything, rejected, settings.upright)
+    report = _conclude(output, everything, own, rejected, settings.upright, progress)
     return replace(report, processed=len(wanted), embedded=pipeline.embedded, seconds=seconds)
 
 
@@ -143,22 +147,28 @@ def _is_finished(photo: Photo, entry: Entry | None, settings: Settings) -> bool:
     return not (settings.upright and entry.sideways)
 
 
-def _conclude(output: Output, photos: Sequence[Photo], rejected: Set[str], upright: bool) -> Report:
-    """Writes the ratios, the review and the sheet from all shards' work so far."""
+def _conclude(
+    output: Output, photos: Sequence[Photo], own: Sequence[Photo], rejected: Set[str], upright: bool, progress: bool
+) -> Report:
+    """Writes the ratios, the review, the sheet and the page from all shards' work so far, and its `own` thumbnails."""
     kept = {photo.key: photo for photo in photos if photo.key not in rejected}
     entries = output.entries()
     while True:
         seen = {key: entries[key] for key in kept if key in entries}
-        notes = review(seen)
+        with_rejected = review({key: entries[key] for photo in photos if (key := photo.key) in entries})
+        notes = with_rejected.without(rejected)
         output.write_ratios(entries)
         if seen:
             with output.replacing(output.path / REVIEW_NAME) as part:
                 write_table(part, ("photo", "note"), (notes.doubtful | notes.missed).items())
             write_sheet(output, notes, kept, upright)
+        if has_page := bool(entries):
+            write_page(output, with_rejected, photos, entries, rejected, upright)
         # The last shard may have ended meanwhile, and we may have written over its files.
         written, entries = entries, output.entries()
         if entries == written or not kept.keys() <= entries.keys():
             break
+    write_thumbnails(output, own, entries, upright, progress)
     if sideways := [key for key, entry in seen.items() if entry.sideways]:
         log.warning(
             "photos with an EXIF rotation were cut as they are stored (%d: %s). A rerun with --upright turns them.",
@@ -176,6 +186,7 @@ def _conclude(output: Output, photos: Sequence[Photo], rejected: Set[str], uprig
         contact_sheet=output.path / SHEET_NAME if seen else None,
         doubtful=len(notes.doubtful),
         rejected=len(photos) - len(kept),
+        review_page=output.path / PAGE_NAME if has_page else None,
     )
 
 

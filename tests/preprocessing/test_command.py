@@ -62,7 +62,7 @@ def test_the_report_and_the_exit_status(tmp_path, capsys):
     assert run(*words) == 0
     printed = capsys.readouterr().out
     assert printed.startswith("1 done, 0 nothing found, 1 failed\n")
-    assert "contact-sheet.png" in printed and f"--originals '{photos}'" in printed
+    assert printed.index("review.html") < printed.index("contact-sheet.png") and f"--originals '{photos}'" in printed
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,285 @@
+"""review.html, opened from the disk in Chromium."""
+
+import io
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from dali_foraug.names.journal import DONE, Entry
+from dali_foraug.names.photo import Photo
+from dali_foraug.names.rejected import read_rejected
+from dali_foraug.pack import write_pack
+from dali_foraug.preprocessing import segment
+from dali_foraug.preprocessing.output import Output
+from dali_foraug.preprocessing.page import write_page
+from dali_foraug.preprocessing.review import review
+from tests.preprocessing.scenes import own_stages, save, scene, write_scenes
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("Debian's chromium is not installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page in a new tab. No tab may raise an error or ask for anything but files."""
+    context = browser.new_context(offline=True)
+    faults = []
+    context.on("weberror", lambda error: faults.append(error.error))
+    context.on("request", lambda request: request.url.startswith(("file:", "blob:")) or faults.append(request.url))
+
+    def visit(path):
+        tab = context.new_page()
+        tab.goto(path.as_uri())
+        return tab
+
+    yield visit
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def photos(tmp_path):
+    save(scene(box=(0, 0, 0, 0)), tmp_path / "photos/box/empty.png")
+    save(scene(box=(5, 5, 9, 9)), tmp_path / "photos/crate/speck.png")
+    return write_scenes(tmp_path / "photos", ["box/a", "box/b", "crate/c"])
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def names(tab, within="figure"):
+    return tab.locator(f"{within} .name").all_text_contents()
+
+
+def marked(tab):
+    return names(tab, "figure:has([aria-pressed=true])")
+
+
+def click(tab, name):
+    tab.get_by_label(f"Reject {name}", exact=True).click(force=True)
+
+
+def pictures(tab):
+    """Each card's pictures that load."""
+    return tab.evaluate("""async () => {
+        for (const image of document.images) image.loading = "eager";
+        while ([...document.images].some(image => !image.naturalWidth)) await new Promise(go => setTimeout(go, 20));
+        return [...document.querySelectorAll("figure")].map(card => [...card.querySelectorAll("img")].map(i => i.alt));
+    }""")
+
+
+def saved(tab, out):
+    with tab.expect_download() as download:
+        tab.click("#save")
+    download.value.save_as(out / download.value.suggested_filename)
+    return (out / "rejected.txt").read_text("utf-8").splitlines()
+
+
+WHOLE = ["photo", "cut-out", "background"]
+
+
+def test_the_doubtful_come_first_and_the_filters_combine(visit, photos, out):
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    assert names(tab) == ["train/crate/speck", "train/box/empty", "train/box/a", "train/box/b", "train/crate/c"]
+    notes = tab.locator(".note").all_text_contents()
+    assert notes == ["only 0.2% of the photo", "nothing found: no object was detected", "", "", ""]
+    assert pictures(tab) == [WHOLE, ["photo"], WHOLE, WHOLE, WHOLE] and not (out / "thumbnails").exists()
+    tab.select_option("#class", "crate")
+    assert names(tab) == ["train/crate/speck", "train/crate/c"]
+    tab.select_option("#show", "doubtful")
+    tab.reload()
+    assert names(tab) == ["train/crate/speck"]
+    tab.select_option("#show", "missed")
+    tab.keyboard.press("x")
+    assert names(tab) == []
+
+
+def test_objects_alone_have_no_background(visit, photos, out):
+    tab = visit(segment(photos, out, own_stages(infill="none", grow=18)).review_page)
+    assert pictures(tab)[0] == ["photo", "cut-out"] and "cannot be shown" not in tab.inner_text("main")
+
+
+def test_clicks_and_keys_reject_and_the_old_list_is_kept(visit, photos, out):
+    segment(photos, out, own_stages())
+    old = ["# blurred </script>", "", "cut/train/foregrounds/box/a.WEBP", "val/gone/z", "train/box/a", " train/box/b"]
+    (out / "rejected.txt").write_text("\r\n".join(old))
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    assert marked(tab) == ["train/box/a", "train/box/b"] and pictures(tab)[2] == WHOLE
+    assert saved(tab, out) == old
+    click(tab, "train/box/a")
+    for key in "ArrowLeft", "x", "ArrowLeft", "x":  # the first is a miss, with nothing to reject
+        tab.keyboard.press(key)
+    expect(tab.locator("#status")).to_have_text("3 rejected, 2 changed, not saved")
+    tab.select_option("#show", "changed")
+    assert names(tab) == ["train/crate/speck", "train/box/a"]
+    assert saved(tab, out) == ["# blurred </script>", "", "val/gone/z", " train/box/b", "train/crate/speck"]
+    report = segment(photos, out, own_stages())
+    assert (report.done, report.rejected, report.doubtful) == (2, 2, 0)
+    tab.reload()
+    expect(tab.locator("#status")).to_have_text("3 rejected, 0 changed")
+
+
+def test_rejections_can_be_taken_back_when_nothing_else_is_left(visit, tmp_path, out):
+    photos = write_scenes(tmp_path / "photos", ["box/a", "box/b"])
+    segment(photos, out, own_stages())
+    (out / "rejected.txt").write_text("train/box/a\ntrain/box/b")
+    (out / "train/foregrounds/box/a.WEBP").unlink()
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    assert pictures(tab) == [["photo"], WHOLE]
+    click(tab, "train/box/a")
+    assert saved(tab, out) == ["train/box/b"]
+
+
+def test_a_list_that_changed_after_the_page_was_written_can_be_added(visit, photos, out):
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    click(tab, "train/box/a")
+    (out / "rejected.txt").write_text("train/box/b", "utf-16")
+    tab.set_input_files("#file", out / "rejected.txt")
+    expect(tab.locator("#warning")).to_contain_text("UTF-8")
+    (out / "rejected.txt").write_text("# later\r\ntrain/box/b\r\ntrain/box/a\r\n", "utf-8-sig")
+    tab.set_input_files("#file", out / "rejected.txt")
+    expect(tab.locator("#status")).to_contain_text("2 rejected")
+    assert saved(tab, out) == ["train/box/a", "# later", "train/box/b"]
+
+
+@pytest.mark.slow
+def test_choices_outlast_a_tab_and_belong_to_one_output(visit, photos, out, tmp_path):
+    page = segment(photos, out, own_stages()).review_page
+    first, second = visit(page), visit(page)
+    click(first, "train/box/a")
+    expect(second.locator("#status")).to_contain_text("1 rejected")
+    click(second, "train/box/b")
+    asked = []
+    second.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
+    second.reload()
+    assert asked == ["beforeunload"] and marked(second) == ["train/box/a", "train/box/b"]
+    first.close()
+    second.close()
+    assert marked(visit(segment(photos, tmp_path / "other", own_stages()).review_page)) == []
+    third = visit(page)
+    expect(third.locator("#status")).to_have_text("2 rejected, 2 changed, not saved")
+    third.on("dialog", lambda dialog: dialog.accept())
+    third.click("#forget")
+    assert marked(visit(page)) == []
+
+
+def test_an_old_tab_does_not_give_back_an_old_list(visit, photos, out):
+    old = visit(segment(photos, out, own_stages()).review_page)
+    click(old, "train/box/a")
+    saved(old, out)
+    with old.expect_event("load"):
+        visit(segment(photos, out, own_stages()).review_page)
+    click(old, "train/box/b")
+    assert saved(old, out) == ["train/box/a", "train/box/b"]
+
+
+def test_a_full_storage_is_reported_and_the_list_can_still_be_saved(visit, photos, out):
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    tab.evaluate("""() => {
+        for (let size = 1 << 23; size; size >>= 1) try { localStorage.setItem(size, "x".repeat(size)) } catch {}
+    }""")
+    click(tab, "train/box/a")
+    expect(tab.locator("#warning")).to_contain_text("cannot keep your choices")
+    assert saved(tab, out) == ["train/box/a"]
+
+
+@pytest.mark.slow
+def test_odd_names_stay_text_show_their_pictures_and_can_be_rejected(visit, tmp_path, caplog):
+    odd = ["<!--<script>", "<b>&amp;'\"", "#1 50%41?x=$&", "猫\U0001f408 cafe\u0301", os.fsdecode(b"caf\xe9")]
+    stems = [*odd, "a</script>b", "two\nlines", "space ", "back\\u0041", "{{data}}"]
+    keys = [f"{name}/a" for name in odd] + [f"box/{stem}" for stem in stems]
+    photos, out = write_scenes(tmp_path / f"{odd[2]} {odd[4]}", keys), tmp_path / "out #%?"
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    assert pictures(tab) == [WHOLE] * len(keys)
+    assert {"train/box/a</script>b", "train/<b>&amp;'\"/a", "train/box/caf\\udce9"} < set(names(tab))
+    for place in range(1, tab.locator("#class option").count()):
+        tab.select_option("#class", index=place)
+        for _ in names(tab):
+            tab.keyboard.press("ArrowRight")
+            tab.keyboard.press("x")
+    saved(tab, out)
+    caplog.clear()
+    assert len(read_rejected(out)) == len(keys) and not caplog.messages
+    write_scenes(photos, ["box/kept"])
+    report = segment(photos, out, own_stages())
+    assert (report.done, report.rejected, len(marked(visit(report.review_page)))) == (1, len(keys), len(keys))
+    pack = write_pack(out, tmp_path / "out.pack", originals=photos)
+    assert np.count_nonzero(pack.split("train").index["foreground"]["size"]) == 1
+
+
+def centre_of(image, channel):
+    """Of the pixels in which that channel stands out."""
+    pixels = np.asarray(Image.open(io.BytesIO(image.screenshot())).convert("RGB"), int)
+    return np.argwhere(2 * pixels[..., channel] - pixels.sum(axis=2) > 100).mean(axis=0) / pixels.shape[:2]
+
+
+class Green:
+    def infill(self, photos, holes):
+        return [Image.new("RGB", photo.size, (0, 255, 0)) for photo in photos]
+
+
+@pytest.mark.slow
+def test_a_photo_lies_as_it_was_cut(visit, tmp_path, out):
+    for suffix, orientation in ("jpg", 6), ("jpg", 3), ("jpg", 2), ("png", 8), ("webp", 6), ("tiff", 1):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        save(scene(box=(8, 8, 38, 30)), tmp_path / f"photos/box/{suffix}{orientation}.{suffix}", exif=exif)
+    for upright in False, True:
+        tab = visit(segment(tmp_path / "photos", out, own_stages(infill=Green(), upright=upright)).review_page)
+        assert pictures(tab) == [WHOLE] * 6
+        for photo, hole in zip(*(tab.get_by_alt_text(alt).all() for alt in ("photo", "background")), strict=True):
+            assert centre_of(photo, 0) == pytest.approx(centre_of(hole, 1), abs=0.03)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_outputs_of_earlier_versions_get_a_page(visit, tmp_path, version):
+    shutil.copytree(Path(__file__).parents[1] / f"data/segment{version}", tmp_path, dirs_exist_ok=True)
+    for path in [*tmp_path.glob("photos/train/box/b.*"), *tmp_path.glob("photos/train/crate/deep/a.*")]:
+        path.unlink()  # those that were not yet cut
+    report = segment(tmp_path / "photos", tmp_path / "cut", own_stages())
+    tab = visit(report.review_page)
+    assert report.processed == 0 and sorted(pictures(tab)) == [["photo"]] + [WHOLE] * (report.done + report.rejected)
+    assert marked(tab) == ["train/box/rejected"] * (version == 2)
+
+
+def test_photos_are_found_after_a_move(visit, tmp_path):
+    photos = write_scenes(tmp_path / "old/photos", ["box/a"])
+    segment(photos, tmp_path / "old/cut", own_stages())
+    alone = shutil.copytree(tmp_path / "old/cut", tmp_path / "alone")
+    assert pictures(visit(alone / "review.html")) == [WHOLE]
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert pictures(visit(tmp_path / "new/cut/review.html")) == [WHOLE]
+    expect(visit(alone / "review.html").locator("main")).to_contain_text("The photo cannot be shown")
+
+
+@pytest.mark.slow
+def test_only_one_page_of_50_000_photos_is_drawn(visit, out):
+    photos = [Photo("train", f"c{n // 500:02}", f"{n:05}", f"{out}/{n}.jpg") for n in range(50_000)]
+    entries = {photo.key: Entry(DONE, 0.3, sideways=False) for photo in photos}
+    (out / "journal").mkdir(parents=True)
+    write_page(Output(out, {}, {}), review(entries), photos, entries, set(), False)
+    tab = visit(out / "review.html")
+    tab.keyboard.press("n")
+    assert names(tab)[0] == "train/c00/00060"
+    tab.keyboard.press("ArrowLeft")
+    tab.keyboard.press("x")
+    tab.fill("#page", "9999")
+    tab.keyboard.press("Enter")
+    assert names(tab)[-1] == "train/c99/49999"
+    tab.select_option("#class", "c42")
+    expect(tab.locator("#count")).to_have_text("of 9 (500 photos)")
+    assert tab.locator("*").count() < 1000 and saved(tab, out) == ["train/c00/00059"]
