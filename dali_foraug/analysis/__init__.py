@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .accuracy import ClassAccuracy
     from .bias import measure_bias
-    from .bias_report import BiasReport, Estimate, format_bias
+    from .bias_report import BiasReport, format_bias
     from .effects import class_effects
     from .figures import plot_bias
+    from .intervals import Estimate
 
 __all__ = ["BiasReport", "ClassAccuracy", "Estimate", "class_effects", "format_bias", "measure_bias", "plot_bias"]
 
 _MODULES = {
     "BiasReport": ".bias_report",
     "ClassAccuracy": ".accuracy",
-    "Estimate": ".bias_report",
+    "Estimate": ".intervals",
     "class_effects": ".effects",
     "format_bias": ".bias_report",
     "measure_bias": ".bias",

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
 
 from ..errors import UsageError
@@ -21,13 +22,16 @@ from ..pack.reader import as_pack
 from ..recipe import Recipe
 from . import attribution
 from .bias_report import FOCUS_METHODS, BiasReport, summarise
+from .charts import check_chart_path
 from .conditions import Conditions, MaskedBatch
+from .examples import SAME_CLASS, plot_examples
 from .head import HEADS, class_outputs
 from .ranks import sum_over_ranks
 
 log = logging.getLogger("dali_foraug")
 
 MEASURES = ("background", "focus", "centre", "size")
+_EXAMPLES = 6
 
 
 def measure_bias(
@@ -53,10 +57,12 @@ def measure_bias(
     decoder: str = "dali",
     cache_dir: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    examples: str | os.PathLike[str] | None = None,
 ) -> BiasReport:
     """Runs `model`, on the device where it is, over the pack's images under each condition. See docs/bias.md.
 
     `image_size`, `mean` and `std` default to those of a timm model's `pretrained_cfg`, and else to `Recipe`'s.
+    `limit` measures only so many images. `examples` names a file for a picture of composites and their heat maps.
     Under torch.distributed every rank calls this, does a share of the images, and gets the whole report.
     """
     _check_choices("measure", measures, MEASURES)
@@ -66,6 +72,8 @@ def measure_bias(
     for name, count in (counts if limit is None else counts | {"limit": limit}).items():
         if not isinstance(count, Integral) or count < 1:
             raise UsageError(f"{name} is {count!r}. Give a whole number, 1 or more.")
+    if examples is not None:
+        check_chart_path(examples, "analysis")
     model = _unwrapped(model)
     recipe = _recipe(model, image_size, mean, std)
     factors = sorted({1.0, *map(float, size_factors)}) if "size" in measures else []
@@ -90,37 +98,63 @@ def measure_bias(
     if limit is not None and limit < len(image_ids):
         image_ids = image_ids[_spread_over_classes(rows.index["label"][image_ids], limit, seed)]
         conditions = conditions.first(image_ids, np.arange(rows.num_images))
+    labels, photos = rows.index["label"][image_ids], np.flatnonzero(rows.index["original"]["size"])
+    untouched = replace(conditions, recipe=replace(recipe, original_prob=1.0), draws=1)
 
     with _evaluating(model):
         probe = torch.randn(1, 3, *recipe.output_size, generator=torch.Generator().manual_seed(0))
         probe = probe.to(weight)
         judge = _Judge(model, class_outputs(classes, _count_outputs(model, probe), head, category).to(weight.device))
-        methods = [method for method in FOCUS_METHODS if method in focus_methods and "focus" in measures]
+        methods = [method for method in FOCUS_METHODS if method in focus_methods]
         cam_methods = [method for method in methods if method != "integrated-gradients"]
-        cam_layer = attribution.choose_layer(model, probe, layer) if cam_methods else None
+        needs_layer = cam_methods and ("focus" in measures or examples is not None)
+        cam_layer = attribution.choose_layer(model, probe, layer) if needs_layer else None
+
+        def maps(batch: MaskedBatch, wanted: Sequence[str]) -> dict[str, torch.Tensor]:
+            targets, found = judge.outputs[batch.labels], {}
+            if cam_layer is not None and set(wanted) & set(cam_methods):
+                found = attribution.class_activation_maps(model, cam_layer, batch.images, targets)
+            if "integrated-gradients" in wanted:
+                importance = attribution.integrated_gradients(model, batch.images, targets, ig_steps, batch_size)
+                found["integrated-gradients"] = importance
+            return {method: found[method] for method in wanted}
+
+        def focus_under(under: Conditions, wanted: Sequence[str]) -> dict[str, np.ndarray]:
+            def score(batch: MaskedBatch) -> torch.Tensor:
+                heats = maps(batch, wanted).values()
+                return torch.stack([attribution.foreground_focus(heat, batch.masks) for heat in heats], 1)
+
+            return dict(zip(wanted, under.scores(FOCUS_METHODS[wanted[0]], score, len(wanted)), strict=True))
+
+        if examples is not None and not (dist.is_initialized() and dist.get_rank()):
+            shown = _spread_over_classes(labels, min(_EXAMPLES, len(labels)), seed)
+            batches = {}
+            if np.isin(image_ids[shown], photos).all():
+                batches["untouched photo"] = untouched.first(image_ids[shown], photos).samples(np.arange(len(shown)))
+            batches[SAME_CLASS] = conditions.samples(shown)
+            batches["any background"] = conditions.samples(shown, background="all")
+            plot_examples(examples, model, judge.outputs, classes, recipe, batches, maps(batches[SAME_CLASS], methods))
 
         def accuracy(title: str, **changes: Any) -> np.ndarray:
             return conditions.scores(title, judge.hits, **changes)[0]
 
         same_class = accuracy("same-class backgrounds")
         judge.check_above_chance(same_class, is_error=head is None)
-        focus: dict[str, np.ndarray] = {}
-        if cam_layer is not None:
-            scores = conditions.scores(
-                "Grad-CAM", lambda b: judge.cam_focus(b, cam_layer, cam_methods), len(cam_methods)
-            )
-            focus.update(zip(cam_methods, scores, strict=True))
-        if "integrated-gradients" in methods:
+        originals = np.empty(0)
+        if len(with_photo := np.intersect1d(image_ids, photos)):
+            originals = untouched.first(with_photo, photos).scores("untouched photos", judge.hits)[0]
+        focus = focus_under(conditions, cam_methods) if "focus" in measures and cam_methods else {}
+        if "focus" in measures and "integrated-gradients" in methods:
             spread = np.linspace(0, len(image_ids) - 1, min(ig_images, len(image_ids))).round().astype(int)
-            focus["integrated-gradients"] = replace(conditions, image_ids=conditions.image_ids[spread]).scores(
-                "Integrated Gradients", lambda batch: judge.gradient_focus(batch, ig_steps, batch_size)
-            )[0]
+            focus |= focus_under(replace(conditions, image_ids=conditions.image_ids[spread]), ["integrated-gradients"])
         report = summarise(
             same_class,
             accuracy("any background", background="all") if "background" in measures else None,
             [accuracy(f"cell {cell + 1} of 9", cell=cell) for cell in range(9) if "centre" in measures],
             {f: accuracy(f"size {f:g}", foreground_size="mean", size_factor=f) for f in factors},
             focus,
+            originals,
+            {classes[label]: np.flatnonzero(labels == label) for label in np.unique(labels)},
         )
     return replace(report, image_size=recipe.output_size, mean=recipe.mean, std=recipe.std)
 
@@ -139,15 +173,6 @@ class _Judge:
         self.answers += answers.bincount(minlength=len(self.answers))
         self.labels += batch.labels.bincount(minlength=len(self.labels))
         return self.outputs[batch.labels, answers]
-
-    def cam_focus(self, batch: MaskedBatch, layer: nn.Module, methods: Sequence[str]) -> torch.Tensor:
-        maps = attribution.class_activation_maps(self.model, layer, batch.images, self.outputs[batch.labels])
-        return torch.stack([attribution.foreground_focus(maps[method], batch.masks) for method in methods], 1)
-
-    def gradient_focus(self, batch: MaskedBatch, steps: int, batch_size: int) -> torch.Tensor:
-        targets = self.outputs[batch.labels]
-        importance = attribution.integrated_gradients(self.model, batch.images, targets, steps, batch_size)
-        return attribution.foreground_focus(importance, batch.masks)
 
     def check_above_chance(self, hits: np.ndarray, is_error: bool) -> None:
         """Catches a head of the right size whose outputs mean other classes: its answers, shuffled, do as well."""

@@ -1,24 +1,16 @@
-"""Turns per-image scores into the four biases with bootstrap intervals, and prints them."""
+"""Turns per-image scores into the four biases with their intervals, and prints them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from . import intervals
+from .intervals import Estimate
 from .text import align
 
 FOCUS_METHODS = {"grad-cam": "Grad-CAM", "grad-cam++": "Grad-CAM++", "integrated-gradients": "Integrated Gradients"}
-_RESAMPLES = 2000
-_CENTRE, _SIDES, _CORNERS = 4, [1, 3, 5, 7], [0, 2, 6, 8]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure and its 95% bootstrap interval over images. None stands for a division by zero."""
-
-    value: float | None
-    low: float | None
-    high: float | None
+_MOST_CLASSES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +29,10 @@ class BiasReport:
     image_size: tuple[int, int] | None = None  # the height and width that the model was served
     mean: tuple[float, float, float] | None = None  # and the normalisation
     std: tuple[float, float, float] | None = None
+    originals: Estimate | None = None  # accuracy on the untouched photos of the same images
+    original_images: int = 0  # how many of the images have one
+    class_gaps: dict[str, Estimate] = field(default_factory=dict)  # the background gap, by class
+    class_images: dict[str, int] = field(default_factory=dict)
 
 
 def summarise(
@@ -45,27 +41,29 @@ def summarise(
     cells: Sequence[np.ndarray],
     sizes: Mapping[float, np.ndarray],
     focus: Mapping[str, np.ndarray],
+    originals: np.ndarray,
+    classes: Mapping[str, np.ndarray],
 ) -> BiasReport:
-    """Each array holds one score per image; those of `focus` hold NaN for an image without one."""
-    means = _resample([same_class, *([] if any_class is None else [any_class]), *cells, *sizes.values()])
-    take: Callable[[], np.ndarray] = iter(means).__next__
-    same = take()
-    other = None if any_class is None else take()
-    grid = np.array([take() for _ in cells])
-    by_size = {factor: take() for factor in sizes}
+    """Each array holds one score per image, with NaN for no focus. `classes` has the places of each one's images."""
     focus = {method: scores[~np.isnan(scores)] for method, scores in focus.items()}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return BiasReport(
-            images=len(same_class),
-            same_class=_estimate(same),
-            any=None if other is None else _estimate(other),
-            background_gap=None if other is None else _estimate(same - other),
-            focus={method: _estimate(_resample([scores])[0]) for method, scores in focus.items()},
-            focus_images={method: len(scores) for method, scores in focus.items()},
-            centre_bias=_estimate(_centre_bias(grid)) if cells else None,
-            grid=[_estimate(cell) for cell in grid],
-            sizes={factor: _estimate(accuracy / by_size[1]) for factor, accuracy in by_size.items()},
-        )
+    return BiasReport(
+        images=len(same_class),
+        same_class=intervals.mean(same_class),
+        any=None if any_class is None else intervals.mean(any_class),
+        background_gap=None if any_class is None else _gap(same_class, any_class),
+        focus={method: intervals.unbounded_mean(scores) for method, scores in focus.items()},
+        focus_images={method: len(scores) for method, scores in focus.items()},
+        centre_bias=intervals.centre_bias(cells) if cells else None,
+        grid=[intervals.mean(cell) for cell in cells],
+        sizes={
+            factor: Estimate(1.0, 1.0, 1.0) if factor == 1 and hits.any() else intervals.ratio(hits, sizes[1])
+            for factor, hits in sizes.items()
+        },
+        originals=intervals.mean(originals) if len(originals) else None,
+        original_images=len(originals),
+        class_gaps={} if any_class is None else {n: _gap(same_class[at], any_class[at]) for n, at in classes.items()},
+        class_images={name: len(places) for name, places in classes.items()},
+    )
 
 
 def format_bias(reports: Mapping[str, BiasReport]) -> str:
@@ -73,32 +71,28 @@ def format_bias(reports: Mapping[str, BiasReport]) -> str:
     columns = [_column(report) for report in reports.values()]
     labels = dict.fromkeys(label for column in columns for label in column)
     rows = [[label, *(column.get(label, "") for column in columns)] for label in labels]
-    return f"{align([['', *reports], *rows])}\nIn brackets: 95% bootstrap intervals over images."
+    table = align([["", *reports], *rows, *_class_rows(list(reports.values()))])
+    return f"{table}\nIn brackets: 95% intervals over images."
 
 
-def _centre_bias(grid: np.ndarray) -> np.ndarray:
-    return 1 - (grid[_SIDES].min(0) + grid[_CORNERS].min(0)) / (2 * grid[_CENTRE])
+def _gap(same_class: np.ndarray, any_class: np.ndarray) -> Estimate:
+    return intervals.mean(same_class - any_class, least=-1)
 
 
-def _resample(conditions: Sequence[np.ndarray]) -> np.ndarray:
-    """Per condition, the mean and then the resampled means. All share the resamples, so comparisons are paired."""
-    scores = np.array(conditions)
-    count = scores.shape[1]
-    if count < 2:  # resamples of one image would pass for certainty
-        return scores if count else np.full((len(scores), 1), np.nan)
-    generator = np.random.default_rng(0)
-    totals = [scores @ np.bincount(generator.integers(count, size=count), minlength=count) for _ in range(_RESAMPLES)]
-    return np.column_stack([scores.sum(1), *totals]) / count
+def _class_rows(reports: Sequence[BiasReport]) -> list[list[str]]:
+    gaps = [(gap.value or 0, name) for report in reports for name, gap in report.class_gaps.items()]
+    names = list(dict.fromkeys(name for _, name in sorted(gaps, key=lambda pair: -pair[0])))
+    is_cut = len(names) > _MOST_CLASSES
 
+    def cell(report: BiasReport, name: str) -> str:
+        if not (gap := report.class_gaps.get(name)):
+            return ""
+        # Gaps that were picked for their size are high by chance, so their intervals would not hold.
+        return _text(Estimate(gap.value, None, None) if is_cut else gap, 100)
 
-def _estimate(values: np.ndarray) -> Estimate:
-    if not np.isfinite(values[0]):
-        return Estimate(None, None, None)
-    defined = values[1:][np.isfinite(values[1:])]
-    if len(defined) < 0.975 * _RESAMPLES:
-        return Estimate(float(values[0]), None, None)
-    low, high = np.percentile(defined, [2.5, 97.5]).tolist()
-    return Estimate(float(values[0]), low, high)
+    title = f"gap, largest {_MOST_CLASSES} of {len(names)} classes" if is_cut else "gap by class"
+    rows = [[f"  {name}", *(cell(report, name) for report in reports)] for name in names[:_MOST_CLASSES]]
+    return [[f"{title} (points)", *[""] * len(reports)], *rows] if rows else []
 
 
 def _column(report: BiasReport) -> dict[str, str]:
@@ -106,6 +100,10 @@ def _column(report: BiasReport) -> dict[str, str]:
     if report.image_size and report.mean and report.std:
         column["  height × width"] = "{} × {}".format(*report.image_size)
         column["  mean"], column["  std"] = ("{:.3g} {:.3g} {:.3g}".format(*rgb) for rgb in (report.mean, report.std))
+    if report.originals:
+        column["accuracy, untouched photo (%)"] = _text(report.originals, 100)
+        if report.original_images < report.images:
+            column["  images with such a photo"] = str(report.original_images)
     column["accuracy, same-class background (%)"] = _text(report.same_class, 100)
     if report.any and report.background_gap:
         column["accuracy, any background (%)"] = _text(report.any, 100)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.utils.data import default_collate
 from tqdm import tqdm
 
 from ..loader import ForAugLoader
@@ -62,9 +63,30 @@ class Conditions:
         sums, counts = sum_over_ranks(totals)
         return (sums / counts).T.numpy()
 
+    def samples(self, places: np.ndarray, **changes: Any) -> MaskedBatch:
+        """The first draw of the images at these places of `image_ids`, all on this rank."""
+        with self._loader(replace(self.recipe, **changes), 0, 1) as loader:
+            parts = default_collate([loader.dataset[int(image_id)] for image_id in self.image_ids[places]])
+        batch = MaskedBatch(*(part.to(self.device) for part in parts))
+        return batch._replace(images=batch.images.to(self.dtype))
+
     def _batches(self, title: str, recipe: Recipe) -> Generator[MaskedBatch, None, None]:
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-        loader = ForAugLoader(
+        loader = self._loader(recipe, rank, ranks)
+        last = int(self.image_ids[-1])
+        steps = last // (self.batch_size * ranks) + 1
+        progress = tqdm(desc=title, total=self.draws * steps, leave=False, disable=True if rank else None)
+        with loader, progress:
+            for draw in range(self.draws):
+                loader.set_epoch(draw)
+                for images, labels, image_ids, masks in loader:
+                    yield MaskedBatch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
+                    progress.update()
+                    if image_ids[-1] >= last:
+                        break
+
+    def _loader(self, recipe: Recipe, rank: int, ranks: int) -> ForAugLoader:
+        return ForAugLoader(
             self.pack,
             split=self.split,
             subset=self.subset,
@@ -78,14 +100,3 @@ class Conditions:
             outputs=MaskedBatch._fields,
             decoder=self.decoder,
         )
-        last = int(self.image_ids[-1])
-        steps = last // (self.batch_size * ranks) + 1
-        progress = tqdm(desc=title, total=self.draws * steps, leave=False, disable=True if rank else None)
-        with loader, progress:
-            for draw in range(self.draws):
-                loader.set_epoch(draw)
-                for images, labels, image_ids, masks in loader:
-                    yield MaskedBatch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
-                    progress.update()
-                    if image_ids[-1] >= last:
-                        break

@@ -3,8 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, replace
-from functools import partial
-from statistics import fmean, stdev
+from statistics import fmean, variance
 
 from ..errors import UsageError, require
 from ..messages import first_few
@@ -73,7 +72,7 @@ def _compare(baseline: Runs, setting: Runs, alpha: float) -> Comparison:
 
 
 def _test(name: str, without: list[float], augmented: list[float]) -> ClassEffect:
-    stats = require("scipy.stats", "analysis")
+    special = require("scipy.special", "analysis")
     difference = round(fmean(augmented) - fmean(without), 12) + 0.0  # the sum turns -0.0 into 0.0
     if min(len(without), len(augmented)) < 2:
         test, p_harm, p_help = "none", None, None
@@ -83,11 +82,23 @@ def _test(name: str, without: list[float], augmented: list[float]) -> ClassEffec
         extreme = 1 / math.comb(len(without) + len(augmented), len(without))
         test, p_harm, p_help = "permutation", extreme if difference < 0 else 1.0, extreme if difference > 0 else 1.0
     else:
-        summaries = [figure for side in (augmented, without) for figure in (fmean(side), stdev(side), len(side))]
-        welch = partial(stats.ttest_ind_from_stats, *summaries, equal_var=False)
-        test, p_harm, p_help = "welch", float(welch(alternative="less")[1]), float(welch(alternative="greater")[1])
+        t, freedom = _welch(without, augmented)
+        test, p_harm, p_help = "welch", float(special.stdtr(freedom, t)), float(special.stdtr(freedom, -t))
     before, after = round(fmean(without), 12), round(fmean(augmented), 12)
     return ClassEffect(name, before, after, difference, len(without), len(augmented), test, p_harm, p_help)
+
+
+def _welch(without: list[float], augmented: list[float]) -> tuple[float, float]:
+    """Welch's t and its degrees of freedom, exactly so for equal numbers of runs.
+
+    With unequal ones, the few runs of one side often agree by chance, and his test then trusts them as it would the
+    many. So the error is at least the pooled one, and both sides count as having the smaller number of runs.
+    """
+    n, m, before, after = len(without), len(augmented), variance(without), variance(augmented)
+    a, b = before / n, after / m
+    pooled = ((n - 1) * before + (m - 1) * after) / (n + m - 2) * (1 / n + 1 / m)
+    t = (fmean(augmented) - fmean(without)) / math.sqrt(max(a + b, pooled))
+    return t, (min(n, m) - 1) * (a + b) ** 2 / (a**2 + b**2)
 
 
 def _judge(effects: list[ClassEffect], alpha: float) -> list[ClassEffect]:

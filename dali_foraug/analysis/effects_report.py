@@ -40,7 +40,7 @@ def _format_comparison(comparison: Comparison, top: int) -> str:
         printable(f"{comparison.file} against {comparison.baseline}"),
         f"Mean over classes: {fmean(e.without for e in effects):.1%} without, "
         f"{fmean(e.augmented for e in effects):.1%} with.",
-        f"Classes: {verdicts} (false discovery rate {comparison.alpha:g}).",
+        f"Classes: {verdicts} (false discovery rate {comparison.alpha:g} in each direction).",
         *map(printable, comparison.notes),
     ]
     losses = [_cells(e, e.p_harm, e.adjusted_harm) for e in effects if e.difference < 0]

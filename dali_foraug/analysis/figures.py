@@ -1,28 +1,18 @@
 """The figures of `bias` and `class-effects`."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import require
 from .bias_report import FOCUS_METHODS, BiasReport, Estimate
-from .charts import check_chart_path
+from .charts import chart
 from .effects import Comparison
 from .effects_report import sweep_curves
 from .text import printable, short_names
 
-_STYLE = {
-    "text.parse_math": False,  # a class may be called "$5"
-    "text.usetex": False,
-    "font.size": 9,
-    "xtick.labelsize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
 _VERDICT_COLOURS = {"harmed": "#d55e00", "helped": "#0072b2", "unclear": "#999999", "untested": "#cccccc"}
 _MOST_NAMED_BARS = 40
 _MOST_NAMED_CURVES = 10
@@ -33,7 +23,10 @@ def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -
     reports = {printable(name): report for name, report in reports.items()}
     grids = {name: report.grid for name, report in reports.items() if report.grid}
     scores: dict[str, dict[str, dict[str, Estimate | None]]] = {
-        "Accuracy": {n: {"same-class\nbackground": r.same_class, "any\nbackground": r.any} for n, r in reports.items()},
+        "Accuracy": {
+            name: {"untouched\nphoto": r.originals, "same-class\nbackground": r.same_class, "any\nbackground": r.any}
+            for name, r in reports.items()
+        },
         "Bias": {n: {"background\ngap": r.background_gap, "centre\nbias": r.centre_bias} for n, r in reports.items()},
         "Foreground focus (uniform is 1)": {
             name: {FOCUS_METHODS[method].replace(" ", "\n"): value for method, value in report.focus.items()}
@@ -42,7 +35,7 @@ def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -
     }
     scores = {title: models for title, models in scores.items() if any(any(m.values()) for m in models.values())}
     has_sizes = any(report.sizes for report in reports.values())
-    with _figure(path, 12, 6.4 if grids else 3.8) as figure:
+    with chart(path, 12, 6.4 if grids else 3.8) as figure:
         rows = figure.subfigures(1 + bool(grids), 1, squeeze=False, height_ratios=[3, 2][: 1 + bool(grids)])[:, 0]
         panels = rows[0].subplots(1, len(scores) + has_sizes, squeeze=False)[0]
         for axes, (title, models) in zip(panels, scores.items(), strict=False):
@@ -64,21 +57,12 @@ def plot_effects(comparisons: Sequence[Comparison], path: str | os.PathLike[str]
     """Draws the last file's sorted differences and, for a sweep, a curve per class."""
     is_sweep = len(comparisons) > 1
     files = [printable(name) for name in short_names([comparisons[0].baseline, *(c.file for c in comparisons)])]
-    with _figure(path, 12 if is_sweep else 7, 4) as figure:
+    with chart(path, 12 if is_sweep else 7, 4) as figure:
         panels = figure.subplots(1, 1 + is_sweep, squeeze=False)[0]
         _draw_differences(panels[0], comparisons[-1])
         panels[0].set_title(f"{files[-1]} against {files[0]}")
         if is_sweep:
             _draw_sweep(panels[1], comparisons, files)
-
-
-@contextmanager
-def _figure(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Any]:
-    check_chart_path(path, "analysis")
-    with require("matplotlib", "analysis").rc_context(_STYLE):
-        figure = require("matplotlib.figure", "analysis").Figure(figsize=(width, height), layout="constrained")
-        yield figure
-        figure.savefig(path, dpi=110)
 
 
 def _colour(place: int) -> Any:

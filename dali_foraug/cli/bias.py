@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--checkpoint", action=_AddCheckpoint, type=Path, metavar="FILE", help="weights for the --model before it")
     add("--plot", type=Path, default="bias.png", metavar="FILE", help="the figure (default: %(default)s)")
+    add("--examples", type=Path, metavar="FILE", help="also draw six composites with their heat maps, for each model")
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU")
 
@@ -98,8 +99,15 @@ def run(args: argparse.Namespace) -> None:
 
     options = {name: getattr(args, name) for name in args.option_names if name in args}
     check_chart_path(args.plot, "analysis")
-    pack = open_pack(args)  # a mistyped path fails before any download
     entries = list(dict.fromkeys(args.models))
+    pictures = [args.examples] * len(entries)
+    if args.examples:
+        check_chart_path(args.examples, "analysis")
+        if len(entries) > 1:
+            pictures = [path.with_stem(f"{path.stem}-{number}") for number, path in enumerate(pictures, 1)]
+        if args.plot.resolve() in map(Path.resolve, pictures):
+            raise UsageError(f"--plot and --examples would both write {args.plot}. Give each a file of its own.")
+    pack = open_pack(args)  # a mistyped path fails before any download
     stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
     # All are loaded first, so that a bad last checkpoint does not cost the others' results.
     size, normalisation_given = options.get("image_size"), "mean" in options or "std" in options
@@ -111,8 +119,8 @@ def run(args: argparse.Namespace) -> None:
     reports = {}
     with _rank(args.device) as (rank, device):
         try:
-            for name, model in models.items():
-                reports[name] = measure_bias(_placed(model, device), pack, **options)
+            for (name, model), picture in zip(models.items(), pictures, strict=True):
+                reports[name] = measure_bias(_placed(model, device), pack, examples=picture, **options)
                 model.cpu()
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from error
@@ -122,7 +130,7 @@ def run(args: argparse.Namespace) -> None:
                 print(json.dumps(as_json, indent=2, allow_nan=False) if args.json else format_bias(reports))
                 plot_bias(reports, args.plot)
                 if not args.json:
-                    print(f"Wrote {args.plot}.")
+                    print(f"Wrote {', '.join(str(path) for path in [args.plot, *pictures[: len(reports)]] if path)}.")
 
 
 def _placed(model: Any, device: "torch.device") -> "torch.nn.Module":

@@ -9,18 +9,19 @@ import pytest
 import torch
 import torch.distributed as dist
 from PIL import Image
-from scipy import stats
 
 from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
 from dali_foraug.analysis.bias_report import summarise
 from dali_foraug.errors import UsageError
 from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel, saturation
 
+BLUE = torch.tensor([10, 0, 0])
+
 
 def test_a_model_that_looks_only_at_the_centre(colour_pack):
     report = measure_bias(ObjectModel(slice(32, 64)), colour_pack, measures=["centre"], head="pack", **INPUT)
     assert [cell.value for cell in report.grid] == [0, 0, 0, 0, 1, 0, 0, 0, 0]
-    assert report.centre_bias == Estimate(1, 1, 1)
+    assert report.centre_bias.value == report.centre_bias.high == 1 > report.centre_bias.low > 0.8
 
 
 def test_a_model_that_looks_only_at_the_background(colour_pack):
@@ -28,7 +29,9 @@ def test_a_model_that_looks_only_at_the_background(colour_pack):
         BackgroundModel(), colour_pack, measures=["background", "focus"], ig_steps=4, draws=3, **INPUT
     )
     assert report.images == 36
-    assert report.same_class == Estimate(1, 1, 1)
+    assert report.same_class.value == 1
+    assert report.class_images == {"blue": 12, "green": 12, "red": 12}
+    assert np.mean([gap.value for gap in report.class_gaps.values()]) == pytest.approx(report.background_gap.value)
     assert report.background_gap.low < 2 / 3 < report.background_gap.high < 0.85
     assert report.focus["grad-cam"].value < 0.01 and report.focus["grad-cam++"].value < 0.01
     assert report.focus["integrated-gradients"].value < 0.01
@@ -39,7 +42,7 @@ def test_a_model_that_looks_only_at_the_object(colour_pack, tmp_path):
     with torch.inference_mode():
         report = measure_bias(model, colour_pack, head="pack", size_factors=[0.01, 2], ig_images=5, ig_steps=4, **INPUT)
     assert model.training
-    assert report.background_gap == report.centre_bias == Estimate(0, 0, 0)
+    assert report.background_gap.value == report.centre_bias.value == 0
     assert {factor: estimate.value for factor, estimate in report.sizes.items()} == {0.01: 0, 1: 1, 2: 1}
     assert report.focus_images == {"grad-cam": 36, "grad-cam++": 36, "integrated-gradients": 5}
     for focus in report.focus.values():
@@ -51,15 +54,16 @@ def test_a_model_that_looks_only_at_the_object(colour_pack, tmp_path):
 def test_uniform_importance_has_a_focus_of_one(colour_pack):
     methods = ["grad-cam", "grad-cam++"]
     report = measure_bias(UniformModel(), colour_pack, measures=["focus"], focus_methods=methods, **INPUT)
-    assert [vars(report.focus[method]) for method in methods] == [pytest.approx(vars(Estimate(1, 1, 1)), abs=1e-5)] * 2
+    assert [report.focus[method].value for method in methods] == pytest.approx([1, 1], abs=1e-5)
 
 
 def test_conditions_share_their_draws(colour_pack):
     model, seen = ObjectModel(), []
     model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
     measure_bias(model, colour_pack, measures=["background"], head="pack", batch_size=64, **INPUT)
-    same_class, any_class = (images.amax(1) - images.amin(1) > 0.5 for images in seen[-2:])
-    assert not torch.equal(*seen[-2:])
+    composites = [images for images in seen if len(images) == 36]
+    same_class, any_class = (images.amax(1) - images.amin(1) > 0.5 for images in composites)
+    assert not torch.equal(*composites)
     assert (same_class & any_class).sum() / (same_class | any_class).sum() > 0.97
 
 
@@ -79,6 +83,34 @@ def test_a_limit_takes_a_seeded_share_of_each_class_and_keeps_every_background(c
     assert 0.1 < alone.any.value < 0.6
 
 
+def test_the_gap_of_each_class(colour_pack):
+    model = BackgroundModel()  # which here knows blue by the object too, and so on every background
+    model.register_forward_hook(lambda _, inputs, logits: logits + saturation(inputs[0]).amax((2, 3)) * BLUE)
+    gaps = measure_bias(model, colour_pack, measures=["background"], draws=4, **INPUT).class_gaps
+    assert gaps["blue"].value == 0 < min(gaps["green"].low, gaps["red"].low)
+
+
+def test_untouched_photos_are_those_of_the_measured_images(colour_pack, caplog):
+    model = BackgroundModel()  # which here takes black for green, as only the pack's originals are
+    model.register_forward_hook(lambda _, __, logits: logits + torch.tensor([0, 0.01, 0]))
+    report = measure_bias(model, colour_pack, measures=[], **INPUT)
+    assert (report.originals.value, report.original_images) == (1, 1)
+    assert "no original" not in caplog.text
+    assert measure_bias(BackgroundModel(), colour_pack, measures=[], **INPUT).originals.value == 0
+
+
+def test_examples_show_what_is_measured_and_change_no_figure(colour_pack, tmp_path):
+    model, seen = ObjectModel(), []
+    model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
+    options = {"measures": ["background"], "head": "pack", "focus_methods": ["grad-cam"], "limit": 3, **INPUT}
+    report = measure_bias(model, colour_pack, examples=tmp_path / "new/examples.png", **options)
+    explained, same_class, any_class, *measured = (images for images in seen if len(images) == 3)
+    torch.testing.assert_close([explained, same_class, any_class], [measured[0], *measured])
+    assert report == measure_bias(model, colour_pack, **options)
+    pixels = np.array(Image.open(tmp_path / "new/examples.png").convert("RGB"))
+    assert all((abs(pixels - 255 * colour).max(2) < 5).sum() > 1000 for colour in np.eye(3))
+
+
 def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
     model = BackgroundModel()
     model.register_forward_hook(lambda _, __, logits: logits.roll(1, 1))
@@ -94,6 +126,7 @@ def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
         ({}, "4 outputs, but the pack has 3 classes"),
         ({"measures": ["center"]}, "Choose from background, focus, centre, size"),
         ({"draws": 0}, "draws is 0"),
+        ({"examples": "examples.txt"}, "End its name with .png"),
         ({"limit": 0}, "limit is 0"),
         ({"limit": 0.5}, "limit is 0.5. Give a whole number"),
         ({"size_factors": [-1]}, "size_factor"),
@@ -104,23 +137,9 @@ def test_refuses_before_the_work(colour_pack, options, message):
         measure_bias(ObjectModel(), colour_pack, **INPUT, **options)
 
 
-def test_intervals_match_scipys_paired_bootstrap():
-    generator = np.random.default_rng(1)
-    difficulty = generator.random(400)
-    cells = [(difficulty < skill).astype(float) for skill in (0.5, 0.7, 0.4, 0.6, 0.8, 0.75, 0.55, 0.7, 0.5)]
-    report = summarise(cells[4], cells[5], cells, {}, {})
-    for estimate, data, statistic in [
-        (report.background_gap, cells[4:6], lambda same, other, axis: same.mean(axis) - other.mean(axis)),
-        (report.centre_bias, cells[2:5], lambda a, b, c, axis: 1 - (a.mean(axis) + b.mean(axis)) / (2 * c.mean(axis))),
-    ]:
-        interval = stats.bootstrap(data, statistic, paired=True, method="percentile", rng=0).confidence_interval
-        assert estimate.value == pytest.approx(statistic(*data, axis=0))
-        assert (estimate.low, estimate.high) == pytest.approx(tuple(interval), abs=0.006)
-
-
 def test_a_division_by_zero_is_said_plainly(tmp_path):
     wrong = np.zeros(5)
-    report = summarise(wrong, wrong, [wrong] * 9, {1: wrong, 2: wrong}, {"grad-cam": np.full(5, np.nan)})
+    report = summarise(wrong, wrong, [wrong] * 9, {1: wrong, 2: wrong}, {"grad-cam": np.full(5, np.nan)}, wrong, {})
     assert report.centre_bias == report.sizes[2] == report.focus["grad-cam"] == Estimate(None, None, None)
     assert format_bias({"model": report}).count("undefined") == 3
     plot_bias({"model": report}, tmp_path / "bias.svg")
@@ -129,7 +148,9 @@ def test_a_division_by_zero_is_said_plainly(tmp_path):
 def sharded_report(pack):
     measures = ["background", "focus"]
     model = torch.nn.Sequential(torch.nn.Dropout(), BackgroundModel())
-    return asdict(measure_bias(model, pack, measures=measures, ig_images=1, ig_steps=2, batch_size=8, **INPUT))
+    return asdict(
+        measure_bias(model, pack, measures=measures, limit=17, ig_images=1, ig_steps=2, batch_size=8, **INPUT)
+    )
 
 
 @pytest.mark.slow

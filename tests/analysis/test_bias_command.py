@@ -99,6 +99,17 @@ def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pa
     assert (report["mean"], report["std"]) == ([0, 0, 0], [0.229, 0.224, 0.225])
 
 
+def test_each_model_gets_its_picture_of_examples(colour_pack, capsys, weights):
+    torch.save(weights, "b.pt")
+    options = "--model test_resnet --checkpoint a.pt --checkpoint b.pt --head pack --measures background --limit 2"
+    command = ["bias", str(colour_pack), *options.split(), "--ig-steps", "2", "--examples", "seen.png"]
+    assert main([*command, "--plot", "seen-2.png"]) == 1
+    assert "would both write seen-2.png" in capsys.readouterr().err
+    assert main(command) == 0
+    assert "Wrote bias.png, seen-1.png, seen-2.png." in capsys.readouterr().out
+    assert Path("seen-1.png").read_bytes() == Path("seen-2.png").read_bytes()
+
+
 def test_both_decoders_give_one_report(colour_pack, drawn_pack, capsys):
     options = ["--model", "test_resnet", "--checkpoint", "a.pt", "--head", "pack", "--measures", "background", "--json"]
     reports = []

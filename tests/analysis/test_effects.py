@@ -34,16 +34,23 @@ def compare(without, augmented):
 def test_matches_the_textbook_formulas():
     generator = np.random.default_rng(0)
     without = generator.normal(0.6, 0.02, (40, 5))
-    augmented = generator.normal(0.6, 0.04, (40, 3)) + np.linspace(-0.2, 0.2, 40)[:, None]
+    augmented = generator.normal(0.6, 0.04, (40, 5)) + np.linspace(-0.2, 0.2, 40)[:, None]
     _, effects = compare(dict(enumerate(without)), dict(enumerate(augmented)))
 
-    a, b = augmented.var(1, ddof=1) / 3, without.var(1, ddof=1) / 5
+    a, b = augmented.var(1, ddof=1) / 5, without.var(1, ddof=1) / 5
     t = (augmented.mean(1) - without.mean(1)) / np.sqrt(a + b)
-    p = stats.t.cdf(t, (a + b) ** 2 / (a**2 / 2 + b**2 / 4))
+    p = stats.t.cdf(t, (a + b) ** 2 / (a**2 / 4 + b**2 / 4))
     for side, values in ("harm", p), ("help", 1 - p):
         adjusted = [min(40 * q / (values <= q).sum() for q in values if q >= own) for own in values]
         assert [getattr(effects[str(i)], f"p_{side}") for i in range(40)] == pytest.approx(values)
         assert [getattr(effects[str(i)], f"adjusted_{side}") for i in range(40)] == pytest.approx(adjusted)
+
+
+def test_unequal_numbers_of_runs_are_judged_no_more_boldly_than_by_welch_or_student():
+    without, augmented = [0.80, 0.84, 0.78, 0.83, 0.79, 0.82], [0.750, 0.751]
+    effect = compare({"gown": without}, {"gown": augmented})[1]["gown"]
+    for equal_var in False, True:
+        assert stats.ttest_ind(augmented, without, equal_var=equal_var, alternative="less").pvalue < effect.p_harm < 0.5
 
 
 def test_one_run_gives_differences_without_a_test():
