@@ -7,6 +7,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dali_foraug.cli.shard_argument import add_shard_argument, given_shard
 from dali_foraug.errors import UsageError
 from dali_foraug.names.rejected import REJECTED_NAME
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--preset",
         choices=("default", "light"),
         default="default",
-        help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM, OpenCV and ResNet-18",
+        help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM 2.1, PatchMatch, ResNet-18",
     )
     add("--labels", type=Path, metavar="FILE", help="a CSV file (file, class and optionally split) for a flat folder")
     add("--upright", action="store_true", help="turn photos as their EXIF says; give it to pack as well")
@@ -36,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--category", metavar="WORD", help="what every class is a kind of, such as bird")
     add("--wordnet", metavar="DIR", help="a local copy of WordNet 3.0")
     add("--detector", metavar="MODEL", help="a Grounding DINO or OWL-ViT, by hub name or folder")
-    add("--threshold", type=float, metavar="SCORE", help="the least score of a box (Grounding DINO 0.3, OWL-ViT 0.05)")
-    add("--sam", metavar="MODEL", help="a SAM by hub name or folder, or an official .pth checkpoint")
+    add("--threshold", type=float, metavar="SCORE", help="the least score of a box (default preset 0.3, light 0.02)")
+    add("--sam", metavar="MODEL", help="a SAM 1 or 2 by hub name or folder, or SAM 1's official .pth checkpoint")
     add("--boxes", metavar="PATH", help="a COCO file or a folder of VOC files, in place of prompts and detector")
     add(
         "--masks", metavar="PATH", help="a folder of masks, a COCO file or an earlier OUT, in place of detector and SAM"
@@ -54,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--retry-misses", action="store_true", help="try only photos with no cut-out, as with another --threshold")
     add("--device", help="cpu, cuda or cuda:N (this rank's GPU, if there is one)")
     add("--batch-size", type=int, metavar="N", help="photos at once (4 on a GPU, 1 on a CPU)")
-    add("--shard", type=_shard, metavar="I/N", help="take share I of N, from 0; set by torchrun, mpirun and SLURM")
+    add_shard_argument(add)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,7 +68,6 @@ def run(args: argparse.Namespace) -> int:
         return 0
 
     from dali_foraug.environment.cores import limit_torch_threads
-    from dali_foraug.environment.ranks import mpirun_tasks
 
     from .runner import segment
 
@@ -80,8 +80,7 @@ def run(args: argparse.Namespace) -> int:
         retry_misses=args.retry_misses,
         device=args.device,
         batch_size=args.batch_size,
-        # Ranks split the shard that they are given, unless a script has already given each its own.
-        shard=None if args.shard == mpirun_tasks() else args.shard,
+        shard=given_shard(args),
     )
     if args.json:
         print(json.dumps(asdict(report), indent=2, default=str))
@@ -89,13 +88,6 @@ def run(args: argparse.Namespace) -> int:
         _print_report(args, report)
     # A few bad photos are no failure. Nor is an unfinished run, or torchrun would stop the other shards.
     return int(not report.done and not report.remaining)
-
-
-def _shard(text: str) -> tuple[int, int]:
-    index, _, count = text.partition("/")
-    if not (index.isdecimal() and count.isdecimal()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a shard such as 0/4")
-    return int(index), int(count)
 
 
 def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:

@@ -14,7 +14,7 @@ from dali_foraug.errors import SetupError, require
 from dali_foraug.hashing import sha256_of
 
 from .models import finite, loading
-from .settings import NO_INFILL, PathLike
+from .settings import HAS_PATCHMATCH, NO_INFILL, PathLike
 from .stages import Infiller
 
 LAMA_URL = "https://github.com/Sanster/models/releases/download/add_big_lama/big-lama.pt"
@@ -28,6 +28,8 @@ def load_infiller(kind: str, model: PathLike | None, device: torch.device) -> In
         return Lama(model or download_lama(), device)
     if kind == "eraser":
         return AttentiveEraser(model or SDXL, device)
+    if kind == "patchmatch":
+        return PatchMatch()
     return NoInfill() if kind == NO_INFILL else Telea()
 
 
@@ -49,6 +51,37 @@ class Telea:
             Image.fromarray(self._cv2.inpaint(np.asarray(photo), hole.astype(np.uint8), 5, self._cv2.INPAINT_TELEA))
             for photo, hole in zip(photos, holes, strict=True)
         ]
+
+
+class PatchMatch:
+    """Copies patches from the rest of the photo (Barnes et al., 2009). It needs no weights, and is repeatable."""
+
+    _PATCH_RADIUS = 3
+    _MOST_AT_FULL_SIZE = 256  # a larger photo is filled at half its size: a third of the time, and nearly as sharp
+
+    def __init__(self) -> None:
+        if not HAS_PATCHMATCH:
+            raise SetupError("--infill patchmatch needs Python 3.11 or later. Use that, or --infill opencv.")
+        self._library, self._ndimage = require("patchmatch", "segment"), require("scipy.ndimage", "segment")
+        if not self._library.patchmatch_available:
+            raise SetupError(
+                "PyPatchMatch was installed without its library. Install its wheel, or use --infill opencv."
+            )
+
+    def infill(self, photos: Sequence[Image.Image], holes: Sequence[np.ndarray]) -> list[Image.Image]:
+        return [self._fill(photo, hole) for photo, hole in zip(photos, holes, strict=True)]
+
+    def _fill(self, photo: Image.Image, hole: np.ndarray) -> Image.Image:
+        # A pixel that covers any of the hole is hole, or the blanked object would darken the fill.
+        halved = np.asarray(Image.fromarray(hole).convert("L").reduce(2)) > 0
+        source = photo
+        if max(photo.size) > self._MOST_AT_FULL_SIZE and not halved.all():
+            source, hole = photo.reduce(2), halved
+        pixels = self._library.inpaint(source, hole, patch_size=self._PATCH_RADIUS)
+        # Where the background is thinner than a patch, the library leaves parts of the hole black.
+        unfilled = hole & self._ndimage.maximum_filter(hole & ~pixels.any(axis=2), 2 * self._PATCH_RADIUS + 1)
+        nearest = self._ndimage.distance_transform_edt(unfilled, return_distances=False, return_indices=True)
+        return Image.fromarray(pixels[tuple(nearest)]).resize(photo.size, Image.Resampling.BICUBIC)
 
 
 def download_lama(url: str = LAMA_URL, sha256: str = LAMA_SHA256) -> Path:

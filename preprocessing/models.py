@@ -29,9 +29,9 @@ def loading(what: str, name: PathLike, remedy: str) -> Iterator[None]:
         raise SetupError(f"cannot load the {what} {name} ({first_line(error)}). {remedy}") from error
 
 
-def load_pretrained(model_class: Any, name: PathLike, device: torch.device) -> Any:
+def load_pretrained(model_class: Any, name: PathLike, device: torch.device, **options: Any) -> Any:
     """transformers fills missing weights with random numbers, which would waste a whole run."""
-    model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **options)
     if report["missing_keys"]:
         raise ValueError(f"it lacks {len(report['missing_keys'])} of {type(model).__name__}'s weights")
     return model.to(device).eval()

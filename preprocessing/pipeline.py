@@ -88,7 +88,7 @@ class Pipeline:
             )
             self._classifier = _classifier_for(settings, concepts, device)
         if settings.masks is None:
-            self._masker = load_sam(sam, device) if isinstance(sam, str | os.PathLike) else sam
+            self._masker = load_sam(sam, device, settings.max_side) if isinstance(sam, str | os.PathLike) else sam
         infill = settings.infill
         self._infiller = load_infiller(infill, settings.infill_model, device) if isinstance(infill, str) else infill
 

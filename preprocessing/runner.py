@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from dali_foraug.environment.device import choose_device
-from dali_foraug.environment.ranks import array_task, launched_tasks
+from dali_foraug.environment.ranks import find_shard
 from dali_foraug.errors import UsageError
 from dali_foraug.messages import first_few
 from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry
@@ -27,7 +27,7 @@ from .page import PAGE_NAME, write_page
 from .photos import turn_of
 from .pipeline import Pipeline
 from .prompts import describe_classes
-from .reruns import retries_misses, spelt_as_recorded
+from .reruns import retries_misses, settled, spelt_as_recorded
 from .review import REVIEW_NAME, review
 from .settings import PathLike, Settings, describe, unused_fields
 from .sheet import SHEET_NAME, write_sheet
@@ -98,6 +98,7 @@ def segment(
     concepts = describe_classes(sorted({photo.class_name for photo in everything}), settings, used)
     given = annotations.settings if annotations else {}
     record = read_record(out)
+    settings = settled(settings, record, out)
     described = spelt_as_recorded(describe(settings) | given, settings, record)
     is_retry = retries_misses(retry_misses, described, record, out)
     output = Output(out, described, concepts, is_retry)
@@ -188,13 +189,3 @@ def _conclude(
         rejected=len(photos) - len(kept),
         review_page=output.path / PAGE_NAME if has_page else None,
     )
-
-
-def find_shard(given: tuple[int, int] | None = None) -> tuple[int, int]:
-    """This process's number and their count. torchrun or srun splits the `given` shard, or a SLURM array task's."""
-    shard, shards = given or array_task()
-    if not 0 <= shard < shards:
-        raise UsageError(f"there is no shard {shard}/{shards}. Shards count from 0, as in 0/2 and 1/2.")
-    rank, ranks = launched_tasks()
-    # A shard's ranks get neighbouring numbers, so it has the same photos with any number of ranks.
-    return shard * ranks + rank, shards * ranks

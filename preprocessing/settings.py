@@ -1,6 +1,7 @@
 """The models and options that decide what is written."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,9 @@ from .stages import Classifier, Detector, Infiller, Masker, Prompter
 PathLike = str | os.PathLike[str]
 
 NO_INFILL = "none"
-INFILLERS = ("lama", "eraser", "opencv", NO_INFILL)
+INFILLERS = ("lama", "eraser", "patchmatch", "opencv", NO_INFILL)
+HAS_PATCHMATCH = sys.version_info >= (3, 11)  # PyPatchMatch has no wheel for 3.10
+LIGHT_DETECTOR = "google/owlvit-base-patch32"
 _MAX_SIDE_LIMIT = 4096
 # The paper's six architectures with timm's weights. Its authors use torchvision's.
 _DEFAULT_ENSEMBLE = (
@@ -25,6 +28,10 @@ _DEFAULT_ENSEMBLE = (
     "swin_tiny_patch4_window7_224.ms_in1k",
     "swin_small_patch4_window7_224.ms_in1k",
 )
+
+
+class PresetChoice(str):
+    """A name that the light preset chose, not the user. It gives way to the one that an output was begun with."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +65,9 @@ class Settings:
     def light(cls, **changes: Any) -> "Settings":
         """Small models that a CPU can run."""
         light: dict[str, Any] = {
-            "detector": "google/owlvit-base-patch32",
-            "infill": "opencv",
+            "detector": LIGHT_DETECTOR,
+            "sam": PresetChoice("facebook/sam2.1-hiera-tiny"),
+            "infill": PresetChoice("patchmatch" if HAS_PATCHMATCH else "opencv"),
             "classifiers": ("resnet18.a1_in1k",),
             "require_wordnet": False,
         }

@@ -11,9 +11,8 @@ from dali_foraug.analysis.ranks import sum_over_ranks
 from dali_foraug.environment import cgroups as cgroup_files
 from dali_foraug.environment import cores
 from dali_foraug.environment.device import choose_device
-from dali_foraug.environment.ranks import launched_ranks
+from dali_foraug.environment.ranks import find_shard, launched_ranks
 from dali_foraug.errors import SetupError, UsageError
-from dali_foraug.preprocessing.runner import find_shard
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 4}
 MPICH = {"PMI_RANK": 2, "PMI_SIZE": 4, "MPI_LOCALRANKID": 2, "MPI_LOCALNRANKS": 4}

@@ -103,6 +103,16 @@ def array_task() -> tuple[int, int]:
     return (own - first) // step, count
 
 
+def find_shard(given: tuple[int, int] | None = None) -> tuple[int, int]:
+    """This process's number and their count. torchrun or srun splits the `given` shard, or a SLURM array task's."""
+    shard, shards = given or array_task()
+    if not 0 <= shard < shards:
+        raise UsageError(f"there is no shard {shard}/{shards}. Shards count from 0, as in 0/2 and 1/2.")
+    rank, ranks = launched_tasks()
+    # A shard's ranks get neighbouring numbers, so it has the same work with any number of ranks.
+    return shard * ranks + rank, shards * ranks
+
+
 def local_rank() -> int:
     """Among this node's processes, by the innermost launcher."""
     return variable("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID") or 0

@@ -49,10 +49,10 @@ def test_boxes_are_those_of_transformers(tiny, photos, name, text, threshold):
     np.testing.assert_allclose(found[1][1], expected, atol=0.05)
 
 
-def assert_same_masks(masks, candidates):
+def assert_same_masks(masks, candidates, most_different=0.002):
     expected = np.stack([largest_outline(three.any(axis=0)) for three in np.asarray(candidates)])
     assert 0.01 < expected.mean() < 0.99
-    assert (masks != expected).mean() < 0.002
+    assert (masks != expected).mean() < most_different
 
 
 def test_sam_from_transformers(tiny, photos):
@@ -67,6 +67,22 @@ def test_sam_from_transformers(tiny, photos):
             logits = model(inputs.pixel_values, input_boxes=inputs.input_boxes.float()).pred_masks
         (candidates,) = processor.post_process_masks(logits, inputs.original_sizes, inputs.reshaped_input_sizes)
         assert_same_masks(sam.mask(embedding, BOXES), candidates)
+
+
+@pytest.mark.parametrize(("max_side", "side"), [(129, 256), (128, 128)])
+def test_sam_2_at_its_own_size_and_at_half_for_small_photos(tiny, photos, max_side, side):
+    sam = load_sam(tiny("sam2"), CPU, max_side)
+    processor = transformers.Sam2Processor(transformers.Sam2ImageProcessor(size={"height": side, "width": side}))
+    config = transformers.Sam2Config.from_pretrained(tiny("sam2"))
+    config.prompt_encoder_config.image_size = side
+    config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
+    model = transformers.Sam2Model.from_pretrained(tiny("sam2"), config=config)
+    for photo, embedding in zip(photos, sam.embed(photos), strict=True):
+        inputs = processor(photo, input_boxes=[BOXES.tolist()], return_tensors="pt")
+        with torch.no_grad():
+            logits = model(inputs.pixel_values, input_boxes=inputs.input_boxes, multimask_output=False).pred_masks
+        (candidates,) = processor.post_process_masks(logits, inputs.original_sizes)
+        assert_same_masks(sam.mask(embedding, BOXES), candidates, 0.04)  # it resizes photo and logits otherwise
 
 
 def test_sam_from_an_official_checkpoint(tmp_path, photos, monkeypatch):

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from dali_foraug.errors import SetupError
 from dali_foraug.preprocessing.infill import download_lama, load_infiller
@@ -15,6 +16,28 @@ CPU = torch.device("cpu")
 def test_opencv_fills_from_the_surroundings():
     (filled,) = load_infiller("opencv", None, CPU).infill([scene()], [box_mask()])
     np.testing.assert_allclose(np.asarray(filled)[box_mask()].mean(axis=0), (15, 15, 200), atol=10)
+
+
+@pytest.mark.parametrize("size", [(101, 75), (401, 301)])
+def test_patchmatch_carries_stripes_through_the_hole_where_opencv_smears_them(size):
+    pytest.importorskip("patchmatch")
+    stripes = np.where(np.indices((*size[::-1], 3))[0] // 8 % 2, 220, 60).astype(np.uint8)
+    hole = box_mask((31, 21, 71, 55), size)
+    blanked = Image.fromarray(stripes * ~hole[..., None])
+    patched, again = load_infiller("patchmatch", None, CPU).infill([blanked] * 2, [hole] * 2)
+    (smeared,) = load_infiller("opencv", None, CPU).infill([blanked], [hole])
+    errors = [np.abs(np.asarray(each, float) - stripes)[hole].mean() for each in (patched, smeared)]
+    assert errors[0] < 30 < 60 < errors[1]
+    assert patched == again
+
+
+@pytest.mark.parametrize("size", [(2, 1), (5, 5), (300, 1), (300, 200)])
+def test_patchmatch_fills_from_a_single_pixel(size):
+    pytest.importorskip("patchmatch")
+    hole = ~box_mask((0, 0, 1, 1), size)
+    blanked = Image.fromarray(np.where(hole[..., None], 0, (10, 200, 90)).astype(np.uint8))
+    (filled,) = load_infiller("patchmatch", None, CPU).infill([blanked], [hole])
+    np.testing.assert_allclose(filled, np.full((*size[::-1], 3), (10, 200, 90)), atol=2)
 
 
 def test_lama_gets_padded_batches_and_gives_each_photo_its_own_result(tiny):

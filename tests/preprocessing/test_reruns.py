@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,8 +15,8 @@ from dali_foraug.pack import Pack, write_pack
 from dali_foraug.preprocessing import Settings, segment
 from dali_foraug.preprocessing.infill import SDXL
 from dali_foraug.preprocessing.output import Record
-from dali_foraug.preprocessing.reruns import spelt_as_recorded
-from dali_foraug.preprocessing.settings import describe
+from dali_foraug.preprocessing.reruns import settled, spelt_as_recorded
+from dali_foraug.preprocessing.settings import HAS_PATCHMATCH, describe
 from tests.preprocessing.scenes import (
     Names,
     box_mask,
@@ -99,6 +100,42 @@ def test_the_default_threshold_is_no_change_and_another_needs_a_retry(photos, ou
     with pytest.raises(UsageError, match=r"threshold 0.999999, not 1e-06.*--retry-misses"):
         run(1e-6)
     assert run(1e-6, retry_misses=True).done == 4
+
+
+# What 0.3.0 recorded for --preset light.
+EARLIER_LIGHT = {
+    "masks": "detected",
+    "detector": "google/owlvit-base-patch32",
+    "threshold": None,
+    "sam": "facebook/sam-vit-base",
+    "infill": "opencv",
+    "infill_model": None,
+    "grow": 18,
+    "max_side": 512,
+    "classifiers": ["resnet18.a1_in1k"],
+}
+
+
+def test_the_light_preset_gives_way_to_an_outputs_models_and_a_named_model_does_not(out):
+    record = Record(2, EARLIER_LIGHT, {}, [])
+    assert describe(settled(Settings.light(), record, out)) == EARLIER_LIGHT
+    named = {"sam": "facebook/sam2.1-hiera-tiny", "infill": "patchmatch", "threshold": 0.02}
+    assert describe(settled(Settings.light(**named), record, out)) == EARLIER_LIGHT | named
+    fresh = describe(settled(Settings.light(), None, out))
+    assert fresh == EARLIER_LIGHT | named | {"infill": "patchmatch" if HAS_PATCHMATCH else "opencv"}
+    assert describe(settled(Settings.light(), Record(3, fresh, {}, []), out)) == fresh
+    assert settled(replace(Settings.light(), detector="other/detector"), None, out).threshold is None
+
+
+def test_an_output_of_the_earlier_light_preset_is_finished_with_its_own_infill(tmp_path, caplog):
+    shutil.copytree(VERSION_2, tmp_path, dirs_exist_ok=True)
+    photos, out = write_scenes(tmp_path / "photos", ["train/box/new"]), tmp_path / "cut"
+    segment(photos, out, own_stages(infill=Settings.light().infill))
+    assert (out / "train/backgrounds/box/new.JPEG").is_file()
+    assert record_of(out)["settings"]["infill"] == "opencv"
+    assert ("begun with opencv" in caplog.text) == HAS_PATCHMATCH
+    with pytest.raises(UsageError, match="infill opencv, not patchmatch"):
+        segment(photos, out, own_stages(infill="patchmatch"))
 
 
 def test_the_default_infill_model_is_no_change():

@@ -108,6 +108,35 @@ def save_sam(folder):
     return folder
 
 
+def save_sam2(folder):
+    """With the parts for video, as SAM 2.1 is published, and the tiny model's number of blocks."""
+    import transformers as tf
+
+    backbone = {
+        "model_type": "sam2_hiera_det_model",
+        "hidden_size": 8,
+        "embed_dim_per_stage": [8, 16, 32, 64],
+        "num_attention_heads_per_stage": [1] * 4,
+        "window_size_per_stage": [8, 4, 4, 2],
+    }
+    vision = {
+        "backbone_config": backbone,
+        "backbone_channel_list": [64, 32, 16, 8],
+        "backbone_feature_sizes": [[64, 64], [32, 32], [16, 16]],
+        "fpn_hidden_size": 32,
+    }
+    config = tf.Sam2VideoConfig(
+        vision_config=vision,
+        prompt_encoder_config={"hidden_size": 32, "image_size": 256},
+        mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2, "iou_head_hidden_dim": 32},
+        image_size=256,
+        memory_attention_num_layers=1,
+    )
+    torch.manual_seed(0)
+    _shake(tf.Sam2VideoModel(config), 0.2).save_pretrained(folder)
+    return folder
+
+
 def official_sam():
     from segment_anything import modeling
 
