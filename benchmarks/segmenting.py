@@ -61,8 +61,8 @@ def list_pets(download: Path, half: str, count: int) -> list[Pet]:
 def iou(mask: np.ndarray, trimap: Image.Image) -> float:
     """The border counts for neither side."""
     truth = np.asarray(trimap.resize(mask.shape[::-1], Image.Resampling.NEAREST))
-    union = np.count_nonzero((mask & (truth != _BORDER)) | (truth == _OBJECT))
-    return np.count_nonzero(mask & (truth == _OBJECT)) / max(union, 1)
+    union = int(((mask & (truth != _BORDER)) | (truth == _OBJECT)).sum())
+    return int((mask & (truth == _OBJECT)).sum()) / max(union, 1)
 
 
 def summarise(cuts: list[Cut], photos: int) -> dict[str, str]:

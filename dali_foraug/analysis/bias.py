@@ -19,6 +19,7 @@ from ..errors import UsageError
 from ..messages import first_line
 from ..pack import Pack
 from ..pack.reader import as_pack
+from ..plan.selection import Selection, Subset
 from ..recipe import Recipe
 from . import attribution
 from .bias_report import FOCUS_METHODS, BiasReport, summarise
@@ -39,6 +40,7 @@ def measure_bias(
     pack: Pack | str | os.PathLike[str],
     *,
     split: str = "val",
+    subset: Subset | None = None,
     measures: Sequence[str] = MEASURES,
     head: str | None = None,
     category: str | None = None,
@@ -62,6 +64,7 @@ def measure_bias(
     """Runs `model`, on the device where it is, over the pack's images under each condition. See docs/bias.md.
 
     `image_size`, `mean` and `std` default to those of a timm model's `pretrained_cfg`, and else to `Recipe`'s.
+    `subset` is the loader's: it keeps only these images of the split, and their backgrounds.
     `limit` measures only so many images. `examples` names a file for a picture of composites and their heat maps.
     Under torch.distributed every rank calls this, does a share of the images, and gets the whole report.
     """
@@ -80,7 +83,14 @@ def measure_bias(
     for factor in factors:
         replace(recipe, size_factor=factor)  # a bad one is refused before the long work
     pack = as_pack(pack, cache_dir, storage_options)
-    classes, image_ids = pack.classes, _recombinable_images(pack, split)
+    selection = Selection(pack, split, subset=subset)
+    classes, rows, kept = pack.classes, selection.split, np.sort(selection.rows_of(np.arange(len(selection))))
+    image_ids = kept[rows.index["foreground"]["size"][kept] > 0]
+    if not len(image_ids):
+        raise UsageError(
+            f"the {split} split of {pack.url or pack.path} has no foregrounds. Segment its photos, or name another "
+            "split."
+        )
     weight = next((t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), torch.empty(0))
     conditions = Conditions(
         pack=pack.path,
@@ -94,11 +104,12 @@ def measure_bias(
         device=weight.device,
         dtype=weight.dtype,
     )
-    rows = pack.split(split)
     if limit is not None and limit < len(image_ids):
         image_ids = image_ids[_spread_over_classes(rows.index["label"][image_ids], limit, seed)]
-        conditions = conditions.first(image_ids, np.arange(rows.num_images))
-    labels, photos = rows.index["label"][image_ids], np.flatnonzero(rows.index["original"]["size"])
+        conditions = conditions.first(image_ids, kept)
+    elif subset is not None:
+        conditions = conditions.first(image_ids, kept)
+    labels, photos = rows.index["label"][image_ids], kept[rows.index["original"]["size"][kept] > 0]
     untouched = replace(conditions, recipe=replace(recipe, original_prob=1.0), draws=1)
 
     with _evaluating(model):
@@ -221,16 +232,6 @@ def _recipe(
         mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
         std=tuple(config.get("std", defaults.std) if std is None else std),
     )
-
-
-def _recombinable_images(pack: Pack, split: str) -> np.ndarray:
-    image_ids = np.flatnonzero(pack.split(split).index["foreground"]["size"])
-    if not len(image_ids):
-        raise UsageError(
-            f"the {split} split of {pack.url or pack.path} has no foregrounds. Segment its photos, or name another "
-            "split."
-        )
-    return image_ids
 
 
 def _spread_over_classes(labels: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -22,7 +22,7 @@ class ClassEffect:
     difference: float
     runs_without: int
     runs_augmented: int
-    test: str  # "welch"; "permutation" where neither side varies; "none" where a side has one run
+    test: str  # "welch"; "permutation" where neither side varies; "none" where a side has one run; "paired"
     p_harm: float | None
     p_help: float | None
     adjusted_harm: float | None = None
@@ -67,7 +67,7 @@ def _compare(baseline: Runs, setting: Runs, alpha: float) -> Comparison:
     effects = [_test(name, baseline.accuracies[name], setting.accuracies[name]) for name in shared]
     tested = [effect for effect in effects if effect.test != "none"]
     untested = [effect for effect in effects if effect.test == "none"]
-    effects = sorted(_judge(tested, alpha) + untested, key=lambda effect: (effect.difference, effect.name))
+    effects = sorted(judge(tested, alpha) + untested, key=lambda effect: (effect.difference, effect.name))
     return Comparison(str(baseline.path), str(setting.path), alpha, effects, _notes(baseline, setting, effects))
 
 
@@ -101,7 +101,8 @@ def _welch(without: list[float], augmented: list[float]) -> tuple[float, float]:
     return t, (min(n, m) - 1) * (a + b) ** 2 / (a**2 + b**2)
 
 
-def _judge(effects: list[ClassEffect], alpha: float) -> list[ClassEffect]:
+def judge(effects: list[ClassEffect], alpha: float) -> list[ClassEffect]:
+    """Adds the verdicts, at this false discovery rate in each direction."""
     if not effects:
         return []
     adjust = require("scipy.stats", "analysis").false_discovery_control

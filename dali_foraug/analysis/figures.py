@@ -135,6 +135,9 @@ def _draw_sweep(axes: Any, comparisons: Sequence[Comparison], files: Sequence[st
             names.append(printable(name)[:30])
         else:
             axes.plot(points, color="#999999", linewidth=0.4, alpha=0.4)
+    means = [0, *(100 * np.mean([effect.difference for effect in each.classes]) for each in comparisons)]
+    lines += axes.plot(means, color="black", linewidth=2.5, zorder=2)
+    names.append("mean of the classes")
     axes.set_xticks(range(len(files)), files, rotation=20, ha="right", rotation_mode="anchor")
     axes.set(title="Each class over the sweep (a dot marks harm)", ylabel="change in accuracy (points)")
     axes.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -1,4 +1,4 @@
-"""Builds timm models for the `bias` command."""
+"""Builds timm models for `bias` and `compare`."""
 
 import argparse
 import logging
@@ -26,17 +26,13 @@ def load_model(
 
     If the checkpoint holds a loader's state, the model's `pretrained_cfg` gets that recipe's size and normalisation.
     """
-    timm = require("timm", "analysis")
-    source, architecture = timm.models.parse_model_name(name)
-    if not source and not timm.is_model(architecture):
-        raise UsageError(f"timm has no model named {name!r}. See timm.list_models() for the names.")
+    _check_name(name)
     weights, recipe = _read_checkpoint(checkpoint) if checkpoint else (None, None)
     if recipe and not image_size:
         image_size = recipe.image_size
     options: dict[str, Any] = {}
     if weights is not None or image_size:
-        with torch.device("meta"):
-            blank = _create(name, pretrained=False)
+        blank = blank_model(name)
         config = blank.pretrained_cfg
         if image_size and config.get("fixed_input_size"):
             options["img_size"] = image_size
@@ -46,7 +42,9 @@ def load_model(
             head = weights.get(f"{head[0] if isinstance(head, tuple | list) else head}.weight")
             if head is not None:
                 options["num_classes"] = len(head)
-    model = _create(name, pretrained=weights is None, **options)
+    model = create_model(
+        name, "Check the name, or give weights with --checkpoint.", pretrained=weights is None, **options
+    )
     if weights is not None:
         expected = model.state_dict()
         unfit = [key for key in expected if key not in weights or weights[key].shape != expected[key].shape]
@@ -73,12 +71,26 @@ def _warn_of_other_normalisation(checkpoint: Path, config: dict[str, Any]) -> No
         )
 
 
-def _create(name: str, **options: Any) -> Any:
+def blank_model(name: str) -> Any:
+    """Without weights or memory, for its layers' names and its `pretrained_cfg`."""
+    _check_name(name)
+    with torch.device("meta"):
+        return create_model(name, "Check the name.", pretrained=False)
+
+
+def create_model(name: str, remedy: str, **options: Any) -> Any:
+    timm = require("timm", "analysis")
     try:
-        return require("timm", "analysis").create_model(name, **options)
+        return timm.create_model(name, **options)
     except Exception as error:  # timm, the hub client and its HTTP library share no base class
-        cause = first_line(error)
-        raise SetupError(f"cannot load {name}: {cause}. Check the name, or give weights with --checkpoint.") from error
+        raise SetupError(f"cannot load {name}: {first_line(error)}. {remedy}") from error
+
+
+def _check_name(name: str) -> None:
+    timm = require("timm", "analysis")
+    source, architecture = timm.models.parse_model_name(name)
+    if not source and not timm.is_model(architecture):
+        raise UsageError(f"timm has no model named {name!r}. See timm.list_models() for the names.")
 
 
 def _read_checkpoint(path: Path) -> tuple[dict[str, torch.Tensor], Recipe | None]:

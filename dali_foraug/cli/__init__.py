@@ -27,6 +27,7 @@ COMMANDS = {
     "doctor": ("cli.doctor", "check the driver, DALI, CuPy and torch, and run the pipeline"),
     "bench": ("benchmarks.harness.command", "compare the loader's speed with stock loaders"),
     "segment": ("preprocessing.command", "cut labelled photos into foregrounds and backgrounds"),
+    "compare": ("cli.compare", "train with and without ForAug, and say whether it helps"),
     "bias": ("cli.bias", "measure a model's background, focus, centre and size biases"),
     "class-effects": ("cli.class_effects", "find the classes that an augmentation harms or helps"),
 }

@@ -1,17 +1,16 @@
 """dali-foraug preview"""
 
 import argparse
-import ast
 import math
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 from ..checks import number
 from ..decoders import DECODERS
 from ..errors import UsageError
-from ..recipe import Recipe, recipe_or_default
+from ..recipe import recipe_or_default
 from ..views import dino, simclr
 from .pack_argument import add_pack_argument, open_pack
+from .recipe_fields import add_set_argument, read_changes
 
 _MAX_TILES = 600
 _VIEWS = {"dino": dino, "simclr": simclr}
@@ -23,13 +22,7 @@ _NO_COLOUR_STEPS = {"auto_augment": None, "three_augment": False} | dict.fromkey
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_pack_argument(parser)
     parser.add_argument("-o", "--output", metavar="FILE.png", default="preview.png", help="default: %(default)s")
-    parser.add_argument(
-        "--set",
-        metavar="FIELD=VALUE",
-        action="append",
-        default=[],
-        help="a field of the recipe, such as bates=-2, order=crop-paste or crop_scale=0.5,1; may be repeated",
-    )
+    add_set_argument(parser)
     parser.add_argument("--plain", action="store_true", help="no colour steps or erasing, and each photo's name")
     parser.add_argument("--views", choices=_VIEWS, help="a sample's views side by side; --set goes to each")
     parser.add_argument("--views-share", choices=("image", "scene", "crop"), help="as the loader's (default: image)")
@@ -46,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    changes = dict(map(_setting, args.set))
+    changes = read_changes(args)
     if args.views_share and not args.views:
         raise UsageError("--views-share needs --views. Give that too, or drop it.")
     if args.plain:
@@ -72,14 +65,3 @@ def run(args: argparse.Namespace) -> None:
     tiles = captioned(pack, count=count, epoch=epoch, with_names=args.plain, **options)
     write_grid(tiles, args.output, len(recipes))
     print(f"Wrote {args.output}")
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    name, names = name.lower().replace("-", "_"), [each.name for each in fields(Recipe)]
-    if not equals or name not in names:
-        raise UsageError(f"--set {text}: give FIELD=VALUE, where FIELD is one of {', '.join(names)}.")
-    try:
-        return name, ast.literal_eval(value.capitalize() if value.isalpha() else value)
-    except (ValueError, SyntaxError):
-        return name, value.lower()

@@ -2,7 +2,6 @@ import runpy
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from dali_foraug.analysis.runs import read_runs
@@ -30,32 +29,21 @@ def write_download(folder, per_split):
         (folder / "annotations" / name).write_text(text)
 
 
-@pytest.fixture
-def example(request):
-    threads = torch.get_num_threads()
-    yield runpy.run_path(str(request.config.rootpath / "examples/oxford_pet.py"))
-    torch.set_num_threads(threads)
-
-
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # every seed may be right on every box
-def test_a_short_run_goes_from_the_download_to_every_result(example, tmp_path, monkeypatch):
+def test_a_short_run_goes_from_the_download_to_a_verdict_and_a_rerun_trains_nothing(
+    tmp_path, request, monkeypatch, capsys
+):
     write_download(tmp_path / "pet", 10)
     out = tmp_path / "out"
-    monkeypatch.setattr("sys.argv", ["example", str(tmp_path / "pet"), str(out), "--epochs=20", "--seeds=2"])
-    example["main"]()
+    monkeypatch.setattr("sys.argv", ["example", str(tmp_path / "pet"), str(out), "--epochs=2", "--seeds=2"])
+    for is_first in True, False:
+        runpy.run_path(str(request.config.rootpath / "examples/oxford_pet.py"), run_name="__main__")
+        printed = capsys.readouterr().out
+        assert ("will take about" in printed) == is_first and "resnet18.a1_in1k, fine-tuned" in printed
     pack = Pack(out / "pet.pack")
     assert sorted(pack.classes) == ["Abyssinian", "Bengal", "american_bulldog"]
     for split in "train", "val":
         assert np.count_nonzero(pack.split(split).index["foreground"]["size"]) == 30
-    assert Image.open(out / "cut/val/foregrounds/Bengal/Bengal_11.WEBP").size == (64, 48)
-    assert [len(runs.accuracies) for runs in read_runs(out / "without.csv", out / "with.csv")] == [3, 3]
-    _, _, without, with_foraug, *_ = (out / "results.md").read_text().splitlines()[2].split("|")
-    assert float(without.split()[0]) > 90 and float(with_foraug.split()[0]) > 90
-    assert {path.name for path in out.glob("*.png")} == {"bias.png", "class-effects.png"}
-
-
-def test_the_table_has_students_and_welchs_intervals(example):
-    figures = {"without": [{"a (%)": value} for value in (1, 2, 3)], "with": [{"a (%)": value} for value in (5, 6, 7)]}
-    # 4.303 / √3 for each mean, and 2.776 × √(2/3) for their difference.
-    assert example["table"](figures).endswith("| a (%) | 2.0 [-0.5, 4.5] | 6.0 [3.5, 8.5] | 4.0 [1.7, 6.3] |")
+    assert (out / "cut/borders/val/Bengal/Bengal_11.png").is_file()
+    assert [len(runs.accuracies) for runs in read_runs(out / "results/without.csv", out / "results/with.csv")] == [3, 3]
+    assert "## Verdict" in (out / "results/results.md").read_text()

@@ -1,0 +1,1 @@
+"""`compare`: trains with each of several recipes over the same seeds, and says what changed."""
