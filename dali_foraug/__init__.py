@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .loader import ForAugLoader
     from .recipe import Recipe
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["ForAugError", "ForAugLoader", "PackError", "Recipe", "fn", "views"]
 if "dali" not in installed_decoders():  # or `import *` would fail without it
     __all__.remove("fn")

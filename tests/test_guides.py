@@ -87,8 +87,10 @@ def test_training_on_your_own_photos():
         shutil.copytree(BUNDLED / "originals" / folder, Path("photos", folder))
 
     smaller = {"--epochs 20 --batch-size 32": "--epochs 1 --batch-size 2", "= 20, 32": "= 2, 2"}
+    smaller["--epochs 10 --seeds 5"] = "--epochs 1 --seeds 2"
     names = follow("own-photos.md", smaller)
-    assert all(Path(name).is_file() for name in ("cut/contact-sheet.png", "preview.png", "runs/photos/checkpoint.pt"))
+    assert all(Path(name).is_file() for name in ("cut/review.html", "preview.png", "runs/photos/checkpoint.pt"))
+    assert "## Verdict" in Path("results/results.md").read_text()
     assert (Pack("photos.pack").split("train").index["ratio"] > 0.1).all()
     assert names["train"].dataset.classes == ["cat", "cup"]
     assert names["images"].shape == (2, 3, 224, 224) and sorted(names["labels"].tolist()) == [0, 1]

@@ -185,3 +185,19 @@ def test_an_output_of_version_2_gives_its_masks_resumes_and_packs(tmp_path):
     pack = write_pack(out, tmp_path / "after.pack", originals=photos, upright=True)
     assert halves(pack) == expected | {"box/b": whole}
     assert halves(pack, "val") == {"box/a": whole}
+
+
+def test_an_output_of_version_3_resumes_gives_its_masks_and_packs(tmp_path):
+    """A retry has cut `rescued` from a trimap. `speck` is doubtful, `empty` has nothing, and `b` is not yet seen."""
+    pytest.importorskip("patchmatch")
+    shutil.copytree(VERSION_1.with_name("segment3"), tmp_path, dirs_exist_ok=True)
+    photos, out = tmp_path / "photos", tmp_path / "cut"
+    pack = write_pack(out, tmp_path / "sure.pack", originals=photos, skip_doubtful=True)
+    assert [key for key, parts in halves(pack).items() if all(parts)] == ["box/a", "box/rescued"]
+
+    before = files_of(out / "train")
+    report = segment(photos, out, own_stages(infill="patchmatch"))
+    assert (counts(report), report.rejected, report.doubtful, report.processed) == ((5, 1, 0, 0), 1, 1, 1)
+    assert before.items() < files_of(out / "train").items()
+    assert cut_with(tmp_path, "cut").done == 5
+    assert len(np.unique(np.asarray(Image.open(tmp_path / "out/train/foregrounds/box/rescued.WEBP"))[..., 3])) > 2
