@@ -68,7 +68,7 @@ def test_plain_has_no_colour_steps_and_names_each_photo(demo_pack, tmp_path):
         demo_pack, batch_size=6, recipe=recipe, dtype=torch.uint8, outputs=("images", "image_ids")
     ) as loader:
         images, ids = loader.peek()
-        names = [loader.dataset.keys[each] for each in ids.tolist()]
+        names = [loader.dataset.keys[each].split("/")[1] for each in ids.tolist()]
     assert np.array_equal([sheet[6:230, left : left + 224] for left in range(6, 6 * 230, 230)], pixels_of(images))
     assert sheet[230 + 2 * 15 :].min() < 150  # a third line of text
     assert [detail.splitlines()[0] for *_, detail in captioned(demo_pack, recipe, count=6, with_names=True)] == names

@@ -101,8 +101,8 @@ def _tiles(images: torch.Tensor, planner: Planner, epoch: int, with_names: bool)
     for i, pixels in enumerate(images.permute(0, 2, 3, 1).cpu().numpy()):
         source = "original" if plan.is_original[i] else f"on {classes[plan.backgrounds['label'][i]]}"
         details = ", ".join([source, *_changes(operations[i], planner.recipe)])
-        if with_names:
-            details = f"{keys[int(plan.image_rows[i])]}\n{details}"
+        if with_names:  # without the class, which has the line above and would push the name off the tile
+            details = f"{keys[int(plan.image_rows[i])].partition('/')[2]}\n{details}"
         yield Image.fromarray(pixels), classes[plan.images["label"][i]], details
 
 

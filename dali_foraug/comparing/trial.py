@@ -16,7 +16,7 @@ from .training import Training
 
 log = logging.getLogger("dali_foraug")
 
-_WARM_UP_STEPS, _TIMED_STEPS = 2, 3
+_STEPS = 5
 _BIAS_PASSES = 16
 _FORWARD_SHARE = 1 / 3  # of a training step
 
@@ -44,7 +44,7 @@ def _time_step(training: Training, images: torch.Tensor, labels: torch.Tensor) -
     model, times = training.new_model(), []
     try:
         step = training.stepper(model)
-        for _ in range(_WARM_UP_STEPS + _TIMED_STEPS):
+        for _ in range(_STEPS):
             start = time.perf_counter()
             step(images, labels).item()  # waits for the GPU
             times.append(time.perf_counter() - start)
@@ -57,7 +57,7 @@ def _time_step(training: Training, images: torch.Tensor, labels: torch.Tensor) -
         ) from error
     with _no_warnings():  # an untrained model is at chance
         training.biases_of(model, min(training.study.bias_images, 2))
-    return sum(times[_WARM_UP_STEPS:]) / _TIMED_STEPS
+    return min(times)  # the first steps also set up kernels and memory
 
 
 @contextmanager
