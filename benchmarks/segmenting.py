@@ -86,8 +86,9 @@ def measure(download: Path, out: Path, pets: list[Pet], options: list[str]) -> d
     write_table(labels, ("file", "class"), [(f"{pet.stem}.jpg", pet.breed) for pet in pets])
     with redirect_stdout(io.StringIO()) as printed:
         dali_foraug(["segment", str(download / "images"), str(cut), "--labels", str(labels), "--json", *options])
-    if not printed.getvalue():
-        raise UsageError("segment gave no report, so there is nothing to measure.")
+    report = json.loads(printed.getvalue() or "{}")
+    if report.get("processed") != len(pets):  # as after an error, or with --dry-run or --shard
+        raise UsageError("segment did not try every photo, so there is nothing to measure.")
     judge, entries = TimmEnsemble([_JUDGE], torch.device("cpu")), latest_entries(cut)
 
     def shows_class(path: Path, pet: Pet) -> bool:
@@ -104,8 +105,7 @@ def measure(download: Path, out: Path, pets: list[Pet], options: list[str]) -> d
             )
     write_table(out / "cuts.csv", ("photo", *Cut._fields), [(key, *each) for key, each in cuts.items()])
     in_photos = fmean(shows_class(download / f"images/{pet.stem}.jpg", pet) for pet in pets)
-    seconds = json.loads(printed.getvalue())["seconds"]
-    stages = ", ".join(f"{stage} {total / len(pets):.2f}" for stage, total in seconds.items())
+    stages = ", ".join(f"{stage} {total / len(pets):.2f}" for stage, total in report["seconds"].items())
     return summarise(list(cuts.values()), len(pets)) | {
         "class found in the photo itself": f"{in_photos:.0%}",
         "seconds a photo": stages,
