@@ -112,7 +112,7 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
     from .review import REVIEW_NAME
 
     rejected = f", {report.rejected:,} rejected" if report.rejected else ""
-    remaining = f", {report.remaining:,} left to other shards" if report.remaining else ""
+    remaining = f", {report.remaining:,} not tried yet" if report.remaining else ""
     print(
         f"{report.done:,} done, {report.nothing_found:,} nothing found, {report.failed:,} failed{rejected}{remaining}"
     )

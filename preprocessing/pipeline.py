@@ -171,14 +171,14 @@ class Pipeline:
 
 
 def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: torch.device) -> Classifier | None:
-    with_choice = [concept for concept in concepts if len(concept.prompts) > 1]
     classifier: Classifier | None = None
     if not isinstance(settings.classifiers, Sequence):
         classifier = settings.classifiers
     elif not settings.classifiers:
         return None
-    elif any(concept.imagenet_outputs for concept in with_choice):
+    elif any(concept.imagenet_outputs for concept in concepts):  # even with no choice to make, they raise doubts
         classifier = TimmEnsemble(settings.classifiers, device)
+    with_choice = [concept for concept in concepts if len(concept.prompts) > 1]
     if unknown := [concept.name for concept in with_choice if classifier is None or not classifier.knows(concept)]:
         log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
     return classifier

@@ -14,9 +14,9 @@ from dali_foraug.environment.device import choose_device
 from dali_foraug.environment.ranks import find_shard
 from dali_foraug.errors import UsageError
 from dali_foraug.messages import first_few
-from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry
+from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry, latest_entries
 from dali_foraug.names.photo import Photo
-from dali_foraug.names.rejected import read_rejected
+from dali_foraug.names.rejected import REJECTED_NAME, read_rejected
 from dali_foraug.names.spreadsheet import write_table
 from dali_foraug.packing import list_photos
 
@@ -118,9 +118,14 @@ def segment(
     own = share_of(everything, index, shards)
     share = [photo for photo in own if photo.key not in rejected]
     if is_retry:
-        wanted = {photo.key for photo in share if photo.key in entries and entries[photo.key].status != DONE}
+        uncut = {photo.key for photo in share if photo.key not in entries or entries[photo.key].status != DONE}
+        wanted = uncut & latest_entries(out).keys()  # also those whose foreground was deleted
+        if untried := sorted(uncut - wanted):
+            log.warning("a retry leaves out photos that no run has tried: %s", first_few(untried))
         if annotations:  # a miss that they lack keeps its reason
             wanted = (wanted & annotations.keys) - inherited
+        if not wanted:
+            log.warning("no miss to try. To redo a photo, delete its foreground and keep it off %s.", REJECTED_NAME)
     else:
         wanted = {photo.key for photo in share if not _is_finished(photo, entries.get(photo.key), settings)}
     if not wanted:

@@ -55,7 +55,7 @@ def test_the_report_and_the_exit_status(tmp_path, capsys):
     words = [photos, tmp_path / "out", "--masks", tmp_path / "masks", "--infill", "opencv"]
     save(Image.new("L", (3, 3)), tmp_path / "masks/box/a.png")
     assert run(*words, "--shard", "0/2") == 0
-    assert capsys.readouterr().out.startswith("0 done, 0 nothing found, 1 failed, 1 left to other shards\n")
+    assert capsys.readouterr().out.startswith("0 done, 0 nothing found, 1 failed, 1 not tried yet\n")
     assert run(*words) == 1
     capsys.readouterr()
     save(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png")

@@ -88,6 +88,26 @@ def test_a_retry_may_change_how_objects_are_found_and_nothing_else(photos, out):
     assert segment(photos, out, own_stages()).processed == 0
 
 
+def test_a_retry_replaces_a_deleted_cut_out_and_says_what_it_leaves(photos, out, tmp_path, caplog):
+    segment(photos, out, own_stages())
+    write_scenes(photos, ["box/new"])
+    for name in "a", "new":
+        save(Image.fromarray(box_mask((5, 5, 25, 25))), tmp_path / f"masks/{name}.png")
+    drawn = own_stages(prompts=None, masks=tmp_path / "masks")
+    assert segment(photos, out, drawn, retry_misses=True).processed == 0
+    assert "no miss to try" in caplog.text and "no run has tried: train/box/new" in caplog.text
+    (out / "train/foregrounds/box/a.WEBP").unlink()
+    assert counts(segment(photos, out, drawn, retry_misses=True)) == (2, 2, 0, 1)
+    assert np.array_equal(kept_mask(out, "train/box/a"), box_mask((5, 5, 25, 25)))
+
+
+def test_a_class_with_one_prompt_is_scored_too(wordnet, tmp_path, out, tiny):
+    (tmp_path / "prompts.csv").write_text("class,name,category\nn02219486,ant,insect\n")
+    settings = own_stages(prompts=tmp_path / "prompts.csv", classifiers=[tiny("classifier")])
+    assert segment(write_scenes(tmp_path / "photos", ["n02219486/a"]), out, settings).doubtful == 1
+    assert "on the cut-out" in (out / "review.csv").read_text()
+
+
 def test_the_default_threshold_is_no_change_and_another_needs_a_retry(photos, out, tiny):
     def run(threshold, **options):
         settings = own_stages(detector=tiny("owl_vit"), threshold=threshold, infill="none", grow=18)
