@@ -87,10 +87,8 @@ def measure_bias(
     classes, rows, kept = pack.classes, selection.split, np.sort(selection.rows_of(np.arange(len(selection))))
     image_ids = kept[rows.index["foreground"]["size"][kept] > 0]
     if not len(image_ids):
-        raise UsageError(
-            f"the {split} split of {pack.url or pack.path} has no foregrounds. Segment its photos, or name another "
-            "split."
-        )
+        where = f"{'the' if subset is None else 'the subset of the'} {split} split of {pack.url or pack.path}"
+        raise UsageError(f"{where} has no foregrounds. Segment its photos, or name another split.")
     weight = next((t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), torch.empty(0))
     conditions = Conditions(
         pack=pack.path,

@@ -88,7 +88,10 @@ def create_model(name: str, remedy: str, **options: Any) -> Any:
 
 def _check_name(name: str) -> None:
     timm = require("timm", "analysis")
-    source, architecture = timm.models.parse_model_name(name)
+    try:
+        source, architecture = timm.models.parse_model_name(name)
+    except (AssertionError, ValueError):  # what stands before a colon is no source of timm's
+        source, architecture = None, name
     if not source and not timm.is_model(architecture):
         raise UsageError(f"timm has no model named {name!r}. See timm.list_models() for the names.")
 

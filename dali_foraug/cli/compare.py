@@ -1,7 +1,6 @@
 """`dali-foraug compare`: whether ForAug helps on a pack, and which classes it hurts."""
 
 import argparse
-import re
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,6 @@ from ..errors import UsageError, require
 from .pack_argument import add_pack_argument, open_pack
 from .recipe_fields import add_set_argument, read_changes, read_value, split_field
 from .shard_argument import add_shard_argument, given_shard
-
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^(\[]*[)\]])")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +53,6 @@ def run(args: argparse.Namespace) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     limit_torch_threads()
-    pack.stage("train", *{"val"}.intersection(pack.splits), in_job=False)
     study = design_study(
         pack,
         device,
@@ -77,7 +73,9 @@ def _read_sweep(text: str, *others: str) -> tuple[str, list[Any]]:
     if others:
         raise UsageError("--sweep is given twice. Sweep one field at a time, each into a folder of its own.")
     name, listed = split_field("--sweep", text)
-    values = [read_value(each.strip()) for each in _COMMA_OUTSIDE_BRACKETS.split(listed) if each.strip()]
+    values = read_value(f"[{listed}]")
+    if not isinstance(values, list):  # there are bare words
+        values = [read_value(each.strip()) for each in listed.split(",") if each.strip()]
     if len(values) < 2:
         raise UsageError(f"--sweep {text}: give two or more values with commas between them, the baseline first.")
     return name, values

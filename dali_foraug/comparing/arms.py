@@ -1,5 +1,6 @@
 """The recipes that are compared. The first arm is the baseline."""
 
+import hashlib
 import re
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -31,11 +32,13 @@ def along(sweep: Sweep, recipe: Recipe) -> list[Arm]:
     arms: list[Arm] = []
     for value in sweep.values:
         is_least_area = sweep.field == "crop_scale" and isinstance(value, int | float)
-        change: dict[str, Any] = {sweep.field: (value, recipe.crop_scale[1]) if is_least_area else value}
+        change: dict[str, Any] = {sweep.field: (value, 1.0) if is_least_area else value}
         changed = replace(recipe, **change)
         title = f"{sweep.field}={value}"
         name = re.sub(r"[^\w=.+-]+", "_", title, flags=re.ASCII).replace("=_", "=").rstrip("_")[:100]
-        if any(changed == arm.recipe or name == arm.name for arm in arms):
+        if isinstance(value, dict):  # its name may have lost what sets it apart, and a rerun finds runs by name
+            name += f"-{hashlib.sha256(title.encode()).hexdigest()[:8]}"
+        if any(changed == arm.recipe for arm in arms):
             raise UsageError(f"--sweep has {title} twice. Give each value once.")
         arms.append(Arm(name, title, changed))
     return arms

@@ -43,7 +43,7 @@ def class_changes(
             if judged[pair].verdict == "harmed" != alone[name].verdict and bears_a_part:
                 alone[name], twins[name] = replace(alone[name], verdict="harmed", test="paired, with its twin"), other
     ordered = sorted(alone.values(), key=lambda effect: (effect.difference, effect.name))
-    return ClassChanges(ordered, {name: intervals[name,] for name in photos}, twins)
+    return ClassChanges(ordered, {name: intervals[name,].within(-1, 1) for name in photos}, twins)
 
 
 def _most_confused(runs: Sequence[Result], photos: Mapping[str, int]) -> list[tuple[str, str]]:

@@ -60,9 +60,9 @@ def find(study: Study, results: Results) -> Findings:
     def measure(label: str, values: list[list[float]], factor: int, step: float) -> Measure:
         values, step = [[factor * value for value in own] for own in values], factor * step
         means = [mean_of(own, step=step) for own in values]
-        if label.endswith("(%)"):
-            means = [mean._replace(low=max(mean.low, 0), high=min(mean.high, 100)) for mean in means]
         changes = [change(values[0], own, step=step, alpha=alpha) for own in values[1:]]
+        if label.endswith("(%)"):
+            means, changes = [each.within(0, 100) for each in means], [each.within(-100, 100) for each in changes]
         return Measure(values, means, changes, 2 if factor == 1 else 1)
 
     labels = study.photos.val.labels

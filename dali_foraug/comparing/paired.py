@@ -19,6 +19,10 @@ class Mean(NamedTuple):
     p_below: float
     p_above: float
 
+    def within(self, least: float, most: float) -> "Mean":
+        """Cuts the interval to the values that are possible."""
+        return self._replace(low=max(self.low, least), high=min(self.high, most))
+
 
 def mean_of(values: Sequence[float], *, step: float = 0.0, alpha: float = ALPHA) -> Mean:
     """`step` is what one photo adds to a value.

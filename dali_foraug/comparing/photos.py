@@ -26,6 +26,7 @@ class Photos(NamedTuple):
 
 def choose_photos(pack: Pack) -> Photos:
     """Only images with an original take part: the others would be recombined on both sides."""
+    pack.stage("train", *{"val"}.intersection(pack.splits), in_job=False)
     notes: list[str] = []
     train = _with_originals(pack, "train", notes)
     if "val" in pack.splits:

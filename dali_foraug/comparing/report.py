@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..analysis.figures import plot_effects
 from ..analysis.runs import COLUMNS
 from ..analysis.text import printable
 from ..names.spreadsheet import write_table
+from ..recipe import Recipe
 from .findings import Findings
 from .study import Study
 from .wording import CLASSES_FIGURE, CLASSES_TABLE, MEASURES_FIGURE, POLICY_NAME, as_markdown
@@ -24,13 +26,19 @@ def file_names(study: Study) -> list[str]:
     return [*shared, *(f"{arm.name}.csv" for arm in study.arms)]
 
 
-def policy_for(study: Study, findings: Findings) -> dict[str, dict[str, Any]]:
+def policy_for(study: Study, findings: Findings) -> dict[str, Mapping[str, Any]]:
     """`Recipe.per_class` that treats the last arm's harmed classes as the baseline does, as far as it can say that."""
     first, last = study.arms[0].recipe, study.arms[-1].recipe
-    undone = {n: getattr(first, n) for n in ("original_prob", "crop_scale") if getattr(first, n) != getattr(last, n)}
-    harmed = sorted(findings.classes[-1].comparison.named("harmed")) if undone else []
-    own = {name: dict(overrides) for name, overrides in last.per_class.items()}
-    return own | {name: own.get(name, {}) | undone for name in harmed} if harmed else {}
+    undone = {}
+    for name in sorted(findings.classes[-1].comparison.named("harmed")):
+        before, after = _treatment(name, first), _treatment(name, last)
+        if differing := {field: value for field, value in before.items() if value != after[field]}:
+            undone[name] = {**last.per_class.get(name, {}), **differing}
+    return {**last.per_class, **undone} if undone else {}
+
+
+def _treatment(name: str, recipe: Recipe) -> dict[str, Any]:
+    return {"original_prob": recipe.original_prob, "crop_scale": recipe.crop_scale, **recipe.per_class.get(name, {})}
 
 
 def write_report(study: Study, findings: Findings, folder: Path) -> None:

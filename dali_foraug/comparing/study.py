@@ -87,7 +87,7 @@ def design_study(
     if learning_rate is None:
         learning_rate = _FROM_SCRATCH_RATE if from_scratch else _FINE_TUNING_RATE
     number(0, math.inf, above_low=True)("--lr", learning_rate)
-    if sweep and sweep.field in changes and sweep.field != "crop_scale":  # whose largest area --set may give
+    if sweep and sweep.field in changes:
         raise UsageError(f"--set and --sweep both give {sweep.field}. Drop it from one of them.")
 
     recipe = Recipe(**{**_inputs_of(model, device, sweep), **changes})

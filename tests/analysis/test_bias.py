@@ -13,6 +13,7 @@ from PIL import Image
 from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
 from dali_foraug.analysis.bias_report import summarise
 from dali_foraug.errors import UsageError
+from dali_foraug.pack import Pack
 from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel, saturation
 
 BLUE = torch.tensor([10, 0, 0])
@@ -81,6 +82,28 @@ def test_a_limit_takes_a_seeded_share_of_each_class_and_keeps_every_background(c
     assert served(limit=1000)[0] == served()[0]
     alone = measure_bias(BackgroundModel(), colour_pack, measures=["background"], limit=1, draws=30, **INPUT)
     assert 0.1 < alone.any.value < 0.6
+
+
+@pytest.mark.parametrize("limit", [None, 4])
+def test_a_subset_gives_the_images_and_the_backgrounds(colour_pack, limit):
+    def measured(subset):
+        options = {"measures": ["background"], "head": "pack", "limit": limit, "draws": 8}
+        return measure_bias(BackgroundModel(), colour_pack, subset=subset, **options, **INPUT)
+
+    labels = Pack(colour_pack).split("val").index["label"]
+    red = measured(labels == 2)
+    assert red.class_images == {"red": limit or 12} and red.any.value == 1 and red.originals is None
+    ids = np.flatnonzero(labels > 0)  # one of the green has no foreground
+    report = measured(ids)
+    assert report.class_images == dict.fromkeys(["green", "red"], (limit or 24) // 2)
+    assert report.same_class.value == 1 and 0.25 < report.any.value < 0.75
+    assert measured(ids[::-1]) == report
+
+
+def test_a_subset_without_objects_is_not_blamed_on_the_split(colour_pack):
+    has_none = Pack(colour_pack).split("val").index["foreground"]["size"] == 0
+    with pytest.raises(UsageError, match="the subset of the val split"):
+        measure_bias(BackgroundModel(), colour_pack, subset=has_none, **INPUT)
 
 
 def test_the_gap_of_each_class(colour_pack):

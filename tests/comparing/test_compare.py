@@ -167,6 +167,7 @@ def test_a_run_of_format_1_still_opens():
         (["--lr", "nan"], "--lr=nan"),
         (["--batch-size", 33], "--batch-size=33"),
         (["--model", "resnet19"], "no model named 'resnet19'"),
+        (["--model", "timm:resnet18"], "no model named 'timm:resnet18'"),
         (["--model", "test_vit", "--set", "image_size=8"], "cannot train on batches"),
         (["--set", "colour=1"], "FIELD is one of"),
         (["--set", "flip=2"], "flip=2"),
@@ -176,6 +177,7 @@ def test_a_run_of_format_1_still_opens():
         (["--sweep", "flip=0,0.5,.50"], "flip=0.5 twice"),
         (["--sweep", "crop_scale=0.5,2"], "crop_scale[0]=2"),
         (["--sweep", "image_size=32,48"], "--set and --sweep both"),
+        (["--sweep", "crop_scale=1,0.4", "--set", "crop_scale=0.5,1"], "--set and --sweep both"),
         (["--sweep", "flip=0,1", "--sweep", "bates=1,2"], "one field at a time"),
         (["--shard", "2/2"], "no shard 2/2"),
     ],
@@ -241,6 +243,50 @@ def test_a_sweep_of_a_field_that_the_recipe_does_not_use_is_warned_of(small, out
     assert "the same for crop_scale=1 and crop_scale=0.08" in caplog.text
     # With equal recipes, all else is equal too.
     assert (out / "crop_scale=1.csv").read_bytes() == (out / "crop_scale=0.08.csv").read_bytes()
+
+
+def test_a_sweep_of_per_class_keeps_apart_the_runs_of_names_that_a_file_cannot_spell(tmp_path, out):
+    classes = dict(zip("猫犬", shortcut(10)["train"].values(), strict=True))
+    pack = write_world(tmp_path, {"train": classes}, pairs=())
+    for name in classes:
+        values = f"per_class={{}}, {{'{name}': {{'original_prob': 1, 'crop_scale': (0.5, 1)}}}}"
+        assert compare(pack, out, *BRIEF, "--sweep", values) == 0
+    assert len(runs_of(out)) == 6
+
+
+def with_accuracies(finished, out, **arms):
+    """A copy of the folder, in which each seed of these arms scored so much on every class."""
+    shutil.copytree(finished, out)
+    for arm, scores in arms.items():
+        for seed, score in enumerate(scores):
+            path = out / f"finished-runs/{arm}-seed{seed}.json"
+            changes = {"accuracy": score, "classes": {"across": score, "down": score}}
+            path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_no_interval_reaches_past_what_an_accuracy_can_do(small, finished, out, capsys):
+    with_accuracies(finished, out, **{"without": [0.25, 0.75], "with": [0.75, 0.25]})
+    assert compare(small, out, *BRIEF) == 0
+    assert capsys.readouterr().out.count("+0.0 [-100.0, +100.0]") == 3
+
+
+def test_the_policy_undoes_what_set_a_class_apart_and_leaves_out_one_that_nothing_did(small, finished, out):
+    with_accuracies(finished, out, **{"without": [1, 1], "with": [0, 0]})
+    own = {"across": {"original_prob": 0.5, "crop_scale": [0.3, 1]}}
+    for path in sorted((out / "finished-runs").iterdir()):
+        record = json.loads(path.read_text())
+        record["settings"] |= {"--set original_prob": 1, "--set per_class": own}
+        for seed in record["seed"], record["seed"] + 2:
+            path.with_stem(f"{record['arm']}-seed{seed}").write_text(json.dumps(record | {"seed": seed}))
+    assert compare(small, out, *BRIEF, "--seeds", 4, "--set", "original_prob=1", "--set", f"per_class={own}") == 0
+    assert json.loads((out / "policy.json").read_text()) == {"across": {"original_prob": 1, "crop_scale": [0.3, 1]}}
+
+
+def test_a_bad_option_is_refused_before_a_pack_is_downloaded(small, tmp_path, out, capsys):
+    assert compare(f"file://{small}", out, "--cache-dir", tmp_path / "cache", "--model", "resnet19") == 1
+    assert "no model named" in capsys.readouterr().err and not list(tmp_path.rglob("*.tar"))
+    assert compare(f"file://{small}", out, "--cache-dir", tmp_path / "cache", *BRIEF) == 0
+    assert list(tmp_path.rglob("*.tar"))
 
 
 @pytest.mark.gpu

@@ -70,6 +70,12 @@ def test_a_harmed_class_is_named_and_seldom_its_unharmed_twin():
     assert np.mean([each.get("1") == "harmed" for each in found]) < 0.05
 
 
+def test_the_twin_of_a_mildly_harmed_class_is_named_a_little_more_often():
+    random = np.random.default_rng(0)
+    found = [verdicts(*accuracies(random, (5, 4), 100, 0.8, np.array([-0.1, 0, 0, 0])), 100) for _ in range(200)]
+    assert np.mean([each.get("1") == "harmed" for each in found]) < 0.08
+
+
 def test_twins_that_take_turns_to_lose_are_both_harmed():
     before, after = np.ones((5, 4)), np.ones((5, 4))
     after[:, :2] = [(0.0, 1.0), (0.9, 0.1), (0.2, 0.9), (1.0, 0.1), (0.5, 0.5)]
