@@ -131,7 +131,7 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
     if report.contact_sheet:
         print(f"With no browser at hand, look at {report.contact_sheet}")
     if report.doubtful:
-        print("To leave out all the doubtful ones, give pack --skip-doubtful")
+        print("To leave out all the doubtful ones, though many may be good, give pack --skip-doubtful")
     if report.done and not report.remaining:
         words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
         words += ["--labels", args.labels] * bool(args.labels) + ["--upright"] * args.upright

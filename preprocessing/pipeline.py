@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from dali_foraug.errors import SetupError
 from dali_foraug.messages import first_few, first_line
 
 from .detection import load_detector
@@ -171,14 +172,19 @@ class Pipeline:
 
 
 def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: torch.device) -> Classifier | None:
+    with_choice = [concept for concept in concepts if len(concept.prompts) > 1]
     classifier: Classifier | None = None
     if not isinstance(settings.classifiers, Sequence):
         classifier = settings.classifiers
     elif not settings.classifiers:
         return None
     elif any(concept.imagenet_outputs for concept in concepts):  # even with no choice to make, they raise doubts
-        classifier = TimmEnsemble(settings.classifiers, device)
-    with_choice = [concept for concept in concepts if len(concept.prompts) > 1]
+        try:
+            classifier = TimmEnsemble(settings.classifiers, device)
+        except SetupError as error:
+            if any(concept.imagenet_outputs for concept in with_choice):
+                raise
+            log.warning("%s The cut-outs do not depend on it here, but get no class score.", error)
     if unknown := [concept.name for concept in with_choice if classifier is None or not classifier.knows(concept)]:
         log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
     return classifier

@@ -101,11 +101,14 @@ def test_a_retry_replaces_a_deleted_cut_out_and_says_what_it_leaves(photos, out,
     assert np.array_equal(kept_mask(out, "train/box/a"), box_mask((5, 5, 25, 25)))
 
 
-def test_a_class_with_one_prompt_is_scored_too(wordnet, tmp_path, out, tiny):
+def test_a_class_with_one_prompt_is_scored_too(wordnet, tmp_path, out, tiny, caplog):
     (tmp_path / "prompts.csv").write_text("class,name,category\nn02219486,ant,insect\n")
     settings = own_stages(prompts=tmp_path / "prompts.csv", classifiers=[tiny("classifier")])
     assert segment(write_scenes(tmp_path / "photos", ["n02219486/a"]), out, settings).doubtful == 1
     assert "on the cut-out" in (out / "review.csv").read_text()
+    without_weights = replace(settings, classifiers=[tmp_path / "absent"])
+    assert segment(tmp_path / "photos", tmp_path / "unscored", without_weights).done == 1
+    assert "get no class score" in caplog.text
 
 
 def test_the_default_threshold_is_no_change_and_another_needs_a_retry(photos, out, tiny):
