@@ -85,7 +85,7 @@ def measure_bias(
     pack = as_pack(pack, cache_dir, storage_options)
     selection = Selection(pack, split, subset=subset)
     classes, rows, kept = pack.classes, selection.split, np.sort(selection.rows_of(np.arange(len(selection))))
-    image_ids = kept[rows.index["foreground"]["size"][kept] > 0]
+    image_ids = _recombinable(rows.index, kept)
     if not len(image_ids):
         where = f"{'the' if subset is None else 'the subset of the'} {split} split of {pack.url or pack.path}"
         raise UsageError(f"{where} has no foregrounds. Segment its photos, or name another split.")
@@ -230,6 +230,18 @@ def _recipe(
         mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
         std=tuple(config.get("std", defaults.std) if std is None else std),
     )
+
+
+def _recombinable(index: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """An object whose class has no background would be served as its untouched photo, and hide the biases."""
+    objects, backgrounds = (kept[index[part]["size"][kept] > 0] for part in ("foreground", "background"))
+    is_pasted = np.isin(index["label"][objects], index["label"][backgrounds]) | (
+        index["original"]["size"][objects] == 0
+    )
+    if is_pasted.all() or not is_pasted.any():  # with none, the loader says what is missing
+        return objects
+    log.warning("leaving out %d object(s), whose class has no background.", np.count_nonzero(~is_pasted))
+    return objects[is_pasted]
 
 
 def _spread_over_classes(labels: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -20,8 +20,9 @@ def describe(study: Study) -> list[str]:
     """What is trained, in a few sentences."""
     train, val = study.photos.train, study.photos.val
     changes = [f"{name[6:]}={value}" for name, value in study.settings().items() if name.startswith("--set ")]
+    epochs = f"{study.epochs} epoch{'s' * (study.epochs > 1)}"
     return [
-        f"{study.model}, {'from scratch' if study.from_scratch else 'fine-tuned'}: {study.epochs} epochs in batches of "
+        f"{study.model}, {'from scratch' if study.from_scratch else 'fine-tuned'}: {epochs} in batches of "
         f"{study.batch_size}, at a learning rate of {study.learning_rate:g}.",
         f"Recipe: the default{', but for ' + ', '.join(changes) if changes else ''}.",
         f"Photos: {len(train.labels):,} to train on, {train.pairs:,} of them with a cut-out, and {len(val.labels):,} "

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -13,8 +14,9 @@ from PIL import Image
 from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
 from dali_foraug.analysis.bias_report import summarise
 from dali_foraug.errors import UsageError
-from dali_foraug.pack import Pack
+from dali_foraug.pack import Pack, write_pack
 from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel, saturation
+from tests.comparing.worlds import shortcut, write_world
 
 BLUE = torch.tensor([10, 0, 0])
 
@@ -166,6 +168,15 @@ def test_a_division_by_zero_is_said_plainly(tmp_path):
     assert report.centre_bias == report.sizes[2] == report.focus["grad-cam"] == Estimate(None, None, None)
     assert format_bias({"model": report}).count("undefined") == 3
     plot_bias({"model": report}, tmp_path / "bias.svg")
+
+
+def test_objects_whose_class_has_no_background_are_left_out(tmp_path, caplog):
+    write_world(tmp_path, shortcut(8))
+    shutil.rmtree(tmp_path / "cut/val/backgrounds/down")
+    pack = write_pack(tmp_path / "cut", tmp_path / "odd.pack", originals=tmp_path / "photos")
+    model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 2))
+    report = measure_bias(model, pack, head="pack", measures=["centre"], **INPUT)
+    assert report.images == 4 and "leaving out 4 object(s)" in caplog.text
 
 
 def sharded_report(pack):
