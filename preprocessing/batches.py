@@ -26,11 +26,6 @@ log = logging.getLogger("dali_foraug")
 _READERS = 4
 
 
-def share_of(photos: Sequence[Photo], index: int, shards: int) -> Sequence[Photo]:
-    """A run of the sorted list. It depends on nothing else, so shards may differ in batch size and hardware."""
-    return photos[len(photos) * index // shards : len(photos) * (index + 1) // shards]
-
-
 def batches_with(photos: Sequence[Photo], wanted: Set[str], batch_size: int) -> list[Sequence[Photo]]:
     """The batches that hold a wanted photo.
 

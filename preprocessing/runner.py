@@ -11,7 +11,7 @@ import torch
 from tqdm import tqdm
 
 from dali_foraug.environment.device import choose_device
-from dali_foraug.environment.ranks import find_shard
+from dali_foraug.environment.ranks import find_shard, share_of
 from dali_foraug.errors import UsageError
 from dali_foraug.messages import first_few
 from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry, latest_entries
@@ -21,7 +21,7 @@ from dali_foraug.names.spreadsheet import write_table
 from dali_foraug.packing import list_photos
 
 from .annotations import open_annotations
-from .batches import BatchRunner, batches_with, share_of
+from .batches import BatchRunner, batches_with
 from .output import Output, prompts_in_use, read_record
 from .page import PAGE_NAME, write_page
 from .photos import turn_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import UsageError
 from ..messages import first_few
-from ..pack import Pack
+from ..pack import Pack, Split
 
 _HELD_OUT_SHARE = 0.2
 
@@ -28,14 +28,16 @@ def choose_photos(pack: Pack) -> Photos:
     """Only images with an original take part: the others would be recombined on both sides."""
     pack.stage("train", *{"val"}.intersection(pack.splits), in_job=False)
     notes: list[str] = []
-    train = _with_originals(pack, "train", notes)
+    rows = pack.split("train")  # once, since opening a split checks its whole index
+    train = _with_originals(pack, rows, notes)
     if "val" in pack.splits:
-        parts = _part(pack, "train", train), _part(pack, "val", _with_originals(pack, "val", notes))
+        val_rows = pack.split("val")
+        parts = _part(rows, train), _part(val_rows, _with_originals(pack, val_rows, notes))
     else:
-        is_held_out = _stratified_share(pack.split("train").index["label"][train])
+        is_held_out = _stratified_share(rows.index["label"][train])
         if not is_held_out.any():
             raise UsageError(f"{pack.url or pack.path} has no val split, and no class with a photo to spare for one.")
-        parts = _part(pack, "train", train[~is_held_out]), _part(pack, "train", train[is_held_out])
+        parts = _part(rows, train[~is_held_out]), _part(rows, train[is_held_out])
         notes.append(
             "The pack has no val split, so a fifth of each class is held out. Neither those photos nor their objects "
             "and backgrounds are trained on."
@@ -48,15 +50,14 @@ def choose_photos(pack: Pack) -> Photos:
     return Photos(*parts, notes)
 
 
-def _with_originals(pack: Pack, split: str, notes: list[str]) -> np.ndarray:
-    rows = pack.split(split)
+def _with_originals(pack: Pack, rows: Split, notes: list[str]) -> np.ndarray:
     ids = np.flatnonzero(rows.index["original"]["size"][: rows.num_images])
     if not len(ids):
         raise UsageError(
-            f"the {split} split of {pack.url or pack.path} has no untouched photos. Pack again with --originals."
+            f"the {rows.name} split of {pack.url or pack.path} has no untouched photos. Pack again with --originals."
         )
     if left_out := rows.num_images - len(ids):
-        notes.append(f"{left_out:,} of the {split} split's images have no original, and are left out.")
+        notes.append(f"{left_out:,} of the {rows.name} split's images have no original, and are left out.")
     return ids
 
 
@@ -72,7 +73,6 @@ def _stratified_share(labels: np.ndarray) -> np.ndarray:
     return is_chosen
 
 
-def _part(pack: Pack, split: str, ids: np.ndarray) -> Part:
-    rows = pack.split(split)
+def _part(rows: Split, ids: np.ndarray) -> Part:
     has_pair = (rows.index["foreground"]["size"][ids] > 0) & (rows.index["background"]["size"][ids] > 0)
-    return Part(split, None if len(ids) == rows.num_images else ids, rows.index["label"][ids], int(has_pair.sum()))
+    return Part(rows.name, None if len(ids) == rows.num_images else ids, rows.index["label"][ids], int(has_pair.sum()))

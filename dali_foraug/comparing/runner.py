@@ -11,6 +11,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..analysis.text import printable
+from ..environment.ranks import share_of
 from .findings import ACCURACY, Findings, find, whole_seeds
 from .report import RESULTS_NAME, file_names, policy_for, write_report
 from .results import ResultFolder
@@ -28,10 +29,8 @@ def run_study(study: Study, out: Path, device: torch.device, shard: tuple[int, i
     finished = folder.read()
     # Seed by seed, so that an early look has whole pairs, and a pair seldom lies on two machines.
     runs = [Training(study, arm, seed, device) for seed in range(study.seeds) for arm in study.arms]
-    index, shards = shard
-    share = runs[len(runs) * index // shards : len(runs) * (index + 1) // shards]
     _say(*describe(study))
-    if wanted := [run for run in share if (run.arm.name, run.seed) not in finished]:
+    if wanted := [run for run in share_of(runs, *shard) if (run.arm.name, run.seed) not in finished]:
         with _each_warning_once():
             _train(study, wanted, folder, f"{len(wanted)} of the {len(runs)} runs")
 

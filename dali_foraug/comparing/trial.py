@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from ..errors import ForAugError, UsageError
+from ..errors import UsageError
 from ..messages import first_line
 from .arms import Arm
 from .study import Study
@@ -48,8 +48,6 @@ def _time_step(training: Training, images: torch.Tensor, labels: torch.Tensor) -
             start = time.perf_counter()
             step(images, labels).item()  # waits for the GPU
             times.append(time.perf_counter() - start)
-    except ForAugError:
-        raise
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(
             f"{training.study.model} cannot train on batches of shape {tuple(images.shape)} ({first_line(error)}). "

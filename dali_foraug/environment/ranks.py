@@ -3,8 +3,12 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
+from typing import TypeVar
 
 from ..errors import UsageError
+
+T = TypeVar("T")
 
 
 def variable(*names: str) -> int | None:
@@ -111,6 +115,11 @@ def find_shard(given: tuple[int, int] | None = None) -> tuple[int, int]:
     rank, ranks = launched_tasks()
     # A shard's ranks get neighbouring numbers, so it has the same work with any number of ranks.
     return shard * ranks + rank, shards * ranks
+
+
+def share_of(work: Sequence[T], index: int, shards: int) -> Sequence[T]:
+    """A shard's stretch of the list. It depends on nothing else, so shards may differ in batch size and hardware."""
+    return work[len(work) * index // shards : len(work) * (index + 1) // shards]
 
 
 def local_rank() -> int:
