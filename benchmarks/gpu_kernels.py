@@ -19,7 +19,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils.dlpack import to_dlpack
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from dali_foraug.backends.cuda import CudaBackend
+from dali_foraug.backends.cuda import CudaBackend, PinnedMemory
 from dali_foraug.backends.levels import UINT8_LEVELS
 from dali_foraug.backends.native import Target, describe, windows_of
 from dali_foraug.decoders import check_decoder
@@ -64,7 +64,8 @@ class Bench:
             channels_last=False,
             outputs=("images",),
         )
-        self.fetched = list(islice(self.feed.fetched(Cursor(0, 0), self.backend.staging), _BATCHES))
+        allocate = PinnedMemory(self.device.index).take_on_reading_thread
+        self.fetched = list(islice(self.feed.fetched(Cursor(0, 0), allocate), _BATCHES))
         self.decoded = [self._decode_windows(fetched) for fetched in self.fetched]
 
     def decode(self, jpegs: Sequence[Any]) -> list[torch.Tensor]:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests import pretended_gpus
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -22,6 +24,21 @@ def pytest_runtest_setup(item):
             pytest.skip("no NVIDIA GPU")
         if needs_dali and not find_spec("nvidia.dali"):
             pytest.skip("DALI is not installed")
+    if pretended_gpus.ARE_IN_USE and (lacking := item.get_closest_marker("hardware")):
+        pytest.skip(f"pretended GPUs lack {' and '.join(lacking.args)}")
+
+
+@pytest.fixture(autouse=pretended_gpus.ARE_IN_USE)
+def gpu_faults(tmp_path_factory):
+    """A function that takes the faults that pretended GPUs have seen in this test. Any that is left fails the test."""
+    if not pretended_gpus.ARE_IN_USE:
+        pytest.skip("make test-gpu runs this, on pretended GPUs")
+    path = tmp_path_factory.mktemp("gpu") / "faults"
+    path.touch()
+    with pytest.MonkeyPatch.context() as patch, path.open(encoding="utf-8") as faults:
+        patch.setenv(pretended_gpus.FAULTS_VARIABLE, str(path))
+        yield faults.read
+        assert not (left := set(faults.readlines())), left
 
 
 @pytest.fixture(scope="session")

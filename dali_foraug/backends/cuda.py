@@ -1,13 +1,16 @@
 """Compiles the CUDA kernels with NVRTC and launches them through CuPy. Nothing here waits for the GPU."""
 
+import ctypes
 import re
+import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from operator import methodcaller
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +22,10 @@ from .native import EncodedWork, Work
 
 # No fused multiply-add, so that the GPU rounds as the CPU does.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+_RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+
+T = TypeVar("T")
+Allocate = Callable[[int], tuple[Any, int]]  # gives an object that owns so many bytes on the GPU, and their address
 
 
 def cuda_source() -> str:
@@ -29,22 +36,65 @@ def cuda_source() -> str:
         if name in included:
             return ""
         included.add(name)
-        text = (folder / name).read_text().replace("#pragma once\n", "")
+        text = (folder / name).read_text(encoding="utf-8").replace("#pragma once\n", "")
         return re.sub(r'^#include "(.+)"\n', lambda line: text_of(line[1]), text, flags=re.MULTILINE)
 
     return "".join(text_of(path.name) for path in sorted(folder.glob("*.cu")))
 
 
+def dedicate_thread(device_id: int) -> None:
+    """Call it on a thread of our own, before its first work for that GPU.
+
+    A new thread would open a context on GPU 0. And its allocations and waits would abort a CUDA graph that the trainer
+    is capturing in torch's default mode, although they touch none of that graph's streams.
+    """
+    require("cupy", "cuda13").cuda.runtime.setDevice(device_id)
+    # Neither CuPy nor torch offers this call.
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))
+
+
+@cache
+def _driver() -> ctypes.PyDLL:
+    return ctypes.PyDLL("libcuda.so.1")  # which keeps the GIL, since getting it back can take milliseconds
+
+
 class PinnedMemory:
-    """Gives arrays from a pool of its own, which goes back to the driver with it. Any thread may call it."""
+    """Gives arrays from a pool of its own, which goes back to the driver once it and all of them are freed."""
 
     def __init__(self, device_id: int) -> None:
-        self._cuda, self._device_id = require("cupy", "cuda13").cuda, device_id
-        self._pool = self._cuda.PinnedMemoryPool()
+        self._pool, self._device_id = require("cupy", "cuda13").cuda.PinnedMemoryPool(), device_id
 
     def take(self, size: int) -> NDArray[np.uint8]:
-        self._cuda.runtime.setDevice(self._device_id)  # or a reading thread would open a context on GPU 0
-        return np.frombuffer(self._pool.malloc(size), np.uint8, size)
+        array = np.frombuffer(self._pool.malloc(size), np.uint8, size)
+        # Before CuPy 14.1 a pool that is freed takes along the memory that is still in use.
+        weakref.finalize(array, lambda pool: None, self._pool).atexit = False
+        return array
+
+    def take_on_reading_thread(self, size: int) -> NDArray[np.uint8]:
+        dedicate_thread(self._device_id)
+        return self.take(size)
+
+
+def _despite_torch_cache(allocate: Callable[[], T]) -> T:
+    """A card that seems full may be full only of memory that torch has cached."""
+    try:
+        return allocate()
+    except MemoryError:
+        if torch := sys.modules.get("torch"):  # a graph for JAX does not import it
+            torch.cuda.empty_cache()
+        return allocate()
+
+
+def _from_driver(size: int) -> tuple[Any, int]:
+    """With no pool, so that the memory goes back to the driver with its owner."""
+    memory = _despite_torch_cache(partial(require("cupy", "cuda13").cuda.Memory, size))
+    return memory, memory.ptr
+
+
+class _Buffer(NamedTuple):
+    size: int
+    owner: Any
+    address: int
 
 
 @cache
@@ -58,25 +108,29 @@ def _module() -> Any:
 
 
 class CudaBackend(Launcher):
-    """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`."""
+    """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`.
+
+    `allocate_scratch` is called on the stream that will use the memory. Building it and `on_stream` both leave its GPU
+    current, since going back to a thread's GPU 0 would open a context there.
+    """
 
     export = methodcaller("__dlpack__", stream=-1)  # -1 asks for no synchronisation: DALI reads it on this same stream
 
-    def __init__(self, device_id: int) -> None:
+    def __init__(self, device_id: int, allocate_scratch: Allocate = _from_driver) -> None:
         self._cupy = require("cupy", "cuda13")
-        self.device_id = device_id
+        self.device_id, self._allocate_scratch = device_id, allocate_scratch
         self.after_decoding: Callable[[], object] = lambda: None  # called once the decoder's kernels are queued
-        # A pool of its own, so that the memory goes back to the driver with the back end.
-        self._pool = self._cupy.cuda.MemoryPool()
         self._pinned = PinnedMemory(device_id)
         # Each stream has its own, since only work on one stream is sure to be done with a buffer before its next use.
-        self._buffers: dict[tuple[int, str], Any] = {}
+        self._buffers: dict[tuple[int, str], _Buffer] = {}
         self._uploading: deque[tuple[Any, Any]] = deque()
+        self._cupy.cuda.runtime.setDevice(device_id)
+        _module().compile()  # now, so that it is not timed as part of the first batch
 
     @contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
-        cuda = self._cupy.cuda
-        with cuda.Device(self.device_id), self._wrapped(stream):
+        self._cupy.cuda.runtime.setDevice(self.device_id)
+        with self._wrapped(stream):
             yield
 
     def _wrapped(self, stream: int) -> Any:
@@ -99,11 +153,11 @@ class CudaBackend(Launcher):
 
     def _memory(self, purpose: str, size: int) -> int:
         key = self.stream, purpose
-        if key not in self._buffers or self._buffers[key].mem.size < size:
-            self._buffers.pop(key, None)
-            self._pool.free_all_blocks()
-            self._buffers[key] = self._pool.malloc(size + size // 4)  # with room, since regrowing stalls the GPU
-        return int(self._buffers[key].ptr)
+        if key not in self._buffers or self._buffers[key].size < size:
+            self._buffers.pop(key, None)  # first, so that the old one and the new one need not fit together
+            size += size // 8  # with room, since regrowing stalls the GPU
+            self._buffers[key] = _Buffer(size, *self._allocate_scratch(size))
+        return self._buffers[key].address
 
     def _upload(self, staged: NDArray[np.uint8], address: int) -> None:
         """Keeps the pinned memory until the stream has read it."""
@@ -119,5 +173,5 @@ class CudaBackend(Launcher):
 
     def allocate(self, size: int) -> tuple[Any, int]:
         """Some bytes, and their address."""
-        array = self._cupy.empty(size, np.uint8)
+        array = _despite_torch_cache(partial(self._cupy.empty, size, np.uint8))
         return array, array.data.ptr

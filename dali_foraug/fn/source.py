@@ -95,7 +95,8 @@ class Source:
 
 
 def _sound_steps(feed: Feed, pipeline: Any, pinned: bool, cursor: Cursor) -> Iterator[Fetched]:
-    for fetched in feed.fetched(cursor, PinnedMemory(_gpu(pipeline.device_id)).take if pinned else host_bytes):
+    allocate = PinnedMemory(_gpu(pipeline.device_id)).take_on_reading_thread if pinned else host_bytes
+    for fetched in feed.fetched(cursor, allocate):
         if fetched.error:
             raise fetched.error
         yield fetched

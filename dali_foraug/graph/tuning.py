@@ -44,8 +44,10 @@ def memory_paddings(split: Split) -> dict[str, int]:
 
 def _compute_capability(device_id: int | None) -> tuple[int, int] | None:
     """None without a GPU, where a graph can still be defined."""
-    cuda = require("cupy", "cuda13").cuda
+    runtime = require("cupy", "cuda13").cuda.runtime
     try:
-        return divmod(int(cuda.Device(device_id).compute_capability), 10)
-    except cuda.runtime.CUDARuntimeError:
+        # Not from CuPy's Device, which would open a context on this thread's current GPU.
+        properties = runtime.getDeviceProperties(runtime.getDevice() if device_id is None else device_id)
+    except runtime.CUDARuntimeError:
         return None
+    return properties["major"], properties["minor"]

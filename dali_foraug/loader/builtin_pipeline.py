@@ -6,14 +6,15 @@ from collections.abc import Callable, Generator
 import torch
 
 from ..backends.cpu import CpuBackend
-from ..backends.cuda import CudaBackend
+from ..backends.cuda import CudaBackend, PinnedMemory
 from ..feed import Feed, Fetched
 from ..feed.faults import naming_images
+from ..feed.fetch import Allocate
 from .batch import Batch
 from .maker import BatchMaker
 from .pipeline import Request
 from .stats import Moment, Stats
-from .streams import loaders_stream, mark
+from .streams import loaders_stream, mark, producers_backend
 
 # A batch holds pinned memory until the GPU has run it. Without a limit, a host that runs ahead would pile them up.
 _MOST_BATCHES_QUEUED = 2  # besides the one that is being made
@@ -28,16 +29,17 @@ class BuiltinPipeline:
         self._feed, self._maker, self._is_cancelled, self._stats = feed, maker, is_cancelled, stats
         self._stream: torch.cuda.Stream | None = None
         self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
+        self._allocate: Allocate = self._backend.staging
         if maker.device.type == "cuda":
-            torch.cuda.set_device(maker.device)
-            self._stream, self._backend = loaders_stream(maker.device), CudaBackend(maker.device.index)
+            self._backend, self._stream = producers_backend(maker.device), loaders_stream(maker.device)
+            self._allocate = PinnedMemory(maker.device.index).take_on_reading_thread
             torch.cuda.set_stream(self._stream)  # for this thread alone
         self._queued: deque[tuple[Moment, ...]] = deque()
         self._upcoming: Generator[Fetched, None, None]
 
     def seek(self, request: Request) -> None:
         self._upcoming = self._feed.fetched(
-            request.cursor, self._backend.staging, self._is_cancelled, self._stats.count_reading
+            request.cursor, self._allocate, self._is_cancelled, self._stats.count_reading
         )
         self._mixing = request.mixing
 

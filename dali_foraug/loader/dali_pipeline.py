@@ -25,7 +25,7 @@ from .batch import Batch
 from .maker import BatchMaker
 from .pipeline import Request
 from .stats import Stats
-from .streams import loaders_stream, mark
+from .streams import loaders_stream, mark, producers_backend
 
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|out of memory|can't allocate \d+ bytes|cannot allocate memory", re.IGNORECASE)
 _STEPS_IN_FLIGHT = 2  # one is fed while the other is decoded
@@ -50,7 +50,6 @@ class _Callbacks:
         self.rendered_at = 0.0
         self.request: Request
         self.upcoming: Generator[Fetched, None, None]
-        self.backends: dict[int, Backend] = {}
         # Only tensors pass through DALI. It keeps the steps in order, so these queues can carry the rest beside it.
         self.unfinished: deque[_InFlight] = deque()
         self.unrendered: deque[_InFlight] = deque()
@@ -108,8 +107,9 @@ class DaliPipeline:
         self._is_cancelled, self._option_names = is_cancelled, list(decoder_options)
         self._device, self._stats, self._has_run = maker.device, stats, False
         device = "gpu" if maker.device.type == "cuda" else "cpu"
-        if maker.device.index is not None:
-            torch.cuda.set_device(maker.device)  # or freeing memory on this thread would open a context on GPU 0
+        self._backends: dict[int, Backend] = {}  # by device. The operator adds the CPU's
+        if device == "gpu":
+            self._backends[maker.device.index] = producers_backend(maker.device)
         self._pipeline = dali.Pipeline(
             batch_size=feed.sharding.batch_size * feed.most_jpegs_per_sample,
             num_threads=threads,
@@ -121,7 +121,7 @@ class DaliPipeline:
         self._callbacks = callbacks = _Callbacks(feed, maker, decoder_arguments(device, tuned, decoder_options))
         with self._pipeline:
             images = decoded_together(callbacks.source, callbacks.arguments)
-            done = kernel_operator(callbacks.render, [images], layouts=[""], threads=threads, cache=callbacks.backends)
+            done = kernel_operator(callbacks.render, [images], layouts=[""], threads=threads, cache=self._backends)
             self._pipeline.set_outputs(done)
 
     def seek(self, request: Request) -> None:
@@ -133,7 +133,7 @@ class DaliPipeline:
     def close(self) -> None:
         del self._pipeline  # waits for the steps in flight
         # DALI's graph is cyclic: left to the collector, it would keep these threads, files and batches for long.
-        self._callbacks.backends.clear()
+        self._backends.clear()
         vars(self._callbacks).clear()
 
     def next_batch(self) -> Batch:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import SimpleQueue
 
-from ..errors import UsageError
+import torch
+
+from ..errors import OutOfMemory, UsageError
 from ..feed.memory import with_memory_remedy
 from ..feed.retrying import RetryingStream
 from ..pack.stalls import start
@@ -42,6 +44,13 @@ class Producer:
         peeked, self._peeked = self._peeked, {}
         if request in peeked and not self._worker.is_stopped:
             return peeked[request]
+        try:
+            return self._batches.take(request)
+        except OutOfMemory:
+            if not torch.cuda.is_initialized():
+                raise
+        # DALI cannot take memory from torch's cache. The trainer waits here, so it cannot fill the cache again first.
+        torch.cuda.empty_cache()
         return self._batches.take(request)
 
     def peek(self, request: Request) -> Batch:

@@ -1,4 +1,4 @@
-"""The loaders' CUDA stream, and how far the host may run ahead of the trainer's."""
+"""The loaders' CUDA stream and back end, and how far the host may run ahead of the trainer's."""
 
 import time
 from collections import deque
@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 
+from ..backends.cuda import CudaBackend, dedicate_thread
 from .stats import Stats
 
 # torch keeps a batch's memory until the trainer's stream has used it, so each step in the queue costs a batch.
@@ -19,6 +20,17 @@ def loaders_stream(device: torch.device) -> torch.cuda.Stream:
     """One for all of a GPU's loaders, since torch gives freed memory only to the stream that allocated it."""
     # torch hands out streams from a pool. One of the default priority might be capturing the user's CUDA graph.
     return torch.cuda.Stream(device, priority=-1)
+
+
+def producers_backend(device: torch.device) -> CudaBackend:
+    """Call it on the producer's thread. The scratch is torch's, so the loader can use what torch has cached."""
+
+    def allocate(size: int) -> tuple[torch.Tensor, int]:
+        tensor = torch.empty(size, dtype=torch.uint8, device=device)
+        return tensor, tensor.data_ptr()
+
+    dedicate_thread(device.index)
+    return CudaBackend(device.index, allocate)
 
 
 def mark(stream: torch.cuda.Stream) -> torch.cuda.Event:

@@ -150,7 +150,8 @@ def run(name, case):
     (images, images_at), (masks, masks_at) = (
         backend.allocate(int(n * ends[-1])) for n in (3 * case.levels.itemsize, 1)
     )
-    images[:], masks[:] = POISON, POISON
+    for output in images, masks:
+        output[:] = upload(np.full(len(output), POISON, np.uint8))  # a copy, since filling is a kernel of CuPy's
     backend.render(work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last, case.noise))
     images, masks = (
         np.split(download(images).view(case.levels.dtype), 3 * ends[:-1]),

@@ -51,7 +51,9 @@ def test_a_gpu_branch_can_be_defined():
 
 
 def assert_gpu_matches_cpu(graph, mean_error, **options):
-    on_gpu, on_cpu = run(lambda: graph("gpu"), 6, device_id=0, **options), run(lambda: graph("cpu"), 6, **options)
+    # DALI finds a lambda's source by its line, and cannot tell two on one line apart.
+    on_gpu = run(lambda: graph("gpu"), 6, device_id=0, **options)
+    on_cpu = run(lambda: graph("cpu"), 6, **options)
     for outputs, wanted in zip(on_gpu, on_cpu, strict=True):
         errors = [np.abs(a.astype(int) - b).mean() for a, b in zip(outputs, wanted, strict=True)]
         assert max(errors) <= mean_error
