@@ -13,7 +13,7 @@ from PIL import Image
 from dali_foraug.errors import SetupError, require
 from dali_foraug.hashing import sha256_of
 
-from .models import finite, loading
+from .models import finite, loading, to_tensor
 from .settings import HAS_PATCHMATCH, NO_INFILL, PathLike
 from .stages import Infiller
 
@@ -163,7 +163,8 @@ class AttentiveEraser:
         mask = torch.from_numpy(blurred >= self._MARGIN_LEVEL).to(self._device)[None, None]
         pixels = self._pipeline(
             prompt="",
-            image=photo.resize(square, Image.Resampling.BICUBIC),
+            # It multiplies the image by the mask before it moves either, and itself scales 0 to 1 to the VAE's range.
+            image=to_tensor(photo.resize(square, Image.Resampling.BICUBIC), self._device)[None],
             mask_image=mask.to(self._dtype),  # it pools this, so it must be a tensor
             height=self._SIDE,
             width=self._SIDE,
@@ -177,7 +178,7 @@ class AttentiveEraser:
             ss_steps=9,
             ss_scale=0.3,
             rm_guidance_scale=9,
-            generator=torch.Generator(self._device).manual_seed(0),
+            generator=torch.Generator().manual_seed(0),  # on the CPU, so that the noise is the same on every card
             output_type="pt",
         ).images[0]
         pixels = (finite(pixels.float(), "Attentive Eraser") * 255).round().byte().permute(1, 2, 0)

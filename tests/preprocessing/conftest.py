@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -34,3 +35,12 @@ def tiny(tmp_path_factory):
     """`tiny("sam")` is the path of what `tiny_models.save_sam` saves."""
     root = tmp_path_factory.mktemp("models")
     return lambda name: root / name if (root / name).exists() else getattr(tiny_models, f"save_{name}")(root / name)
+
+
+@pytest.fixture
+def sdxl(tiny, tmp_path, monkeypatch):
+    """diffusers copies the pipeline's file to its cache, and adds that to the path."""
+    pytest.importorskip("diffusers")
+    monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path))
+    monkeypatch.setattr("sys.path", list(sys.path))
+    return tiny("sdxl")

@@ -52,21 +52,22 @@ def test_detectors(tiny, name):
     assert np.median(np.concatenate(distances)) < 1
 
 
-@pytest.mark.parametrize("package", ["transformers", "segment_anything"])
-def test_sam(tiny, package):
-    needs(package, "cv2")
+@pytest.mark.parametrize("name", ["sam", "sam2", "official"])
+def test_sam(tiny, name):
+    needs("segment_anything" if name == "official" else "transformers", "cv2")
     from dali_foraug.preprocessing.sam import OfficialSam, load_sam
 
     def load(device):
-        official = package == "segment_anything"
-        return OfficialSam(tiny_models.official_sam().to(device)) if official else load_sam(tiny("sam"), device)
+        return (
+            OfficialSam(tiny_models.official_sam().to(device)) if name == "official" else load_sam(tiny(name), device)
+        )
 
     sam = load(CUDA)
     with in_half_precision():
         embedding = sam.embed(PHOTOS)[1]
     # The embeddings are compared, since one pixel can change which of a random mask's outlines is the largest.
-    expected = load(CPU).embed(PHOTOS)[1].features
-    assert (embedding.features.cpu() - expected).norm() < 0.05 * expected.norm()
+    for found, expected in zip(embedding.features, load(CPU).embed(PHOTOS)[1].features, strict=True):
+        assert (found.cpu() - expected).norm() < 0.05 * expected.norm()
     masks = sam.mask(embedding, np.array([[10.0, 10, 60, 80], [30, 40, 85, 110]]))
     assert masks.shape == (2, 120, 90) and 0 < masks.mean() < 1
 
@@ -90,12 +91,11 @@ def test_lama(tiny):
     np.testing.assert_allclose(np.asarray(found, int), expected, atol=2)
 
 
-def test_the_eraser(tiny):
-    needs("diffusers", "transformers")
+def test_the_eraser(sdxl):
     from dali_foraug.preprocessing.infill import AttentiveEraser
 
     with in_half_precision():
-        (filled,) = AttentiveEraser(tiny("sdxl"), CUDA).infill(PHOTOS[:1], [box_mask()])
+        (filled,) = AttentiveEraser(sdxl, CUDA).infill(PHOTOS[:1], [box_mask()])
     assert filled.size == PHOTOS[0].size and np.asarray(filled).std() > 1
 
 

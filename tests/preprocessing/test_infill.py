@@ -1,5 +1,4 @@
 import hashlib
-import sys
 
 import numpy as np
 import pytest
@@ -74,11 +73,12 @@ def test_a_file_that_is_not_lama_stops_the_run(tmp_path):
         load_infiller("lama", tmp_path / "big-lama.pt", CPU)
 
 
-def test_the_eraser_loads_sdxl_with_the_pipeline_beside_it(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("diffusers.utils.dynamic_modules_utils.HF_MODULES_CACHE", str(tmp_path))
-    monkeypatch.setattr("sys.path", list(sys.path))
-    eraser = load_infiller("eraser", tiny("sdxl"), CPU)
+def test_the_eraser_loads_sdxl_with_the_pipeline_beside_it(sdxl):
+    eraser, encoded = load_infiller("eraser", sdxl, CPU), []
+    eraser._pipeline.vae.encoder.register_forward_pre_hook(lambda _, inputs: encoded.append(inputs[0]))
     (filled,) = eraser.infill([scene()], [box_mask()])
     assert type(eraser._pipeline.scheduler).__name__ == "DDIMScheduler"
     assert (filled.mode, filled.size) == ("RGB", scene().size)
     assert np.asarray(filled).std() > 1
+    square = np.asarray(scene().resize((1024, 1024), Image.Resampling.BICUBIC))
+    np.testing.assert_allclose(encoded[0][0].permute(1, 2, 0), square / 127.5 - 1, atol=1e-6)

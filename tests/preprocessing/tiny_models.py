@@ -181,7 +181,8 @@ def save_lama(path):
     return path
 
 
-# Stands in for the community pipeline: SDXL's inpainting for two steps, behind the same extra arguments.
+# Stands in for the community pipeline: SDXL's inpainting for two steps, behind the same extra arguments. Both
+# scale the image and multiply it by the mask before they move either. The community's also pools the mask as given.
 _ERASER = """
 from diffusers import StableDiffusionXLInpaintPipeline
 
@@ -191,7 +192,8 @@ class Eraser(StableDiffusionXLInpaintPipeline):
         self, *, AAS, rm_guidance_scale, ss_steps, ss_scale, AAS_start_step, AAS_start_layer, AAS_end_layer,
         num_inference_steps, **others
     ):
-        assert others["mask_image"].shape == (1, 1, 1024, 1024) and others["mask_image"].dtype == self.unet.dtype
+        mask = others["mask_image"]
+        assert (mask.shape, mask.dtype, mask.device) == ((1, 1, 1024, 1024), self.unet.dtype, self.unet.device)
         return super().__call__(num_inference_steps=2, **others)
 """
 
