@@ -77,6 +77,15 @@ def test_a_border_past_the_limit_fails_its_photo(folder, caplog):
     assert counts(cut_with(folder, max_side=600, **PET)) == (0, 0, 1, 0) and "lower --max-side" in caplog.text
 
 
+@pytest.mark.parametrize("size", [(1, 40), (2, 40), (40, 2)])
+def test_the_border_of_a_photo_too_thin_to_solve_is_half_opaque(folder, size):
+    save(Image.new("RGB", size, "red"), folder / "photos/box/a.png")
+    values = np.where(box_mask((0, 0, 5, 5), size), 1, np.where(box_mask((0, 0, 9, 9), size), 3, 2))
+    save(Image.fromarray(values.astype(np.uint8)), folder / "masks/a.png")
+    assert counts(cut_with(folder, **PET)) == (1, 0, 0, 0)
+    np.testing.assert_allclose(foreground(folder / "out")[..., 3].mean(), (5 * 255 + 4 * 127.5) / 9, atol=0.5)
+
+
 def test_a_resumed_run_cannot_drop_the_border(folder):
     cut_with(folder, **PET)
     with pytest.raises(UsageError, match="border_values"):
