@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from dali_foraug.errors import SetupError
 from dali_foraug.messages import first_line
 from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry
 from dali_foraug.names.photo import Photo
@@ -24,6 +25,7 @@ from .stages import Concept
 log = logging.getLogger("dali_foraug")
 
 _READERS = 4
+_MOST_FAILURES = 20  # of the models, with no cut-out between them
 
 
 def batches_with(photos: Sequence[Photo], wanted: Set[str], batch_size: int) -> list[Sequence[Photo]]:
@@ -46,7 +48,9 @@ class BatchRunner:
     concepts: dict[str, Concept]
     annotations: Annotations | None
     wanted: Set[str]
+    new: Set[str]  # the wanted photos that have not failed before
     bar: tqdm
+    _failures: int = 0
 
     def run(self, batches: Sequence[Sequence[Photo]]) -> None:
         with ThreadPoolExecutor(_READERS) as readers, ThreadPoolExecutor(1) as writer, logging_redirect_tqdm():
@@ -60,6 +64,7 @@ class BatchRunner:
                 with self.pipeline.stopwatch("wait"):
                     writing.result()
                 writing = writer.submit(self._write, batch, outcomes, sideways)
+                self._stop_if_broken(batch, inputs, outcomes)
             writing.result()
 
     def _read(self, photo: Photo) -> tuple[Subject | Failed | NothingFound, bool]:
@@ -82,6 +87,23 @@ class BatchRunner:
             return [NothingFound("not wanted") if isinstance(each, Subject) else each for each in inputs]
         results = iter(self.pipeline.run(list(subjects.values())))
         return [next(results) if isinstance(each, Subject) else each for each in inputs]
+
+    def _stop_if_broken(
+        self, batch: Sequence[Photo], inputs: Sequence[Subject | Failed | NothingFound], outcomes: Sequence[Outcome]
+    ) -> None:
+        """A bad file or annotation does not count. Nor does a photo that failed before, so a rerun gets further."""
+        error = ""
+        for photo, each, outcome in zip(batch, inputs, outcomes, strict=True):
+            if not isinstance(outcome, Failed | NothingFound):
+                self._failures = 0
+            elif isinstance(each, Subject) and isinstance(outcome, Failed) and photo.key in self.new:
+                self._failures += 1
+                error = f"{photo.path}: {outcome.reason}"
+        if self._failures >= _MOST_FAILURES:
+            raise SetupError(
+                f"the models failed on {self._failures} photos, with no cut-out between them. The last was {error}. "
+                "Mend that and run the same command, which resumes, or give other models and a new folder."
+            )
 
     def _write(self, batch: Sequence[Photo], outcomes: Sequence[Outcome], sideways: Sequence[bool]) -> None:
         for photo, outcome, is_sideways in zip(batch, outcomes, sideways, strict=True):

@@ -73,8 +73,9 @@ def segment(
     """Cuts labelled photos into ForNet's layout, and skips those that `out` has already or has rejected.
 
     `photos` is an ImageFolder, or any folder with a `labels` file. Input or settings that cannot be used raise a
-    ForAugError before anything is written. A bad photo is logged and counted, and the run goes on. Other processes may
-    work on the same `out` meanwhile, each on its own `shard`, given as (index, count).
+    ForAugError before anything is written. A bad photo is logged and counted, and the run goes on. Models that fail
+    on photo after photo raise a SetupError. Other processes may work on the same `out` meanwhile, each on its own
+    `shard`, given as (index, count).
 
     With `retry_misses`, only the photos that an earlier run left without a cut-out are tried, with any detector,
     threshold, prompts, boxes or masks.
@@ -133,10 +134,11 @@ def segment(
 
     pipeline = Pipeline(settings, list(concepts.values()), device, bool(annotations and annotations.has_borders))
     output.claim()  # only now, so that a model which fails to load leaves the folder free for other settings
+    new = {key for key in wanted if key not in entries or entries[key].status != FAILED}
     title = f"shard {index}/{shards}" if shards > 1 else "segment"
     start = time.perf_counter()
     with tqdm(total=len(wanted), desc=title, unit="photo", smoothing=0.05, disable=not progress) as bar:
-        runner = BatchRunner(pipeline, output, settings, concepts, annotations, wanted, bar)
+        runner = BatchRunner(pipeline, output, settings, concepts, annotations, wanted, new, bar)
         runner.run(batches_with(everything, wanted, batch_size))
     seconds = {**pipeline.stopwatch.seconds, "total": time.perf_counter() - start}
     report = _conclude(output, everything, own, rejected, settings.upright, progress)
