@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from dali_foraug import __version__
 from dali_foraug.errors import UsageError
 from dali_foraug.names.files import is_hidden
 from dali_foraug.names.journal import DONE, JOURNAL_NAME, Entry, read_journal
-from dali_foraug.names.rejected import REJECTED_NAME
+from dali_foraug.names.rejected import REJECTED_NAME, line_for, read_rejected
 from dali_foraug.names.spelling import composed
 from dali_foraug.whole_files import read_whole
 
@@ -200,6 +200,15 @@ class Output:
         if self.has_backgrounds:
             whole &= self._keys_in("backgrounds", ".JPEG")
         return {key: entry for key, entry in entries.items() if entry.status != DONE or key in whole}
+
+    def inherited(self) -> frozenset[str]:
+        """The rejections of the output that this one took its masks from. A retry is not given that output."""
+        return read_rejected(self._journal.parent, check=False)
+
+    def keep_inherited(self, keys: Set[str]) -> None:
+        if keys != self.inherited():
+            self._journal.parent.mkdir(parents=True, exist_ok=True)
+            self.write(self._journal.with_name(REJECTED_NAME), "\n".join(map(line_for, sorted(keys))).encode())
 
     def thumbnail_keys(self) -> set[str]:
         root = self.path / _THUMBNAILS_NAME

@@ -114,7 +114,8 @@ def segment(
     if not is_retry:
         for key in inherited.intersection(photo.key for photo in everything):
             output.remove_pair(key)  # pack reads only this folder's own list
-        rejected |= inherited
+        output.keep_inherited(inherited)
+    rejected |= output.inherited()
     entries = output.entries()
     own = share_of(everything, index, shards)
     share = [photo for photo in own if photo.key not in rejected]

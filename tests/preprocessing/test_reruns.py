@@ -101,6 +101,17 @@ def test_a_retry_replaces_a_deleted_cut_out_and_says_what_it_leaves(photos, out,
     assert np.array_equal(kept_mask(out, "train/box/a"), box_mask((5, 5, 25, 25)))
 
 
+def test_a_retry_keeps_the_rejections_of_the_output_that_gave_the_masks(photos, out, tmp_path, caplog):
+    segment(photos, tmp_path / "old", own_stages())
+    (tmp_path / "old/rejected.txt").write_text("train/box/a")
+    kept = own_stages(prompts=None, masks=tmp_path / "old")
+    segment(photos, out, kept)
+    report = segment(photos, out, own_stages(prompts=Names("table")), retry_misses=True)
+    assert (counts(report), report.rejected) == ((3, 0, 0, 0), 1) and "no run has tried" not in caplog.text
+    (tmp_path / "old/rejected.txt").unlink()
+    assert counts(segment(photos, out, kept)) == (4, 0, 0, 0)
+
+
 def test_a_class_with_one_prompt_is_scored_too(wordnet, tmp_path, out, tiny, caplog):
     (tmp_path / "prompts.csv").write_text("class,name,category\nn02219486,ant,insect\n")
     settings = own_stages(prompts=tmp_path / "prompts.csv", classifiers=[tiny("classifier")])
