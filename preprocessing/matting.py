@@ -34,7 +34,7 @@ class Matting:
         border, size = trimap.border.ravel(), trimap.border.size
         numbers = np.arange(size).reshape(trimap.border.shape)
         is_touched = cv2.dilate(trimap.border.astype(np.uint8), np.ones((3, 3), np.uint8))[1:-1, 1:-1] > 0
-        offsets = np.add.outer(np.arange(-1, 2) * numbers.shape[1], np.arange(-1, 2)).ravel()
+        offsets = np.add.outer(np.arange(-1, 2) * pixels.shape[1], np.arange(-1, 2)).ravel()
         windows = numbers[1:-1, 1:-1][is_touched][:, None] + offsets  # none, in a photo under 3 pixels wide or high
         colours = pixels.reshape(-1, 3)[windows]
         centred = colours - colours.mean(axis=1, keepdims=True)
