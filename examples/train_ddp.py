@@ -1,7 +1,7 @@
 """torchrun --nproc-per-node 8 examples/train_ddp.py imagenet.pack --output runs/resnet50
 
-Trains a timm model with ForAug, in mixed precision. Stop it at any time: the same command goes on from the last
-checkpoint, in mid-epoch too. At the end it adds each class's accuracy to a CSV file for `dali-foraug class-effects`.
+Trains a timm model with ForAug, in bfloat16 on a GPU that has it. Stop it at any time: the same command goes on from
+the last checkpoint, in mid-epoch too. At the end it adds each class's accuracy to a CSV file for `class-effects`.
 
 The checkpoint records the image size, mean and std, in the loader's state, where `dali-foraug bias` finds them.
 """
@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--pretrained", action="store_true", help="start from timm's weights; lower --lr to suit")
     parser.add_argument("--epochs", type=int, default=300)
-    parser.add_argument("--batch-size", type=int, default=256, help="on each rank")
+    parser.add_argument("--batch-size", type=int, help="on each rank (default: 256, or all that a small pack has)")
     parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--seed", type=int, default=0)
@@ -75,21 +75,24 @@ def main() -> None:
 
     # The loaders find their rank, device and threads in torchrun's variables.
     recipe = Recipe(**pixels, cutmix=1.0, label_smoothing=0.1)
-    common: dict[str, Any] = {"batch_size": args.batch_size, "channels_last": True, "decoder": args.decoder}
+    ranks = int(os.environ.get("WORLD_SIZE", 1))
+    batch_size = args.batch_size or min(256, max(pack.split("train").num_images // ranks, 1))
+    common: dict[str, Any] = {"batch_size": batch_size, "channels_last": True, "decoder": args.decoder}
     train = ForAugLoader(args.pack, recipe=recipe, epochs=args.epochs, seed=args.seed, **common)
     val = ForAugLoader(args.pack, split="val", recipe=Recipe.evaluation(**pixels), **common)
     device = train.device
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if ranks > 1:
         dist.init_process_group(backend)
     else:  # alone, as under plain python
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 
     model = DistributedDataParallel(network.to(device, memory_format=torch.channels_last))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
-    mixed_precision = torch.autocast(device.type, torch.bfloat16)
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16)
 
     parts, checkpoint = {"model": network, "optimizer": optimizer, "loader": train}, args.output / "checkpoint.pt"
     if checkpoint.exists():

@@ -24,8 +24,8 @@ def pytest_runtest_setup(item):
             pytest.skip("no NVIDIA GPU")
         if needs_dali and not find_spec("nvidia.dali"):
             pytest.skip("DALI is not installed")
-    if pretended_gpus.ARE_IN_USE and (lacking := item.get_closest_marker("hardware")):
-        pytest.skip(f"pretended GPUs lack {' and '.join(lacking.args)}")
+        if pretended_gpus.ARE_IN_USE and (lacking := item.get_closest_marker("hardware")):
+            pytest.skip(f"pretended GPUs lack {' and '.join(lacking.args)}")
 
 
 @pytest.fixture(autouse=pretended_gpus.ARE_IN_USE)

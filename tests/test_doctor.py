@@ -172,6 +172,7 @@ print(loaded_nvjpeg())
 
 
 @pytest.mark.gpu_dali
+@pytest.mark.hardware("nvJPEG")
 def test_both_decoders_pass_on_the_gpu():
     findings = try_decoders(["dali", "builtin"], ["cpu", "cuda"], seconds=120)
     assert [each for each in findings if each.level != "ok"] == []

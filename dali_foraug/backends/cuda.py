@@ -58,17 +58,33 @@ def _driver() -> ctypes.PyDLL:
     return ctypes.PyDLL("libcuda.so.1")  # which keeps the GIL, since getting it back can take milliseconds
 
 
+def _free_with(owner: object, device_id: int, free: Callable[[], None]) -> None:
+    """Any thread may drop `owner`, and one that has never used a GPU would open a context on GPU 0 to free memory."""
+    cuda = require("cupy", "cuda13").cuda
+
+    def free_on_device() -> None:
+        if cuda.runtime.getDevice() == device_id:
+            return free()
+        context = cuda.driver.ctxGetCurrent()
+        cuda.runtime.setDevice(device_id)
+        free()
+        cuda.driver.ctxSetCurrent(context)
+
+    weakref.finalize(owner, free_on_device).atexit = False
+
+
 class PinnedMemory:
     """Gives arrays from a pool of its own, which goes back to the driver once it and all of them are freed."""
 
     def __init__(self, device_id: int) -> None:
         self._pool, self._device_id = require("cupy", "cuda13").cuda.PinnedMemoryPool(), device_id
+        _free_with(self, device_id, self._pool.free_all_blocks)
 
     def take(self, size: int) -> NDArray[np.uint8]:
-        array = np.frombuffer(self._pool.malloc(size), np.uint8, size)
-        # Before CuPy 14.1 a pool that is freed takes along the memory that is still in use.
-        weakref.finalize(array, lambda pool: None, self._pool).atexit = False
-        return array
+        memory = self._pool.malloc(size)
+        interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (memory.ptr, False)}
+        # The array holds the pool too. Before CuPy 14.1, a pool that is freed takes along the memory that is in use.
+        return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory, pool=self))
 
     def take_on_reading_thread(self, size: int) -> NDArray[np.uint8]:
         dedicate_thread(self._device_id)
@@ -79,7 +95,7 @@ def _despite_torch_cache(allocate: Callable[[], T]) -> T:
     """A card that seems full may be full only of memory that torch has cached."""
     try:
         return allocate()
-    except MemoryError:
+    except (MemoryError, require("cupy", "cuda13").cuda.runtime.CUDARuntimeError):  # from a pool, or from the driver
         if torch := sys.modules.get("torch"):  # a graph for JAX does not import it
             torch.cuda.empty_cache()
         return allocate()
@@ -124,6 +140,8 @@ class CudaBackend(Launcher):
         # Each stream has its own, since only work on one stream is sure to be done with a buffer before its next use.
         self._buffers: dict[tuple[int, str], _Buffer] = {}
         self._uploading: deque[tuple[Any, Any]] = deque()
+        _free_with(self, device_id, self._buffers.clear)
+        _free_with(self, device_id, self._uploading.clear)
         self._cupy.cuda.runtime.setDevice(device_id)
         _module().compile()  # now, so that it is not timed as part of the first batch
 

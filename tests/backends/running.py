@@ -151,7 +151,7 @@ def run(name, case):
         backend.allocate(int(n * ends[-1])) for n in (3 * case.levels.itemsize, 1)
     )
     for output in images, masks:
-        output[:] = upload(np.full(len(output), POISON, np.uint8))  # a copy, since filling is a kernel of CuPy's
+        output.fill(POISON) if isinstance(output, np.ndarray) else output.data.memset(POISON, len(output))
     backend.render(work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last, case.noise))
     images, masks = (
         np.split(download(images).view(case.levels.dtype), 3 * ends[:-1]),

@@ -154,8 +154,13 @@ def test_the_multi_crop_gpu_graph_can_be_constructed(work):
         opened("dali-dino", replace(work, hw_decoder_load="high"))
 
 
+def on_gpu(name):
+    has_dali_operators = CONTENDERS[name].module in ("dali", "graph")
+    return pytest.param(name, marks=[pytest.mark.hardware("DALI's own kernels")] * has_dali_operators)
+
+
 @pytest.mark.gpu_dali
-@pytest.mark.parametrize("name", LOADERS)
+@pytest.mark.parametrize("name", list(map(on_gpu, LOADERS)))
 def test_every_loader_delivers_to_the_gpu(name, work):
     for images, labels in first_batches(name, replace(work, device="cuda:0"), 3):
         assert images.is_cuda and labels.is_cuda

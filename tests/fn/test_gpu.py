@@ -17,13 +17,13 @@ def transforms(device, decoder="cpu"):
     images, masks = foraug.recombine(
         foregrounds, backgrounds, foreground_ratio=ratio, background_ratio=0.1, seed=4, return_masks=True
     )
-    return images, masks, foraug.three_augment(backgrounds, seed=5)
+    return images, masks, foraug.augment(backgrounds, seed=5)
 
 
 def branched(device):
     images = transforms(device)[0]
     if fn.random.coin_flip(probability=0.1, seed=6):
-        images = foraug.three_augment(images, recipe=Recipe(three_augment=False), seed=7)
+        images = foraug.augment(images, recipe=Recipe(three_augment=False), seed=7)
     return images
 
 
@@ -60,17 +60,20 @@ def assert_gpu_matches_cpu(graph, mean_error, **options):
 
 
 @pytest.mark.gpu_dali
+@pytest.mark.hardware("DALI's own kernels")
 @conditionals
 def test_transforms_on_the_gpu_match_the_cpu(enable_conditionals):
     assert_gpu_matches_cpu(transforms, 0.1, enable_conditionals=enable_conditionals)
 
 
 @pytest.mark.gpu_dali
+@pytest.mark.hardware("DALI's own kernels")
 def test_a_branch_on_the_gpu_matches_the_cpu():
     assert_gpu_matches_cpu(branched, 0.1, enable_conditionals=True)
 
 
 @pytest.mark.gpu_dali
+@pytest.mark.hardware("DALI's own kernels", "nvJPEG")
 def test_the_mixed_decoder_keeps_alpha():
     assert_gpu_matches_cpu(lambda device: transforms(device, "mixed" if device == "gpu" else "cpu")[1], 0.1)
 
@@ -84,3 +87,19 @@ def test_the_reader_on_the_gpu_matches_the_cpu(pack):
 @pytest.mark.gpu_dali
 def test_the_reader_with_the_built_in_decoder_gives_the_cpus_bytes_on_the_gpu(pack):
     assert_gpu_matches_cpu(lambda device: reader(pack, device, "builtin"), 0)
+
+
+@pytest.mark.gpu_dali
+@conditionals
+def test_augment_on_the_gpu_gives_the_cpus_bytes(pack, enable_conditionals):
+    def graph(device):
+        images = reader(pack, "cpu")[0]
+        return foraug.augment(images.gpu() if device == "gpu" else images, recipe=Recipe(erase=0.5), seed=3)
+
+    assert_gpu_matches_cpu(graph, 0, enable_conditionals=enable_conditionals)
+
+
+@pytest.mark.gpu_dali
+@pytest.mark.hardware("CuPy's own kernels")
+def test_boxes_on_the_gpu_are_the_cpus(pack):
+    assert_gpu_matches_cpu(lambda device: foraug.reader(pack, epochs=2, device=device, outputs=["boxes"]), 0)

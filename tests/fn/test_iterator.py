@@ -24,7 +24,9 @@ def pipeline(pack, checkpoint=None, device="cpu", executor=(), **options):
     def graph():
         settings = {"recipe": RECIPE, "epochs": 9, "decoder": "builtin", "device": device, **options}
         images, ids = foraug.reader(pack, outputs=["images", "image_ids"], **settings)
-        return fn.flip(foraug.augment(images), vertical=fn.random.coin_flip()), ids
+        if device == "cpu":  # pretended GPUs lack DALI's own kernels
+            images = fn.flip(images, vertical=fn.random.coin_flip())
+        return foraug.augment(images), ids
 
     return pipeline_of(graph, enable_checkpointing=True, checkpoint=checkpoint, **placed(device), **dict(executor))
 

@@ -20,6 +20,7 @@ def distance(first, second):
     return np.abs(first.astype(int) - second).mean() if first.shape == second.shape else np.inf
 
 
+@pytest.mark.hardware("DALI's own kernels")
 @decoders
 def test_it_gives_the_sources_objects_and_the_backgrounds_that_the_loader_draws(
     demo_pack, decoder, windows, device, monkeypatch
@@ -54,6 +55,7 @@ def test_it_gives_the_sources_objects_and_the_backgrounds_that_the_loader_draws(
     assert kinds == {False, True}
 
 
+@pytest.mark.hardware("DALI's own kernels")
 def test_recombine_leaves_the_scheduled_originals_untouched(pack, device):
     def graph():
         objects, backgrounds, ratios, background_ratios, _ = foraug.pairs(pack, epochs=2, device=device)
@@ -70,6 +72,7 @@ def test_recombine_leaves_the_scheduled_originals_untouched(pack, device):
     assert shares == [0, pytest.approx(1 - np.cos(np.pi / 4), abs=0.12), 1]
 
 
+@pytest.mark.hardware("DALI's own kernels")
 def test_a_branch_on_the_ratio_recolours_the_objects_and_spares_the_originals(pack, device):
     def graph():
         objects, backgrounds, ratios, *_ = foraug.pairs(pack, recipe=Recipe(original_prob=0.5), device=device)

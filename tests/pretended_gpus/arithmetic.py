@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from functools import cache, partial
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
 
 # These launch no kernel.
 KEPT = {
@@ -70,7 +69,9 @@ def operator_named(name):
 
 
 def run_on_host(name, /, *arguments, **keywords):
-    operator, inputs = operator_named(name), tensors_in((arguments, keywords))
+    if name in ("_softmax", "_log_softmax") and arguments[2]:  # only CUDA's kernels widen their input themselves
+        arguments = arguments[0].float(), arguments[1], False
+    operator, inputs = operator_named(name), tensors_in([*arguments, *keywords.values()])
     device = device_of(operator, inputs, keywords.get("device"))
     by_name = dict(zip((each.name for each in operator._schema.arguments), arguments, strict=False)) | keywords
     written = tensors_in([by_name.get(each.name) for each in operator._schema.arguments if each.is_write])
@@ -86,24 +87,34 @@ def run_on_host(name, /, *arguments, **keywords):
             return result
         if (same := next((each for each in inputs if views[id(each)] is result), None)) is not None:
             return same
-        written.append(torch.empty_strided(result.shape, result.stride(), dtype=result.dtype, device=device))
+        written.append(torch.empty_like(result, device=device))
         on_host(written[-1]).copy_(result)
         return written[-1]
 
     with drawing_from(operator, by_name.get("generator") or torch.cuda.default_generators[device.index]):
-        results = operator(*tree_map(to_host, arguments), **tree_map(to_host, keywords))
+        results = operator(
+            *mapped(to_host, arguments), **{key: mapped(to_host, each) for key, each in keywords.items()}
+        )
     for tensor in written:
         if tensor.shape != (view := views[id(tensor)]).shape:  # an `out` that was empty
             on_host(tensor.resize_(view.shape)).copy_(view)
-    results = tree_map(to_device, results)
-    queue(f"torch.{name}", device, inputs, written)
+    results = mapped(to_device, results)
+    queue(f"torch.{name.partition('.')[0]}", device, inputs, written)
     if isinstance(results, bool | int | float):  # the host waits for an answer
         torch.cuda.current_stream(device).synchronize()
     return results
 
 
 def tensors_in(values):
-    return [each for each in tree_leaves(values) if isinstance(each, torch.Tensor)]
+    if isinstance(values, list | tuple):
+        return [tensor for each in values for tensor in tensors_in(each)]
+    return [values] if isinstance(values, torch.Tensor) else []
+
+
+def mapped(change, values):
+    if isinstance(values, list | tuple):
+        return (list if isinstance(values, list) else tuple)(mapped(change, each) for each in values)
+    return change(values)
 
 
 def device_of(operator, tensors, named):

@@ -103,6 +103,7 @@ Stream& Machine::stream_of(cudaStream_t handle) {
 }
 
 void Machine::queue(Stream& stream, Operation operation) {
+  if (capture && capture->stream == &stream) return;  // a GPU would only note it down
   // The driver stages ordinary host memory before the call returns, so nothing can race on it.
   std::erase_if(operation.accesses, [&](const Access& access) { return !allocation_at(access.begin); });
   for (const Access& access : operation.accesses)

@@ -293,6 +293,7 @@ CALL __cudaLaunchKernel(const void* function, dim3, dim3, void**, size_t, cudaSt
 CALL __cudaGetKernel(const void** kernel, const void* function) { return answer(kernel, function); }
 CALL __cudaPushCallConfiguration(dim3, dim3, size_t, void*) { return cudaSuccess; }
 CALL __cudaPopCallConfiguration(dim3*, dim3*, size_t*, void*) { return cudaSuccess; }
+CALL cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int, size_t, unsigned) { return answer(blocks, 1); }
 CALL cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) { return answer(attributes, cudaFuncAttributes{.maxThreadsPerBlock = 1024}); }
 
 // ---- For Python

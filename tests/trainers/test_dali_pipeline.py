@@ -23,6 +23,7 @@ def test_its_stock_pipeline_has_the_same_epochs(pack):
 
 
 @pytest.mark.slow
+@pytest.mark.hardware("DALI's own kernels")
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu_dali)])
 def test_killed_in_mid_epoch_and_resumed_it_serves_each_image_as_an_unbroken_run_does(pack, tmp_path, on_gpu):
     ranks = min(torch.cuda.device_count(), 2) if on_gpu else 2  # NCCL wants a GPU for each

@@ -86,6 +86,13 @@ def test_bias_serves_a_vit_as_it_was_trained(pack, tmp_path, main, monkeypatch, 
     assert torch.equal(model.patch_embed.proj.weight, published["patch_embed.proj.weight"]) == bool(flags)
 
 
+def test_the_default_batch_fits_a_small_pack(demo_pack, tmp_path, main, capsys):
+    main(
+        "examples/train_ddp.py", demo_pack, "--output", tmp_path, "--model=test_resnet", "--image-size=32", "--epochs=1"
+    )
+    assert "epoch 0: loss" in capsys.readouterr().out and checkpoint_of(tmp_path)["loader"]["epoch"] == 1
+
+
 def test_a_pack_with_no_val_split(tmp_path, main):
     (tmp_path / "photos/cat").mkdir(parents=True)
     Image.new("RGB", (32, 32)).save(tmp_path / "photos/cat/a.jpg")
