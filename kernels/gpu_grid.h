@@ -28,7 +28,7 @@ FORAUG_FN int lane_in_row() { return threadIdx.x % ROW_LANES; }
 // A lane takes `each` pixels at a time.
 #define FOR_ROW(x, width, each) for (int x = (each) * lane_in_row(); x < (width); x += (each) * ROW_LANES)
 
-// `blocks` must fit on an SM at once, which limits a thread's registers.
+// `blocks` must fit on an SM at once, which limits a thread's registers. On sm_75 that is at most 1,024 threads.
 #ifndef KERNEL_LINKAGE
 #define KERNEL_LINKAGE(threads, blocks) extern "C" __global__ __launch_bounds__(threads, blocks)
 #endif

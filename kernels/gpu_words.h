@@ -13,8 +13,11 @@ FORAUG_FN u32 permute(u32 low, u32 high, u32 selector) {
 }
 
 // Adds two bytes of a word, its low or its high ones, each times 16 bits of `weights`.
+// This and `add_four` are PTX, since NVRTC 12.1 cannot resolve __dp2a_lo or __dp4a. `volatile` saves instructions.
 FORAUG_FN u32 add_pair(u32 sum, u32 bytes, bool high, u32 weights) {
-  return high ? __dp2a_hi(weights, bytes, sum) : __dp2a_lo(weights, bytes, sum);
+  if (high) asm volatile("dp2a.hi.u32.u32 %0, %1, %2, %3;" : "=r"(sum) : "r"(weights), "r"(bytes), "r"(sum));
+  else asm volatile("dp2a.lo.u32.u32 %0, %1, %2, %3;" : "=r"(sum) : "r"(weights), "r"(bytes), "r"(sum));
+  return sum;
 }
 
 FORAUG_FN int add_signed_pair(int sum, u32 bytes, bool high, u32 weights) {
@@ -24,7 +27,10 @@ FORAUG_FN int add_signed_pair(int sum, u32 bytes, bool high, u32 weights) {
 }
 
 // Adds all four, each times a byte of `weights`.
-FORAUG_FN int add_four(int sum, u32 bytes, u32 weights) { return int(__dp4a(bytes, weights, u32(sum))); }
+FORAUG_FN int add_four(int sum, u32 bytes, u32 weights) {
+  asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(sum) : "r"(bytes), "r"(weights), "r"(sum));
+  return sum;
+}
 
 // The 32 bits from `offset` % 32 on, counted from the top of `first`.
 FORAUG_FN u32 bits_from(u32 first, u32 second, u32 offset) { return __funnelshift_l(second, first, offset); }

@@ -32,7 +32,7 @@ FORAUG_FN int level_of(int weighted_sum) { return clamp((weighted_sum + WEIGHT_H
 FORAUG_FN bool has_object(const Sample& sample) { return sample.object[Y].count > 0; }
 
 FORAUG_FN Pixel clamped_pixel(int red, int green, int blue, int alpha) {
-#ifdef __CUDACC__
+#if __CUDA_ARCH__ >= 720  // a V100 has no cvt.pack, and clamps as the CPU does
   Pixel pixel;
   asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(pixel) : "r"(alpha), "r"(blue));
   asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(pixel) : "r"(green), "r"(red));

@@ -3,6 +3,9 @@
 // docs/development.md says how to add one.
 #pragma once
 #include "maths.h"
+#ifdef __CUDACC__
+#include "gpu_words.h"
+#endif
 
 namespace foraug {
 
@@ -77,7 +80,7 @@ struct Statistics {
 FORAUG_FN int grey_of(Pixel pixel) {
   constexpr int RED = 19595, GREEN = 38470, BLUE = 7471, HALF = 32768;
 #ifdef __CUDACC__
-  return __dp2a_lo(RED | u32(GREEN) << 16, pixel, __dp2a_hi(u32(BLUE), pixel, u32(HALF))) >> 16;
+  return add_pair(add_pair(HALF, pixel, true, BLUE), pixel, false, RED | u32(GREEN) << 16) >> 16;
 #else
   return (channel(pixel, 0) * RED + channel(pixel, 1) * GREEN + channel(pixel, 2) * BLUE + HALF) >> 16;
 #endif

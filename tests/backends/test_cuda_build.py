@@ -21,21 +21,34 @@ def launches_of(pack, batch_size):
     return decoder_launches(step.jpegs) + compositing_launches(step.table, step.operations)
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_nvrtc_compiles_every_kernel_without_spills_or_local_arrays(architecture, demo_pack):
+@pytest.fixture(scope="module")
+def source():
+    return cuda.cuda_source()
+
+
+@pytest.mark.parametrize(
+    "architecture", [80, 90, *(pytest.param(each, marks=pytest.mark.slow) for each in (70, 75, 86, 89, 100, 120))]
+)
+def test_nvrtc_compiles_every_kernel_and_the_newest_spills_nothing(architecture, source, demo_pack):
+    """.ci/oldest runs this too, with the oldest NVRTC that the manual names."""
     nvrtc = pytest.importorskip("cupy.cuda").nvrtc
-    program = nvrtc.createProgram(cuda.cuda_source(), "foraug.cu", (), ())
+    version = nvrtc.getVersion()
+    if architecture not in nvrtc.getSupportedArchs():
+        pytest.skip(f"NVRTC {version} does not know sm_{architecture}")
+    # CuPy adds -ftz to every compile. A result from NVRTC's cache would come without ptxas's report.
+    options = [*cuda.NVRTC_OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    program = nvrtc.createProgram(source, "foraug.cu", (), ())
     try:
-        nvrtc.compileProgram(
-            program, [*cuda.NVRTC_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v", "--no-cache"]
-        )
+        nvrtc.compileProgram(program, options + ["--no-cache"] * (version >= (12, 9)))
     finally:
         report = nvrtc.getProgramLog(program)
         print(report)
     launched = [launch.kernel for launch in launches_of(demo_pack, 6)]
     assert sorted(re.findall(r"entry function '(\w+)'", report)) == sorted(launched)
-    assert report.count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") == len(launched)
-    assert "warning" not in report
+    # ptxas refuses too much shared memory, but only warns of launch bounds that the card cannot meet.
+    assert not re.search("warning(?!: Architectures prior to)", report)
+    if version >= (13, 0):
+        assert report.count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") == len(launched)
 
 
 def test_the_launches_do_not_grow_with_the_batch(demo_pack, tmp_path):
