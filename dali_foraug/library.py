@@ -16,7 +16,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
     "bind": (c_int, [*[c_void_p] * 4, c_int, c_int, c_int64, c_int64, c_int, c_int, *[c_void_p] * 3], False),
     "job_size": (c_int, [], False),
     "stage_size": (c_int, [], False),
-    "bind_jpegs": (c_int, [c_void_p, c_int, c_void_p, c_int64, c_int, c_void_p, c_void_p, c_void_p], True),
+    "bind_jpegs": (c_int, [c_void_p, c_int, c_void_p, c_int64, c_int, *[c_void_p] * 4], True),
     "decode_size": (c_int, [], False),
     "count_segments": (c_int, [c_void_p], False),
     "find_segments": (c_int, [c_void_p, c_char_p, c_uint32, c_uint32, c_void_p], True),

@@ -131,20 +131,33 @@ void lay_out(Job& job, Stage* stages, bool on_gpu, i64& end) {
     resized_rows = greater(resized_rows, room.resized_rows);
   };
   const Sample& sample = job.sample;
-  const i64 pixels = i64(sample.background[Y].count) * sample.background[X].count;
   add_resize(sample.background, job.background_filter);
-  if (has_object(sample)) {
-    const i64 height = sample.object[Y].count, width = sample.object[X].count;
-    add_resize(sample.object, job.object_filter);
-    job.patch = take(end, height * (on_gpu ? pixel_pitch(width) : width) * sizeof(Pixel));
-    for (i64& plane : job.alpha) plane = take(end, on_gpu ? i64(alpha_pitch(height)) * alpha_pitch(width) : height * width);
-  }
+  if (has_object(sample)) add_resize(sample.object, job.object_filter);
   for (Stage* stage = stages; stage < stages + job.stages; ++stage)
     if (needs_statistics(stage->operation.kind)) stage->statistics = take(end, sizeof(Statistics));
-  job.image[0] = take(end, pixels * sizeof(Pixel));
-  if (job.gathered_stages) job.image[1] = take(end, pixels * sizeof(Pixel));
-  job.resized_rows = take(end, resized_rows * sizeof(Pixel));
+  const i64 height = sample.object[Y].count, width = sample.object[X].count;
+  const i64 image_bytes = i64(sample.background[Y].count) * sample.background[X].count * sizeof(Pixel);
+  const i64 spare_bytes = job.gathered_stages ? image_bytes : 0, rows_bytes = resized_rows * sizeof(Pixel);
+  if (!on_gpu) {
+    job.patch = take(end, height * width * sizeof(Pixel));
+    for (i64& plane : job.alpha) plane = take(end, height * width);
+    job.image[0] = take(end, image_bytes);
+    job.image[1] = take(end, spare_bytes);
+    job.resized_rows = take(end, rows_bytes);
+    job.source = take(end, source * sizeof(Pixel));
+    return;
+  }
+  // A GPU ends each kernel before it starts the next, so planes share bytes unless some kernel needs both kept.
+  // `feather` runs between the two resizes, and `run_stages` after them.
+  const i64 alpha_bytes = i64(alpha_pitch(height)) * alpha_pitch(width);
+  job.resized_rows = job.alpha[1] = job.image[1] = take(end, greater(rows_bytes, greater(alpha_bytes, spare_bytes)));
+  job.patch = take(end, height * pixel_pitch(width) * sizeof(Pixel));
+  job.alpha[0] = take(end, alpha_bytes);
   job.source = take(end, source * sizeof(Pixel));
+  // `make_image` writes over those three, or only over the last if it has yet to paste.
+  i64 image_end = sample.paste_last ? job.source : job.patch;
+  job.image[0] = take(image_end, image_bytes);
+  end = greater(end, image_end);
 }
 
 }  // namespace

@@ -43,25 +43,29 @@ void choose_mcus(Decode& decode, bool whole_segments) {
   }
 }
 
-void lay_out(Decode& decode, bool one_at_a_time, i64& end) {
+void lay_out(Decode& decode, bool one_at_a_time, i64& end, i64& windows_end) {
   const SeekHeader& header = decode.header;
   decode.ring_mask = one_at_a_time ? RING_MCU_ROWS - 1 : -1;
   const i64 chroma = 64LL * (one_at_a_time ? RING_MCU_ROWS * in_whole_segments(decode).mcus[X] : decode.mcus[Y] * decode.mcus[X]);
   decode.planes[0] = decode.planes[1] = decode.planes[2] = take(end, chroma << (header.subsampled[Y] + header.subsampled[X]));
   for (int c = 1; c < header.components; ++c) decode.planes[c] = take(end, chroma);
-  // This comes after the planes, which the SIMD loops read a little past.
-  decode.rest = take(end, one_at_a_time ? STREAMS * stream_room(decode)
-                                        : i64(decode.window_size[Y]) * window_pitch(decode) * sizeof(Pixel));
+  if (one_at_a_time) {
+    decode.rest = take(end, STREAMS * stream_room(decode));  // after the planes, which the SIMD loops read a little past
+  } else {
+    take(end, 1);  // `smoothed_chroma` reads one byte past them
+    decode.rest = take(windows_end, i64(decode.window_size[Y]) * window_pitch(decode) * sizeof(Pixel));
+  }
 }
 
 }  // namespace
 
 // `jpegs` and `decodes` hold a background and a foreground for each sample. `images` gets all backgrounds and then all
-// foregrounds, with offsets into the scratch for addresses. Returns the first JPEG that is unsound, or -1.
+// foregrounds, with offsets for addresses. Returns the first JPEG that is unsound, or -1.
+// On a GPU the windows have `window_bytes` of their own, so that the scratch is free once they are made.
 // With `one_at_a_time`, as on the CPU, all decodes share one scratch, and rows are made as they are wanted.
 extern "C" int foraug_bind_jpegs(const Jpeg* jpegs, int samples, const u8* data, i64 data_bytes, int one_at_a_time,
-                                 Decode* decodes, Image* images, i64* scratch_bytes) {
-  *scratch_bytes = 0;
+                                 Decode* decodes, Image* images, i64* scratch_bytes, i64* window_bytes) {
+  *scratch_bytes = *window_bytes = 0;
   // The headers lie far apart, and one at a time each would wait for memory.
   for (int i = 0; i < 2 * samples; ++i)
     if (lies_in_data(jpegs[i], data_bytes)) __builtin_prefetch(data + jpegs[i].offset + jpegs[i].table_start);
@@ -82,7 +86,7 @@ extern "C" int foraug_bind_jpegs(const Jpeg* jpegs, int samples, const u8* data,
     }
     choose_mcus(decode, !one_at_a_time);
     i64 end = one_at_a_time ? 0 : *scratch_bytes;
-    lay_out(decode, one_at_a_time, end);
+    lay_out(decode, one_at_a_time, end, *window_bytes);
     *scratch_bytes = greater(*scratch_bytes, end);
     const int height = jpeg.window_size[Y], width = jpeg.window_size[X];
     image = {reinterpret_cast<const u8*>(decode.rest), i64(width * sizeof(Pixel)), sizeof(Pixel), 1, height, width, 3, 0};

@@ -6,7 +6,8 @@
 using namespace foraug;
 
 #define DECODE_KERNEL(blocks, name) \
-  KERNEL_LINKAGE(THREADS, blocks) void name(const Decode* __restrict__ decodes, const u8* __restrict__ data, u8* scratch)
+  KERNEL_LINKAGE(THREADS, blocks)   \
+  void name(const Decode* __restrict__ decodes, const u8* __restrict__ data, u8* scratch, u8* windows)
 
 namespace {
 
@@ -170,7 +171,7 @@ DECODE_KERNEL(8, convert_colours) {
   const int height = decode.window_size[Y], pitch = window_pitch(decode), margin = window_margin(decode);
   for (int y = blockIdx.x / 2 * BAND + threadIdx.y * WARP_ROWS + row_in_warp(); y < height; y += gridDim.x / 2 * BAND) {
     const PlaneRow row = plane_row(decode, scratch, y);
-    Pixel* out = at<Pixel>(scratch, decode.rest) + y * pitch;
+    Pixel* out = at<Pixel>(windows, decode.rest) + y * pitch;
     if (row.wide && !row.smooths) {  // an image of up to four columns
       FOR_ROW(x, decode.window_size[X], 1) out[margin + x] = pixel_at(row, x) | 255u << 24;
       continue;

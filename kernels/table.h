@@ -138,7 +138,7 @@ struct Jpeg {
 struct Decode {
   i64 jpeg, entries;  // in the batch's bytes
   i64 planes[3];      // in the scratch: the levels of these MCUs, or with a `ring_mask` those of the latest rows
-  i64 rest;           // in the scratch: the window's Pixels on a GPU, and the unstuffed bytes on the CPU
+  i64 rest;           // on a GPU its Pixels among the windows, and on the CPU the unstuffed bytes in the scratch
   SeekHeader header;
   int first_mcu[2], mcus[2];
   int window_start[2], window_size[2];

@@ -60,7 +60,7 @@ class CpuBackend:
         encoded, decoder_bytes = (0, 0), 0
         if isinstance(work, EncodedWork):
             data = work.data
-            decodes, work, decoder_bytes = work.bind(one_at_a_time=True)
+            decodes, work, decoder_bytes, _ = work.bind(one_at_a_time=True)
             encoded = decodes.ctypes.data, data.ctypes.data
         jobs, stages, job_bytes = work.bind(target, one_at_a_time=True)
         threads = min(self._threads, len(jobs))
@@ -85,7 +85,7 @@ class CpuBackend:
                 self.render(view.work_from(work), target)
             return
         samples, threads = len(views[0].table), min(self._threads, len(views[0].table))
-        decodes, shared, decoder_bytes = work.bind(one_at_a_time=True)
+        decodes, shared, decoder_bytes, _ = work.bind(one_at_a_time=True)
         images = np.stack([shared.backgrounds, shared.foregrounds], axis=1)
         pixel_bytes = _place_in_turn(images.reshape(samples, -1))
         shared = replace(shared, backgrounds=images[:, 0], foregrounds=images[:, 1])

@@ -98,18 +98,17 @@ class Launcher(ABC):
 
     def decode(self, work: EncodedWork) -> tuple[Work, int]:
         """The batch with its windows on the device, and its masks' address there. Both hold until the next batch."""
-        decodes, decoded, scratch_bytes = work.bind(one_at_a_time=False)
-        data_at, scratch_at = (
-            self._memory("data", len(work.data) + _SCAN_PADDING),
-            self._memory("windows", scratch_bytes),
-        )
+        decodes, decoded, scratch_bytes, window_bytes = work.bind(one_at_a_time=False)
+        data_at = self._memory("data", len(work.data) + _SCAN_PADDING)
+        windows_at = self._memory("windows", window_bytes)
+        scratch_at = self._memory("scratch", scratch_bytes)  # for the planes, which compositing may then write over
         self._upload(work.data, data_at)
         (decodes_at,) = self._upload_together("decodes", decodes)
-        arguments = np.uint64(decodes_at), np.uint64(data_at), np.uint64(scratch_at)
+        arguments = np.uint64(decodes_at), np.uint64(data_at), np.uint64(scratch_at), np.uint64(windows_at)
         for launch in decoder_launches(work.jpegs):
             self._launch(launch, arguments)
         for images in (decoded.backgrounds, decoded.foregrounds):
-            images["data"] += np.uint64(scratch_at)
+            images["data"] += np.uint64(windows_at)
         return decoded, data_at
 
     def _upload_together(self, purpose: str, *parts: NDArray[Any]) -> list[int]:

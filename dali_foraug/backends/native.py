@@ -83,22 +83,23 @@ class EncodedWork:
     data: NDArray[np.uint8]
     mask_words: int
 
-    def bind(self, *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], Work, int]:
-        """The decoder's records, the work that follows it, and the scratch bytes that it needs.
+    def bind(self, *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], Work, int, int]:
+        """The decoder's records, the work that follows it, and the bytes for its scratch and, on a GPU, its windows.
 
-        That work's images have offsets into this scratch for addresses.
+        That work's images have offsets for addresses: on a GPU, into those windows.
         """
         count, jpegs, data = len(self.jpegs), np.ascontiguousarray(self.jpegs, JPEG), self.data
         if jpegs.shape != (count, 2) or not data.flags.c_contiguous or data.ctypes.data % 8:
             raise ValueError("each sample needs two JPEG records, and their bytes must be contiguous and aligned")
         decodes, images = np.empty((2 * count, library().decode_size()), np.uint8), np.empty((2, count), IMAGE)
-        scratch_bytes = ctypes.c_int64()
-        results = decodes.ctypes.data, images.ctypes.data, ctypes.byref(scratch_bytes)
+        scratch_bytes, window_bytes = ctypes.c_int64(), ctypes.c_int64()
+        results = decodes.ctypes.data, images.ctypes.data, ctypes.byref(scratch_bytes), ctypes.byref(window_bytes)
         bad = library().bind_jpegs(jpegs.ctypes.data, count, data.ctypes.data, len(data), one_at_a_time, *results)
         if bad >= 0:
             raise UnsoundSample(*divmod(bad, 2))
         masks = data[: 4 * self.mask_words].view(np.uint32)
-        return decodes, Work(self.table, self.operations, images[0], images[1], masks), scratch_bytes.value
+        work = Work(self.table, self.operations, images[0], images[1], masks)
+        return decodes, work, scratch_bytes.value, window_bytes.value
 
 
 @dataclass(frozen=True)
