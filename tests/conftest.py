@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def gpu_faults(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, path.open(encoding="utf-8") as faults:
         patch.setenv(pretended_gpus.FAULTS_VARIABLE, str(path))
         yield faults.read
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # or the next test would race with what this one has left unfinished
         assert not (left := set(faults.readlines())), left
 
 

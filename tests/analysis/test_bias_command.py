@@ -127,3 +127,20 @@ def test_pretrained_resnet_on_real_photos(real_data, capsys):
     assert main(["bias", "sample.pack", "--model", "resnet18.a1_in1k", "--measures", "background", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)["models"]["resnet18.a1_in1k"]
     assert report["same_class"]["value"] > 0.6
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_cpus_report(colour_pack, capsys):
+    def numbers_on(device):
+        options = (
+            f"--model test_resnet --checkpoint a.pt --head pack --image-size 32 --limit 6 --json --device {device}"
+        )
+        assert main(["bias", str(colour_pack), *options.split(), "--decoder", "builtin"]) == 0
+        found = []
+        json.loads(capsys.readouterr().out, parse_float=lambda text: found.append(float(text)))
+        return found
+
+    torch.cuda.reset_peak_memory_stats()
+    on_gpu = numbers_on("cuda")
+    assert on_gpu and torch.cuda.max_memory_allocated() > torch.cuda.memory_allocated()
+    assert on_gpu == pytest.approx(numbers_on("cpu"), abs=0.05, nan_ok=True)

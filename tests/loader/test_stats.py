@@ -8,6 +8,7 @@ import pytest
 from dali_foraug import Recipe
 from dali_foraug.backends.cpu import CpuBackend
 from dali_foraug.pack.storage import Storage
+from tests.trainers.launch import python, run_together
 
 STAGES = "reading_seconds", "decoding_seconds", "kernels_seconds"
 DELAY = 0.05
@@ -64,3 +65,32 @@ def test_the_trainers_wrappers_pass_it_on(small):
     overfitting = lightning.Trainer(accelerator="cpu", overfit_batches=1, logger=False)
     for wrapped in prepare(overfitting, small()), ForAugAccelerator(cpu=True).prepare(small()):
         assert len(list(wrapped)) == wrapped.stats()["batches"] == 3
+
+
+SLOW_COMPILER = """
+import functools, sys, time
+import cupy
+from dali_foraug import ForAugLoader, Recipe
+
+compile_once = functools.cache(lambda: time.sleep(3) or print("compiled"))
+
+class Module(cupy.RawModule):
+    def compile(self):
+        return compile_once() or super().compile()
+
+    def get_function(self, name):
+        return compile_once() or super().get_function(name)
+
+cupy.RawModule = Module
+with ForAugLoader(sys.argv[1], batch_size=1, recipe=Recipe(image_size=16), epochs=1, decoder=sys.argv[2]) as loader:
+    list(loader)
+stats = loader.stats()
+assert stats["batches_made"] and stats["decoding_seconds"] + stats["kernels_seconds"] < 3, stats
+"""
+
+
+@pytest.mark.parametrize(
+    "decoder", [pytest.param("builtin", marks=pytest.mark.gpu), pytest.param("dali", marks=pytest.mark.gpu_dali)]
+)
+def test_compiling_the_kernels_is_charged_to_no_stage(seekable_pack, decoder):
+    assert "compiled" in run_together([python("-c", SLOW_COMPILER, seekable_pack, decoder)], on_gpu=True)
