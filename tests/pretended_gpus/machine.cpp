@@ -1,5 +1,6 @@
 #include "machine.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -18,6 +19,13 @@ long count_in(const Clock& clock, const Stream* stream) {
 bool overlap(const Access& first, const Access& second) { return first.begin < second.end && second.begin < first.end; }
 
 size_t hash_of(const Access& access) { return std::hash<std::string_view>()({access.begin, access.end}); }
+
+// gloo only stands in for NCCL, so it is not held against a program that its threads go back to GPU 0 after their work.
+bool is_gloo_thread() {
+  char name[16];
+  pthread_getname_np(pthread_self(), name, sizeof name);
+  return std::string_view(name) == "pt_gloo_runloop";
+}
 
 std::string doing(const Operation& operation, const Access& access) {
   return operation.name + (access.writes ? " writes" : " reads");
@@ -46,7 +54,8 @@ Machine::Machine() {
 // ---- Contexts. Each takes hundreds of megabytes, so a rank must open none but that of its own GPU.
 
 void Machine::open_context(int gpu, const char* call) {
-  if (!contexts[gpu] && std::ranges::count(contexts, true))
+  if (contexts[gpu] || is_gloo_thread()) return;
+  if (std::ranges::count(contexts, true))
     report_fault("second context: " + std::string(call) + " opens GPU " + std::to_string(gpu) + " beside another");
   contexts[gpu] = true;
 }
