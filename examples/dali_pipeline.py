@@ -64,13 +64,19 @@ def batches(args: argparse.Namespace, split: str, checkpoint: bytes | None = Non
     return iterator(built, ["images", "labels"], reader_name="Reader", last_batch_policy=policy, auto_reset=True)
 
 
-def save(path: Path, state: dict[str, Any], train: Any) -> None:
+def save(path: Path, network: torch.nn.Module, optimizer: torch.optim.Optimizer, steps: int, train: Any) -> None:
     """One file holds every rank's DALI checkpoint, so that a kill cannot leave the ranks at different steps."""
     checkpoints: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(checkpoints, train.checkpoints()[0])
     if RANK == 0:
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.save({**state, "dali": checkpoints}, path.with_suffix(".tmp"))
+        state = {
+            "model": network.state_dict(),
+            "optimizer": optimizer.state_dict(),
+            "steps": steps,
+            "dali": checkpoints,
+        }
+        torch.save(state, path.with_suffix(".tmp"))
         path.with_suffix(".tmp").replace(path)
 
 
@@ -111,11 +117,13 @@ def run(args: argparse.Namespace, device: torch.device) -> None:
             loss.backward()
             optimizer.step()
             steps += 1
-            if path and (steps % args.save_every == 0 or steps % len(train) == 0):
-                save(path, {"model": network.state_dict(), "optimizer": optimizer.state_dict(), "steps": steps}, train)
+            if path and steps % args.save_every == 0 and steps % len(train):  # the last step is saved after validation
+                save(path, network, optimizer, steps, train)
         hits, images = validate(network.eval(), val, device)
         if RANK == 0:
             print(f"epoch {epoch}: {len(train)} steps, and then {hits} of {images} validation images right", flush=True)
+        if path:
+            save(path, network, optimizer, steps, train)
 
 
 def main() -> None:

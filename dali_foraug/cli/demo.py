@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
         with ForAugLoader(
             pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1, decoder=installed_decoders()[0]
         ) as loader:
-            next(iter(loader))  # starts the pipeline
+            loader.peek()  # starts the pipeline
             served, start = 0, time.perf_counter()
             while (seconds := time.perf_counter() - start) < _SECONDS:
                 served += sum(len(images) for images, _ in loader)

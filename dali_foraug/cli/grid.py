@@ -85,10 +85,10 @@ def captioned(
     ) as loader:
         loader.set_epoch(epoch)
         while len(samples) < count:
-            epoch = loader.epoch
             (images,) = next(iter(loader))
             by_view = zip(images if views else [images], planners, strict=True)
             samples += zip(*(_tiles(*view, epoch, with_names) for view in by_view), strict=True)
+            epoch += 1
     return [tile for sample in samples[:count] for tile in sample]
 
 

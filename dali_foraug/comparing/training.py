@@ -38,8 +38,7 @@ class Training(NamedTuple):
         model = self.new_model()
         step = self.stepper(model)
         with self.training_loader() as loader, torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            for epoch in range(self.study.epochs):
-                loader.set_epoch(epoch)
+            for _ in range(self.study.epochs):
                 for images, labels in loader:
                     loss = step(images, labels)
                     after_step()

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections import abc
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,8 +24,8 @@ _STATES = {drop_last: f"dali_foraug.fn.Iterator drop_last={drop_last}".encode() 
 class Iterator(DALIGenericIterator):
     """A DALIGenericIterator for graphs that start at `fn.reader` or `fn.pairs`, which tell it the epoch's length.
 
-    An epoch is `len(self)` batches on every shard. `reset()`, or a new `for` loop, leaves an epoch that has begun and
-    starts the next, whole. Pipelines built from `checkpoints()` go on with the batch that would have come next.
+    An epoch is `len(self)` batches on every shard. Each pass is a new epoch, as for ForAugLoader, and `reset()` starts
+    one too. Pipelines built from `checkpoints()` go on with the batch that would have come next.
 
     Args:
         last_batch_policy: What becomes of the images that do not fill a last batch. By default DROP in training and
@@ -64,7 +65,7 @@ class Iterator(DALIGenericIterator):
         self._has_begun = self._has_ended = False
 
         # A checkpoint of a pipeline that ran by itself counts on through the epochs. One of ours that was saved after
-        # an epoch's last batch, but inside the loop, still has that loop to end.
+        # an epoch's last batch, but inside the loop, still needs the reset that the unbroken run had.
         at_own_end = pipelines[0]._iterator_data in _STATES.values() and self._iteration == len(self)
         self._end_at(len(self) if at_own_end else (self._iteration // len(self) + 1) * len(self))
         if flag("prepare_first_batch", prepare_first_batch):
@@ -107,17 +108,17 @@ class Iterator(DALIGenericIterator):
 
     @property
     def epoch(self) -> int:
-        """The epoch under way, or else the next. Outside training it stays, as the loader's does."""
-        return self._sources[0].cursor_after(self._resets * len(self) + self._end - 1).epoch
+        """The epoch that a checkpoint would resume. Outside training it stays, as the loader's does."""
+        return self._sources[0].cursor_after(self._resets * len(self) + self._iteration).epoch
 
-    def __iter__(self) -> "Iterator":
-        if self._has_begun or self._has_ended:
-            self.reset()
-        return self
+    def __iter__(self) -> abc.Iterator[list[dict[str, torch.Tensor]]]:
+        return _Pass(self)
 
     def __next__(self) -> list[dict[str, torch.Tensor]]:
         if self._has_ended:
             raise StopIteration
+        if self._iteration == self._end and not self._has_begun:  # restored from an epoch's last batch
+            self._leave_epoch()
         if self._iteration < self._end:
             self._prefetch()
             try:
@@ -196,6 +197,34 @@ class Iterator(DALIGenericIterator):
 
     def _save_state(self) -> bytes:
         return _STATES[self._sources[0].feed.sharding.drop_last]
+
+
+class _Pass(abc.Iterator[list[dict[str, torch.Tensor]]]):
+    """One loop over an Iterator. It begins at the first next(), so an iter() that is dropped costs no epoch."""
+
+    def __init__(self, iterator: Iterator) -> None:
+        self._iterator: Iterator | None = iterator
+        self._resets: int | None = None  # tells this pass's epoch from later ones
+        self._has_batches_left = True
+
+    def __next__(self) -> list[dict[str, torch.Tensor]]:
+        if (iterator := self._iterator) is None:
+            raise StopIteration
+        if self._resets is None:
+            if iterator._has_begun or iterator._has_ended:
+                iterator.reset()
+        elif self._resets != iterator._resets:
+            if not self._has_batches_left:
+                raise StopIteration
+            raise UsageError(
+                "a newer pass over this iterator, or a reset(), has ended this one. "
+                "To look at batches inside the loop, build a second pipeline."
+            )
+        if (batches := next(iterator, None)) is None:
+            self._iterator = None
+            raise StopIteration
+        self._resets, self._has_batches_left = iterator._resets, iterator._iteration < iterator._end
+        return batches
 
 
 def _checked_sources(pipeline: Any, reader_name: str | None) -> list[Source]:

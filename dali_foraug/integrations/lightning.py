@@ -80,7 +80,7 @@ class _SameBatches(LoaderWrapper):
     """The same batches in every epoch."""
 
     def __init__(self, loader: ForAugLoader) -> None:
-        super().__init__(loader, _start=loader.state_dict())
+        super().__init__(loader, _epoch=loader.epoch)
 
     def __getattr__(self, name: str) -> Any:
         # `overfit_batches` would try to replace a sampler, and there is no position for a checkpoint to keep.
@@ -92,5 +92,5 @@ class _SameBatches(LoaderWrapper):
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        self.loader.load_state_dict(self._start, strict=False)  # which keeps what set_recipe chose
-        yield from self.loader
+        self.loader.set_epoch(self._epoch)
+        return iter(self.loader)

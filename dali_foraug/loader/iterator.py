@@ -4,19 +4,21 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from .position import Pass
+from .position import Pass, Position
 
 
 class _Loader(Protocol):
+    _position: Position
+
     def _turn(self) -> AbstractContextManager[object]: ...
     def _begin(self) -> Pass: ...
     def _hand_out(self, current: Pass) -> Any: ...
 
 
 class BatchIterator(Iterator[Any]):
-    """One pass through the rest of an epoch. Threads that share it get each batch once.
+    """One pass. Threads that share it get each batch once.
 
-    It takes its place at the first next(), since trainers call iter() and then set_epoch. Unlike a generator it
+    It begins at the first next(), since trainers call iter() and then set_epoch. Unlike a generator it
     outlives an error: the next call tries that batch again. `operator.length_hint` gives the batches left, exactly.
     """
 
@@ -29,19 +31,10 @@ class BatchIterator(Iterator[Any]):
             raise StopIteration
         with loader._turn():
             self._pass = self._pass or loader._begin()
-            try:
+            if self._pass.batches_left:
                 return loader._hand_out(self._pass)
-            except StopIteration:
-                self.close()
-                raise
+        self._loader = None  # so that a finished iterator does not keep the loader's threads alive
+        raise StopIteration
 
     def __length_hint__(self) -> int:
-        return 0 if (loader := self._loader) is None else (self._pass or loader._begin()).batches_left
-
-    def close(self) -> None:
-        """Ends the pass and lets go of the loader."""
-        self._loader = None
-        if self._pass:
-            self._pass.close()
-
-    __del__ = close
+        return 0 if (loader := self._loader) is None else (self._pass or loader._position.next_pass()).batches_left

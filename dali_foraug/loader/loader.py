@@ -19,7 +19,6 @@ from ..feed import Feed
 from ..feed.memory import check_memory
 from ..feed.outputs import refuse_background_labels, refuse_unserved_targets
 from ..pack.joined import OnePack, Packs, is_copy_of
-from ..plan.order import Cursor
 from ..plan.selection import Classes, Subset, Weights
 from ..plan.sharing import Views, checked_views
 from ..recipe import Recipe
@@ -28,7 +27,7 @@ from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
 from .maker import BatchMaker
 from .pipeline import Pipeline, Request
-from .position import Pass, Position
+from .position import Pass, Place, Position
 from .producer import Producer
 from .ranks import choose_ranks
 from .recipes import Recipes, Setup
@@ -54,10 +53,12 @@ class ForAugLoader(WarnsOnAssignment):
             for images, labels in loader:
                 ...
 
+    Each pass over a training loader is a new epoch: the one that `set_epoch`, `seek` or `load_state_dict` has chosen,
+    or else the one after the last pass's. `peek` shows the next batch and moves nothing.
+
     A sample depends only on the seed, the epoch, the image and its repeat. Every rank gets `len(loader)` batches, which
     are yours to keep or change. `state_dict` and `load_state_dict` resume in mid-epoch, on any number of ranks.
-    `peek` shows the next batch and moves nothing. What you can mend raises a ForAugError, and iterating again goes on
-    from the batch that failed.
+    What you can mend raises a ForAugError, and training goes on from the batch that failed.
 
     Any thread may iterate, and calls take turns. `close`, `state_dict` and `stats` may also come from a signal handler.
     A loader cannot be pickled, or used in a process that was forked after its first batch.
@@ -199,7 +200,7 @@ class ForAugLoader(WarnsOnAssignment):
         sample = partial(render_sample, targets=feed.targets, transform=transform, device=self.device)
         self.dataset = DatasetStandIn(
             selection,
-            lambda image_id: sample(recipes.at(position.cursor), position.cursor.epoch, image_id),
+            lambda image_id: sample(position.place.setup or recipes.latest, position.place.cursor.epoch, image_id),
             position.set_epoch,
         )
         self.sampler = SamplerStandIn(self._sharding.samples_per_epoch(), position.set_epoch)
@@ -234,11 +235,11 @@ class ForAugLoader(WarnsOnAssignment):
 
     @property
     def epoch(self) -> int:
-        """The epoch that is being served or, between epochs, the next."""
-        return self._position.cursor.epoch
+        """The epoch that a state would resume. It moves on with an epoch's last batch, but not with a `break`."""
+        return self._position.place.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next iteration. Naming a restored state's epoch keeps its position."""
+        """Chooses the epoch of the next pass. Naming a restored state's epoch goes to its position."""
         self._position.set_epoch(epoch)
 
     def set_recipe(self, recipe: Recipe | Sequence[Recipe]) -> None:
@@ -269,23 +270,19 @@ class ForAugLoader(WarnsOnAssignment):
             vars(self)["mixup_enabled"] = True  # an assignment would warn if only the running epoch mixes
 
     def seek(self, batch: int) -> None:
-        """Makes the next iteration start at that batch of the epoch, as if a state saved there had been loaded."""
+        """Makes the next pass start at that batch of `epoch`, as if a state saved there had been loaded."""
         steps = number(0, len(self) - 1, whole=True)("batch", batch)
-        cursor = self._position.cursor
-        self._recipes.stand_at(cursor, self._recipes.at(cursor))  # forgets an earlier pass through this epoch
-        self._position.restore(self._sharding.cursor_after(steps, self.epoch))
+        setup = self._position.place.setup if steps else None
+        self._position.restore(Place(self._sharding.cursor_after(steps, self.epoch), setup))
 
     def peek(self) -> Any:
         """The batch that comes next: in a loop its next one, and else a new loop's first. It moves nothing."""
         with self._turn():
             self._check_ranks()
-            cursor = self._position.upcoming()
-            batch = self._producer.peek(Request(cursor, bool(self.mixup_enabled), self._recipes.at(cursor)))
+            batch = self._producer.peek(self._request_at(self._position.upcoming()))
             return batch.claim().changed(torch.clone).finished(self._transform).in_form()
 
     def __iter__(self) -> Iterator[Any]:
-        """A pass through the epoch: from its start, a restored position, or the batch that last failed."""
-        self._position.settle()
         return BatchIterator(self)
 
     def _turn(self) -> AbstractContextManager[object]:
@@ -303,44 +300,42 @@ class ForAugLoader(WarnsOnAssignment):
         self._check_ranks()
         return self._position.begin()
 
+    def _request_at(self, place: Place) -> Request:
+        return Request(place.cursor, bool(self.mixup_enabled), place.setup or self._recipes.latest)
+
     def _hand_out(self, current: Pass) -> Any:
-        if not current.batches_left:
-            self._position.run_out(current)
-            raise StopIteration
-        mixing, setup = bool(self.mixup_enabled), current.setup or self._recipes.at(current.cursor)
+        self._position.check_is_current(current)
+        request = self._request_at(current.place)
         try:
             with self._pace.between_steps():
-                batch = self._producer.take(Request(current.cursor, mixing, setup)).claim()
+                batch = self._producer.take(request).claim()
             batch = batch.finished(self._transform)
         except Exception:
             self._position.fail(current)
             raise
         self._stats.count_handed_out(len(batch))
-        current.setup = setup
-        self._position.advance(current)
-        if current.cursor == self._position.cursor:  # and else it is a look beside the loop, which decides nothing
-            self._recipes.stand_at(current.cursor, setup)
+        self._position.advance(current, request.setup)
         # Last, because the thread that it wakes takes the GIL.
-        self._producer.expect(Request(current.cursor, mixing, setup))
+        self._producer.expect(request._replace(cursor=current.place.cursor))
         return batch.in_form()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON, the same on every rank. It counts the batches handed out, not those prefetched."""
-        cursor = self._position.cursor_to_save()
-        return self._states.state_of(cursor, self._recipes.history_at(cursor))
+        cursor, setup = self._position.place
+        return self._states.state_of(cursor, self._recipes.history(setup))
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
-        """Makes the next iteration go on from there, on any number of ranks and at any batch size.
+        """Makes the next pass go on from there, on any number of ranks and at any batch size.
 
         It also restores what `set_recipe` had chosen. With `strict=False` this loader's recipe stays, and may differ.
         """
-        ours = self._recipes.history_at(Cursor(0, 0))
+        ours = self._recipes.history()
         cursor, history = self._states.read(state, ours, strict=flag("strict", strict, default=True))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
-        self._recipes.restore(history, cursor)
+        setup = self._recipes.restore(history)
         self._show_recipes()
         self._follow_mixing(ours.coming, history.now, history.coming)
-        self._position.restore(cursor)
+        self._position.restore(Place(cursor, setup if cursor.position else None))
 
     def stats(self) -> dict[str, float]:
         """Where this rank's time has gone since the loader was built. It does not wait for the GPU.

@@ -41,27 +41,15 @@ class History(NamedTuple):
 
 
 class Recipes:
-    """An epoch that has begun keeps its recipes to its end, and any other gets the latest.
-
-    Recipes that the pack or the outputs cannot serve are refused when they are given, and change nothing.
-    """
+    """The latest recipes. Those that the pack or the outputs cannot serve are refused at once, and change nothing."""
 
     def __init__(self, feed: Feed, maker_for: Callable[..., BatchMaker]) -> None:
         self._first, self._plan_for, self._maker_for = feed.views, feed.plan_for, maker_for
         self._schedule: SizeSchedule | None = None
         self.latest = self._checked(feed.views, feed.planners)
-        self._begun: dict[int, Setup] = {}  # by epoch: the loader's, and the one that set_epoch can return to
 
-    def at(self, cursor: Cursor) -> Setup:
-        return self._begun.get(cursor.epoch, self.latest) if cursor.position else self.latest
-
-    def stand_at(self, cursor: Cursor, setup: Setup) -> None:
-        """The loader has come to `cursor` with `setup`. At an epoch's start, that epoch has not begun."""
-        begun = dict([each for each in self._begun.items() if each[0] != cursor.epoch][-1:])
-        self._begun = begun | {cursor.epoch: setup} if cursor.position else begun
-
-    def history_at(self, cursor: Cursor) -> History:
-        return History(self._first, self.at(cursor).views, self.latest.views)
+    def history(self, now: Setup | None = None) -> History:
+        return History(self._first, (now or self.latest).views, self.latest.views)
 
     def follow(self, schedule: SizeSchedule) -> None:
         """For a loader without views, before its first batch. The schedule holds for later recipes too."""
@@ -76,17 +64,15 @@ class Recipes:
             )
         self.latest = self._setup_for(views)
 
-    def restore(self, history: History, cursor: Cursor) -> None:
+    def restore(self, history: History) -> Setup:
+        """Returns the setup of the restored epoch."""
         now = self._setup_for(history.now)
         self.latest = now if history.coming == history.now else self._setup_for(history.coming)
-        self.stand_at(cursor, now)
+        return now
 
     def _setup_for(self, views: Views) -> Setup:
         """The same one for the same recipes, which keeps the pipeline and its prefetched batches."""
-        for known in (self.latest, *self._begun.values()):
-            if known.views == views:
-                return known
-        return self._checked(views, self._plan_for(views))
+        return self.latest if views == self.latest.views else self._checked(views, self._plan_for(views))
 
     def _checked(self, views: Views, planners: Sequence[Planner]) -> Setup:
         setup = Setup(views, planners, partial(self._maker_for, views), self._planners_at(views, planners))

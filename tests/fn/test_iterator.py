@@ -113,9 +113,46 @@ def test_a_run_restored_at_every_point_is_the_unbroken_run(pack, policy, auto_re
     events, checkpoints = zip(*train(iterator_from(None)), strict=True)
     assert [epoch for epoch, event in events if event == "validated"] == [2, 3, 4, 5]
     for point, (checkpoint,) in enumerate(checkpoints):
-        if events[point][0] != 3 or events[point][1] == "validated":  # this script does not save that it has stopped
+        epoch, event = events[point]
+        if epoch != 3 or event == "validated":  # this script does not save that it has stopped
             (again,) = iterator_from(checkpoint).checkpoints()
-            assert tuple(event for event, _ in train(iterator_from(again))) == events[point + 1 :]
+            ends_epoch = events[point + 1 : point + 2] == ((epoch, "validated"),)  # so a resume is past its validation
+            assert tuple(event for event, _ in train(iterator_from(again))) == events[point + 1 + ends_epoch :]
+
+
+@pytest.mark.parametrize("take", [next, lambda iterator: next(iter(iterator))], ids=["next", "loop"])
+def test_jobs_of_one_batch_each_go_on_by_one(pack, take):
+    wanted, checkpoint = [ids for epoch in range(2) for ids in ids_from_loader(pack, epoch, epoch_size=16)], None
+    for job, ids in enumerate(wanted, 1):
+        iterator = foraug.Iterator(pipeline(pack, checkpoint, epoch_size=16), NAMES)
+        assert (ids_of([take(iterator)]), iterator.epoch) == ([ids], job // 2)
+        (checkpoint,) = iterator.checkpoints()
+
+
+def test_a_pass_begins_at_its_first_next_and_ends_the_one_before(pack):
+    iterator = foraug.Iterator(pipeline(pack), NAMES)
+    older = iter(iterator)
+    served = ids_of(islice(older, 2))
+    newer = iter(iterator)
+    assert served + ids_of(islice(older, 2)) == ids_from_loader(pack, 0)[:4]
+    assert ids_of(islice(newer, len(iterator))) == ids_from_loader(pack, 1)
+    with pytest.raises(UsageError, match=r"newer pass.*second pipeline"):
+        next(older)
+    assert ids_of(islice(iterator, 1)) == ids_from_loader(pack, 2)[:1] and list(newer) == []
+
+
+@pytest.mark.parametrize(
+    ("step", "epoch", "wanted"), [(4, 1, [[0, 5, 9, 6], [2, 4, 10, 1]]), (6, 2, [[4, 9, 10, 3], [0, 5, 11, 2]])]
+)
+def test_a_checkpoint_of_release_0_4_goes_on_with_the_next_batch(drawn_pack, step, epoch, wanted):
+    """Never rewrite these files or values. Step 6 was an epoch's last."""
+
+    def graph():
+        return foraug.reader(drawn_pack.with_name("format2.pack"), recipe=RECIPE, epochs=4, outputs=["image_ids"])
+
+    saved = drawn_pack.with_name(f"dali-0.4-step{step}.checkpoint").read_bytes()
+    iterator = foraug.Iterator(pipeline_of(graph, batch_size=4, enable_checkpointing=True, checkpoint=saved), ["ids"])
+    assert (iterator.epoch, ids_of(islice(iterator, 2))) == (epoch, wanted)
 
 
 @pytest.mark.parametrize("steps", [0, 5, 12, 29])

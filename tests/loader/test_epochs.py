@@ -44,12 +44,11 @@ def test_set_epoch_applies_until_the_first_next(small, epochs):
     assert samples(loader) == epochs[0]
 
 
-def test_stopping_at_len_ends_the_epoch_and_a_break_repeats_it(small, epochs):
+def test_the_loop_after_a_stop_at_len_or_a_break_is_the_next_epoch(small, epochs):
     loader = small()
     assert samples(islice(loader, len(loader))) == epochs[0]
     assert samples(islice(loader, 2)) == epochs[1][:8]
-    with pytest.warns(UserWarning, match="same batches of epoch 1 again"):
-        assert samples(loader) == epochs[1]
+    assert samples(loader) == epochs[2]
 
 
 def test_a_running_iteration_keeps_its_epoch(small, epochs):

@@ -51,10 +51,10 @@ def rewrite_index(pack, row, part, field, value):
 )
 def test_a_flipped_byte_is_named_after_the_good_batches(small, new_copy, any_decoder, part, offset):
     overwrite(new_copy, 6, part, offset, b"\x5a")
-    loader, served = small(new_copy, decoder=any_decoder, recipe=OWN, **IN_ORDER), []
-    for _ in range(2):  # the second iterator goes on from the batch that failed
+    batches, served = iter(small(new_copy, decoder=any_decoder, recipe=OWN, **IN_ORDER)), []
+    for _ in range(2):  # the second loop goes on from the batch that failed
         with pytest.raises(PackError, match=rf"read the {part} of square/train1 in .*\.tar: .*checksum.*verify"):
-            for batch in loader:
+            for batch in batches:
                 served += samples([batch])
         assert [i for i, _ in served] == list(range(6))
 

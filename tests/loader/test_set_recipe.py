@@ -58,18 +58,22 @@ def test_it_applies_to_a_sought_epoch_and_to_the_next_validation_pass(built):
     assert [{images.shape[-1] for images, _ in each} for each in (batches, val)] == [{8}, {12}]
 
 
-@pytest.mark.parametrize("epoch", [0, 1])
-def test_a_look_inside_the_loop_leaves_the_running_epochs_recipe_in_the_state(built, epoch):
+def test_a_restored_epoch_keeps_its_recipe_after_a_look_and_a_seek(built):
     batches = iter(loader := built())
     next(batches), next(batches)
     loader.set_recipe(LATER[0])
-    if epoch:
-        loader.set_epoch(epoch)
-    next(iter(loader))
-    if epoch:
-        loader.set_epoch(0)
     (resumed := built()).load_state_dict(loader.state_dict())
-    assert_equal([[loader.peek()], list(resumed), list(batches)], [list(built())[2:]] * 3)
+    next(iter(resumed))
+    assert_equal(epoch_of(resumed, 0), list(built())[2:])
+    resumed.set_epoch(0)
+    resumed.seek(1)
+    assert_equal(list(resumed), list(built())[1:])
+
+
+def test_the_loop_after_a_break_has_the_latest_recipe(built):
+    next(iter(loader := built()))
+    loader.set_recipe(LATER[0])
+    assert_equal(list(loader), epoch_of(built(recipe=LATER[0]), 1))
 
 
 @pytest.mark.parametrize("earlier", [list, lambda loader: next(iter(loader)), "a state at its start"])

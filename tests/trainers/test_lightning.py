@@ -111,7 +111,6 @@ def test_shortened_epochs_still_move_on(pack, wanted):
     torch.testing.assert_close(model.trained_on, starts, rtol=0, atol=0)
 
 
-@pytest.mark.filterwarnings("error:ForAugLoader")
 @pytest.mark.parametrize("batches", [1, 2, STEPS])
 def test_overfitting_repeats_the_first_batches(pack, wanted, batches):
     model = fit(pack, prepared=True, overfit_batches=batches)
