@@ -21,7 +21,7 @@ class LoaderWrapper:
         return getattr(object.__getattribute__(self, "loader"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self.loader._assign(name, value)
+        setattr(self.loader, name, value)
 
     def __enter__(self) -> "Self":
         return self

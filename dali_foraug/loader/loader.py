@@ -22,7 +22,6 @@ from ..pack.joined import OnePack, Packs, is_copy_of
 from ..plan.selection import Classes, Subset, Weights
 from ..plan.sharing import Views, checked_views
 from ..recipe import Recipe
-from .assignments import LOADER_FIXED, LOADER_REMEDIES, WarnsOnAssignment
 from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
 from .maker import BatchMaker
@@ -32,7 +31,7 @@ from .producer import Producer
 from .ranks import choose_ranks
 from .recipes import Recipes, Setup
 from .single import render_sample
-from .stand_ins import DatasetStandIn, SamplerStandIn
+from .stand_ins import DatasetStandIn, ReadOnly, SamplerStandIn
 from .state import StateFormat
 from .stats import Stats
 from .streams import TrainerPace
@@ -44,7 +43,7 @@ if TYPE_CHECKING:
 _threads = number(1, 4096, whole=True)
 
 
-class ForAugLoader(WarnsOnAssignment):
+class ForAugLoader(ReadOnly):
     """Serves ForAug batches from a pack, on this rank's device, in a DataLoader's place.
 
         loader = ForAugLoader("imagenet.pack", batch_size=256, epochs=300)
@@ -97,13 +96,7 @@ class ForAugLoader(WarnsOnAssignment):
 
     Attributes:
         dataset: Has `classes`, `targets` and `keys`. `dataset[i]` is a sample of image i, for a notebook.
-        recipe, views: The latest given. With `views`, `recipe` is the first of them.
-        mixup_enabled: Set it to False to stop mixing from the next batch on. Labels stay soft.
     """
-
-    batch_sampler: Any = None
-    recipe: Recipe
-    views: list[Recipe] | None = None
 
     def __init__(
         self,
@@ -186,13 +179,12 @@ class ForAugLoader(WarnsOnAssignment):
             has_transform=transform is not None,
         )
         self._recipes = recipes = Recipes(feed, maker_for)
-        self._show_recipes()
         names = outputs.values() if isinstance(outputs, Mapping) else outputs
         if backgrounds is not None:
             refuse_background_labels(names)
         if targets is not None:
             refuse_unserved_targets(names)
-        self.mixup_enabled = feed.views.mix
+        self._mixing = feed.views.mix
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
         self._states = StateFormat(feed.identity, partial(is_copy_of, feed.pack), self._sharding.images)
         self._position = position = Position(self._sharding)
@@ -203,6 +195,7 @@ class ForAugLoader(WarnsOnAssignment):
             lambda image_id: sample(position.place.setup or recipes.latest, position.place.cursor.epoch, image_id),
             position.set_epoch,
         )
+        self.batch_sampler: Any = None
         self.sampler = SamplerStandIn(self._sharding.samples_per_epoch(), position.set_epoch)
 
         build: Callable[..., Pipeline] = BuiltinPipeline
@@ -222,12 +215,31 @@ class ForAugLoader(WarnsOnAssignment):
         build = partial(build, stats=self._stats, threads=self.num_threads)
         self._producer = Producer(partial(_pipeline_for, build, feed, self.device), prefetch)
         self._serving = threading.RLock()
-        self._remedies, self._fixed = LOADER_REMEDIES, LOADER_FIXED
+        self._is_built = True
 
-    def _remedy_for(self, name: str, value: Any) -> str | None:
-        if name == "mixup_enabled" and (flag(name, value) if isinstance(value, str) else value):  # "False" is true
-            return None if self._recipes.latest.views.mix else "Its recipe has neither mixup nor cutmix."
-        return super()._remedy_for(name, value)
+    @property
+    def recipe(self) -> Recipe:
+        """The latest given. With `views`, the first of them."""
+        return self._recipes.latest.views.recipes[0]
+
+    @property
+    def views(self) -> list[Recipe] | None:
+        """The latest given."""
+        latest = self._recipes.latest.views
+        return list(latest.recipes) if latest.share else None
+
+    @property
+    def mixup_enabled(self) -> bool:
+        """Set it to False to stop mixing from the next batch on. Labels stay soft."""
+        return self._mixing
+
+    @mixup_enabled.setter
+    def mixup_enabled(self, value: Any) -> None:
+        enabled = flag("mixup_enabled", value) if isinstance(value, str) else bool(value)  # "False" is true
+        recipes = self._recipes.history(self._position.place.setup)
+        if enabled and not (recipes.now.mix or recipes.coming.mix):
+            raise UsageError("mixup_enabled needs a recipe that mixes. Give set_recipe one with mixup or cutmix.")
+        self._mixing = enabled
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
@@ -254,20 +266,12 @@ class ForAugLoader(WarnsOnAssignment):
                 "recipe", recipe, "a list of recipes, as this loader has views" if before.share else "a Recipe"
             )
         self._recipes.change_to(views)
-        self._show_recipes()
         self._follow_mixing(before, views)
-
-    def _show_recipes(self) -> None:
-        """These are no properties, so that a subclass or a trainer can have attributes of the same names."""
-        latest = self._recipes.latest.views
-        vars(self)["recipe"] = latest.recipes[0]
-        if latest.share:
-            vars(self)["views"] = list(latest.recipes)
 
     def _follow_mixing(self, before: Views, *after: Views) -> None:
         """Recipes that bring mixing turn it on. After one that mixed, it stays as the trainer set it."""
         if any(views.mix for views in after) and not before.mix:
-            vars(self)["mixup_enabled"] = True  # an assignment would warn if only the running epoch mixes
+            self._mixing = True
 
     def seek(self, batch: int) -> None:
         """Makes the next pass start at that batch of `epoch`, as if a state saved there had been loaded."""
@@ -301,7 +305,7 @@ class ForAugLoader(WarnsOnAssignment):
         return self._position.begin()
 
     def _request_at(self, place: Place) -> Request:
-        return Request(place.cursor, bool(self.mixup_enabled), place.setup or self._recipes.latest)
+        return Request(place.cursor, self._mixing, place.setup or self._recipes.latest)
 
     def _hand_out(self, current: Pass) -> Any:
         self._position.check_is_current(current)
@@ -333,7 +337,6 @@ class ForAugLoader(WarnsOnAssignment):
         cursor, history = self._states.read(state, ours, strict=flag("strict", strict, default=True))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
         setup = self._recipes.restore(history)
-        self._show_recipes()
         self._follow_mixing(ours.coming, history.now, history.coming)
         self._position.restore(Place(cursor, setup if cursor.position else None))
 

@@ -1,4 +1,4 @@
-"""What trainers look for on a DataLoader: its dataset and its sampler."""
+"""What trainers look for on a DataLoader: its dataset and its sampler. Like the loader, they are read-only."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +8,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..plan.selection import Selection
-from .assignments import DATASET_REMEDIES, SAMPLER_REMEDIES, WarnsOnAssignment
 
-_CHECKED_TARGETS = 1024
+_REMEDIES = {
+    "epoch": "Call set_epoch.",
+    "recipe": "Call the loader's set_recipe.",
+    "views": "Call the loader's set_recipe.",
+    "targets": "Build a new loader with targets=.",
+}
+_USUAL_REMEDY = (
+    "Call set_recipe, or build a new loader with other arguments, such as transform=, subset= or epochs=. "
+    "Start the name of a note of your own with an underscore."
+)
+
+
+class ReadOnly:
+    """Refuses assignments once it is built, since one that would change a DataLoader's batches would do nothing here.
+
+    Private names stay free, and so do those that a class body defines, such as a subclass's own attributes.
+    """
+
+    _is_built = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_free = name.startswith("_") or (hasattr(type(self), name) and name not in _REMEDIES)
+        if self._is_built and not is_free:
+            remedy = _REMEDIES.get(name, _USUAL_REMEDY)
+            raise AttributeError(f"cannot assign to {name}: a ForAugLoader's settings are read-only. {remedy}")
+        super().__setattr__(name, value)
 
 
 class _Keys(Sequence[str]):
@@ -38,24 +62,22 @@ class _Keys(Sequence[str]):
         return self._selection.keys_of(range(len(self)))
 
 
-class DatasetStandIn(WarnsOnAssignment):
+class DatasetStandIn(ReadOnly):
     """The images that a loader serves, numbered as its output "image_ids" numbers them.
 
     `dataset[i]` is image i's first sample in the loader's current epoch, unmixed. An epoch with `weights` draws other
     samples. Reading moves no position, and any thread may do it. `set_epoch` is the loader's own.
     """
 
-    transform = target_transform = None
-
     def __init__(self, selection: Selection, sample: Callable[[int], Any], set_epoch: Callable[[int], None]) -> None:
         self.classes = list(selection.classes)
         self.class_to_idx = dict(selection.class_to_label)
+        self.transform = self.target_transform = None
         self.keys: Sequence[str] = _Keys(selection)
         self.set_epoch = set_epoch
         self._selection, self._sample = selection, sample
         self._targets: NDArray[np.int64] | None = None
-        self._fresh_spots = b""
-        self._remedies, self._fixed = DATASET_REMEDIES, ("transform", "target_transform")
+        self._is_built = True
 
     def __len__(self) -> int:
         return len(self._selection)
@@ -67,28 +89,20 @@ class DatasetStandIn(WarnsOnAssignment):
 
     @property
     def targets(self) -> NDArray[np.int64]:
-        """Each image's label. The caller may change the array, which reaches no batch.
-
-        `targets[i]` in a loop must not copy every label, so the array is kept. It is made anew once a spot check finds
-        it changed, as by a shuffle.
-        """
-        if self._targets is None or _spots(self._targets) != self._fresh_spots:
+        """Each image's label, in one read-only array that is made on first use."""
+        if self._targets is None:
             self._targets = self._selection.labels()
-            self._fresh_spots = _spots(self._targets)
+            self._targets.flags.writeable = False
         return self._targets
 
 
-def _spots(targets: NDArray[np.int64]) -> bytes:
-    return targets[:: len(targets) // _CHECKED_TARGETS + 1].tobytes()
-
-
-class SamplerStandIn(WarnsOnAssignment):
+class SamplerStandIn(ReadOnly):
     """Stands in for a DistributedSampler. `set_epoch` is the loader's own."""
 
     def __init__(self, samples: int, set_epoch: Callable[[int], None]) -> None:
         self.set_epoch = set_epoch
         self._samples = samples
-        self._remedies = SAMPLER_REMEDIES
+        self._is_built = True
 
     def __len__(self) -> int:
         """How many samples this rank gets in a whole epoch."""

@@ -1,5 +1,4 @@
 import inspect
-import warnings
 
 import numpy as np
 import pytest
@@ -7,9 +6,6 @@ import torch
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
-from dali_foraug.loader.assignments import LOADER_REMEDIES
-
-pytestmark = pytest.mark.filterwarnings("error:ForAugLoader")
 
 
 def arguments_of(kind):
@@ -18,58 +14,39 @@ def arguments_of(kind):
 
 @pytest.mark.parametrize(
     ("name", "value", "remedy"),
-    [("sampler", [0, 1], "weights="), ("recipe", Recipe(), "set_recipe"), ("batch_size", 2, "batch_size=")],
+    [("epoch", 3, "set_epoch"), ("recipe", Recipe(), "set_recipe"), ("batch_size", 2, "build a new loader")],
 )
-def test_an_assignment_warns_and_changes_nothing(small, name, value, remedy):
+def test_an_assignment_raises_with_its_remedy(small, name, value, remedy):
     loader = small()
     old = getattr(loader, name)
-    with pytest.warns(UserWarning, match=f"assignment to {name}.*{remedy}") as caught:
+    with pytest.raises(AttributeError, match=f"assign to {name}.*{remedy}"):
         setattr(loader, name, value)
-    assert caught[0].filename == __file__ and getattr(loader, name) is old
-    setattr(loader, name, old)
-    assert loader.state_dict() == small().state_dict()
+    assert getattr(loader, name) is old
 
 
-def test_every_argument_and_recipe_field_warns_wherever_it_is_assigned(small):
+def test_every_argument_and_recipe_field_is_refused_wherever_it_is_assigned(small):
     loader, ours = small(), arguments_of(ForAugLoader) + arguments_of(Recipe)
-    ours.remove("targets")  # which on a dataset is a property, and raises
     theirs = [
-        (loader, ["targets", "shuffle", "num_workers", "collate_fn", "generator", "batch_sampler"]),
-        (loader.dataset, ["epoch", "samples", "transform", "class_to_idx", "keys", "mixup_enabled"]),
+        (loader, ["sampler", "shuffle", "num_workers", "collate_fn", "generator", "batch_sampler"]),
+        (loader.dataset, ["epoch", "samples", "target_transform", "class_to_idx", "keys", "mixup_enabled"]),
         (loader.sampler, ["epoch", "num_samples", *arguments_of(torch.utils.data.DistributedSampler)]),
     ]
     for target, names in theirs:
         for name in ours + names:
-            with pytest.warns(UserWarning, match=f"assignment to {name}\\."):
+            with pytest.raises(AttributeError, match=f"assign to {name}:"):
                 setattr(target, name, object())
     torch.testing.assert_close(list(loader), list(small()), rtol=0, atol=0)
 
 
-def test_assigning_none_warns_too(small):
-    with pytest.warns(UserWarning, match="weights="):
-        small(weights="balanced").weights = None
+def test_private_names_and_a_subclasss_declared_attributes_are_free(drawn_pack):
+    class Counting(ForAugLoader):
+        passes = 0
 
-
-def test_a_trainer_reads_its_own_notes_back(small):
-    loader = small()
-    loader.num_samples, loader.dataset.name, loader.sampler.name = 12, "drawn", "ours"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        loader.epochs, loader.dataset.classes = 90, ["a", "b", "c"]
-    assert (loader.num_samples, loader.dataset.name, loader.sampler.name) == (12, "drawn", "ours")
-    assert (loader.epochs, loader.dataset.classes) == (90, ["a", "b", "c"])
-
-
-def test_a_subclass_may_assign_its_own_attributes_but_not_the_loaders(drawn_pack):
-    class Transforming(ForAugLoader):
-        transform = None
-
-    with Transforming(drawn_pack, batch_size=4, epochs=1, device="cpu") as loader, pytest.warns(UserWarning):
-        loader.transform = abs
-        assert loader.transform is abs
-        for name in (LOADER_REMEDIES.keys() & dir(loader)) - {"transform", "views"}:
-            setattr(loader, name, abs)
-            assert getattr(loader, name) is not abs, name
+    with Counting(drawn_pack, batch_size=4, epochs=1, device="cpu") as loader:
+        loader.passes, loader._note, loader.dataset._note = 1, 2, 3
+        assert (loader.passes, loader._note, loader.dataset._note) == (1, 2, 3)
+        with pytest.raises(AttributeError, match="underscore"):
+            loader.note = 4
 
 
 def test_mixup_enabled_takes_a_flag_and_needs_a_recipe_that_mixes(small):
@@ -80,20 +57,15 @@ def test_mixup_enabled_takes_a_flag_and_needs_a_recipe_that_mixes(small):
     for value in np.True_, 0.5:
         mixing.mixup_enabled = value
         torch.testing.assert_close(mixing.peek(), small(recipe=mixing.recipe).peek(), rtol=0, atol=0)
-    with pytest.warns(UserWarning, match="neither mixup nor cutmix"):
+    with pytest.raises(UsageError, match="mixup or cutmix"):
         plain.mixup_enabled = True
 
 
-@pytest.mark.filterwarnings("error:The given NumPy array is not writable")
-@pytest.mark.parametrize("change", [np.random.default_rng(0).shuffle, lambda each: torch.from_numpy(each).add_(1)])
-def test_targets_are_kept_until_a_program_changes_them(small, change):
-    dataset, labels = small().dataset, [0] * 5 + [1] * 4 + [2] * 3
-    mine = dataset.targets
-    assert dataset.targets is mine
-    change(mine)
-    assert dataset.targets.tolist() == labels != mine.tolist()
-    with pytest.raises(AttributeError):
-        dataset.targets = labels
+def test_targets_are_one_read_only_array(small):
+    dataset = small().dataset
+    with pytest.raises(ValueError, match="read-only"):
+        dataset.targets.fill(0)
+    assert dataset.targets is dataset.targets and dataset.targets.tolist() == [0] * 5 + [1] * 4 + [2] * 3
 
 
 def test_strict_none_is_the_default(small):

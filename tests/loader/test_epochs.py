@@ -143,7 +143,7 @@ def test_what_trainers_read(small):
     assert (dataset.classes, dataset.class_to_idx["wedge"]) == (["disc", "square", "wedge"], 2)
     assert (len(dataset.keys), dataset.keys[-1], dataset.keys[:1]) == (12, "wedge/train2", ["disc/train0"])
     assert dataset.targets.tolist() == [0] * 5 + [1] * 4 + [2] * 3
-    with pytest.warns(UserWarning, match="recipe= or transform="):
+    with pytest.raises(AttributeError, match="transform="):
         dataset.transform = torch.neg
 
 

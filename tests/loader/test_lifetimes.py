@@ -53,7 +53,7 @@ def test_dropped_loaders_leave_no_threads_or_files(seekable_pack, decoder):
             batches = iter(loader)
             next(batches)
             if i % 2:
-                loader.cycle = batches
+                loader._cycle = batches
             del loader, batches
         gc.collect()
         for prefix in ("foraug-producer", "foraug-read"):

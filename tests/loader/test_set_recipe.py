@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dali_foraug import ForAugLoader, Recipe
+from dali_foraug import Recipe
 from dali_foraug.errors import UsageError
 
 FIRST = Recipe(image_size=8, original_prob=1)
@@ -84,20 +84,6 @@ def test_an_epoch_sought_from_its_start_has_not_begun(built, earlier):
     loader.set_recipe(LATER[0])
     loader.seek(1)
     assert_equal(list(loader), list(built(recipe=LATER[0]))[1:])
-
-
-def test_a_subclass_may_have_its_own_recipe_and_views(seekable_pack):
-    class TwoCrops(ForAugLoader):
-        def __init__(self):
-            self.recipe, self.views = FIRST, 2
-            super().__init__(seekable_pack, batch_size=4, recipe=self.recipe, device="cpu")
-
-    with TwoCrops() as loader:
-        assert (loader.recipe, loader.views) == (FIRST, 2)
-        with pytest.warns(UserWarning, match="assignment to views"):
-            loader.views = 3
-        loader.set_recipe(LATER[0])
-        assert (loader.recipe, loader.views) == (LATER[0], 3)
 
 
 @pytest.mark.parametrize("when", ["before each epoch", "during the epoch before"])

@@ -101,7 +101,7 @@ def create_loader(
     )
     if has_schedule:
         follow_schedule(loader, given)
-    loader.mixup_enabled = bool(mixer and mixer.mixup_enabled)
+    loader.mixup_enabled &= bool(mixer and mixer.mixup_enabled)
     vars(loader.dataset)["filenames"] = partial(filenames_of, loader.dataset.keys)  # inference.py asks for them
     return loader
 
