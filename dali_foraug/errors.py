@@ -1,5 +1,6 @@
 """Errors that the user can mend. Each message names the cause and the remedy."""
 
+import re
 from importlib import import_module
 from types import ModuleType
 
@@ -34,3 +35,11 @@ def require(module: str, extra: str) -> ModuleType:
             f"cannot import {module} ({error}). Install the {extra} extra{other}: "
             f'run pip install -e ".[{extra}]" in the dali-foraug checkout.'
         ) from error
+
+
+def require_version(package: ModuleType, oldest: str) -> None:
+    """Refuses a trainer that is too old when its adapter is built, and not hours later at the first resume."""
+    name, version = package.__name__, package.__version__
+    found, wanted = ([int(part) for part in re.findall(r"\d+", each)] for each in (version, oldest))
+    if found < wanted:
+        raise SetupError(f'{name} {version} is too old for ForAug\'s adapter. Run pip install "{name}>={oldest}".')

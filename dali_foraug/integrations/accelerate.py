@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from inspect import signature
 from operator import length_hint
 from typing import Any
 
@@ -12,9 +11,8 @@ from accelerate import Accelerator
 from accelerate.utils import find_batch_size, gather_object, recursively_apply, send_to_device
 
 from ..checks import count_from_zero
-from ..errors import UsageError
+from ..errors import UsageError, require_version
 from ..loader import ForAugLoader
-from .hooks import require_hooks
 from .wrapper import LoaderWrapper
 
 __all__ = ["ForAugAccelerator"]
@@ -30,7 +28,7 @@ class ForAugAccelerator(Accelerator):
     _has_foraug_loader = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        require_accelerates_hooks()
+        require_version(accelerate, "1.3")
         super().__init__(*args, **kwargs)
 
     def prepare(self, *args: Any, device_placement: list[bool | None] | None = None) -> Any:
@@ -63,12 +61,6 @@ class ForAugAccelerator(Accelerator):
         if self._has_foraug_loader and isinstance(self.gradient_state.active_dataloader, _Iteration | None):
             return gather_samples(self, input_data, use_gather_object)
         return super().gather_for_metrics(input_data, use_gather_object)
-
-
-def require_accelerates_hooks() -> None:
-    tracks_loaders = hasattr(accelerate.state.GradientState, "_add_dataloader")
-    gathers_objects = "use_gather_object" in signature(Accelerator.gather_for_metrics).parameters
-    require_hooks(accelerate, "1.3", tracks_loaders and gathers_objects)
 
 
 @dataclass(eq=False)

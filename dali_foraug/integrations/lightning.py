@@ -1,16 +1,14 @@
 """ForAugLoader under Lightning's Trainer and Fabric."""
 
 from collections.abc import Iterable, Iterator
-from inspect import signature
 from typing import Any
 
 import lightning
 from lightning.fabric import Fabric
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..errors import UsageError
+from ..errors import UsageError, require_version
 from ..loader import ForAugLoader
-from .hooks import require_hooks
 from .wrapper import LoaderWrapper
 
 __all__ = ["ForAugFabric", "prepare"]
@@ -31,8 +29,7 @@ class ForAugFabric(Fabric):
             return super().setup_dataloaders(*dataloaders, **options)
         if len(dataloaders) > 1:
             return [self.setup_dataloaders(each, **options) for each in dataloaders]
-        # The release that added `strict` also taught `save` and `load` to keep a loader's state.
-        require_hooks(lightning, "2.2", "strict" in signature(Fabric.load).parameters)
+        require_version(lightning, "2.2")
         (loader,) = dataloaders
         if use_distributed_sampler and loader.world_size != self.world_size:
             raise UsageError(
@@ -53,7 +50,7 @@ def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
     With it, a model may read `trainer.estimated_stepping_batches` and still resume in mid-epoch, every checkpoint
     restores what `set_recipe` chose, and `overfit_batches` works.
     """
-    require_hooks(lightning, "2.2", hasattr(trainer.fit_loop, "_load_combined_loader_states"))
+    require_version(lightning, "2.2")
     if not any(isinstance(each, _LateRestore) for each in trainer.callbacks):
         trainer.callbacks.append(_LateRestore())
     return _SameBatches(loader) if trainer.overfit_batches else loader

@@ -7,13 +7,12 @@ from typing import Any
 import accelerate
 import torch
 import transformers.trainer
-from transformers import Trainer, TrainerCallback, TrainingArguments, default_data_collator
+from transformers import Trainer, TrainerCallback, default_data_collator
 from transformers.trainer_callback import ExportableState
 
-from ..errors import UsageError
+from ..errors import UsageError, require_version
 from ..loader import ForAugLoader
-from .accelerate import PreparedLoader, gather_samples, require_accelerates_hooks
-from .hooks import require_hooks
+from .accelerate import PreparedLoader, gather_samples
 
 __all__ = ["ForAugTrainer"]
 
@@ -28,11 +27,9 @@ class ForAugTrainer(Trainer):
     compute_loss_func: Callable[..., torch.Tensor] | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        require_accelerates_hooks()
-        has_resume_hook = hasattr(Trainer, "get_resumed_dataloader")
-        can_resume = has_resume_hook or hasattr(transformers.trainer, "skip_first_batches")
-        require_hooks(transformers, "4.57", can_resume and hasattr(TrainingArguments, "average_tokens_across_devices"))
-        if not has_resume_hook:  # before transformers 5.25 the Trainer calls this function itself
+        require_version(accelerate, "1.3")
+        require_version(transformers, "4.57")
+        if not hasattr(Trainer, "get_resumed_dataloader"):  # before transformers 5.25 it calls this function itself
             transformers.trainer.skip_first_batches = _skip_first_batches
         super().__init__(*args, **kwargs)
 

@@ -4,7 +4,6 @@ import math
 import accelerate
 import pytest
 import torch
-import transformers
 from transformers import PretrainedConfig, TrainingArguments
 
 from dali_foraug import ForAugLoader, Recipe
@@ -52,10 +51,10 @@ def test_accumulating_and_skipping_are_as_with_a_dataloader(pack):
 
 def test_a_prepared_loader_passes_settings_on_and_refuses_what_it_cannot_do(pack):
     prepared = ForAugAccelerator(cpu=True).prepare(inner := loader(pack))
-    prepared.num_batches = 12
-    with pytest.warns(UserWarning, match="assignment to epochs") as caught:
+    prepared._note = 12
+    with pytest.raises(AttributeError, match="assign to epochs"):
         prepared.epochs = 5
-    assert inner.num_batches == 12 and [each.filename for each in caught] == [__file__]
+    assert inner._note == 12
     with pytest.raises(UsageError, match="split_batches"):
         ForAugAccelerator(cpu=True, dataloader_config=accelerate.DataLoaderConfiguration(split_batches=True)).prepare(
             inner
@@ -107,12 +106,12 @@ def test_the_trainer_resumes_with_the_next_batch_also_in_part_of_an_epoch(pack, 
     torch.testing.assert_close(trained_on(f"{tmp_path}/checkpoint-{steps_done}"), wanted[steps_done:], rtol=0, atol=0)
 
 
-def test_a_missing_hook_is_refused_when_the_adapter_is_built(monkeypatch):
-    monkeypatch.delattr(TrainingArguments, "average_tokens_across_devices")
-    with pytest.raises(SetupError, match=f"transformers {transformers.__version__} lacks.*transformers>=4.57"):
+def test_an_old_version_is_refused_when_the_adapter_is_built(monkeypatch):
+    monkeypatch.setattr("dali_foraug.integrations.transformers.transformers.__version__", "4.9.2")
+    with pytest.raises(SetupError, match=r"transformers 4\.9\.2 is too old.*transformers>=4\.57"):
         ForAugTrainer(Recorder())
-    monkeypatch.delattr(accelerate.state.GradientState, "_add_dataloader")
-    with pytest.raises(SetupError, match=f"accelerate {accelerate.__version__} lacks.*accelerate>=1.3"):
+    monkeypatch.setattr(accelerate, "__version__", "1.2.1.dev0")
+    with pytest.raises(SetupError, match=r"accelerate 1\.2\.1\.dev0 is too old.*accelerate>=1\.3"):
         ForAugAccelerator(cpu=True)
 
 

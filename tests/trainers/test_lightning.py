@@ -122,15 +122,15 @@ def test_assignments_reach_the_loader_while_overfitting(pack):
     train = loaders(pack)[0]
     with prepare(lightning.Trainer(accelerator="cpu", logger=False, overfit_batches=2), train) as prepared:
         prepared.mixup_enabled = False
-        with pytest.warns(UserWarning, match="assignment to seed"):
+        with pytest.raises(AttributeError, match="assign to seed"):
             prepared.seed = 1
         assert not train.mixup_enabled and prepared.dataset is train.dataset
 
 
 def test_a_lightning_that_keeps_no_loader_states_is_refused_at_once(pack, monkeypatch):
     trainer = lightning.Trainer(accelerator="cpu", logger=False)
-    monkeypatch.delattr(type(trainer.fit_loop), "_load_combined_loader_states")
-    with pytest.raises(SetupError, match=f"lightning {lightning.__version__} lacks.*lightning>=2.2"):
+    monkeypatch.setattr(lightning, "__version__", "2.1.4")
+    with pytest.raises(SetupError, match=r"lightning 2\.1\.4 is too old.*lightning>=2\.2"):
         prepare(trainer, loaders(pack)[0])
 
 

@@ -276,7 +276,7 @@ def test_what_was_meant_as_a_pack_does_not_go_to_timm(photos, tmp_path):
             create_dataset("", tmp_path / root)
 
 
-def test_a_timm_without_the_keywords_is_refused_by_its_version(pack, monkeypatch):
-    monkeypatch.setattr(timm.data, "create_loader", lambda dataset, input_size, batch_size: None)
-    with pytest.raises(SetupError, match=rf"timm {timm.__version__} .*timm>=0\.9\.16"):
+def test_an_old_timm_is_refused_by_its_version(pack, monkeypatch):
+    monkeypatch.setattr(timm, "__version__", "0.9.8")
+    with pytest.raises(SetupError, match=r"timm 0\.9\.8 .*timm>=0\.9\.16"):
         create_dataset("", pack)

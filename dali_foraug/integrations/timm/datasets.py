@@ -11,7 +11,7 @@ import timm.data
 from timm.utils import natural_key
 
 from ...checks import count_from_zero
-from ...errors import UsageError
+from ...errors import UsageError, require_version
 from ...messages import first_few
 from ...pack import Pack
 from ...pack.format import WORK_FOLDER_NAME
@@ -19,7 +19,7 @@ from ...pack.joined import JoinedPack, open_packs
 from ...plan.selection import Selection
 from ...urls import is_url
 from ..flags import URL_OPTIONS, unsupported
-from .keywords import bind, check_timm
+from .keywords import bind
 
 # The last two are hints for timm's streaming readers.
 _HONOURED = ("root", "split", "search_split", "class_map", "seed", "is_training", "batch_size")
@@ -84,7 +84,7 @@ def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> An
     """
     if _is_for_timm(name, root):
         return timm.data.create_dataset(name, root, *args, **kwargs)
-    check_timm()
+    require_version(timm, "0.9.16")
     given, _ = bind(timm.data.create_dataset, (*_HONOURED, *URL_OPTIONS), (name, root, *args), kwargs)
     pack, split = open_packs(given["root"], None, *map(given.get, URL_OPTIONS)), given["split"]
     if given["search_split"] and split not in pack.splits:
@@ -107,7 +107,7 @@ def _is_for_timm(name: str, root: Any) -> bool:
 
 def _read_class_map(source: Any, pack: Pack | JoinedPack) -> dict[str, int]:
     """As in timm, the map may name classes that the pack lacks, and leave out some that it has."""
-    from timm.data.readers.class_map import load_class_map  # here, so that an old timm gets as far as check_timm
+    from timm.data.readers.class_map import load_class_map  # here, so that an old timm is refused by its version
 
     class_map = load_class_map(source, str(pack.path))
     left_out = [repr(name) for name in pack.classes if name not in class_map]

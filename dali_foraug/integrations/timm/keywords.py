@@ -4,9 +4,6 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import timm.data
-
-from ...errors import SetupError
 from ..flags import unsupported
 
 # The flags of train.py, validate.py and inference.py that are not their keyword with dashes. None: it has no flag.
@@ -44,15 +41,6 @@ _FLAGS = {
     "label_smoothing": "--smoothing",
     "correct_lam": None,
 }
-_NEWEST_KEYWORD_READ, _OLDEST_TIMM = "train_crop_mode", "0.9.16"
-
-
-def check_timm() -> None:
-    if _NEWEST_KEYWORD_READ not in inspect.signature(timm.data.create_loader).parameters:
-        raise SetupError(
-            f"timm {timm.__version__} cannot be served from a pack: its create_loader has no {_NEWEST_KEYWORD_READ}. "
-            f"Run pip install 'timm>={_OLDEST_TIMM}'."
-        )
 
 
 def bind(
