@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from .packs import pairs, reader, steps_per_epoch
-from .transforms import augment, recombine, three_augment
+from .transforms import augment, recombine
 
 if TYPE_CHECKING:
     from .iterator import Iterator
 
-__all__ = ["Iterator", "augment", "pairs", "reader", "recombine", "steps_per_epoch", "three_augment"]
+__all__ = ["Iterator", "augment", "pairs", "reader", "recombine", "steps_per_epoch"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,12 +4,12 @@ import logging
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from ..backends.cuda import PinnedMemory
 from ..backends.native import host_bytes
-from ..errors import PackError, UsageError, require
+from ..errors import PackError, require
 from ..feed import Feed, Fetched
 from ..feed.retrying import RetryingStream
 from ..graph import dali
@@ -43,8 +43,6 @@ class Source:
         self._final_message = ""  # of an error that DALI cannot go on from
         self._uncounted = 0 if self.record.operator_name else None  # DALI's steps before the reader's first
         self._last_asked = -1
-        if not sources_of(pipeline):
-            pipeline.__class__ = _explaining_reader_names(pipeline.__class__)
         _sources.setdefault(pipeline, []).append(self)
 
     @property
@@ -104,26 +102,3 @@ def _sound_steps(feed: Feed, pipeline: Any, pinned: bool, cursor: Cursor) -> Ite
 def _gpu(device_id: int | None) -> int:
     """A pipeline with no `device_id` takes the current GPU once it runs."""
     return require("cupy", "cuda13").cuda.runtime.getDevice() if device_id is None else device_id
-
-
-@cache
-def _explaining_reader_names(pipeline_type: type) -> type:
-    """DALI can ask only its own C++ readers for their size, and has a bare assertion for any other name.
-
-    A subclass, since methods set on the pipeline itself would either keep it alive or let it die before their call.
-    """
-
-    class Pipeline(pipeline_type):
-        def reader_meta(self, name: str | None = None) -> Any:
-            if name is not None and name not in super().reader_meta():
-                raise UsageError(
-                    f"DALI has no reader named {name!r}, and cannot ask fn.reader or fn.pairs for their size. Use "
-                    "dali_foraug.fn.Iterator in place of DALI's iterator, or give that size= from fn.steps_per_epoch."
-                )
-            return super().reader_meta(name)
-
-        def epoch_size(self, name: str | None = None) -> Any:
-            self.reader_meta(name)  # for its refusal
-            return super().epoch_size(name)
-
-    return Pipeline

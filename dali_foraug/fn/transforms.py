@@ -19,7 +19,7 @@ from ..plan.scene import Scene, draw_placement
 from ..plan.sequence import draw_operations
 from ..plan.table import foreground_windows, table_for
 from ..recipe import Recipe, recipe_or_default
-from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, render_images, unconverted
+from .hosting import hosting_pipeline, refuse_mixing, render_images, unconverted
 from .inputs import RGB, RGB_OR_RGBA, checked_ratios, checked_shapes, ratio_node
 
 Images = NDArray[np.void]
@@ -79,29 +79,18 @@ def recombine(
 
 
 @unconverted
-def three_augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = None) -> Any:
-    """One of greyscale, solarise and blur, and then colour jitter, on RGB images of any size."""
-    threads, chosen = hosting_pipeline("three_augment").num_threads, recipe_or_default(recipe)
-    refuse_what_augment_does("three_augment", chosen)
-    return _augmented(images, chosen, seed, threads)
-
-
-@unconverted
 def augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = None) -> Any:
     """The recipe's steps after the flips, on RGB images of any size: its policy, 3-augment, jitter and erasing."""
     threads, chosen = hosting_pipeline("augment").num_threads, recipe_or_default(recipe)
     refuse_mixing("augment", chosen)
-    return _augmented(images, chosen, seed, threads)
 
-
-def _augmented(images: Any, recipe: Recipe, seed: int | None, threads: int) -> Any:
     def work_for(draws: Draws, inputs: list[Images], _: list[Values]) -> Work:
         sizes = _sizes(inputs[0])
         table = table_for(Scene(Crop.whole(sizes)))
-        return Work(table, draw_operations(recipe, draws, sizes), inputs[0], inputs[0], NO_MASKS)
+        return Work(table, draw_operations(chosen, draws, sizes), inputs[0], inputs[0], NO_MASKS)
 
     keys = _keys(checked_shapes(images=(images, RGB)), seed)
-    return _apply(work_for, [images], [keys], threads, False, uint8_noise(recipe) if recipe.erase else None)
+    return _apply(work_for, [images], [keys], threads, False, uint8_noise(chosen) if chosen.erase else None)
 
 
 def _keys(shapes: Any, seed: int | None) -> Any:

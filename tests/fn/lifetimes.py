@@ -20,7 +20,7 @@ def collecting(image):
 
 def started(after=None, **options):
     def graph():
-        images = foraug.three_augment(foraug.reader(sys.argv[1], recipe=Recipe(image_size=32), epochs=2)[0])
+        images = foraug.augment(foraug.reader(sys.argv[1], recipe=Recipe(image_size=32), epochs=2)[0])
         return fn.python_function(images, function=after) if after else images
 
     pipeline = pipeline_of(graph, batch_size=2, **options)

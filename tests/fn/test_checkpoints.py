@@ -129,7 +129,7 @@ def test_two_readers_each_find_their_own_record(pack):
 def test_a_checkpoint_of_release_0_3_restores_the_draws_and_warns_that_the_reader_starts_again(pack, caplog):
     def graph():
         images, _ = foraug.reader(pack, recipe=RECIPE, epochs=4, start_epoch=1)
-        return images, foraug.three_augment(images)
+        return images, foraug.augment(images)
 
     after_three_steps = (Path(__file__).parents[1] / "data/dali-0.3.checkpoint").read_bytes()
     restored = pipeline_of(graph, enable_checkpointing=True, checkpoint=after_three_steps)

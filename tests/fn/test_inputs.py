@@ -19,7 +19,7 @@ def as_backgrounds(images, **options):
 
 
 def as_images(images, **options):
-    return foraug.three_augment(images, **options)
+    return foraug.augment(images, **options)
 
 
 every_input = pytest.mark.parametrize("use", [as_foregrounds, as_backgrounds, as_images])
@@ -82,7 +82,7 @@ def test_seeds(use):
 @needs_webp_alpha
 def test_a_dali_checkpoint_restores_the_draws():
     def graph():
-        return foraug.three_augment(foraug.recombine(*decoded(*pair_files())))
+        return foraug.augment(foraug.recombine(*decoded(*pair_files())))
 
     first = pipeline_of(graph, enable_checkpointing=True)
     first.run()

@@ -223,20 +223,6 @@ def test_a_dropped_iterator_frees_its_pipeline_and_the_reader(pack, steps):
     assert [reference() for reference in references] == [None, None]
 
 
-def test_dalis_own_iterator_names_ours(pack):
-    with pytest.raises(UsageError, match=r"Use dali_foraug\.fn\.Iterator"):
-        DALIGenericIterator(pipeline(pack), NAMES, reader_name="Reader")
-    with pytest.raises(UsageError, match="steps_per_epoch"):
-        pipeline(pack).epoch_size("Reader")
-
-    def beside_a_stock_reader():
-        return *foraug.reader(pack, recipe=RECIPE, epochs=9), fn.readers.file(files=[__file__] * 5, name="Files")[1]
-
-    ask = pipeline_of(beside_a_stock_reader).epoch_size
-    gc.collect()  # the method alone must keep its pipeline alive
-    assert ask("Files") == 5
-
-
 def test_what_it_cannot_serve_is_refused(pack):
     partial = foraug.Iterator(pipeline(pack), NAMES, last_batch_policy=LastBatchPolicy.PARTIAL)
     next(partial)

@@ -112,7 +112,7 @@ def test_validation_iterator_serves_each_image_once_a_pass(pack):
 def test_rand_augment_and_stock_operators_follow_it(pack):
     def graph():
         images, _ = foraug.reader(pack, recipe=RECIPE, epochs=2)
-        augmented = rand_augment(foraug.three_augment(images), n=2, m=9, shape=[32, 32])
+        augmented = rand_augment(foraug.augment(images), n=2, m=9, shape=[32, 32])
         return images, augmented, fn.crop_mirror_normalize(augmented, dtype=types.FLOAT, mean=128.0, std=64.0)
 
     images, augmented, normalised = run(graph, 3, enable_conditionals=True)

@@ -18,7 +18,7 @@ def test_each_effect_is_pillows_and_comes_a_third_of_the_time():
     options = [("grey", ImageOps.grayscale(NOISE).convert("RGB")), ("solarise", ImageOps.solarize(NOISE))]
     options += [("blur", NOISE.filter(ImageFilter.GaussianBlur(sigma / 100))) for sigma in range(10, 201)]
     wanted = np.array([np.asarray(image, np.int16) for _, image in options])
-    (images,) = run(lambda: foraug.three_augment(fed(NOISE), recipe=Recipe(color_jitter=0)), 3, batch_size=100)
+    (images,) = run(lambda: foraug.augment(fed(NOISE), recipe=Recipe(color_jitter=0)), 3, batch_size=100)
     errors = np.array([np.abs(image - wanted).mean(axis=(1, 2, 3)) for image in images])
     nearest = errors.argmin(axis=1)
     counts = Counter(options[each][0] for each in nearest)
@@ -31,7 +31,7 @@ def test_jitter_is_pillows_three_steps_with_uniform_factors():
     # Far from 0 and 255, where the steps commute, so the three factors can be read back.
     pale = NOISE.point(lambda level: 70 + level // 4)
     recipe = Recipe(three_augment=False)
-    (images,) = run(lambda: foraug.three_augment(fed(pale), recipe=recipe), batch_size=150)
+    (images,) = run(lambda: foraug.augment(fed(pale), recipe=recipe), batch_size=150)
     factors = np.array([_parts(image) / _parts(pale) for image in images])
     factors[:, 1:] /= factors[:, :-1].copy()
     for column in factors.T:
@@ -55,7 +55,7 @@ def _parts(image):
 def test_with_both_off_ragged_images_pass_unchanged():
     def graph():
         images = decoded(*pair_files())[1]
-        return images, foraug.three_augment(images, recipe=Recipe(three_augment=False, color_jitter=0))
+        return images, foraug.augment(images, recipe=Recipe(three_augment=False, color_jitter=0))
 
     before, after = run(graph)
     assert len({each.shape for each in before}) > 1 and same(before, after)
@@ -66,9 +66,9 @@ def test_in_both_branches_of_nested_conditionals():
         images, outer, inner = fed(NOISE, "HWC"), fn.random.coin_flip(), fn.random.coin_flip()
         if outer:
             if inner:
-                images = foraug.three_augment(images)
+                images = foraug.augment(images)
         else:
-            images = foraug.three_augment(images)
+            images = foraug.augment(images)
         return images, outer, inner
 
     images, outer, inner = map(np.array, run(graph, 12, batch_size=3, enable_conditionals=True))
@@ -85,14 +85,11 @@ def test_augment_applies_the_policy_and_erases():
     (images,) = run(lambda: foraug.augment(fed(photo), recipe=Recipe(auto_augment="rand-n1-p1", **plain)), 16)
     assert any(np.array_equal(image, 255 - photo) for image in images)
     assert any((image[:, -27:] == (124, 116, 104)).all() for image in images)  # moved by 45% of its width
-    assert same(*run(lambda: (foraug.augment(fed(photo), seed=1), foraug.three_augment(fed(photo), seed=1))))
 
 
 @pytest.mark.parametrize("options", [{"auto_augment": "rand"}, {"erase": 0.25}])
-def test_the_other_operators_point_to_augment(pack, options):
-    with pytest.raises(UsageError, match=rf"three_augment does not apply {next(iter(options))}.*fn\.augment"):
-        run(lambda: foraug.three_augment(fed(np.zeros((4, 4, 3), np.uint8)), recipe=Recipe(**options)))
-    with pytest.raises(UsageError, match="reader does not apply"):
+def test_the_reader_points_to_augment(pack, options):
+    with pytest.raises(UsageError, match=rf"reader does not apply {next(iter(options))}.*fn\.augment"):
         run(lambda: foraug.reader(pack, epochs=1, recipe=Recipe(**options)))
 
 
