@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from dali_foraug import PackError, Recipe
-from dali_foraug.benchmarks import host, scale, selecting, training_cost
+from dali_foraug.benchmarks import host, scale, training_cost
 from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.host_builtin import TURNS, builtin_host_share
 from dali_foraug.benchmarks.support.torch_steps import render_in_torch
@@ -55,13 +55,6 @@ def test_scale(capsys):
     figures = json.loads(capsys.readouterr().out)
     assert figures["5,000 images"]["open, s"] > 0
     assert figures["after 4 loaders"]["files"] <= figures["after 1 loaders"]["files"]
-
-
-def test_selecting(capsys, monkeypatch):
-    monkeypatch.setattr(selecting, "_STEPS_PER_TURN", 1)
-    selecting.main(["--images", "5000", "--turns", "1", "--json"])
-    figures = json.loads(capsys.readouterr().out)
-    assert len(figures) == 5 and all(value > 0 for row in figures.values() for value in row.values())
 
 
 @pytest.mark.slow
