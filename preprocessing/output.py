@@ -22,7 +22,7 @@ from dali_foraug.names.rejected import REJECTED_NAME, line_for, read_rejected
 from dali_foraug.names.spelling import composed
 from dali_foraug.whole_files import read_whole
 
-from .settings import NO_INFILL
+from .settings import LIGHT_DETECTOR, NO_INFILL
 from .stages import Concept
 
 FORMAT_VERSION = 3
@@ -53,7 +53,10 @@ def read_record(folder: Path) -> Record | None:
             prompts = {composed(name): texts for name, texts in dict(record["prompts"]).items()}
             if not all(type(texts) is list and {str} >= set(map(type, texts)) for texts in prompts.values()):
                 raise ValueError
-            return Record(record["version"], dict(record["settings"]), prompts, list(record.get("retries", ())))
+            settings = dict(record["settings"])
+            if settings.get("detector") == LIGHT_DETECTOR and settings.get("threshold") is None:
+                settings["threshold"] = 0.05  # releases up to 0.3 left it unrecorded, and a refusal must print it
+            return Record(record["version"], settings, prompts, list(record.get("retries", ())))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Restore it, or give a new folder.") from None
     except (ValueError, KeyError, TypeError, RecursionError):

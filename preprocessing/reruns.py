@@ -1,6 +1,5 @@
 """How a run's settings stand to those that its output was begun with."""
 
-import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,34 +7,19 @@ from typing import Any
 
 from dali_foraug.errors import UsageError
 
-from .detection import OwlVit, family_of
+from .detection import family_of
 from .infill import LAMA_SHA256, SDXL
 from .output import Record
-from .settings import LIGHT_DETECTOR, PresetChoice, Settings
-
-log = logging.getLogger("dali_foraug")
+from .settings import LIGHT_DETECTOR, Settings
 
 _DEFAULT_INFILL_MODELS = {"lama": f"sha256:{LAMA_SHA256}", "eraser": SDXL}
-_EARLIER_LIGHT_PRESET = {"sam": "facebook/sam-vit-base", "infill": "opencv"}
 _LIGHT_THRESHOLD = 0.02  # every photo is known to show its class, and this detector often scores it under 0.05
 
 
-def settled(settings: Settings, record: Record | None, out: Path) -> Settings:
-    """Fills in what the user left to the light preset. An output that an earlier release began keeps that one's."""
-    recorded = record.settings if record else {}
-    kept = {
-        name: earlier
-        for name, earlier in _EARLIER_LIGHT_PRESET.items()
-        if isinstance(ours := getattr(settings, name), PresetChoice) and recorded.get(name) == earlier != ours
-    }
-    if kept:
-        log.warning("%s was begun with %s, and goes on that way.", out, " and ".join(kept.values()))
-    changes: dict[str, Any] = dict(kept)
-    if settings.threshold is None and settings.detector == LIGHT_DETECTOR:
-        had_default = recorded.get("threshold") in (None, OwlVit.default_threshold)
-        if not (had_default and recorded.get("detector") == LIGHT_DETECTOR):
-            changes["threshold"] = _LIGHT_THRESHOLD
-    return replace(settings, **changes)
+def with_light_threshold(settings: Settings) -> Settings:
+    """It belongs to the light preset's detector, so another detector under that preset keeps its own default."""
+    is_open = settings.threshold is None and settings.detector == LIGHT_DETECTOR
+    return replace(settings, threshold=_LIGHT_THRESHOLD) if is_open else settings
 
 
 def spelt_as_recorded(described: dict[str, Any], settings: Settings, record: Record | None) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from .page import PAGE_NAME, write_page
 from .photos import turn_of
 from .pipeline import Pipeline
 from .prompts import describe_classes
-from .reruns import retries_misses, settled, spelt_as_recorded
+from .reruns import retries_misses, spelt_as_recorded, with_light_threshold
 from .review import REVIEW_NAME, review
 from .settings import PathLike, Settings, describe, unused_fields
 from .sheet import SHEET_NAME, write_sheet
@@ -99,7 +99,7 @@ def segment(
     concepts = describe_classes(sorted({photo.class_name for photo in everything}), settings, used)
     given = annotations.settings if annotations else {}
     record = read_record(out)
-    settings = settled(settings, record, out)
+    settings = with_light_threshold(settings)
     described = spelt_as_recorded(describe(settings) | given, settings, record)
     is_retry = retries_misses(retry_misses, described, record, out)
     output = Output(out, described, concepts, is_retry)

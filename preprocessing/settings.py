@@ -30,10 +30,6 @@ _DEFAULT_ENSEMBLE = (
 )
 
 
-class PresetChoice(str):
-    """A name that the light preset chose, not the user. It gives way to the one that an output was begun with."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What `segment` does to each photo. docs/segment.md gives each field's meaning.
@@ -66,8 +62,8 @@ class Settings:
         """Small models that a CPU can run."""
         light: dict[str, Any] = {
             "detector": LIGHT_DETECTOR,
-            "sam": PresetChoice("facebook/sam2.1-hiera-tiny"),
-            "infill": PresetChoice("patchmatch" if HAS_PATCHMATCH else "opencv"),
+            "sam": "facebook/sam2.1-hiera-tiny",
+            "infill": "patchmatch" if HAS_PATCHMATCH else "opencv",
             "classifiers": ("resnet18.a1_in1k",),
             "require_wordnet": False,
         }

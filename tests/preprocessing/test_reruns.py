@@ -14,9 +14,9 @@ from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.preprocessing import Settings, segment
 from dali_foraug.preprocessing.infill import SDXL
-from dali_foraug.preprocessing.output import Record
-from dali_foraug.preprocessing.reruns import settled, spelt_as_recorded
-from dali_foraug.preprocessing.settings import HAS_PATCHMATCH, describe
+from dali_foraug.preprocessing.output import Output, Record
+from dali_foraug.preprocessing.reruns import spelt_as_recorded, with_light_threshold
+from dali_foraug.preprocessing.settings import describe
 from tests.preprocessing.scenes import (
     Names,
     box_mask,
@@ -150,26 +150,20 @@ EARLIER_LIGHT = {
 }
 
 
-def test_the_light_preset_gives_way_to_an_outputs_models_and_a_named_model_does_not(out):
-    record = Record(2, EARLIER_LIGHT, {}, [])
-    assert describe(settled(Settings.light(), record, out)) == EARLIER_LIGHT
-    named = {"sam": "facebook/sam2.1-hiera-tiny", "infill": "patchmatch", "threshold": 0.02}
-    assert describe(settled(Settings.light(**named), record, out)) == EARLIER_LIGHT | named
-    fresh = describe(settled(Settings.light(), None, out))
-    assert fresh == EARLIER_LIGHT | named | {"infill": "patchmatch" if HAS_PATCHMATCH else "opencv"}
-    assert describe(settled(Settings.light(), Record(3, fresh, {}, []), out)) == fresh
-    assert settled(replace(Settings.light(), detector="other/detector"), None, out).threshold is None
+def test_the_light_threshold_goes_with_the_light_detector():
+    changes = {}, {"threshold": 0.1}, {"detector": "other/detector"}
+    assert [with_light_threshold(Settings.light(**each)).threshold for each in changes] == [0.02, 0.1, None]
 
 
-def test_an_output_of_the_earlier_light_preset_is_finished_with_its_own_infill(tmp_path, caplog):
-    shutil.copytree(VERSION_2, tmp_path, dirs_exist_ok=True)
-    photos, out = write_scenes(tmp_path / "photos", ["train/box/new"]), tmp_path / "cut"
-    segment(photos, out, own_stages(infill=Settings.light().infill))
-    assert (out / "train/backgrounds/box/new.JPEG").is_file()
-    assert record_of(out)["settings"]["infill"] == "opencv"
-    assert ("begun with opencv" in caplog.text) == HAS_PATCHMATCH
-    with pytest.raises(UsageError, match="infill opencv, not patchmatch"):
-        segment(photos, out, own_stages(infill="patchmatch"))
+def test_an_output_of_the_earlier_light_preset_opens_with_the_settings_that_the_refusal_prints(out):
+    def check(**changes):
+        return Output(out, describe(with_light_threshold(Settings.light(**changes))), {}).check()
+
+    out.mkdir()
+    (out / "segment.json").write_text(json.dumps({"version": 2, "settings": EARLIER_LIGHT, "prompts": {}}))
+    with pytest.raises(UsageError, match=r"infill opencv, not .*threshold 0\.05, not .*sam facebook/sam-vit-base, not"):
+        check(infill="patchmatch")
+    assert check(infill="opencv", threshold=0.05, sam="facebook/sam-vit-base").version == 2
 
 
 def test_the_default_infill_model_is_no_change():
