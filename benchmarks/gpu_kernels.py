@@ -19,17 +19,17 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils.dlpack import to_dlpack
 from torchvision.io import ImageReadMode, decode_jpeg
 
-from dali_foraug.backends.cuda import CudaBackend, PinnedMemory
-from dali_foraug.backends.levels import UINT8_LEVELS
-from dali_foraug.backends.native import Target, describe, windows_of
-from dali_foraug.decoders import check_decoder
-from dali_foraug.environment.device import choose_device
-from dali_foraug.feed import Feed, Fetched
-from dali_foraug.feed.fetch import wanted_windows
+from dali_foraug._engine.backends.cuda import CudaBackend, PinnedMemory
+from dali_foraug._engine.backends.levels import UINT8_LEVELS
+from dali_foraug._engine.backends.native import Target, describe, windows_of
+from dali_foraug._engine.decoders import check_decoder
+from dali_foraug._engine.feed import Feed, Fetched
+from dali_foraug._engine.feed.fetch import wanted_windows
+from dali_foraug._engine.plan.order import Cursor
+from dali_foraug._support.environment.device import choose_device
 from dali_foraug.loader.maker import BatchMaker
 from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.plan.order import Cursor
 from dali_foraug.recipe import Recipe
 
 from .peers.workload import RECIPE, RECIPES

@@ -19,9 +19,9 @@ from typing import Any
 import numpy as np
 
 from dali_foraug import ForAugLoader
-from dali_foraug.feed import Feed
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor
 
 from .peers.workload import RECIPE
 from .support.cpu_time import clock_under_gil, cpu_time_in
@@ -71,7 +71,7 @@ def _beside(work: Callable[[], object], turn: Callable[[], object]) -> list[floa
 
 def python_time(pack: Path, steps: int) -> dict[str, float]:
     """All CPU time of the Python threads and of DALI's Python operator, less the native calls that release the GIL."""
-    from dali_foraug.graph import dali
+    from dali_foraug._engine.dali import dali
 
     with (
         cpu_time_in(dali.ops.PythonFunction, "function_wrapper_batch") as operator,

@@ -28,7 +28,7 @@ from .support.downloads import WRITERS, Sample, make_patch, read_samples, write_
 _PRINT_PEAK = "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
 _PACK = f"import sys; from dali_foraug.cli import main; assert not main(['pack', *sys.argv[1:]]); {_PRINT_PEAK}"
 _LIST = (
-    "import sys, pathlib; from dali_foraug.packing import find_originals, find_source, make_catalogue; "
+    "import sys, pathlib; from dali_foraug._packing import find_originals, find_source, make_catalogue; "
     "pairs, *photos = map(pathlib.Path, sys.argv[1:]); "
     f"make_catalogue(find_source(pairs), find_originals(*photos)); {_PRINT_PEAK}"
 )

@@ -17,14 +17,14 @@ import numpy as np
 import torch
 from PIL import Image
 
+from dali_foraug._cutouts.doubts import doubt_about
+from dali_foraug._cutouts.journal import DONE, latest_entries
+from dali_foraug._support.spreadsheet import write_table
 from dali_foraug.cli import main as dali_foraug
 from dali_foraug.errors import ForAugError, UsageError
-from dali_foraug.names.doubts import doubt_about
-from dali_foraug.names.journal import DONE, latest_entries
-from dali_foraug.names.spreadsheet import write_table
 from dali_foraug.preprocessing import Concept
+from dali_foraug.preprocessing.models.selection import TimmEnsemble
 from dali_foraug.preprocessing.output import kept_mask_path, pair_paths
-from dali_foraug.preprocessing.selection import TimmEnsemble
 
 _LISTS = {"tuning": "trainval.txt", "reporting": "test.txt"}
 _OBJECT, _BORDER = 1, 3

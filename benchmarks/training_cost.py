@@ -13,8 +13,8 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 from dali_foraug import ForAugLoader
-from dali_foraug.decoders import DECODERS, installed_decoders
-from dali_foraug.environment.device import choose_device
+from dali_foraug._engine.decoders import DECODERS, installed_decoders
+from dali_foraug._support.environment.device import choose_device
 from dali_foraug.pack import Pack
 
 from .harness.inputs import usual_batch_size

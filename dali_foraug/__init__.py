@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .decoders import installed_decoders
+from ._engine.decoders import installed_decoders
 from .errors import ForAugError, PackError
 
 if TYPE_CHECKING:

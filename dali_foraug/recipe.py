@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, TypeVar
 
-from .checks import Check, flag, invalid, number, numbers, one_of
-from .policy import read_policy
+from ._support.auto_augment import read_policy
+from ._support.checks import Check, flag, invalid, number, numbers, one_of
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-// How the CUDA kernels share out their work. dali_foraug/backends/launches.py launches them with these sizes.
+// How the CUDA kernels share out their work. dali_foraug/_engine/backends/launches.py launches them with these sizes.
 //
 // blockIdx.y is the sample. The tests run the kernels on the host, where one with a barrier is a coroutine. So such a
 // kernel must not `return`, and a barrier cannot be in a function that it calls.

@@ -1,4 +1,4 @@
-// The operations that follow the crop, for both back ends. dali_foraug/plan/operations.py decides their sequence.
+// The operations that follow the crop, for both back ends. dali_foraug/_engine/plan/operations.py decides their sequence.
 //
 // docs/development.md says how to add one.
 #pragma once
@@ -263,7 +263,7 @@ FORAUG_FN bool erases(const Operation& erase, int y, int x) {
   return u32(y - int(erase.values[0])) < u32(int(erase.values[2])) && u32(x - int(erase.values[1])) < u32(int(erase.values[3]));
 }
 
-// 16 bits for each channel, by the generator of dali_foraug/plan/draws.py with the pixel as its counter.
+// 16 bits for each channel, by the generator of dali_foraug/_engine/plan/draws.py with the pixel as its counter.
 FORAUG_FN u64 noise_bits(const Operation& erase, int pixel) {
   if (erase.option == ERASE_CONSTANT) return 0x800080008000;  // the median, 0
   u64 bits = erase.word + (erase.option == ERASE_EACH_PIXEL ? u64(pixel) + 1 : 1) * 0x9E3779B97F4A7C15;

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry
+from dali_foraug._labels.photo import Photo
+from dali_foraug._packing import BadImage
+from dali_foraug._support.messages import first_line
 from dali_foraug.errors import SetupError
-from dali_foraug.messages import first_line
-from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry
-from dali_foraug.names.photo import Photo
-from dali_foraug.packing import BadImage
 
-from .annotations import Annotations
+from .annotations.sources import Annotations
 from .masks import Trimap, count_pieces, edge_share
 from .output import Output
 from .photos import read_photo

@@ -7,9 +7,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dali_foraug._cutouts.rejected import REJECTED_NAME
 from dali_foraug.cli.shard_argument import add_shard_argument, given_shard
 from dali_foraug.errors import UsageError
-from dali_foraug.names.rejected import REJECTED_NAME
 
 from .settings import INFILLERS, Settings
 
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         _print_prompts(args, settings)
         return 0
 
-    from dali_foraug.environment.cores import limit_torch_threads
+    from dali_foraug._support.environment.cores import limit_torch_threads
 
     from .runner import segment
 
@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
-    from dali_foraug.packing import list_photos
+    from dali_foraug._packing import list_photos
 
     from .output import prompts_in_use
     from .prompts import describe_classes
@@ -109,7 +109,7 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
 
 
 def _print_report(args: argparse.Namespace, report: "Report") -> None:
-    from .review import REVIEW_NAME
+    from .review.notes import REVIEW_NAME
 
     rejected = f", {report.rejected:,} rejected" if report.rejected else ""
     remaining = f", {report.remaining:,} not tried yet" if report.remaining else ""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
+from dali_foraug._packing import BadImage
 from dali_foraug.errors import require
-from dali_foraug.packing import BadImage
 
 cv2 = require("cv2", "segment")
 

@@ -15,12 +15,12 @@ import numpy as np
 from PIL import Image
 
 from dali_foraug import __version__
+from dali_foraug._cutouts.journal import DONE, JOURNAL_NAME, Entry, read_journal
+from dali_foraug._cutouts.rejected import REJECTED_NAME, line_for, read_rejected
+from dali_foraug._labels.files import is_hidden
+from dali_foraug._labels.spelling import composed
+from dali_foraug._support.whole_files import read_whole
 from dali_foraug.errors import UsageError
-from dali_foraug.names.files import is_hidden
-from dali_foraug.names.journal import DONE, JOURNAL_NAME, Entry, read_journal
-from dali_foraug.names.rejected import REJECTED_NAME, line_for, read_rejected
-from dali_foraug.names.spelling import composed
-from dali_foraug.whole_files import read_whole
 
 from .settings import LIGHT_DETECTOR, NO_INFILL
 from .stages import Concept

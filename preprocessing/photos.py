@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from dali_foraug.names.photo import Photo
-from dali_foraug.packing import BadImage, decode_photo, exif_turn, opened, read_file
+from dali_foraug._labels.photo import Photo
+from dali_foraug._packing import BadImage, decode_photo, exif_turn, opened, read_file
 
 _QUARTER_TURNS = (
     Image.Transpose.ROTATE_90,

@@ -13,15 +13,15 @@ import numpy as np
 import torch
 from PIL import Image
 
+from dali_foraug._support.messages import first_few, first_line
 from dali_foraug.errors import SetupError
-from dali_foraug.messages import first_few, first_line
 
-from .detection import load_detector
-from .infill import load_infiller
 from .masks import Trimap, cut_out, grow, merge_alike, paste_weights
 from .matting import Matting
-from .sam import load_sam
-from .selection import TimmEnsemble, Variant, select
+from .models.detection import load_detector
+from .models.infill import load_infiller
+from .models.sam import load_sam
+from .models.selection import TimmEnsemble, Variant, select
 from .settings import NO_INFILL, Settings
 from .stages import Classifier, Concept, Detector, Masker
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from dali_foraug.errors import UsageError
 
-from .detection import family_of
-from .infill import LAMA_SHA256, SDXL
+from .models.detection import family_of
+from .models.infill import LAMA_SHA256, SDXL
 from .output import Record
 from .settings import LIGHT_DETECTOR, Settings
 

@@ -10,28 +10,28 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from dali_foraug.environment.device import choose_device
-from dali_foraug.environment.ranks import find_shard, share_of
+from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry, latest_entries
+from dali_foraug._cutouts.rejected import REJECTED_NAME, read_rejected
+from dali_foraug._labels.photo import Photo
+from dali_foraug._packing import list_photos
+from dali_foraug._support.environment.device import choose_device
+from dali_foraug._support.environment.ranks import find_shard, share_of
+from dali_foraug._support.messages import first_few
+from dali_foraug._support.spreadsheet import write_table
 from dali_foraug.errors import UsageError
-from dali_foraug.messages import first_few
-from dali_foraug.names.journal import DONE, FAILED, NOTHING_FOUND, Entry, latest_entries
-from dali_foraug.names.photo import Photo
-from dali_foraug.names.rejected import REJECTED_NAME, read_rejected
-from dali_foraug.names.spreadsheet import write_table
-from dali_foraug.packing import list_photos
 
-from .annotations import open_annotations
+from .annotations.sources import open_annotations
 from .batches import BatchRunner, batches_with
 from .output import Output, prompts_in_use, read_record
-from .page import PAGE_NAME, write_page
 from .photos import turn_of
 from .pipeline import Pipeline
 from .prompts import describe_classes
 from .reruns import retries_misses, spelt_as_recorded, with_light_threshold
-from .review import REVIEW_NAME, review
+from .review.notes import REVIEW_NAME, review
+from .review.page import PAGE_NAME, write_page
+from .review.sheet import SHEET_NAME, write_sheet
+from .review.thumbnails import write_thumbnails
 from .settings import PathLike, Settings, describe, unused_fields
-from .sheet import SHEET_NAME, write_sheet
-from .thumbnails import write_thumbnails
 
 log = logging.getLogger("dali_foraug")
 

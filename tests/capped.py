@@ -12,7 +12,7 @@ resource.setrlimit(resource.RLIMIT_AS, (in_use + (200 << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (round(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 20,) * 2)
 from pathlib import Path
 from dali_foraug.errors import ForAugError
-from dali_foraug.packing import BadImage
+from dali_foraug._packing import BadImage
 for path in map(Path, sys.argv[1:]):
     try:
         print(ascii({expression}))

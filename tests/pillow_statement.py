@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
+from dali_foraug._engine.plan.operations import Kind
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.plan.operations import Kind
 
 FILTERS = (Image.BICUBIC, Image.BILINEAR)
 CHANGES = {

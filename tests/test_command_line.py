@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from dali_foraug import Recipe, __version__
+from dali_foraug.analysis.sample_grid import captioned, write_grid
 from dali_foraug.cli import COMMANDS, main
-from dali_foraug.cli.grid import captioned, write_grid
 from dali_foraug.demo import FORNET
 from dali_foraug.pack import write_pack
 

@@ -12,10 +12,10 @@ import pytest
 import torch
 from PIL import Image, JpegImagePlugin
 
+from dali_foraug._doctor.apart import call_apart
+from dali_foraug._doctor.installation import Installation, clashes
+from dali_foraug._doctor.trial import advice, compare, mixed_pack, served, try_decoders
 from dali_foraug.cli import main
-from dali_foraug.doctor.apart import call_apart
-from dali_foraug.doctor.installation import Installation, clashes
-from dali_foraug.doctor.trial import advice, compare, mixed_pack, served, try_decoders
 from dali_foraug.pack import Pack
 
 SOUND = Installation("13.0", ["H100"], "2.14.1", "13.0", {"nvidia-dali-cuda130": "2.4.0"}, {"cupy-cuda13x": "14.2.0"})
@@ -163,7 +163,7 @@ def test_the_nvjpeg_that_is_loaded_is_named_whatever_pip_has(tmp_path):
     subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
     program = f"""
 import ctypes
-from dali_foraug.doctor.installation import loaded_nvjpeg
+from dali_foraug._doctor.installation import loaded_nvjpeg
 print(loaded_nvjpeg())
 ctypes.CDLL({str(library)!r})
 print(loaded_nvjpeg())

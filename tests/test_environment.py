@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader
+from dali_foraug._support.environment import cgroups as cgroup_files
+from dali_foraug._support.environment import cores
+from dali_foraug._support.environment.device import choose_device
+from dali_foraug._support.environment.ranks import find_shard, launched_ranks
 from dali_foraug.analysis.ranks import sum_over_ranks
-from dali_foraug.environment import cgroups as cgroup_files
-from dali_foraug.environment import cores
-from dali_foraug.environment.device import choose_device
-from dali_foraug.environment.ranks import find_shard, launched_ranks
 from dali_foraug.errors import SetupError, UsageError
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 4}

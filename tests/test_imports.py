@@ -34,7 +34,7 @@ def imports():
                 continue
             pairs |= {(module, modules[name]) for name in names if name in modules}
     # `pack` offers `write_pack` and `verify_pack` on first use.
-    return {(module, other) for module, other in pairs if (module, other[0]) != (("pack", "__init__"), "packing")}
+    return {(module, other) for module, other in pairs if (module, other[0]) != (("pack", "__init__"), "_packing")}
 
 
 def test_no_modules_or_packages_import_each_other(imports):
@@ -44,9 +44,9 @@ def test_no_modules_or_packages_import_each_other(imports):
         depth = next(depth for depth in range(1, len(module) + 1) if module[:depth] != other[:depth])
         graph["/".join(module[:depth])].add("/".join(other[:depth]))
     order = list(TopologicalSorter(graph).static_order())  # raises CycleError, which names the cycle
-    assert order.index("pack") < order.index("packing") < order.index("preprocessing")
+    assert order.index("pack") < order.index("_packing") < order.index("preprocessing")
 
 
 def test_packing_is_used_through_its_front_door(imports):
-    used = {other for module, other in imports if other[0] == "packing" != module[0]}
-    assert used == {("packing", "__init__")}
+    used = {other for module, other in imports if other[0] == "_packing" != module[0]}
+    assert used == {("_packing", "__init__")}

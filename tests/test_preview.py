@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 from dali_foraug import ForAugLoader, Recipe, views
+from dali_foraug.analysis.sample_grid import captioned
 from dali_foraug.cli import main
-from dali_foraug.cli.grid import captioned
 
 COLOURLESS = {"original_prob": 0, "three_augment": False, "color_jitter": 0}
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dali_foraug._support.spreadsheet import append_table, read_table, write_table
 from dali_foraug.errors import UsageError
-from dali_foraug.names.spreadsheet import append_table, read_table, write_table
 
 COLUMNS = ("class", "name")
 

@@ -14,13 +14,13 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from dali_foraug import ForAugLoader, Recipe, views
+from dali_foraug._engine.plan.crops import draw_crop
+from dali_foraug._engine.plan.operations import Kind
+from dali_foraug._engine.plan.planner import Planner
+from dali_foraug._engine.plan.scene import draw_flips
+from dali_foraug._engine.plan.selection import Selection
+from dali_foraug._engine.plan.sequence import draw_operations
 from dali_foraug.pack import Pack
-from dali_foraug.plan.crops import draw_crop
-from dali_foraug.plan.operations import Kind
-from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.scene import draw_flips
-from dali_foraug.plan.selection import Selection
-from dali_foraug.plan.sequence import draw_operations
 from tests import pillow_statement as pillow
 from tests.plan.test_scene import DRAWS, LEVEL, N, each, is_even
 from tests.plan.test_sequence import assert_alike

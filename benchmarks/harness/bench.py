@@ -5,10 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dali_foraug.environment.device import choose_device
-from dali_foraug.environment.ranks import launched_ranks
+from dali_foraug._engine.backends.instruction_set import instruction_set
+from dali_foraug._support.environment.device import choose_device
+from dali_foraug._support.environment.ranks import launched_ranks
 from dali_foraug.errors import UsageError
-from dali_foraug.instruction_set import instruction_set
 from dali_foraug.pack import Pack
 
 from ..peers.contenders import CONTENDERS

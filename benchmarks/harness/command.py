@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from dali_foraug.checks import number
+from dali_foraug._support.checks import number
+from dali_foraug._support.urls import is_url
 from dali_foraug.errors import UsageError
-from dali_foraug.urls import is_url
 
 from ..peers.contenders import CONTENDERS
 from ..peers.workload import RECIPES, VIEWS
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
     if args.chart:
         check_chart_path(args.chart, "bench")
 
-    from dali_foraug.environment.ranks import launched_ranks
+    from dali_foraug._support.environment.ranks import launched_ranks
 
     from .bench import bench
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 from tqdm import tqdm
 
-from dali_foraug.environment.ranks import launched_ranks
+from dali_foraug._support.environment.ranks import launched_ranks
 
 from ..peers.contenders import Contender
 from ..peers.workload import Workload

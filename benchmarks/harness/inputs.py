@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 from dali_foraug import demo
-from dali_foraug.environment.cores import cores_of_rank
-from dali_foraug.environment.ranks import local_rank
+from dali_foraug._packing import find_source, make_catalogue
+from dali_foraug._support.environment.cores import cores_of_rank
+from dali_foraug._support.environment.ranks import local_rank
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Split, write_pack
-from dali_foraug.packing import find_source, make_catalogue
 
 from ..peers.contenders import Contender
 

@@ -4,18 +4,10 @@ from typing import Any
 
 from nvidia.dali import fn, math, pipeline_def, types
 
-from dali_foraug.plan.sequence import jitter_strengths
+from dali_foraug._engine.plan.sequence import jitter_strengths
 from dali_foraug.recipe import Recipe
 
-from .dali import (
-    blurred,
-    decoding_options,
-    normalised,
-    pipeline_options,
-    read_files,
-    stream_of,
-    tuned_decoder,
-)
+from .dali import blurred, decoding_options, normalised, pipeline_options, read_files, stream_of, tuned_decoder
 from .workload import Stream, Workload
 
 

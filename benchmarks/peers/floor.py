@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
 
-from dali_foraug.feed import Feed, Fetched
-from dali_foraug.graph import dali
-from dali_foraug.graph.decode import decoded_together, decoder_arguments
+from dali_foraug._engine.dali import dali
+from dali_foraug._engine.dali.decode import decoded_together, decoder_arguments
+from dali_foraug._engine.feed import Feed, Fetched
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor
 
 from .dali import tuned_decoder
 from .workload import RECIPE, Stream, Workload

@@ -11,14 +11,14 @@ import torch
 from PIL import Image, ImageFilter
 from torch.utils.data import Dataset
 
+from dali_foraug._engine.plan.backgrounds import BackgroundPool
+from dali_foraug._engine.plan.selection import Selection
+from dali_foraug._labels.files import is_image_name, stem_of
+from dali_foraug._labels.spelling import composed
+from dali_foraug._packing import walk
 from dali_foraug.errors import UsageError
-from dali_foraug.names.files import is_image_name, stem_of
-from dali_foraug.names.spelling import composed
 from dali_foraug.pack import Pack, Split
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.packing import walk
-from dali_foraug.plan.backgrounds import BackgroundPool
-from dali_foraug.plan.selection import Selection
 from dali_foraug.recipe import Recipe
 
 from .torchvision import augmentation, worker_stream

@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter, ImageOps
 from torch.utils.data import DataLoader, DistributedSampler
 from torchvision import datasets, transforms
 
-from dali_foraug.plan.sequence import jitter_strengths
+from dali_foraug._engine.plan.sequence import jitter_strengths
 from dali_foraug.recipe import Recipe
 
 from .workload import SIZE, Stream, Workload

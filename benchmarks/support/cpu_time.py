@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from dali_foraug.library import RELEASING_GIL, library
+from dali_foraug._support.library import RELEASING_GIL, library
 
 
 def _cpu_time_of_python_threads() -> float:

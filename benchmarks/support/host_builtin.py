@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dali_foraug.backends.launches import Launch, Launcher
-from dali_foraug.backends.levels import UINT8_LEVELS
-from dali_foraug.backends.native import Target
-from dali_foraug.backends.recycling import Recycler
-from dali_foraug.feed import Feed
+from dali_foraug._engine.backends.launches import Launch, Launcher
+from dali_foraug._engine.backends.levels import UINT8_LEVELS
+from dali_foraug._engine.backends.native import Target
+from dali_foraug._engine.backends.recycling import Recycler
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor
 
 from ..peers.workload import RECIPE, SIZE
 from .cpu_time import clock_under_gil

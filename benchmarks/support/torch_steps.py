@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torchvision.transforms.v2 import functional as transforms
 
-from dali_foraug.plan.operations import Kind
-from dali_foraug.plan.scene import Scene
+from dali_foraug._engine.plan.operations import Kind
+from dali_foraug._engine.plan.scene import Scene
 from dali_foraug.recipe import Recipe
 
 _CHANGES: dict[int, Callable[[torch.Tensor, float], torch.Tensor]] = {

@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .accuracy import ClassAccuracy
-    from .bias import measure_bias
-    from .bias_report import BiasReport, format_bias
-    from .effects import class_effects
+    from .bias.intervals import Estimate
+    from .bias.measure import measure_bias
+    from .bias.report import BiasReport, format_bias
+    from .effects.significance import class_effects
     from .figures import plot_bias
-    from .intervals import Estimate
 
 __all__ = ["BiasReport", "ClassAccuracy", "Estimate", "class_effects", "format_bias", "measure_bias", "plot_bias"]
 
 _MODULES = {
-    "BiasReport": ".bias_report",
+    "BiasReport": ".bias.report",
     "ClassAccuracy": ".accuracy",
-    "Estimate": ".intervals",
-    "class_effects": ".effects",
-    "format_bias": ".bias_report",
-    "measure_bias": ".bias",
+    "Estimate": ".bias.intervals",
+    "class_effects": ".effects.significance",
+    "format_bias": ".bias.report",
+    "measure_bias": ".bias.measure",
     "plot_bias": ".figures",
 }
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from .._support.spreadsheet import append_table, read_table
 from ..errors import UsageError
-from ..names.spreadsheet import append_table, read_table
+from .effects.runs import COLUMNS, holds_runs
 from .ranks import sum_over_ranks
-from .runs import COLUMNS, holds_runs
 
 log = logging.getLogger("dali_foraug")
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import require
-from .bias_report import FOCUS_METHODS, BiasReport, Estimate
+from .bias.report import FOCUS_METHODS, BiasReport, Estimate
 from .charts import chart
-from .effects import Comparison
-from .effects_report import sweep_curves
+from .effects.report import sweep_curves
+from .effects.significance import Comparison
 from .text import printable, short_names
 
 _VERDICT_COLOURS = {"harmed": "#d55e00", "helped": "#0072b2", "unclear": "#999999", "untested": "#cccccc"}

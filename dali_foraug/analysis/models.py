@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from .._support.messages import first_line
 from ..errors import SetupError, UsageError, require
-from ..messages import first_line
 from ..recipe import Recipe
 
 log = logging.getLogger("dali_foraug")

@@ -5,7 +5,7 @@ import warnings
 import torch
 import torch.distributed as dist
 
-from ..environment.ranks import launched_task_count
+from .._support.environment.ranks import launched_task_count
 
 
 def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:

@@ -14,8 +14,8 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
+from .._support.urls import without_secrets
 from ..errors import ForAugError
-from ..urls import without_secrets
 
 COMMANDS = {
     "demo": ("cli.demo", "run the loader on bundled photos and draw what it serves"),

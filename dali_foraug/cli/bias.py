@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..decoders import DECODERS
+from .._engine.decoders import DECODERS
 from ..errors import UsageError
 from .pack_argument import add_pack_argument, open_pack
 
@@ -90,8 +90,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..analysis.bias import measure_bias
-    from ..analysis.bias_report import format_bias
+    from ..analysis.bias.measure import measure_bias
+    from ..analysis.bias.report import format_bias
     from ..analysis.charts import check_chart_path
     from ..analysis.figures import plot_bias
     from ..analysis.models import load_model
@@ -145,9 +145,9 @@ def _rank(kind: str | None) -> Iterator[tuple[int, "torch.device"]]:
     import torch
     import torch.distributed as dist
 
-    from ..environment.cores import limit_torch_threads
-    from ..environment.device import choose_device
-    from ..environment.ranks import launched_ranks
+    from .._support.environment.cores import limit_torch_threads
+    from .._support.environment.device import choose_device
+    from .._support.environment.ranks import launched_ranks
 
     device = choose_device(kind)
     if device.type == "cuda":

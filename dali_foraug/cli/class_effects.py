@@ -28,10 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis.charts import check_chart_path
-    from ..analysis.effects import class_effects
-    from ..analysis.effects_report import format_effects, write_effects
+    from ..analysis.effects.report import format_effects, write_effects
+    from ..analysis.effects.runs import holds_runs
+    from ..analysis.effects.significance import class_effects
     from ..analysis.figures import plot_effects
-    from ..analysis.runs import holds_runs
 
     overrides = _overrides(args)
     if args.top < 1:

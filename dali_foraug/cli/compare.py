@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..decoders import DECODERS
+from .._engine.decoders import DECODERS
 from ..errors import UsageError, require
 from .pack_argument import add_pack_argument, open_pack
 from .recipe_fields import add_set_argument, read_changes, read_value, split_field
@@ -42,12 +42,12 @@ def run(args: argparse.Namespace) -> None:
 
     import torch
 
-    from ..comparing.arms import Sweep
-    from ..comparing.runner import run_study
-    from ..comparing.study import design_study
-    from ..environment.cores import limit_torch_threads
-    from ..environment.device import choose_device
-    from ..environment.ranks import find_shard
+    from .._support.environment.cores import limit_torch_threads
+    from .._support.environment.device import choose_device
+    from .._support.environment.ranks import find_shard
+    from ..analysis.comparison.arms import Sweep
+    from ..analysis.comparison.runner import run_study
+    from ..analysis.comparison.study import design_study
 
     shard, device = find_shard(given_shard(args)), choose_device(args.device)
     if device.type == "cuda":

@@ -15,10 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from .. import ForAugLoader, Recipe
-    from ..decoders import installed_decoders
+    from .._engine.decoders import installed_decoders
+    from ..analysis.sample_grid import captioned, write_grid
     from ..demo import demo_pack
     from ..pack import Pack
-    from .grid import captioned, write_grid
 
     recipe = Recipe(original_prob=0.0)
     with demo_pack() as pack:

@@ -4,8 +4,8 @@ import argparse
 import math
 from dataclasses import replace
 
-from ..checks import number
-from ..decoders import DECODERS
+from .._engine.decoders import DECODERS
+from .._support.checks import number
 from ..errors import UsageError
 from ..recipe import recipe_or_default
 from ..views import dino, simclr
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     if "original_prob" not in changes and not pack.split(args.split).index["original"]["size"].any():
         recipes = [replace(each, original_prob=0.0) for each in recipes]
 
-    from .grid import captioned, write_grid
+    from ..analysis.sample_grid import captioned, write_grid
 
     options = {name: getattr(args, name) for name in ("split", "seed", "epochs", "decoder")}
     options |= {"views": recipes, "views_share": args.views_share or "image"} if args.views else {"recipe": recipes[0]}

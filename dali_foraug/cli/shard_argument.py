@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from ..environment.ranks import mpirun_tasks
+from .._support.environment.ranks import mpirun_tasks
 
 
 def add_shard_argument(add: Callable[..., object]) -> None:

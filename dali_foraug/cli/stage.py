@@ -2,8 +2,8 @@
 
 import argparse
 
+from .._support.urls import is_url, without_secrets
 from ..errors import UsageError
-from ..urls import is_url, without_secrets
 from .pack_argument import add_pack_argument, open_pack
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
+from .._engine.feed import Feed
 from ..errors import UsageError
-from ..feed import Feed
 from ..pack.joined import is_copy_of
 
 log = logging.getLogger("dali_foraug")

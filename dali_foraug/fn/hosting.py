@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.levels import UINT8_LEVELS
-from ..backends.native import EncodedWork, Target, Work
+from .._engine.backends.instruction_set import instruction_set
+from .._engine.backends.levels import UINT8_LEVELS
+from .._engine.backends.native import EncodedWork, Target, Work
+from .._engine.dali import dali
+from .._engine.dali.forks import abandon_after_fork
+from .._engine.dali.operator import Backend
+from .._engine.feed.outputs import find_boxes
+from .._engine.plan.draws import Draws
+from .._engine.plan.sequence import draw_operations
 from ..errors import UsageError
-from ..feed.outputs import find_boxes
-from ..graph import dali
-from ..graph.forks import abandon_after_fork
-from ..graph.operator import Backend
-from ..instruction_set import instruction_set
-from ..plan.draws import Draws
-from ..plan.sequence import draw_operations
 from ..recipe import Recipe
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

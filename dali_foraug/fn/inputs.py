@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..checks import number
+from .._engine.dali import dali
+from .._engine.dali.forks import keep_thread_state
+from .._support.checks import number
 from ..errors import UsageError
-from ..graph import dali
-from ..graph.forks import keep_thread_state
 
 RGB, RGB_OR_RGBA = (3,), (3, 4)
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
-from ..checks import flag, invalid
+from .._engine.dali import dali
+from .._support.checks import flag, invalid
 from ..errors import UsageError
-from ..graph import dali
 from .source import Source, sources_of
 
 log = logging.getLogger("dali_foraug")

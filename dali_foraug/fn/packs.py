@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import count_from_zero, flag, invalid, number, one_of, positive_integer
+from .._engine.dali import dali
+from .._engine.feed import Feed, Step
+from .._engine.feed.feed import checked_sharding, is_for_training
+from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels, refuse_unserved_targets
+from .._engine.plan.selection import Classes, Selection, Subset, Weights
+from .._engine.plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
+from .._support.checks import count_from_zero, flag, invalid, number, one_of, positive_integer
 from ..errors import UsageError
-from ..feed import Feed, Step
-from ..feed.feed import checked_sharding, is_for_training
-from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels, refuse_unserved_targets
-from ..graph import dali
 from ..pack.joined import OnePack, Packs, open_packs
-from ..plan.selection import Classes, Selection, Subset, Weights
-from ..plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, unconverted
 from .reading import Column, Reading

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._engine.dali import dali
+from .._engine.dali.decode import DecoderArguments, decoded_jpegs, decoder_arguments, jpeg_inputs, work_of
+from .._engine.dali.operator import Backend, kernel_operator
+from .._engine.dali.tuning import gpu_decoder_settings
+from .._engine.dali.windows import decodes_windows
+from .._engine.feed import Fetched, Step
+from .._engine.feed.faults import naming_images
+from .._engine.feed.memory import check_memory
 from ..errors import UsageError
-from ..feed import Fetched, Step
-from ..feed.faults import naming_images
-from ..feed.memory import check_memory
-from ..graph import dali
-from ..graph.decode import DecoderArguments, decoded_jpegs, decoder_arguments, jpeg_inputs, work_of
-from ..graph.operator import Backend, kernel_operator
-from ..graph.tuning import gpu_decoder_settings
-from ..graph.windows import decodes_windows
 from .hosting import render_images
 from .source import Source
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ..backends.cuda import PinnedMemory
-from ..backends.native import host_bytes
+from .._engine.backends.cuda import PinnedMemory
+from .._engine.backends.native import host_bytes
+from .._engine.dali import dali
+from .._engine.feed import Feed, Fetched
+from .._engine.feed.retrying import RetryingStream
+from .._engine.plan.order import Cursor
 from ..errors import PackError, require
-from ..feed import Feed, Fetched
-from ..feed.retrying import RetryingStream
-from ..graph import dali
-from ..plan.order import Cursor
 from .checkpoints import record_for
 
 log = logging.getLogger("dali_foraug")

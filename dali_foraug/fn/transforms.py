@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends.levels import uint8_noise
-from ..backends.native import NO_MASKS, Work, windows_of
-from ..checks import number
-from ..graph import dali
-from ..graph.forks import keep_thread_state
-from ..graph.operator import Backend, kernel_operator
-from ..plan.crops import Crop
-from ..plan.draws import Draws, Ints, key_of
-from ..plan.scene import Scene, draw_placement
-from ..plan.sequence import draw_operations
-from ..plan.table import foreground_windows, table_for
+from .._engine.backends.levels import uint8_noise
+from .._engine.backends.native import NO_MASKS, Work, windows_of
+from .._engine.dali import dali
+from .._engine.dali.forks import keep_thread_state
+from .._engine.dali.operator import Backend, kernel_operator
+from .._engine.plan.crops import Crop
+from .._engine.plan.draws import Draws, Ints, key_of
+from .._engine.plan.scene import Scene, draw_placement
+from .._engine.plan.sequence import draw_operations
+from .._engine.plan.table import foreground_windows, table_for
+from .._support.checks import number
 from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, render_images, unconverted
 from .inputs import RGB, RGB_OR_RGBA, checked_ratios, checked_shapes, ratio_node

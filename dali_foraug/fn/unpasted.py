@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..feed import Fetched
-from ..graph.operator import Backend
-from ..plan.crops import Crop
-from ..plan.draws import Ints
-from ..plan.planner import Plan, Planner
-from ..plan.scene import Placement, Scene
-from ..plan.table import table_for
+from .._engine.dali.operator import Backend
+from .._engine.feed import Fetched
+from .._engine.plan.crops import Crop
+from .._engine.plan.draws import Ints
+from .._engine.plan.planner import Plan, Planner
+from .._engine.plan.scene import Placement, Scene
+from .._engine.plan.table import table_for
 from .reading import Images, Reading
 
 

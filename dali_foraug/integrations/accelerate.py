@@ -10,7 +10,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import find_batch_size, gather_object, recursively_apply, send_to_device
 
-from ..checks import count_from_zero
+from .._support.checks import count_from_zero
 from ..errors import UsageError, require_version
 from ..loader import ForAugLoader
 from .wrapper import LoaderWrapper

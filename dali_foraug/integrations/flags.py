@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from .._engine.plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..errors import UsageError
-from ..plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..recipe import Recipe, recipe_or_default
 
 # The recombination's fields, which no script has a flag for.

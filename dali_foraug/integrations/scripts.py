@@ -4,12 +4,12 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..decoders import installed_decoders
-from ..environment.ranks import launched_ranks
+from .._engine.decoders import installed_decoders
+from .._engine.plan.selection import Selection
+from .._support.environment.ranks import launched_ranks
 from ..errors import UsageError
 from ..loader import ForAugLoader
 from ..pack.joined import Packs, open_packs, packs_in
-from ..plan.selection import Selection
 from ..recipe import Recipe
 from .flags import REPEATED_EPOCH_MULTIPLE, URL_OPTIONS, Setting, check_fills_a_step, sampler_epoch_size, unsupported
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Generator
 
 import torch
 
-from ..backends.cpu import CpuBackend
-from ..backends.cuda import CudaBackend, PinnedMemory
-from ..feed import Feed, Fetched
-from ..feed.faults import naming_images
-from ..feed.fetch import Allocate
+from .._engine.backends.cpu import CpuBackend
+from .._engine.backends.cuda import CudaBackend, PinnedMemory
+from .._engine.feed import Feed, Fetched
+from .._engine.feed.faults import naming_images
+from .._engine.feed.fetch import Allocate
 from .batch import Batch
 from .maker import BatchMaker
 from .pipeline import Request

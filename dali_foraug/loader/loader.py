@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
-from ..checks import flag, invalid, number, positive_integer
-from ..environment.cores import default_threads
-from ..environment.device import choose_device
-from ..environment.ranks import launched_ranks, launched_size
+from .._engine.feed import Feed
+from .._engine.feed.memory import check_memory
+from .._engine.feed.outputs import refuse_background_labels, refuse_unserved_targets
+from .._engine.plan.selection import Classes, Subset, Weights
+from .._engine.plan.sharing import Views, checked_views
+from .._support.checks import flag, invalid, number, positive_integer
+from .._support.environment.cores import default_threads
+from .._support.environment.device import choose_device
+from .._support.environment.ranks import launched_ranks, launched_size
 from ..errors import UsageError, require
-from ..feed import Feed
-from ..feed.memory import check_memory
-from ..feed.outputs import refuse_background_labels, refuse_unserved_targets
 from ..pack.joined import OnePack, Packs, is_copy_of
-from ..plan.selection import Classes, Subset, Weights
-from ..plan.sharing import Views, checked_views
 from ..recipe import Recipe
 from .builtin_pipeline import BuiltinPipeline
 from .iterator import BatchIterator
@@ -201,8 +201,8 @@ class ForAugLoader(ReadOnly):
         build: Callable[..., Pipeline] = BuiltinPipeline
         windows = True
         if decoder == "dali":
-            from ..graph.decode import checked_options
-            from ..graph.windows import decodes_windows
+            from .._engine.dali.decode import checked_options
+            from .._engine.dali.windows import decodes_windows
             from .dali_pipeline import DaliPipeline
 
             build = partial(DaliPipeline, decoder_options=checked_options(decoder_options))

@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..backends.cpu import CpuBackend
-from ..backends.cuda import CudaBackend
-from ..backends.levels import UINT8_LEVELS, normal_noise, normalised_levels, uint8_noise
-from ..backends.native import EncodedWork, Target, Work
-from ..backends.recycling import Recycler
+from .._engine.backends.cpu import CpuBackend
+from .._engine.backends.cuda import CudaBackend
+from .._engine.backends.levels import UINT8_LEVELS, normal_noise, normalised_levels, uint8_noise
+from .._engine.backends.native import EncodedWork, Target, Work
+from .._engine.backends.recycling import Recycler
+from .._engine.feed import Step
+from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs, find_boxes
+from .._engine.plan.draws import Stream, key_of
+from .._engine.plan.sharing import Views
 from ..errors import UsageError
-from ..feed import Step
-from ..feed.outputs import OUTPUTS, PLANNED, are_outputs, find_boxes
-from ..plan.draws import Stream, key_of
-from ..plan.sharing import Views
 from ..recipe import Recipe
 from .batch import Batch, Form
 from .mixing import Mix, draw_mix, mix_images, mixed_targets, soft_labels

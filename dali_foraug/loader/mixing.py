@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..plan.draws import Stream, key_of
-from ..plan.order import Cursor
+from .._engine.plan.draws import Stream, key_of
+from .._engine.plan.order import Cursor
 from ..recipe import Recipe
 
 

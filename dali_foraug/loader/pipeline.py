@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from ..plan.order import Cursor
+from .._engine.plan.order import Cursor
 from .batch import Batch
 from .recipes import Setup
 

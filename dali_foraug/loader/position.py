@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..checks import count_from_zero
+from .._engine.plan.order import Cursor, Sharding
+from .._support.checks import count_from_zero
 from ..errors import UsageError
-from ..plan.order import Cursor, Sharding
 from .recipes import Setup
 
 

@@ -10,9 +10,9 @@ from queue import SimpleQueue
 
 import torch
 
+from .._engine.feed.memory import with_memory_remedy
+from .._engine.feed.retrying import RetryingStream
 from ..errors import OutOfMemory, UsageError
-from ..feed.memory import with_memory_remedy
-from ..feed.retrying import RetryingStream
 from ..pack.stalls import start
 from .batch import Batch
 from .pipeline import Pipeline, Request

@@ -2,8 +2,8 @@
 
 import warnings
 
-from ..checks import number, positive_integer
-from ..environment.ranks import group_ranks, launched_ranks, launched_size, launched_task_count
+from .._support.checks import number, positive_integer
+from .._support.environment.ranks import group_ranks, launched_ranks, launched_size, launched_task_count
 from ..errors import UsageError
 
 _SAY_WHICH = (

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import torch
 
+from .._engine.feed import Feed
+from .._engine.feed.steps import PlannersAt
+from .._engine.plan.order import Cursor
+from .._engine.plan.planner import Planner
+from .._engine.plan.sharing import Views
 from ..errors import UsageError
-from ..feed import Feed
-from ..feed.steps import PlannersAt
-from ..plan.order import Cursor
-from ..plan.planner import Planner
-from ..plan.sharing import Views
 from .maker import BatchMaker
 
 

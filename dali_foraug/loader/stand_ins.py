@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ..plan.selection import Selection
+from .._engine.plan.selection import Selection
 
 _REMEDIES = {
     "epoch": "Call set_epoch.",

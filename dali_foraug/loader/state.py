@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from ..checks import count_from_zero, number, positive_integer
+from .._engine.plan.order import Cursor
+from .._engine.plan.sharing import Views
+from .._support.checks import count_from_zero, number, positive_integer
 from ..errors import UsageError
-from ..plan.order import Cursor
-from ..plan.sharing import Views
 from ..recipe import Recipe
 from .recipes import History
 

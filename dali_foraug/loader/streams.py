@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 
-from ..backends.cuda import CudaBackend, dedicate_thread
+from .._engine.backends.cuda import CudaBackend, dedicate_thread
 from .stats import Stats
 
 # torch keeps a batch's memory until the trainer's stream has used it, so each step in the queue costs a batch.

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..backends.native import IMAGE, NO_MASKS, Work
+from .._engine.backends.native import IMAGE, NO_MASKS, Work
+from .._engine.plan.crops import Crop
+from .._engine.plan.operations import Kind, Operations
+from .._engine.plan.scene import Scene
+from .._engine.plan.table import table_for
 from ..errors import UsageError
-from ..plan.crops import Crop
-from ..plan.operations import Kind, Operations
-from ..plan.scene import Scene
-from ..plan.table import table_for
 from ..recipe import Recipe
 from .mixing import Mix, mix_images
 

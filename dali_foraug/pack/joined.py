@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .._support.messages import first_few
+from .._support.urls import is_url, without_secrets
 from ..errors import PackError, UsageError
-from ..messages import first_few
-from ..urls import is_url, without_secrets
 from .class_names import pack_spellings
 from .joined_split import JoinedSplit, Member
 from .reader import Pack, as_pack

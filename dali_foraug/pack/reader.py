@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._support.urls import is_url, is_url_made_a_path, without_secrets
 from ..errors import PackError, UsageError
-from ..urls import is_url, is_url_made_a_path, without_secrets
 from .format import PARTS, ROW_BY_FORMAT, index_name, jpeg_sizes, keys_name, shard_name
 from .index import Index
 from .keys import Keys

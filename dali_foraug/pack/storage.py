@@ -14,12 +14,12 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._engine.backends.instruction_set import instruction_set
+from .._support.hashing import sha256_of
+from .._support.library import library
+from .._support.messages import first_few
+from .._support.whole_files import read_whole
 from ..errors import PackError
-from ..hashing import sha256_of
-from ..instruction_set import instruction_set
-from ..library import library
-from ..messages import first_few
-from ..whole_files import read_whole
 from .format import MANIFEST_NAME
 from .manifest import REMEDY, Manifest, damaged, decode_manifest
 from .ranges import RANGE, UNDER_WAY, cause_of, locate

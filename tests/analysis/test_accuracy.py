@@ -3,7 +3,7 @@ import torch
 import torch.distributed as dist
 
 from dali_foraug.analysis import ClassAccuracy
-from dali_foraug.analysis.runs import read_runs
+from dali_foraug.analysis.effects.runs import read_runs
 from dali_foraug.errors import UsageError
 
 CLASSES = ["cat", "=dog", "007", "unseen"]

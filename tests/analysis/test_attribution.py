@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from dali_foraug.analysis import attribution
+from dali_foraug.analysis.bias import attribution
 from dali_foraug.errors import UsageError
 
 TIMM_MODELS = {

@@ -12,7 +12,7 @@ import torch.distributed as dist
 from PIL import Image
 
 from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
-from dali_foraug.analysis.bias_report import summarise
+from dali_foraug.analysis.bias.report import summarise
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, write_pack
 from tests.analysis.known_models import INPUT, BackgroundModel, ObjectModel, UniformModel, saturation

@@ -1,7 +1,7 @@
 import numpy as np
 
 from dali_foraug.analysis import BiasReport, Estimate, format_bias, plot_bias
-from dali_foraug.analysis.bias_report import summarise
+from dali_foraug.analysis.bias.report import summarise
 
 
 def test_one_image_gives_no_interval(tmp_path):

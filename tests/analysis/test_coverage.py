@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dali_foraug.analysis import intervals
-from dali_foraug.analysis.bias_report import _gap
-from dali_foraug.analysis.effects import _compare
-from dali_foraug.analysis.runs import Runs
+from dali_foraug.analysis.bias import intervals
+from dali_foraug.analysis.bias.report import _gap
+from dali_foraug.analysis.effects.runs import Runs
+from dali_foraug.analysis.effects.significance import _compare
 
 
 def hits(*accuracies, shared=0.6, draws=1):

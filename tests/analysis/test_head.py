@@ -3,9 +3,9 @@ import sys
 import pytest
 import torch
 
-from dali_foraug.analysis.head import class_outputs
+from dali_foraug._wordnet import database as wordnet
+from dali_foraug.analysis.bias.head import class_outputs
 from dali_foraug.errors import SetupError, UsageError
-from dali_foraug.names import wordnet
 
 TENCH, TOILET_TISSUE, DOG, BIRD, UNICORN = "n01440764", "n15075141", "n02084071", "n01503061", "n09492877"
 

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from dali_foraug import library
-from dali_foraug.backends import cuda, native
-from dali_foraug.backends.cpu import CpuBackend
-from dali_foraug.backends.launches import Launcher
-from dali_foraug.backends.levels import UINT8_LEVELS, uint8_noise
-from dali_foraug.feed import Feed
-from dali_foraug.instruction_set import InstructionSet
+from dali_foraug._engine.backends import cuda, native
+from dali_foraug._engine.backends.cpu import CpuBackend
+from dali_foraug._engine.backends.instruction_set import InstructionSet
+from dali_foraug._engine.backends.launches import Launcher
+from dali_foraug._engine.backends.levels import UINT8_LEVELS, uint8_noise
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.crops import Crop
+from dali_foraug._engine.plan.order import Cursor
+from dali_foraug._engine.plan.scene import Scene
+from dali_foraug._engine.plan.table import background_windows, foreground_windows, table_for
+from dali_foraug._support import library
 from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import encode_mask
-from dali_foraug.plan.crops import Crop
-from dali_foraug.plan.order import Cursor
-from dali_foraug.plan.scene import Scene
-from dali_foraug.plan.table import background_windows, foreground_windows, table_for
 
 ROOT = Path(__file__).parents[2]
 POISON = 0xAB

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from dali_foraug import Recipe
-from dali_foraug.backends import cuda
-from dali_foraug.backends.launches import compositing_launches, decoder_launches
+from dali_foraug._engine.backends import cuda
+from dali_foraug._engine.backends.launches import compositing_launches, decoder_launches
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.benchmarks.support.synthetic import inflate_pack
-from dali_foraug.feed import Feed
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor
 from tests.backends.running import Case, run
 from tests.backends.test_shapes import drawn
 

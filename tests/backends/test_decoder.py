@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from dali_foraug import ForAugError, ForAugLoader, Recipe
-from dali_foraug.decoders import installed_decoders
+from dali_foraug._engine.decoders import installed_decoders
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
+from dali_foraug._packing.conversion.jpeg import plain_jpeg
 from dali_foraug.demo import FORNET
-from dali_foraug.feed import Feed
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import SEEK_HEADER
-from dali_foraug.packing.conversion.jpeg import plain_jpeg
-from dali_foraug.plan.order import Cursor
 from tests.backends.running import EncodedCase, run
 from tests.backends.test_fuzz import ROUNDS, corrupt
 from tests.pack.pictures import decode, encode

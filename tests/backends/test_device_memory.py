@@ -1,12 +1,12 @@
 import pytest
 
 from dali_foraug import Recipe
-from dali_foraug.backends.launches import Launcher
-from dali_foraug.backends.levels import UINT8_LEVELS
-from dali_foraug.backends.native import Target, host_bytes
+from dali_foraug._engine.backends.launches import Launcher
+from dali_foraug._engine.backends.levels import UINT8_LEVELS
+from dali_foraug._engine.backends.native import Target, host_bytes
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.benchmarks.support.synthetic import inflate_pack
-from dali_foraug.feed import Feed
-from dali_foraug.plan.order import Cursor
 
 
 class Measuring(Launcher):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from dali_foraug import Recipe
+from dali_foraug._engine.plan.crops import Crop
+from dali_foraug._engine.plan.operations import Kind
+from dali_foraug._engine.plan.planner import Planner
+from dali_foraug._engine.plan.scene import Scene
+from dali_foraug._engine.plan.selection import Selection
 from dali_foraug.pack import Pack
-from dali_foraug.plan.crops import Crop
-from dali_foraug.plan.operations import Kind
-from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.scene import Scene
-from dali_foraug.plan.selection import Selection
 from tests import pillow_statement as pillow
 from tests.backends.running import Case, run
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from dali_foraug import ForAugError, Recipe
-from dali_foraug.backends.levels import uint8_noise
-from dali_foraug.backends.native import host_bytes
-from dali_foraug.feed import Feed
-from dali_foraug.feed.fetch import fetch
+from dali_foraug._engine.backends.levels import uint8_noise
+from dali_foraug._engine.backends.native import host_bytes
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.feed.fetch import fetch
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import PARTS
-from dali_foraug.plan.order import Cursor
 from tests.backends.running import Case, run
 from tests.backends.test_shapes import drawn
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from dali_foraug import Recipe
-from dali_foraug.backends import cpu, levels, native
+from dali_foraug._engine.backends import cpu, levels, native
+from dali_foraug._engine.plan.operations import OPERATION, Kind
+from dali_foraug._engine.plan.table import AXIS, SAMPLE
 from dali_foraug.pack.format import SEEK_HEADER
 from dali_foraug.pack.ranges import RANGE
-from dali_foraug.plan.operations import OPERATION, Kind
-from dali_foraug.plan.table import AXIS, SAMPLE
 from tests.backends.running import ROOT, Case
 from tests.backends.test_shapes import drawn
 

@@ -13,11 +13,11 @@ from torchvision.transforms.autoaugment import _apply_op
 from torchvision.transforms.functional import adjust_hue
 
 from dali_foraug import Recipe
-from dali_foraug.backends.levels import normal_noise, normalised_levels
-from dali_foraug.plan import policies
-from dali_foraug.plan.crops import Crop
-from dali_foraug.plan.operations import Kind, operations_of
-from dali_foraug.plan.scene import Scene
+from dali_foraug._engine.backends.levels import normal_noise, normalised_levels
+from dali_foraug._engine.plan import policies
+from dali_foraug._engine.plan.crops import Crop
+from dali_foraug._engine.plan.operations import Kind, operations_of
+from dali_foraug._engine.plan.scene import Scene
 from tests import pillow_statement as pillow
 from tests.backends.running import Case, run
 from tests.backends.test_fidelity import planned

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug._engine.backends.instruction_set import VARIABLE, InstructionSet, instruction_set
+from dali_foraug._packing.conversion.jpeg import plain_jpeg
 from dali_foraug.errors import UsageError
-from dali_foraug.instruction_set import VARIABLE, InstructionSet, instruction_set
-from dali_foraug.packing.conversion.jpeg import plain_jpeg
 from tests.backends.running import Case, first_batch, run
 from tests.backends.test_decoder import damaged, small_jpeg
 from tests.backends.test_shapes import drawn

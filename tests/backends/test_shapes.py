@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dali_foraug import Recipe
-from dali_foraug.backends import native
-from dali_foraug.backends.levels import NOISE_LEVELS
-from dali_foraug.plan.crops import Crop, draw_crop
-from dali_foraug.plan.draws import Draws, key_of
-from dali_foraug.plan.operations import Kind, operations_of
-from dali_foraug.plan.scene import Scene, draw_flips, draw_placement
-from dali_foraug.plan.sequence import draw_operations
+from dali_foraug._engine.backends import native
+from dali_foraug._engine.backends.levels import NOISE_LEVELS
+from dali_foraug._engine.plan.crops import Crop, draw_crop
+from dali_foraug._engine.plan.draws import Draws, key_of
+from dali_foraug._engine.plan.operations import Kind, operations_of
+from dali_foraug._engine.plan.scene import Scene, draw_flips, draw_placement
+from dali_foraug._engine.plan.sequence import draw_operations
 from dali_foraug.recipe import ERASE_MODES
 from tests import pillow_statement as pillow
 from tests.backends.running import POISON, Case, CudaOnHost, ExactlySized, run

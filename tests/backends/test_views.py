@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dali_foraug import Recipe
-from dali_foraug.feed import Feed
-from dali_foraug.plan.order import Cursor
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
 from tests.backends.running import EncodedCase, ViewsCase, run
 
 LARGE = Recipe(image_size=40, original_prob=0.3, crop_scale=(0.2, 1))

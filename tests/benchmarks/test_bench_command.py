@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 
 from dali_foraug import demo
+from dali_foraug._engine.backends.instruction_set import VARIABLE
 from dali_foraug.benchmarks.harness.chart import save_chart
 from dali_foraug.benchmarks.harness.report import format_report
 from dali_foraug.benchmarks.harness.verdicts import faster_decoder, noise_warnings, verdict
 from dali_foraug.cli import main
-from dali_foraug.instruction_set import VARIABLE
 from dali_foraug.pack import write_pack
 
 QUICK = ["--device", "cpu", "--seconds", "0", "--batch-size", "2"]

@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from dali_foraug import PackError, Recipe
+from dali_foraug._support.library import library
 from dali_foraug.benchmarks import host, scale, training_cost
 from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.host_builtin import TURNS, builtin_host_share
 from dali_foraug.benchmarks.support.torch_steps import render_in_torch
-from dali_foraug.library import library
 from tests import pillow_statement as pillow
 from tests.backends.test_fidelity import planned
 

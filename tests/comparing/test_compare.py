@@ -15,13 +15,13 @@ import torch
 from markdown_it import MarkdownIt
 
 from dali_foraug import Recipe
+from dali_foraug._engine.plan.backgrounds import BackgroundPool
+from dali_foraug._engine.plan.selection import Selection
 from dali_foraug.analysis import class_effects
+from dali_foraug.analysis.comparison.photos import choose_photos
+from dali_foraug.analysis.comparison.results import ResultFolder
 from dali_foraug.cli import main
-from dali_foraug.comparing.photos import choose_photos
-from dali_foraug.comparing.results import ResultFolder
 from dali_foraug.pack import Pack
-from dali_foraug.plan.backgrounds import BackgroundPool
-from dali_foraug.plan.selection import Selection
 from tests.comparing.worlds import shortcut, twins, write_world
 from tests.trainers.launch import ON_LOOPBACK_AND_CPU, torchrun
 

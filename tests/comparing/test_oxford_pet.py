@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dali_foraug.analysis.runs import read_runs
+from dali_foraug.analysis.effects.runs import read_runs
 from dali_foraug.pack import Pack
 
 COLOURS = {"Abyssinian": (200, 40, 40), "Bengal": (40, 200, 40), "american_bulldog": (40, 40, 200), "pug": (0, 0, 0)}

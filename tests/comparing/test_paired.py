@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from dali_foraug.comparing.classes import class_changes
-from dali_foraug.comparing.paired import change, mean_of
-from dali_foraug.comparing.results import Result
+from dali_foraug.analysis.comparison.classes import class_changes
+from dali_foraug.analysis.comparison.paired import change, mean_of
+from dali_foraug.analysis.comparison.results import Result
 
 
 def accuracies(random, shape, photos, level, gain=0.0):

@@ -11,16 +11,16 @@ from PIL import Image
 from torch.utils.dlpack import to_dlpack
 
 from dali_foraug import Recipe
-from dali_foraug.backends.cpu import CpuBackend
-from dali_foraug.backends.cuda import CudaBackend
-from dali_foraug.backends.native import describe, windows_of
-from dali_foraug.environment.device import choose_device
-from dali_foraug.feed import Feed
-from dali_foraug.feed.fetch import wanted_windows
+from dali_foraug._engine.backends.cpu import CpuBackend
+from dali_foraug._engine.backends.cuda import CudaBackend
+from dali_foraug._engine.backends.native import describe, windows_of
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.feed.fetch import wanted_windows
+from dali_foraug._engine.plan.order import Cursor
+from dali_foraug._engine.plan.sharing import Views
+from dali_foraug._support.environment.device import choose_device
 from dali_foraug.loader.maker import OUTPUTS, BatchMaker
 from dali_foraug.pack import Pack
-from dali_foraug.plan.order import Cursor
-from dali_foraug.plan.sharing import Views
 
 pytestmark = pytest.mark.gpu
 

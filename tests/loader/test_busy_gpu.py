@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.doctor.trial import compare, mixed_pack
+from dali_foraug._doctor.trial import compare, mixed_pack
 from dali_foraug.errors import UsageError
 from dali_foraug.loader.streams import MOST_STEPS_QUEUED, loaders_stream
 from tests import pretended_gpus

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader
-from dali_foraug.backends.cuda import PinnedMemory
+from dali_foraug._engine.backends.cuda import PinnedMemory
 
 in_each_decoders_mode = pytest.mark.parametrize(
     ("decoder", "mode"),

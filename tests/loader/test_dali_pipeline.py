@@ -9,14 +9,14 @@ import torch
 from nvidia import dali
 
 from dali_foraug import Recipe, fn
+from dali_foraug._engine.dali.tuning import hw_decoder_load, memory_paddings
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.errors import UsageError
-from dali_foraug.feed import Feed
-from dali_foraug.graph.tuning import hw_decoder_load, memory_paddings
 from dali_foraug.loader import dali_pipeline
 from dali_foraug.loader.maker import BatchMaker
 from dali_foraug.loader.stats import Stats
 from dali_foraug.pack import Pack, write_pack
-from dali_foraug.plan.order import Cursor
 from tests.pack.pictures import photo, save
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.backends.cuda import CudaBackend, PinnedMemory
+from dali_foraug._engine.backends.cuda import CudaBackend, PinnedMemory
 from dali_foraug.errors import OutOfMemory
 from dali_foraug.loader.streams import loaders_stream
 

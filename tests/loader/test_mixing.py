@@ -6,9 +6,9 @@ from timm.data import FastCollateMixup, Mixup
 from timm.data.mixup import cutmix_bbox_and_lam
 
 from dali_foraug import Recipe
+from dali_foraug._engine.plan.draws import Stream, key_of
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.loader.mixing import draw_mix
-from dali_foraug.plan.draws import Stream, key_of
-from dali_foraug.plan.order import Cursor
 
 OUTPUTS = ("images", "labels")
 

@@ -7,10 +7,10 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 from dali_foraug import ForAugLoader, Recipe
+from dali_foraug._engine.plan.planner import Planner
+from dali_foraug._engine.plan.selection import Selection
 from dali_foraug.demo import ORIGINALS
 from dali_foraug.pack import Pack, write_pack
-from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.selection import Selection
 from tests import pillow_statement as pillow
 from tests.loader.samples import samples
 

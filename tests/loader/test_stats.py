@@ -6,7 +6,7 @@ import time
 import pytest
 
 from dali_foraug import Recipe
-from dali_foraug.backends.cpu import CpuBackend
+from dali_foraug._engine.backends.cpu import CpuBackend
 from dali_foraug.pack.storage import Storage
 from tests.trainers.launch import python, run_together
 

@@ -19,8 +19,8 @@ from nvidia import dali
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from dali_foraug import PackError, Recipe, fn
+from dali_foraug._engine.feed import fetch
 from dali_foraug.errors import UsageError
-from dali_foraug.feed import fetch
 from dali_foraug.pack import Pack, retries, stalls
 from dali_foraug.pack.ranges import RANGE, locate
 from tests.loader.samples import samples

@@ -7,10 +7,10 @@ import torch
 from scipy import stats
 
 from dali_foraug import Recipe
+from dali_foraug._engine.feed import Feed
+from dali_foraug._engine.plan.operations import Kind
+from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.errors import UsageError
-from dali_foraug.feed import Feed
-from dali_foraug.plan.operations import Kind
-from dali_foraug.plan.order import Cursor
 
 PLAIN = Recipe(image_size=24, original_prob=0.4, three_augment=False, color_jitter=0)
 SMALL = replace(PLAIN, image_size=(12, 16), three_augment=True, erase=0.5)

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from dali_foraug._packing.catalogue.catalogue import make_catalogue
+from dali_foraug._packing.sources.detect import find_source
 from dali_foraug.benchmarks.support.downloads import tar_bytes
-from dali_foraug.packing.catalogue.catalogue import make_catalogue
-from dali_foraug.packing.sources.detect import find_source
 from tests.pack.pictures import encode, photo
 
 PHOTOS = [encode(photo(number)) for number in range(4)]

@@ -6,11 +6,11 @@ import re
 import pytest
 from PIL import Image
 
+from dali_foraug._packing.catalogue.catalogue import make_catalogue
+from dali_foraug._packing.catalogue.photo_list import list_photos
+from dali_foraug._packing.sources.detect import find_originals, find_source
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
-from dali_foraug.packing.catalogue.catalogue import make_catalogue
-from dali_foraug.packing.catalogue.photo_list import list_photos
-from dali_foraug.packing.sources.detect import find_originals, find_source
 from tests.pack.pictures import draw_image_folder, photo, save, zip_fornet
 
 

@@ -36,7 +36,7 @@ def test_verify_names_the_images_that_a_short_shard_lost(pack_copy, capsys):
 
 
 def test_reading_a_pack_needs_neither_torch_nor_dali_nor_the_writer():
-    code = "import sys, dali_foraug.pack; print({'torch', 'nvidia', 'cupy', 'dali_foraug.packing'} & set(sys.modules))"
+    code = "import sys, dali_foraug.pack; print({'torch', 'nvidia', 'cupy', 'dali_foraug._packing'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
@@ -50,5 +50,5 @@ def test_unbuilt_kernels_are_not_blamed_on_the_photos(drawn, tmp_path):
 
 
 def test_a_worker_imports_neither_torch_nor_the_writer():
-    code = "import sys, dali_foraug.packing.conversion.task; print({'torch', 'pyarrow', 'tqdm'} & set(sys.modules))"
+    code = "import sys, dali_foraug._packing.conversion.task; print({'torch', 'pyarrow', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

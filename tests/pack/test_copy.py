@@ -5,11 +5,11 @@ import shutil
 import numpy as np
 import pytest
 
+from dali_foraug._packing.output.shards import Shard
 from dali_foraug.cli import main
 from dali_foraug.errors import PackError, UsageError
 from dali_foraug.pack import Pack, verify_pack, write_pack
 from dali_foraug.pack.format import PARTS
-from dali_foraug.packing.output.shards import Shard
 from tests.loader.test_faults import overwrite, rewrite_index
 from tests.pack.pictures import contents, decode, draw_fornet, psnr
 from tests.pack.test_reader import flip

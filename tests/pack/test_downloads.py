@@ -7,6 +7,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from dali_foraug._packing.catalogue.catalogue import make_catalogue
+from dali_foraug._packing.output.shards import Shard
+from dali_foraug._packing.sources.detect import find_originals, find_source
 from dali_foraug.benchmarks.support.downloads import (
     WRITERS,
     kaggle_labels,
@@ -19,9 +22,6 @@ from dali_foraug.benchmarks.support.downloads import (
 from dali_foraug.cli import main
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import verify_pack, write_pack
-from dali_foraug.packing.catalogue.catalogue import make_catalogue
-from dali_foraug.packing.output.shards import Shard
-from dali_foraug.packing.sources.detect import find_originals, find_source
 from tests.pack.pictures import draw_fornet, encode, photo
 from tests.pack.test_copy import everything_in
 from tests.pack.test_faults import pause_after_a_shard, shard_times, start

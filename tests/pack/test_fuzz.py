@@ -12,14 +12,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from dali_foraug._packing.catalogue.catalogue import make_catalogue
+from dali_foraug._packing.conversion.patches import apply_patch
+from dali_foraug._packing.image_files import BadImage
+from dali_foraug._packing.sources.detect import find_source
+from dali_foraug._packing.sources.tars import list_tar
+from dali_foraug._packing.sources.zips import list_zip
 from dali_foraug.benchmarks.support.downloads import WRITERS, Sample
 from dali_foraug.errors import UsageError
-from dali_foraug.packing.catalogue.catalogue import make_catalogue
-from dali_foraug.packing.conversion.patches import apply_patch
-from dali_foraug.packing.image_files import BadImage
-from dali_foraug.packing.sources.detect import find_source
-from dali_foraug.packing.sources.tars import list_tar
-from dali_foraug.packing.sources.zips import list_zip
 from tests.pack.pictures import photo
 
 ROUNDS = int(os.environ.get("FORAUG_FUZZ_ROUNDS", 200))

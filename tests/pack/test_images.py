@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageFilter, ImageOps
 
+from dali_foraug._packing.conversion.encoding import BadImage, convert
 from dali_foraug.demo import ORIGINALS
 from dali_foraug.pack.masks import decode_mask, encode_mask
-from dali_foraug.packing.conversion.encoding import BadImage, convert
 from tests.pack.pictures import cutout, decode, encode, photo, psnr
 
 PHOTO = photo(size=(97, 65))

@@ -8,12 +8,12 @@ import zipfile
 import pytest
 from torchvision.datasets.imagenet import load_meta_file, parse_devkit_archive
 
+from dali_foraug._packing.catalogue.catalogue import make_catalogue
+from dali_foraug._packing.sources.detect import find_originals, find_source
 from dali_foraug.benchmarks.harness.inputs import find_image_folder
 from dali_foraug.benchmarks.support.downloads import Sample, tar_bytes, write_image_folder, write_tars
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
-from dali_foraug.packing.catalogue.catalogue import make_catalogue
-from dali_foraug.packing.sources.detect import find_originals, find_source
 from tests.pack.devkit import write_devkit
 from tests.pack.pictures import contents, draw_image_folder
 from tests.pack.shards import PHOTOS, SAMPLE, labelled, parquet, photos_of, write

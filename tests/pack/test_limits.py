@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dali_foraug._packing.conversion import workers
+from dali_foraug._packing.sources.zips import list_zip
 from dali_foraug.errors import PackError, UsageError
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.pack.index import write_file
 from dali_foraug.pack.manifest import encode_manifest
-from dali_foraug.packing.conversion import workers
-from dali_foraug.packing.sources.zips import list_zip
 from tests.capped import assert_outcomes
 from tests.pack.pictures import encode, photo, save, zip_fornet
 
@@ -44,7 +44,7 @@ def test_patches(tmp_path):
         (copies, "twice"),
         (wide_mask, "lies outside"),
     ]
-    setup = "from PIL import Image; from dali_foraug.packing.conversion.patches import apply_patch"
+    setup = "from PIL import Image; from dali_foraug._packing.conversion.patches import apply_patch"
     assert_outcomes(setup, "apply_patch(path.read_bytes(), Image.new('RGB', (9, 9)))", write_cases(tmp_path, cases))
 
 
@@ -75,7 +75,7 @@ def test_a_zips_member_inflates_no_further_than_its_stated_size(tmp_path):
     ]
     os.mkfifo(tmp_path / "pipe")
     expected = write_cases(tmp_path, cases) | {tmp_path / "pipe": "not a regular file"}
-    setup = "from dali_foraug.packing.sources.zips import list_zip"
+    setup = "from dali_foraug._packing.sources.zips import list_zip"
     assert_outcomes(setup, "[member.read() for member in list_zip(path)]", expected)
 
 
@@ -99,7 +99,7 @@ def test_a_jpeg_may_not_have_endless_scans(tmp_path):
     last = whole.rindex(b"\xff\xda")
     empty_scan = whole[last : last + 10]
     cases = [(whole, "(2000, 2000)"), (whole[:-2] + empty_scan * 200_000 + whole[-2:], "limit of 500 scans")]
-    setup = "from dali_foraug.packing import decode_photo"
+    setup = "from dali_foraug._packing import decode_photo"
     assert_outcomes(setup, "decode_photo(path.read_bytes())[0].size", write_cases(tmp_path, cases))
 
 
@@ -112,7 +112,7 @@ def test_a_worker_is_stopped_at_its_limit_of_memory(tmp_path, monkeypatch):
 
 def test_a_worker_keeps_a_lower_limit_of_memory(tmp_path):
     setup = """
-from dali_foraug.packing.conversion.workers import start_workers
+from dali_foraug._packing.conversion.workers import start_workers
 resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 7 << 30))
 def workers_limit():
     with start_workers(1) as pool:
@@ -139,7 +139,7 @@ def test_odd_ratios_files(tmp_path):
     ]
     expected = write_cases(tmp_path, cases) | {tmp_path: "not a regular file"}
     os.truncate(tmp_path / str(len(cases) - 1), 3 << 30)
-    assert_outcomes("from dali_foraug.packing.sources.ratios import read_ratios", "read_ratios(path)", expected)
+    assert_outcomes("from dali_foraug._packing.sources.ratios import read_ratios", "read_ratios(path)", expected)
 
 
 @pytest.mark.parametrize("other", ["disc/val0.JPEG", "val/backgrounds/disc/val0.png"])

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from dali_foraug._packing.conversion.patches import apply_patch
+from dali_foraug._packing.conversion.unpickle import load_arrays
+from dali_foraug._packing.image_files import BadImage
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.packing.conversion.patches import apply_patch
-from dali_foraug.packing.conversion.unpickle import load_arrays
-from dali_foraug.packing.image_files import BadImage
 from tests.pack.pictures import cutout, decode, encode, photo, psnr, save
 
 MASK = (np.asarray(cutout())[..., 3:] > 0).astype(np.int64)
@@ -111,6 +111,6 @@ def test_anything_else_is_refused(reason):
 
 def test_a_patch_may_not_inflate_past_the_limit(monkeypatch):
     for module in "conversion.patches", "image_files":
-        monkeypatch.setattr(f"dali_foraug.packing.{module}.MAX_FILE_BYTES", 1 << 20)
+        monkeypatch.setattr(f"dali_foraug._packing.{module}.MAX_FILE_BYTES", 1 << 20)
     with pytest.raises(BadImage, match="past the limit of 1 MiB"):
         apply_patch(gzip.compress(bytes(3 << 20)), photo())

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dali_foraug._engine.backends.instruction_set import VARIABLE, InstructionSet, instruction_set
+from dali_foraug._support.library import library
 from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.synthetic import inflate_pack
 from dali_foraug.errors import PackError
-from dali_foraug.instruction_set import VARIABLE, InstructionSet, instruction_set
-from dali_foraug.library import library
 from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.format import PART, ROW
 from dali_foraug.pack.index import index_header, write_file

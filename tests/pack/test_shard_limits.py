@@ -5,11 +5,11 @@ import tarfile
 
 import pytest
 
+from dali_foraug._packing.output import split_writer
+from dali_foraug._packing.sources.parquet import Parquet
 from dali_foraug.benchmarks.support.downloads import tar_bytes
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
-from dali_foraug.packing.output import split_writer
-from dali_foraug.packing.sources.parquet import Parquet
 from tests.capped import assert_outcomes
 from tests.pack.shards import PHOTOS, SAMPLE, labelled, parquet, photos_of, write
 
@@ -17,8 +17,8 @@ SETUP = """
 import os
 os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Arrow's own pool reserves a gigabyte of addresses
 import pyarrow.parquet
-from dali_foraug.packing.catalogue.catalogue import make_catalogue
-from dali_foraug.packing.sources.detect import find_source
+from dali_foraug._packing.catalogue.catalogue import make_catalogue
+from dali_foraug._packing.sources.detect import find_source
 
 def bytes_in(path):
     source = find_source(path)

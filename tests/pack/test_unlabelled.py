@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from dali_foraug import ForAugLoader
+from dali_foraug._packing import list_photos
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import verify_pack, write_pack
-from dali_foraug.packing import list_photos
 from tests.pack.shards import PHOTOS, parquet, write
 from tests.pack.test_commands import run
 

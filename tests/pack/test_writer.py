@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dali_foraug._packing.conversion.jpeg import plain_jpeg
 from dali_foraug.errors import PackError, UsageError
 from dali_foraug.pack import Pack, verify_pack, write_pack
 from dali_foraug.pack.masks import decode_mask
-from dali_foraug.packing.conversion.jpeg import plain_jpeg
 from tests.pack.pictures import contents, cutout, decode, draw_fornet, photo, psnr, save, zip_fornet
 
 

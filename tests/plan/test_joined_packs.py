@@ -8,15 +8,15 @@ import pytest
 from scipy import stats
 
 from dali_foraug import PackError, Recipe
-from dali_foraug.decoders import check_decoder
+from dali_foraug._engine.decoders import check_decoder
+from dali_foraug._engine.plan.backgrounds import pool_for
+from dali_foraug._engine.plan.planner import Planner
+from dali_foraug._engine.plan.selection import Selection
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import PARTS
 from dali_foraug.pack.joined import is_copy_of, open_packs
 from dali_foraug.pack.manifest import encode_manifest
-from dali_foraug.plan.backgrounds import pool_for
-from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.selection import Selection
 from tests.pack.mixtures import KEYS, draw_packs
 
 BOTH = KEYS["pets"]["train"] + KEYS["farm"]["train"]

@@ -4,8 +4,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from dali_foraug._engine.plan.order import Cursor, Sharding, shuffled
 from dali_foraug.errors import UsageError
-from dali_foraug.plan.order import Cursor, Sharding, shuffled
 
 
 def order(count, epoch, seed=0):

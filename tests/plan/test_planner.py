@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 
 from dali_foraug import Recipe
+from dali_foraug._engine.plan.planner import Planner
+from dali_foraug._engine.plan.selection import Selection
 from dali_foraug.demo import FORNET, ORIGINALS
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, write_pack
-from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.selection import Selection
 
 N = 6000
 LEVEL = 1e-3

@@ -7,9 +7,9 @@ from scipy import stats
 from torchvision.transforms import RandomResizedCrop
 
 from dali_foraug import Recipe
-from dali_foraug.plan.crops import draw_crop, keeping_box
-from dali_foraug.plan.draws import Draws, key_of
-from dali_foraug.plan.scene import draw_placement
+from dali_foraug._engine.plan.crops import draw_crop, keeping_box
+from dali_foraug._engine.plan.draws import Draws, key_of
+from dali_foraug._engine.plan.scene import draw_placement
 
 N = 6000
 DRAWS = Draws(key_of(7, np.arange(N)))

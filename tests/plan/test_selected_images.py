@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 
 from dali_foraug import Recipe
+from dali_foraug._engine.plan import selection as selection_module
+from dali_foraug._engine.plan.planner import Planner
+from dali_foraug._engine.plan.selection import Selection
 from dali_foraug.pack import Pack
-from dali_foraug.plan import selection as selection_module
-from dali_foraug.plan.planner import Planner
-from dali_foraug.plan.selection import Selection
 
 EPOCHS = 500
 

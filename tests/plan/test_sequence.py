@@ -13,10 +13,10 @@ from timm.data.random_erasing import RandomErasing
 from torchvision.transforms import TrivialAugmentWide, autoaugment
 
 from dali_foraug import Recipe
-from dali_foraug.plan import policies
-from dali_foraug.plan.operations import Kind
-from dali_foraug.plan.scene import draw_flips
-from dali_foraug.plan.sequence import draw_operations
+from dali_foraug._engine.plan import policies
+from dali_foraug._engine.plan.operations import Kind
+from dali_foraug._engine.plan.scene import draw_flips
+from dali_foraug._engine.plan.sequence import draw_operations
 from tests.plan.test_scene import DRAWS, LEVEL, N, each, is_even, is_uniform
 
 SIZE = (100, 150)

@@ -16,7 +16,7 @@ def outside_any_launcher(monkeypatch):
 
 @pytest.fixture(scope="session")
 def wordnet():
-    from dali_foraug.names.wordnet import open_wordnet
+    from dali_foraug._wordnet.database import open_wordnet
 
     try:
         return open_wordnet()
@@ -27,7 +27,7 @@ def wordnet():
 @pytest.fixture
 def no_wordnet(monkeypatch, tmp_path):
     monkeypatch.setattr("nltk.data.path", [])
-    monkeypatch.setattr("dali_foraug.names.wordnet._SYSTEM_FOLDER", tmp_path / "absent")
+    monkeypatch.setattr("dali_foraug._wordnet.database._SYSTEM_FOLDER", tmp_path / "absent")
 
 
 @pytest.fixture(scope="session")

@@ -35,8 +35,8 @@ def test_the_light_presets_classifier_with_real_weights(wordnet):
     import torch
 
     from dali_foraug.preprocessing import Settings
+    from dali_foraug.preprocessing.models.selection import TimmEnsemble
     from dali_foraug.preprocessing.prompts import WordNetPrompter
-    from dali_foraug.preprocessing.selection import TimmEnsemble
 
     (cat,) = WordNetPrompter(None, None, True).describe(["cat"])
     images = [Image.open(DEMO_PHOTOS / "train" / name) for name in ("cat/chelsea.JPEG", "cup/espresso.JPEG")]

@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.preprocessing import Prompt
-from dali_foraug.preprocessing.detection import load_detector
 from dali_foraug.preprocessing.masks import grow, largest_outline, merge_alike
-from dali_foraug.preprocessing.sam import load_sam
+from dali_foraug.preprocessing.models.detection import load_detector
+from dali_foraug.preprocessing.models.sam import load_sam
 from tests.preprocessing import tiny_models
 from tests.preprocessing.scenes import DEMO_PHOTOS, box_mask
 

@@ -37,7 +37,7 @@ def in_half_precision():
 @pytest.mark.parametrize("name", ["grounding_dino", "owl_vit"])
 def test_detectors(tiny, name):
     needs("transformers")
-    from dali_foraug.preprocessing.detection import load_detector
+    from dali_foraug.preprocessing.models.detection import load_detector
 
     prompts = [[Prompt("cup", "container")], [Prompt("cat", "feline"), Prompt("feline")]]
     with in_half_precision():
@@ -55,7 +55,7 @@ def test_detectors(tiny, name):
 @pytest.mark.parametrize("name", ["sam", "sam2", "official"])
 def test_sam(tiny, name):
     needs("segment_anything" if name == "official" else "transformers", "cv2")
-    from dali_foraug.preprocessing.sam import OfficialSam, load_sam
+    from dali_foraug.preprocessing.models.sam import OfficialSam, load_sam
 
     def load(device):
         return (
@@ -74,7 +74,7 @@ def test_sam(tiny, name):
 
 def test_classifiers(tiny):
     needs("timm")
-    from dali_foraug.preprocessing.selection import TimmEnsemble
+    from dali_foraug.preprocessing.models.selection import TimmEnsemble
 
     def probabilities(device):
         return TimmEnsemble([tiny("classifier")], device).probabilities(PHOTOS, [Concept("", (), (*range(500),))] * 2)
@@ -85,14 +85,14 @@ def test_classifiers(tiny):
 
 
 def test_lama(tiny):
-    from dali_foraug.preprocessing.infill import Lama
+    from dali_foraug.preprocessing.models.infill import Lama
 
     found, expected = (Lama(tiny("lama"), device).infill(PHOTOS[:1], [box_mask()])[0] for device in (CUDA, CPU))
     np.testing.assert_allclose(np.asarray(found, int), expected, atol=2)
 
 
 def test_the_eraser(sdxl):
-    from dali_foraug.preprocessing.infill import AttentiveEraser
+    from dali_foraug.preprocessing.models.infill import AttentiveEraser
 
     with in_half_precision():
         (filled,) = AttentiveEraser(sdxl, CUDA).infill(PHOTOS[:1], [box_mask()])

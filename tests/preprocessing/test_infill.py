@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from dali_foraug.errors import SetupError
-from dali_foraug.preprocessing.infill import download_lama, load_infiller
+from dali_foraug.preprocessing.models.infill import download_lama, load_infiller
 from tests.preprocessing.scenes import box_mask, scene
 
 CPU = torch.device("cpu")

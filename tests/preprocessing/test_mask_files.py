@@ -128,7 +128,7 @@ def test_the_folder_decides_and_not_each_mask(tmp_path):
 
 
 def test_a_mask_unlike_the_sample_fails_and_values_may_be_added(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("dali_foraug.preprocessing.mask_files._SURVEYED_MASKS", 1)
+    monkeypatch.setattr("dali_foraug.preprocessing.annotations.mask_files._SURVEYED_MASKS", 1)
     write_scenes(tmp_path / "photos", ["cat/a", "cat/b"])
     save(levels(8), tmp_path / "masks/a.png")
     save(voc(), tmp_path / "masks/b.png")

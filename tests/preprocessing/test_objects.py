@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 
 from dali_foraug.errors import UsageError
 from dali_foraug.preprocessing import Settings, segment
-from dali_foraug.preprocessing.outlines import united_mask
+from dali_foraug.preprocessing.annotations.outlines import united_mask
 from tests.preprocessing.scenes import SIZE, RedFinder, box_mask, counts, cut_with, kept_mask, write_scenes
 
 CAT, DOG = {"category_id": 1, "bbox": [30, 20, 30, 24]}, {"category_id": 2, "bbox": [70, 50, 20, 20]}

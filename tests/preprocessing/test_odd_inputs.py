@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dali_foraug._cutouts.rejected import read_rejected
+from dali_foraug._labels.annotations import files_below
+from dali_foraug._wordnet.database import open_wordnet
 from dali_foraug.errors import UsageError
-from dali_foraug.names.annotations import files_below
-from dali_foraug.names.rejected import read_rejected
-from dali_foraug.names.wordnet import open_wordnet
 from dali_foraug.preprocessing import segment
-from dali_foraug.preprocessing.mask_values import parse_values
+from dali_foraug.preprocessing.annotations.mask_values import parse_values
 from dali_foraug.preprocessing.output import Output
 from dali_foraug.preprocessing.prompts import WordNetPrompter
 from tests.capped import assert_outcomes
@@ -47,8 +47,8 @@ def test_odd_files_get_a_refusal_in_little_memory_and_time(tmp_path):
         os.truncate(tmp_path / name, len(text) or 9 << 30)
     os.mkfifo(tmp_path / "pipe.xml")
     setup = """
-from dali_foraug.names.rejected import read_rejected
-from dali_foraug.preprocessing.listings import read_coco, read_voc
+from dali_foraug._cutouts.rejected import read_rejected
+from dali_foraug.preprocessing.annotations.listings import read_coco, read_voc
 from dali_foraug.preprocessing.output import read_record
 def read(path):
     if in_folder := {"rejected.txt": read_rejected, "segment.json": read_record}.get(path.name):

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from dali_foraug.names.journal import DONE, Entry
-from dali_foraug.names.photo import Photo
-from dali_foraug.names.rejected import read_rejected
+from dali_foraug._cutouts.journal import DONE, Entry
+from dali_foraug._cutouts.rejected import read_rejected
+from dali_foraug._labels.photo import Photo
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import segment
 from dali_foraug.preprocessing.output import Output
-from dali_foraug.preprocessing.page import write_page
-from dali_foraug.preprocessing.review import review
+from dali_foraug.preprocessing.review.notes import review
+from dali_foraug.preprocessing.review.page import write_page
 from tests.preprocessing.scenes import own_stages, save, scene, write_scenes
 
 playwright = pytest.importorskip("playwright.sync_api")

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from dali_foraug._packing.catalogue.photo_list import list_photos
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
-from dali_foraug.packing.catalogue.photo_list import list_photos
 from dali_foraug.preprocessing import segment
 from dali_foraug.preprocessing.photos import read_photo
 from tests.preprocessing.scenes import box_mask, counts, cut_with, kept_mask, own_stages, save, scene, write_scenes

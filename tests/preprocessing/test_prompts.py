@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from dali_foraug._wordnet.database import imagenet_ids, imagenet_positions, open_wordnet
 from dali_foraug.errors import SetupError, UsageError
-from dali_foraug.names.wordnet import imagenet_ids, imagenet_positions, open_wordnet
 from dali_foraug.preprocessing.prompts import WordNetPrompter
 
 

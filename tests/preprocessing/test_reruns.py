@@ -13,7 +13,7 @@ from dali_foraug.cli import main
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, write_pack
 from dali_foraug.preprocessing import Settings, segment
-from dali_foraug.preprocessing.infill import SDXL
+from dali_foraug.preprocessing.models.infill import SDXL
 from dali_foraug.preprocessing.output import Output, Record
 from dali_foraug.preprocessing.reruns import spelt_as_recorded, with_light_threshold
 from dali_foraug.preprocessing.settings import describe

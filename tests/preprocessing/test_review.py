@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dali_foraug._cutouts.doubts import doubt_about
+from dali_foraug._cutouts.journal import DONE, Entry
+from dali_foraug._cutouts.rejected import line_for, read_rejected
+from dali_foraug._support.spreadsheet import read_table
 from dali_foraug.errors import UsageError
-from dali_foraug.names.doubts import doubt_about
-from dali_foraug.names.journal import DONE, Entry
-from dali_foraug.names.rejected import line_for, read_rejected
-from dali_foraug.names.spreadsheet import read_table
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import Settings, segment
 from tests.preprocessing.scenes import (

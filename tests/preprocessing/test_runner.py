@@ -15,8 +15,8 @@ from scipy import ndimage
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import Settings, segment
-from dali_foraug.preprocessing.infill import AttentiveEraser
 from dali_foraug.preprocessing.masks import grow
+from dali_foraug.preprocessing.models.infill import AttentiveEraser
 from tests.preprocessing.scenes import Names, box_mask, counts, files_of, own_stages, save, scene, write_scenes
 
 KEYS = ["train/box/a", "train/box/b.1", "train/crate/deep/a", "val/box/a"]

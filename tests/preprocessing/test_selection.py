@@ -7,7 +7,7 @@ from torchvision.transforms import functional
 from dali_foraug.errors import UsageError
 from dali_foraug.preprocessing import Concept
 from dali_foraug.preprocessing.masks import cut_out
-from dali_foraug.preprocessing.selection import TimmEnsemble, Variant, score, select
+from dali_foraug.preprocessing.models.selection import TimmEnsemble, Variant, score, select
 from tests.preprocessing import tiny_models
 from tests.preprocessing.scenes import box_mask, scene
 

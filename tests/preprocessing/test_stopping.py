@@ -3,11 +3,11 @@
 import pytest
 from PIL import Image
 
+from dali_foraug._cutouts.journal import latest_entries
 from dali_foraug.cli import main
 from dali_foraug.errors import SetupError
-from dali_foraug.names.journal import latest_entries
 from dali_foraug.preprocessing import segment
-from dali_foraug.preprocessing.infill import Telea
+from dali_foraug.preprocessing.models.infill import Telea
 from tests.preprocessing.scenes import box_mask, counts, cut_with, files_of, own_stages, save, scene
 
 KINDS = {"good": {}, "narrow": {"size": (90, 75)}, "empty": {"box": (0, 0, 0, 0)}}

@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 import pytest
 
+from dali_foraug._support.urls import without_secrets
 from dali_foraug.errors import ForAugError, PackError, SetupError, UsageError
 from dali_foraug.pack import Pack
 from dali_foraug.pack.reader import as_pack
-from dali_foraug.urls import without_secrets
 
 SECRET = "hunter2hunter2"
 

@@ -10,14 +10,14 @@ from typing import Any
 import timm.data
 from timm.utils import natural_key
 
-from ...checks import count_from_zero
+from ..._engine.plan.selection import Selection
+from ..._support.checks import count_from_zero
+from ..._support.messages import first_few
+from ..._support.urls import is_url
 from ...errors import UsageError, require_version
-from ...messages import first_few
 from ...pack import Pack
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.joined import JoinedPack, open_packs
-from ...plan.selection import Selection
-from ...urls import is_url
 from ..flags import URL_OPTIONS, unsupported
 from .keywords import bind
 

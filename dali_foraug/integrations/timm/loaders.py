@@ -8,11 +8,11 @@ from typing import Any
 import timm.data
 import torch
 
-from ...decoders import installed_decoders
-from ...environment.ranks import launched_ranks
+from ..._engine.decoders import installed_decoders
+from ..._engine.plan.selection import Selection
+from ..._support.environment.ranks import launched_ranks
 from ...errors import UsageError
 from ...loader import ForAugLoader
-from ...plan.selection import Selection
 from ...recipe import Recipe
 from ..flags import check_fills_a_step, sampler_epoch_size, unsupported
 from .datasets import PackDataset, filenames_of

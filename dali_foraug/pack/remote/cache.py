@@ -21,8 +21,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..._support.urls import is_url
 from ...errors import PackError, UsageError
-from ...urls import is_url
 from ..format import MANIFEST_NAME, index_name, keys_name, shard_name
 from ..manifest import FileRecord, Manifest, ShardRecord, decode_manifest
 from .store import PassingFault, Store

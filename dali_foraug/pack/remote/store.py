@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..._support.messages import first_line
+from ..._support.urls import secrets_in, without_secrets
 from ...errors import ForAugError, PackError, SetupError, UsageError, require
-from ...messages import first_line
-from ...urls import secrets_in, without_secrets
 
 log = logging.getLogger("dali_foraug")
 

@@ -22,8 +22,8 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from ..._support.hashing import sha256_of
 from ...errors import PackError
-from ...hashing import sha256_of
 from ..manifest import FileRecord, ShardRecord
 from ..stalls import put_outcome, start
 from .store import PassingFault, Store

@@ -1,0 +1,80 @@
+"""The list of cut-outs that a user has rejected, which `segment` and `pack` both honour."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._labels.spelling import composed
+from .._support.whole_files import read_whole
+from ..errors import UsageError
+
+log = logging.getLogger("dali_foraug")
+
+REJECTED_NAME = "rejected.txt"
+_LONGEST_LINE = 4096  # as long as a path can be
+_PAIR_FILE = re.compile(r"(?:^|/)(train|val|test)/(?:foregrounds|backgrounds)/(.+)\.(?:WEBP|JPEG)$", re.IGNORECASE)
+_MASK_FILE = re.compile(r"(?:^|/)masks/(train|val|test)/(.+)\.png$", re.IGNORECASE)
+_LOST_IN_A_LINE = re.compile(r'[\0-\x1f\x85\u2028\u2029\ud800-\udfff\\]|[\s"]\Z')
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
+# Any other backslash is from a path on Windows.
+_ESCAPED_KEY = re.compile(rf"(?:train|val|test)/(?=.+/)(?:[^\\]*{_ESCAPE.pattern})+[^\\]*")
+
+
+def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
+    """The keys, "SPLIT/CLASS/STEM" in composed Unicode, in the folder's list.
+
+    With `check`, it warns of lines that name no cut-out among the folder's files.
+    A line is a key, or the path of a foreground, background or mask. Empty lines and # comments are skipped.
+    """
+    return frozenset(key for _, key in rejected_lines(folder, check=check) if key is not None)
+
+
+def rejected_lines(folder: Path, *, check: bool = True) -> Iterator[tuple[str, str | None]]:
+    """Each line as it is written, with its key if it has one."""
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.name.lower() == REJECTED_NAME:
+            yield from _lines_in(path, check)
+
+
+def line_for(key: str) -> str:
+    """Spells out the characters that would not come back from a line of the list, as in "train/cup/caf\\udce9"."""
+    return _LOST_IN_A_LINE.sub(lambda match: f"\\u{ord(match[0]):04x}", key)
+
+
+def _lines_in(path: Path, check: bool) -> Iterator[tuple[str, str | None]]:
+    try:
+        text = read_whole(path).decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Mend or remove it.") from None
+    except UnicodeError:
+        raise UsageError(f"{path} is not text in UTF-8. Save it with that encoding.") from None
+    for number, written in enumerate(text.splitlines(), 1):
+        if not (line := written.strip()) or line.startswith("#"):
+            yield written, None
+            continue
+        if len(line) > _LONGEST_LINE:
+            raise UsageError(f"{path}, line {number} is past {_LONGEST_LINE:,} characters. Give one name a line.")
+        key = _key(line)
+        if check and not _has_files(path.parent, key):
+            log.warning("%s, line %d: there is no cut-out %s. Name one as SPLIT/CLASS/STEM.", path, number, line)
+        yield written, key
+
+
+def _key(line: str) -> str:
+    if _ESCAPED_KEY.fullmatch(line):
+        return composed(_ESCAPE.sub(lambda match: chr(int(match[1], 16)), line))
+    line = composed(line.strip('"').replace("\\", "/"))
+    match = _PAIR_FILE.search(line) or _MASK_FILE.search(line)
+    return "/".join(match.groups()) if match else line
+
+
+def _has_files(folder: Path, key: str) -> bool:
+    split, _, name = key.partition("/")
+    return any(
+        os.path.exists(folder / unicodedata.normalize(form, file))  # Path.exists raises for a name that is too long
+        for file in (f"{split}/foregrounds/{name}.WEBP", f"{split}/backgrounds/{name}.JPEG", f"masks/{key}.png")
+        for form in ("NFC", "NFD")
+    )

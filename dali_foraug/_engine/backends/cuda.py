@@ -1,0 +1,195 @@
+"""Compiles the CUDA kernels with NVRTC and launches them through CuPy. Nothing here waits for the GPU."""
+
+import ctypes
+import re
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from operator import methodcaller
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._support.library import library_path
+from ...errors import require
+from .launches import Launch, Launcher
+from .native import EncodedWork, Work
+
+# No fused multiply-add, so that the GPU rounds as the CPU does.
+NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
+_RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
+
+T = TypeVar("T")
+Allocate = Callable[[int], tuple[Any, int]]  # gives an object that owns so many bytes on the GPU, and their address
+
+
+def cuda_source() -> str:
+    """The .cu files and what they include as one text, so that CuPy's cache sees a change in any of them."""
+    folder, included = library_path().with_name("_cuda"), set()
+
+    def text_of(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        text = (folder / name).read_text(encoding="utf-8").replace("#pragma once\n", "")
+        return re.sub(r'^#include "(.+)"\n', lambda line: text_of(line[1]), text, flags=re.MULTILINE)
+
+    return "".join(text_of(path.name) for path in sorted(folder.glob("*.cu")))
+
+
+def dedicate_thread(device_id: int) -> None:
+    """Call it on a thread of our own, before its first work for that GPU.
+
+    A new thread would open a context on GPU 0. And its allocations and waits would abort a CUDA graph that the trainer
+    is capturing in torch's default mode, although they touch none of that graph's streams.
+    """
+    require("cupy", "cuda13").cuda.runtime.setDevice(device_id)
+    # Neither CuPy nor torch offers this call.
+    _driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))
+
+
+@cache
+def _driver() -> ctypes.PyDLL:
+    return ctypes.PyDLL("libcuda.so.1")  # which keeps the GIL, since getting it back can take milliseconds
+
+
+def _free_with(owner: object, device_id: int, free: Callable[[], None]) -> None:
+    """Any thread may drop `owner`, and one that has never used a GPU would open a context on GPU 0 to free memory."""
+    cuda = require("cupy", "cuda13").cuda
+
+    def free_on_device() -> None:
+        if cuda.runtime.getDevice() == device_id:
+            return free()
+        context = cuda.driver.ctxGetCurrent()
+        cuda.runtime.setDevice(device_id)
+        free()
+        cuda.driver.ctxSetCurrent(context)
+
+    weakref.finalize(owner, free_on_device).atexit = False
+
+
+class PinnedMemory:
+    """Gives arrays from a pool of its own, which goes back to the driver once it and all of them are freed."""
+
+    def __init__(self, device_id: int) -> None:
+        self._pool, self._device_id = require("cupy", "cuda13").cuda.PinnedMemoryPool(), device_id
+        _free_with(self, device_id, self._pool.free_all_blocks)
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        memory = self._pool.malloc(size)
+        interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (memory.ptr, False)}
+        # The array holds the pool too. Before CuPy 14.1, a pool that is freed takes along the memory that is in use.
+        return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory, pool=self))
+
+    def take_on_reading_thread(self, size: int) -> NDArray[np.uint8]:
+        dedicate_thread(self._device_id)
+        return self.take(size)
+
+
+def _despite_torch_cache(allocate: Callable[[], T]) -> T:
+    """A card that seems full may be full only of memory that torch has cached."""
+    try:
+        return allocate()
+    except (MemoryError, require("cupy", "cuda13").cuda.runtime.CUDARuntimeError):  # from a pool, or from the driver
+        if torch := sys.modules.get("torch"):  # a graph for JAX does not import it
+            torch.cuda.empty_cache()
+        return allocate()
+
+
+def _from_driver(size: int) -> tuple[Any, int]:
+    """With no pool, so that the memory goes back to the driver with its owner."""
+    memory = _despite_torch_cache(partial(require("cupy", "cuda13").cuda.Memory, size))
+    return memory, memory.ptr
+
+
+class _Buffer(NamedTuple):
+    size: int
+    owner: Any
+    address: int
+
+
+@cache
+def _kernel(name: str, device_id: int) -> Any:
+    return _module().get_function(name)
+
+
+@cache
+def _module() -> Any:
+    return require("cupy", "cuda13").RawModule(code=cuda_source(), options=NVRTC_OPTIONS)
+
+
+class CudaBackend(Launcher):
+    """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`.
+
+    `allocate_scratch` is called on the stream that will use the memory. Building it and `on_stream` both leave its GPU
+    current, since going back to a thread's GPU 0 would open a context there.
+    """
+
+    export = methodcaller("__dlpack__", stream=-1)  # -1 asks for no synchronisation: DALI reads it on this same stream
+
+    def __init__(self, device_id: int, allocate_scratch: Allocate = _from_driver) -> None:
+        self._cupy = require("cupy", "cuda13")
+        self.device_id, self._allocate_scratch = device_id, allocate_scratch
+        self.after_decoding: Callable[[], object] = lambda: None  # called once the decoder's kernels are queued
+        self._pinned = PinnedMemory(device_id)
+        # Each stream has its own, since only work on one stream is sure to be done with a buffer before its next use.
+        self._buffers: dict[tuple[int, str], _Buffer] = {}
+        self._uploading: deque[tuple[Any, Any]] = deque()
+        _free_with(self, device_id, self._buffers.clear)
+        _free_with(self, device_id, self._uploading.clear)
+        self._cupy.cuda.runtime.setDevice(device_id)
+        _module().compile()  # now, so that it is not timed as part of the first batch
+
+    @contextmanager
+    def on_stream(self, stream: int) -> Iterator[None]:
+        self._cupy.cuda.runtime.setDevice(self.device_id)
+        with self._wrapped(stream):
+            yield
+
+    def _wrapped(self, stream: int) -> Any:
+        cuda = self._cupy.cuda
+        if hasattr(cuda.Stream, "from_external"):  # CuPy 14 adds this, and deprecates ExternalStream
+            return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
+        return cuda.ExternalStream(stream, self.device_id)
+
+    @property
+    def stream(self) -> int:
+        return int(self._cupy.cuda.get_current_stream().ptr)
+
+    def decode(self, work: EncodedWork) -> tuple[Work, int]:
+        decoded = super().decode(work)
+        self.after_decoding()
+        return decoded
+
+    def staging(self, size: int) -> NDArray[np.uint8]:
+        return self._pinned.take(size)
+
+    def _memory(self, purpose: str, size: int) -> int:
+        key = self.stream, purpose
+        if key not in self._buffers or self._buffers[key].size < size:
+            self._buffers.pop(key, None)  # first, so that the old one and the new one need not fit together
+            size += size // 8  # with room, since regrowing stalls the GPU
+            self._buffers[key] = _Buffer(size, *self._allocate_scratch(size))
+        return self._buffers[key].address
+
+    def _upload(self, staged: NDArray[np.uint8], address: int) -> None:
+        """Keeps the pinned memory until the stream has read it."""
+        cuda = self._cupy.cuda
+        while self._uploading and self._uploading[0][0].done:
+            self._uploading.popleft()
+        stream = cuda.get_current_stream()
+        cuda.runtime.memcpyAsync(address, staged.ctypes.data, len(staged), cuda.runtime.memcpyHostToDevice, stream.ptr)
+        self._uploading.append((stream.record(), staged))
+
+    def _launch(self, launch: Launch, arguments: tuple[np.generic, ...]) -> None:
+        _kernel(launch.kernel, self.device_id)(launch.grid, launch.block, arguments)
+
+    def allocate(self, size: int) -> tuple[Any, int]:
+        """Some bytes, and their address."""
+        array = _despite_torch_cache(partial(self._cupy.empty, size, np.uint8))
+        return array, array.data.ptr

@@ -1,0 +1,31 @@
+"""Which vector instructions the CPU's kernels use. All give the same bytes."""
+
+import os
+from enum import IntEnum
+
+from ..._support.library import library
+from ...errors import UsageError
+
+VARIABLE = "FORAUG_INSTRUCTION_SET"
+
+
+class InstructionSet(IntEnum):
+    """Mirrors kernels/instruction_set.h. Each has all that those before it have."""
+
+    PORTABLE = 0
+    AVX2 = 1
+    AVX512 = 2
+
+    def __str__(self) -> str:
+        return ("portable", "AVX2", "AVX-512")[self]
+
+
+def instruction_set() -> InstructionSet:
+    """The best that this processor has, unless the environment asks for a lower one."""
+    best = InstructionSet(library().best_instruction_set())
+    if not (asked := os.environ.get(VARIABLE)):
+        return best
+    usable = {each.name.lower(): each for each in InstructionSet if each <= best}
+    if (chosen := usable.get(asked.strip().lower().replace("-", ""))) is None:
+        raise UsageError(f"{VARIABLE}={asked} is not valid on this processor: give {' or '.join(usable)}, or unset it.")
+    return chosen

@@ -1,0 +1,53 @@
+"""The choice between DALI's JPEG decoder and the built-in one."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from ..errors import PackError, UsageError
+
+if TYPE_CHECKING:
+    from ..pack import Pack
+    from ..pack.joined import JoinedPack
+
+DECODERS = ("dali", "builtin")
+WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode windows, and 0 whole JPEGs
+
+
+def windows_asked() -> bool | None:
+    """None where the environment leaves it open."""
+    if (asked := os.environ.get(WINDOWS_VARIABLE, "")) not in ("", "0", "1"):
+        raise UsageError(f"{WINDOWS_VARIABLE}={asked} is not valid: give 1 for windows or 0 for whole JPEGs.")
+    return asked == "1" if asked else None
+
+
+def check_decoder(decoder: str, pack: "Pack | JoinedPack", decoder_options: Mapping[str, Any] | None = None) -> None:
+    from ..pack.joined import packs_in  # here, so that importing the package imports no NumPy
+
+    if not isinstance(decoder, str) or decoder not in DECODERS:
+        raise UsageError(f"decoder={decoder!r} is not valid: give 'dali' or 'builtin'.")
+    if decoder == "dali":
+        return
+    if decoder_options is not None and not (isinstance(decoder_options, Mapping) and not decoder_options):
+        raise UsageError("decoder_options are for DALI's decoder, and the built-in one has none. Leave them out.")
+    if old := next((each for each in chain(*packs_in(pack).values()) if each.format == 1), None):
+        raise PackError(
+            f"{old.path} is in pack format 1, without the seek tables that the built-in decoder needs. Run "
+            f"`dali-foraug pack OLD NEW` with {shlex.quote(str(old.path))} as OLD: it copies the images, and needs "
+            "no source. DALI's decoder, where it is installed, reads format 1."
+        )
+
+
+def installed_decoders() -> tuple[str, ...]:
+    """The default comes first. For the commands that should work with or without DALI."""
+    # find_spec("nvidia.dali") would import the package above it.
+    above = find_spec("nvidia")
+    found = above and sys.modules.get(
+        "nvidia.dali", PathFinder.find_spec("dali", above.submodule_search_locations or [])
+    )
+    return DECODERS if found else ("builtin",)

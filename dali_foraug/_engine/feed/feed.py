@@ -1,0 +1,180 @@
+"""The one way from a pack to steps, for the loader and for `fn.reader`."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, TypeVar
+
+from ..._support.checks import flag, number, positive_integer
+from ...errors import UsageError
+from ...pack import Pack
+from ...pack.joined import JoinedPack, OnePack, Packs, open_packs, packs_in
+from ...pack.storage import Storage
+from ...recipe import Recipe
+from ..backends.native import host_bytes
+from ..decoders import check_decoder
+from ..plan.order import Cursor, Sharding
+from ..plan.planner import Planner
+from ..plan.selection import Classes, Selection, Subset, Weights
+from ..plan.sharing import Views, checked_views
+from .fetch import Allocate, Fetched, fetch
+from .read_ahead import read_ahead
+from .steps import PlannersAt, Step, planned_steps, rows_per_sample
+from .targets import Targets
+
+T = TypeVar("T")
+
+
+def is_for_training(split: str) -> bool:
+    return isinstance(split, str) and split == "train"
+
+
+def checked_sharding(
+    *,
+    batch_size: int,
+    rank: int,
+    world_size: int,
+    training: bool,
+    drop_last: bool | None,
+    epoch_size: int | None,
+) -> Callable[[int], Sharding]:
+    """Checks the arguments before any pack is read. The result takes the number of images."""
+    batch_size = positive_integer("batch_size", batch_size)
+    drops_last = flag("drop_last", drop_last, default=training)
+    if epoch_size is not None:
+        epoch_size = int(number(1, 2**48, whole=True)("epoch_size", epoch_size))
+        if not training:
+            raise UsageError("epoch_size repeats or leaves out images, so it needs training=True.")
+    return lambda images: Sharding(epoch_size or images, batch_size, rank, world_size, drops_last, training)
+
+
+class Feed:
+    """One rank's endless stream of steps, from any cursor on.
+
+    It checks the arguments that it shares with ForAugLoader, which explains them, and gives them their defaults.
+    It holds no position, so any thread may start a stream of its own. The same cursor gives the same steps.
+    """
+
+    def __init__(
+        self,
+        pack: Packs,
+        split: str,
+        recipe: Recipe | None,
+        *,
+        batch_size: int,
+        seed: int = 0,
+        epochs: int | None = None,
+        training: bool | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        drop_last: bool | None = None,
+        backgrounds: OnePack | None = None,
+        classes: Classes | None = None,
+        subset: Subset | None = None,
+        weights: Weights | None = None,
+        epoch_size: int | None = None,
+        decoder: str = "dali",
+        decoder_options: Mapping[str, Any] | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        views: Sequence[Recipe] | None = None,
+        views_share: str = "image",
+        targets: Any = None,
+        planner_type: type[Planner] = Planner,
+    ) -> None:
+        self.training = training = flag("training", training, default=is_for_training(split))
+        chosen = checked_views(recipe, views, views_share, training)
+        sharding_of = checked_sharding(
+            batch_size=batch_size,
+            rank=rank,
+            world_size=world_size,
+            training=training,
+            drop_last=drop_last,
+            epoch_size=epoch_size,
+        )
+        self.pack = open_packs(pack, backgrounds, cache_dir, storage_options)
+        check_decoder(decoder, self.pack, decoder_options)
+        self.decoder = decoder
+        self.pack.stage(split)  # here, since the wait below would take a download for a disk that hangs
+
+        selection = _in_one_wait(
+            self.pack, lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
+        )
+        self.split = selection.split
+        self.targets = None if targets is None else Targets(targets, len(selection))
+        build = partial(planner_type, seed=seed, epochs=epochs, training=training)
+        # A function, and not a method, so that whoever keeps it does not keep the shards open.
+        self.plan_for = partial(_plan_for, build, selection, self.targets)
+        self.views, self.planners = chosen, self.plan_for(chosen)
+        self._planners_at: PlannersAt | None = None
+        self.sharding = sharding_of(len(selection))
+        # What a saved position must share with this feed in order to mean the same.
+        self.identity: dict[str, Any] = {"pack": self.pack.fingerprint, "split": split, "training": training}
+        self.identity |= {"seed": self.planner.seed, **selection.fingerprints}
+        self._storage = self.pack.storage(split)  # not the split's, so that the shards close with the feed
+
+    @property
+    def planner(self) -> Planner:
+        """The first view's."""
+        return self.planners[0]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.planner.recipe
+
+    @property
+    def most_jpegs_per_sample(self) -> int:
+        return rows_per_sample(self.planners) + any(planner.recombines for planner in self.planners)
+
+    def with_planners(self, planners: Sequence[Planner], planners_at: PlannersAt | None = None) -> "Feed":
+        """The same images and shards under other recipes, from `plan_for`.
+
+        `planners_at` gives each step planners of its own, whose recipes differ from those of `planners` only in size.
+        """
+        changed = copy(self)
+        changed.planners, changed._planners_at = planners, planners_at
+        return changed
+
+    def steps(self, cursor: Cursor) -> Iterator[Step]:
+        planners = self.planners
+        return planned_steps(self._planners_at or (lambda _: planners), self.sharding, cursor, self.targets)
+
+    def fetched(
+        self,
+        cursor: Cursor,
+        allocate: Allocate = host_bytes,
+        is_cancelled: Callable[[], bool] = lambda: False,
+        count_seconds: Callable[[float], None] = lambda _: None,
+    ) -> Generator[Fetched, None, None]:
+        """The steps with their bytes, which other threads read ahead into memory from `allocate`.
+
+        Once `is_cancelled()` is true it raises Cancelled, even while a read hangs. As each step comes out,
+        `count_seconds` is told how long it took to plan and read.
+        """
+        read = partial(fetch, split=self.split, storage=self._storage, allocate=allocate)
+        return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)
+
+
+def _in_one_wait(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
+    return Storage(packs_in(pack)["pack"][0].path).in_one_wait(reads)
+
+
+def _plan_for(
+    build: Callable[..., Planner],
+    selection: Selection,
+    targets: Targets | None,
+    views: Views,
+    earlier: Sequence[Planner] = (),
+) -> Sequence[Planner]:
+    """A planner for each view. They may share the `earlier` ones' pool of backgrounds."""
+
+    def build_all() -> list[Planner]:
+        planners: list[Planner] = []
+        for view, recipe in enumerate(views.recipes):
+            planners.append(build(selection, recipe, view=view, share=views.share, earlier=[*earlier, *planners]))
+        return planners
+
+    if targets:
+        targets.check_fits(views.recipes[0])
+    return _in_one_wait(selection.pack, build_all)

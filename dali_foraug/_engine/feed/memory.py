@@ -1,0 +1,58 @@
+"""Refuses batches whose decoded images cannot fit in memory, before any is read."""
+
+from itertools import islice
+
+import numpy as np
+
+from ..._support.environment.memory import host_memory
+from ..._support.messages import first_line
+from ...errors import OutOfMemory, require
+from ..plan.order import Cursor
+from .feed import Feed
+from .steps import Step
+
+_REMEDY = (
+    "Use a smaller batch_size or image_size, or shrink large photos by packing with --max-side and --max-val-side."
+)
+
+_STEPS_CHECKED = 32
+_ALWAYS_FITS = 1 << 28
+
+
+def with_memory_remedy(error: Exception) -> Exception:
+    """Any other error stays as it is. So does torch's own, which batch size finders catch."""
+    if not isinstance(error, MemoryError):
+        return error
+    explained = OutOfMemory(f"the loader ran out of memory: {first_line(error)}. {_REMEDY}")
+    explained.__cause__ = error
+    return explained
+
+
+def _decoded_bytes(step: Step, decoder: str, windows: bool) -> int:
+    """The least that decoding a step takes: RGB for DALI, and the built-in decoder's planes and padded pixels."""
+    sizes = step.jpegs["window_size" if windows else "image_size"][step.jpegs["size"] > 0]
+    return int(sizes.prod(axis=-1, dtype=np.int64).sum()) * (3 if decoder == "dali" else 5)
+
+
+def check_memory(feed: Feed, gpu: int | None, *, windows: bool) -> None:
+    """Goes by the first steps of the first epoch and of the last, where a schedule has brought in the originals."""
+    if feed.decoder == "builtin" and gpu is None:
+        return  # each thread holds only a few rows or, with views, one sample's windows
+    epochs = {0, (feed.planner.epochs or 1) - 1}
+    steps = (step for epoch in epochs for step in islice(feed.steps(Cursor(epoch, 0)), _STEPS_CHECKED))
+    try:
+        needed = max(_decoded_bytes(step, feed.decoder, windows) for step in steps)
+    except MemoryError as error:
+        raise with_memory_remedy(error) from error
+    if needed < _ALWAYS_FITS:
+        return
+    if gpu is None:
+        limit, where, other_remedy = host_memory(), "this process can have", ' decoder="builtin" needs far less.'
+    else:
+        properties = require("cupy", "cuda13").cuda.runtime.getDeviceProperties(gpu)
+        limit, where, other_remedy = properties["totalGlobalMem"], "the GPU has", ""
+    if needed > limit:
+        raise OutOfMemory(
+            f"a batch of {feed.sharding.batch_size} from split {feed.split.name!r} needs {needed / 1e9:.1f} GB of "
+            f"memory once decoded, and {where} {limit / 1e9:.1f} GB. {_REMEDY}{other_remedy}"
+        )

@@ -1,0 +1,121 @@
+"""Pairs a user's masks, boxes and polygons with photos, by their names."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from pathlib import Path
+from typing import TypeVar
+
+from .._support.messages import first_few
+from ..errors import UsageError
+from .files import SPLIT_BY_NAME, is_hidden, stem_of
+from .matching import PhotoMatcher
+from .photo import Photo
+from .spelling import composed
+
+log = logging.getLogger("dali_foraug")
+
+_SUFFIX_START = re.compile(r"[_.\- ]")
+
+T = TypeVar("T")
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    if not folder.is_dir():
+        raise UsageError(f"there is no {'file' if folder.suffix else 'folder'} {folder}. Check the path.")
+    # For each folder to come: where it and those above it really lie.
+    above: dict[str, tuple[Path, ...]] = {str(folder): (folder.resolve(),)}
+    for root, folders, names in os.walk(folder, followlinks=True):
+        chain = above.pop(root)
+        places = {name: Path(os.path.realpath(Path(root, name))) for name in sorted(folders) if not is_hidden(name)}
+        # A link back to a folder above would never end.
+        folders[:] = [name for name, place in places.items() if not _leads_back(place, chain)]
+        above |= {os.path.join(root, name): (*chain, places[name]) for name in folders}
+        yield from (Path(root, name) for name in sorted(names) if not is_hidden(name))
+
+
+def _leads_back(place: Path, chain: tuple[Path, ...]) -> bool:
+    return place in chain or chain[-1].is_relative_to(place)
+
+
+def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what: str, source: Path) -> dict[str, T]:
+    """From annotations by file name to annotations by photo key.
+
+    A name may leave out the photo's folders, or have others before them. All names may share a suffix such as _mask.
+    """
+    if not annotations:
+        hint = "Name a COCO file itself, not its folder" if any(source.glob("*.json")) else "Check the path"
+        raise UsageError(f"there are no {what} in {source}. {hint}.")
+    matcher = _matcher(photos, SPLIT_BY_NAME.get(source.name.lower()))
+    stems = {name: composed(name.replace("\\", "/").rpartition(".")[0] or name) for name in annotations}
+    file_stems = {stem for photo in photos for stem in _file_stems(photo)}
+    suffixes = {name: _suffixes(stem, file_stems) for name, stem in stems.items()}
+    suffix = _shared_suffix(suffixes.values(), what, source)
+    names: dict[str, str] = {}
+    for name, stem in stems.items():
+        if not stem.endswith(suffix):
+            continue
+        _, found = next(matcher.fits(stem.removesuffix(suffix)), ("", []))
+        keys = [photos[each].key for each in found]
+        if len(keys) > 1:
+            raise UsageError(f"{name} in {source} may belong to {first_few(keys)}. Put the photo's folders before it.")
+        if keys and names.setdefault(keys[0], name) != name:
+            raise UsageError(f"{names[keys[0]]} and {name} in {source} both belong to {keys[0]}. Remove one.")
+    if not names:
+        raise UsageError(
+            f"the {what} in {source} match no photo: they are named like {next(iter(annotations))}, and the photos "
+            f"like {photos[0].key}. Give each its photo's stem, in the same letter case."
+        )
+    if suffix:
+        log.warning("the %s in %s are named as their photos, with the suffix %s", what, source, suffix)
+    used = set(names.values())
+    # Such as a_mask_2.png, a second object. Annotations of photos that were not given are no mistake.
+    if others := [name for name, own in suffixes.items() if own and suffix not in own and name not in used]:
+        log.warning(
+            "passing over %s in %s, which have a photo's name and another suffix. A photo takes one of the %s: unite "
+            "any that belong together.",
+            *(first_few(others), source, what),
+        )
+    return {key: annotations[name] for key, name in names.items()}
+
+
+def _matcher(photos: Sequence[Photo], own_split: str | None) -> PhotoMatcher:
+    classes = {photo.class_name for photo in photos}
+
+    def names(photo: Photo) -> set[str]:
+        endings = {photo.stem, f"{photo.class_name}/{photo.stem}", *_file_stems(photo)}
+        # With backslashes turned, as the annotations are read.
+        return {f"{split}{ending}".replace("\\", "/") for split in ("", f"{photo.split}/") for ending in endings}
+
+    def spellings(stem: str) -> list[str]:
+        first, slash, rest = stem.partition("/")
+        split = SPLIT_BY_NAME.get(first.lower()) if slash else None
+        return [f"{own_split}/{stem}", f"{split}/{rest}" if split else stem, stem]
+
+    return PhotoMatcher(map(names, photos), spellings, lambda step: step in classes or step.lower() in SPLIT_BY_NAME)
+
+
+def _file_stems(photo: Photo) -> tuple[str, str]:
+    """These differ where photos share a stem, and so keep their suffixes."""
+    return photo.stem.rpartition("/")[2], stem_of(os.path.basename(photo.path))
+
+
+def _suffixes(stem: str, file_stems: Set[str]) -> list[str]:
+    """Each suffix, perhaps empty, without which the name is a photo's."""
+    name = stem.rpartition("/")[2]
+    cuts = [len(name), *(match.start() for match in _SUFFIX_START.finditer(name))]
+    return [name[cut:] for cut in cuts if name[:cut] in file_stems]
+
+
+def _shared_suffix(suffixes: Iterable[list[str]], what: str, source: Path) -> str:
+    """The one that most names have."""
+    counts = Counter(suffix for own in suffixes for suffix in own)
+    most = max(counts.values(), default=0)
+    best = sorted(suffix for suffix, count in counts.items() if count == most)
+    # Downloads keep a.jpg, a_mask.png and a_overlay.png side by side.
+    best = [suffix for suffix in best if "mask" in suffix.lower()] or best
+    if len(best) > 1 and best[0]:
+        raise UsageError(f"the {what} in {source} come with the suffixes {first_few(best)}. Give a folder of one kind.")
+    return best[0] if best else ""

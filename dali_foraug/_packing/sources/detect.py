@@ -1,0 +1,195 @@
+"""Tells which layout a path holds."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..._labels.files import is_image_name, split_in
+from ..._support.messages import first_few
+from ...errors import UsageError
+from ...pack.format import WORK_FOLDER_NAME
+from ...pack.manifest import is_pack
+from .base import Source
+from .devkit import DEVKIT_NAMES
+from .folders import holds_images, is_shard_folder, list_folder
+from .fornet import PAIRS_ZIP, PART_BY_FOLDER, PATCH_ZIP, ForNet, Patches
+from .image_folder import ImageFolder, LabelledFolder, UnlabelledFolder
+from .imagenet import KAGGLE_ZIP_NAME, KaggleFolder, KaggleZip, OfficialTars, is_official_tar
+from .packs import PackSource
+from .parquet import Parquet
+from .tars import GZIPPED
+from .webdataset import WebDataset
+
+log = logging.getLogger("dali_foraug")
+
+_SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts them, if not in a folder for each split
+# With the endings of those that are compressed, or still being downloaded.
+_ARCHIVE = re.compile(r".*\.(tar|tgz|parquet|zip)(\.(gz|bz2|xz|zst|part|crdownload|incomplete|aria2))?")
+_NUMBER_ONWARDS = re.compile(r"\d+\.\D+\d?$")  # 0003.tar.part of shard-0003.tar.part
+
+
+def find_source(path: Path, labels: Path | None = None) -> Source:
+    """Pairs if it holds any, and otherwise photos, which `labels` is for."""
+    _check(path)
+    if is_pack(path):
+        return _without_labels(PackSource(path, originals_only=False), labels)
+    if path.is_dir() and (pairs := _find_pairs(path)):
+        return _without_labels(pairs, labels)
+    return _find_download(path, labels) or _photo_folder(path, labels)
+
+
+def find_originals(path: Path, labels: Path | None = None) -> Source:
+    _check(path)
+    if is_pack(path):
+        return _without_labels(PackSource(path, originals_only=True), labels)
+    # Downloads first, since ImageNet's may share a folder with ForNet's.
+    if download := _find_download(path, labels):
+        return download
+    if ForNet.find(path) or (Patches.find(path) and not holds_images(path)):
+        raise UsageError(f"{path} holds ForNet's files. --originals takes the uncut photos.")
+    return _photo_folder(path, labels)
+
+
+def find_unlabelled(path: Path) -> Source:
+    """Photos in any layout, whose labels do not count."""
+    _check(path)
+    if is_pack(path):
+        raise UsageError(f"{path} is a pack, and is copied as it is. Leave --unlabelled out, or pack its source again.")
+    if path.is_dir() and (pairs := _find_pairs(path)):
+        raise UsageError(
+            f"{path} holds {pairs.layout}, and --unlabelled takes whole photos. Leave it out, or give the folder that "
+            "the photos are in."
+        )
+    source = _find_download(path, None) or UnlabelledFolder(path)
+    is_folder_of_shards = isinstance(source, Parquet | WebDataset) and path.is_dir()
+    if is_folder_of_shards and (loose := list(filter(is_image_name, list_folder(path)[1]))):
+        raise UsageError(
+            f"{path} holds both {source.layout} and loose photos ({first_few(loose)}), and --unlabelled could mean "
+            "either. Move one or the other away."
+        )
+    source.is_unlabelled = True
+    return source
+
+
+def _check(path: Path) -> None:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Check the path.")
+    if (path / WORK_FOLDER_NAME).is_dir() and not is_pack(path) and not holds_images(path):
+        raise UsageError(f"{path} is an unfinished pack. Run the command that began it again.")
+    name = path.name.lower()
+    if name in PART_BY_FOLDER and PART_BY_FOLDER.keys() <= {each.lower() for each in list_folder(path.parent)[0]}:
+        raise UsageError(
+            f"{path} is one half of ForNet's pairs, and would pass for whole photos. Give {path.parent} for the "
+            "pairs, or an ImageFolder for the photos."
+        )
+
+
+def _without_labels(source: Source, labels: Path | None) -> Source:
+    if labels:
+        raise UsageError(f"{source.path} holds {source.layout}, whose classes --labels cannot set. Leave it out.")
+    return source
+
+
+def _find_pairs(root: Path) -> Source | None:
+    if not (fornet := ForNet.find(root)):
+        return Patches.find(root)
+    # The authors' script leaves its output beside the patches, and deletes each zip when it has applied it.
+    if zips := [name for name in list_folder(root)[1] if PATCH_ZIP.fullmatch(name)]:
+        log.warning("passing over %s in favour of %s in %s", first_few(zips), fornet.layout, root)
+    return fornet
+
+
+def _photo_folder(root: Path, labels: Path | None) -> Source:
+    return LabelledFolder(root, labels) if labels else ImageFolder(root)
+
+
+def _find_download(path: Path, labels: Path | None) -> Source | None:
+    """Any layout of photos but a plain folder."""
+    if path.is_dir() and (kaggle := KaggleFolder.find(path, labels)):
+        return kaggle
+    files = _without_descriptions(list(_archives(path))) if path.is_dir() else [path]
+    if not labels and (folders := [file for file in files if file.is_dir()]):
+        _warn_of_unused(files, folders, path)
+        return WebDataset(path, folders)
+    tars, tables, zips = ([file for file in files if file.suffix == suffix] for suffix in (".tar", ".parquet", ".zip"))
+    kaggle_zips = [file for file in zips if file.name == KAGGLE_ZIP_NAME]
+    if path.is_dir() and (archives := tars + tables + kaggle_zips) and _was_extracted(path, labels):
+        log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
+        return None
+    # Beside anything else, a gzipped tar is a copy of it, or holds annotations.
+    gzipped = [file for file in files if file.name.endswith(GZIPPED)]
+    if gzipped and not (tars or tables or (path.is_dir() and holds_images(path))):
+        tars = gzipped
+    official = list(filter(is_official_tar, tars))
+    if used := kaggle_zips[:1] or official or tables or tars:
+        _warn_of_unused(files, used, path)
+    if kaggle_zips:
+        return KaggleZip(kaggle_zips[0], labels)
+    if official:
+        return OfficialTars(path, official, labels)
+    if tars or tables:
+        return _without_labels(Parquet(path, tables) if tables else WebDataset(path, tars), labels)
+    if not path.is_dir():
+        if PAIRS_ZIP.fullmatch(path.name) or PATCH_ZIP.fullmatch(path.name):
+            remedy = f"Give the folder that holds the zips, {path.parent}."
+        else:
+            remedy = "Decompress it to a plain .tar." if ".tar." in path.name else "Extract it first."
+        raise UsageError(f"{path} is neither a folder, nor a plain or gzipped tar, nor Parquet. {remedy}")
+    return None
+
+
+def _without_descriptions(files: list[Path]) -> list[Path]:
+    """Without ImageNet's devkit, and the NUMBER.parquet in which img2dataset describes each of its shards."""
+    tables = {file.with_suffix(".parquet") for file in files if file.suffix in ("", ".tar") and file.stem.isdecimal()}
+    return [file for file in files if file not in tables and file.name not in DEVKIT_NAMES]
+
+
+def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
+    """Of what may be more of the data set. ForNet's zips may share the folder."""
+    if not root.is_dir():
+        return
+    series = {_NUMBER_ONWARDS.sub("", file.name) for file in used}
+    of_data = [
+        file.name
+        for file in sorted(set(files) - set(used))
+        if file.name.endswith((".tar", ".parquet"))
+        or any(map(split_in, file.relative_to(root).parts))
+        or _NUMBER_ONWARDS.sub("", file.name) in series
+    ]
+    if names := [name for name in of_data if not (PATCH_ZIP.fullmatch(name) or PAIRS_ZIP.fullmatch(name))]:
+        log.warning(
+            "passing over %s in %s: unfinished, of another layout, or compressed unlike %s",
+            *(first_few(names), root, used[0].name),
+        )
+    entered = {folder for file in files for folder in (file, *file.parents) if folder.is_relative_to(root)}
+    beside = (folder / name for folder in sorted(entered - set(files)) for name in list_folder(folder)[0])
+    if rest := [str(folder.relative_to(root)) for folder in beside if folder not in entered and _holds_data(folder)]:
+        but = ", apart from any images that its rows name" if used[0].suffix == ".parquet" else ""
+        log.warning("passing over folders in %s that are not among its shards%s: %s", root, but, first_few(rest))
+
+
+def _holds_data(folder: Path) -> bool:
+    try:
+        return not is_pack(folder) and (any(_archives(folder)) or holds_images(folder))
+    except UsageError:  # it is not packed, so a link to nothing in it must not stop the rest
+        return True
+
+
+def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
+    """And the folders that are shards."""
+    folders, files = list_folder(folder)
+    yield from (folder / name for name in files if _ARCHIVE.fullmatch(name))
+    for name in folders:
+        if is_shard_folder(folder / name):
+            yield folder / name
+        elif depth and (name in _SHARD_FOLDERS or split_in(name)) and not is_pack(folder / name):
+            yield from _archives(folder / name, depth - 1)
+
+
+def _was_extracted(root: Path, labels: Path | None) -> bool:
+    """Whether it holds loose photos too, and not just a folder of pictures for a README."""
+    filled = (name for name in list_folder(root)[0] if holds_images(root / name))
+    first = next(filled, None)
+    is_data_set = first and (split_in(first) or next(filled, None))
+    return bool(is_data_set or (labels and holds_images(root)))

@@ -1,0 +1,212 @@
+"""`write_pack`: from a source to a finished pack."""
+
+import errno
+import logging
+import math
+import os
+import sys
+from pathlib import Path
+
+from .._support.checks import flag, number
+from .._support.environment.cores import usable_cores
+from .._support.library import library
+from ..errors import PackError, UsageError
+from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
+from ..pack.manifest import Manifest, SplitRecord, encode_manifest
+from ..pack.reader import Pack
+from .catalogue.catalogue import Catalogue, make_catalogue
+from .conversion.task import Conversion
+from .conversion.workers import start_workers
+from .output.assemble import assemble_split
+from .output.findings import report_bad_files, warn_of_large_originals, warn_of_pictures, warn_of_unknown_ratios
+from .output.shards import Shard
+from .output.split_writer import SplitWriter
+from .output.workspace import Workspace, check_target
+from .paths import local_path
+from .progress import progress_bar
+from .sources.base import Source
+from .sources.detect import find_originals, find_source, find_unlabelled
+from .sources.fornet import Patches
+from .sources.packs import PackSource
+
+log = logging.getLogger("dali_foraug")
+
+DEFAULT_MAX_SIDE = 1024
+_MEND_SOURCE = "Replace or remove each bad file, or leave them out with --skip-bad"
+_MEND_COPY = "Restore the old pack, or leave them out with --skip-bad, after which its loader states will not resume"
+_IMAGES_WORTH_A_WORKER = 32  # a worker takes about as long to start
+_MOST_WORKERS_BY_DEFAULT = 16  # they all feed one writing thread
+
+
+def write_pack(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    originals: str | os.PathLike[str] | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    unlabelled: bool = False,
+    max_side: int | None = None,
+    max_val_side: int | None = None,
+    upright: bool = False,
+    skip_bad: bool = False,
+    skip_doubtful: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Pack:
+    """Packs a data set in any layout that docs/pack.md lists. A run that stopped early resumes when called again.
+
+    Args:
+        source: pairs of foregrounds and backgrounds, or photos, or a pack to copy into the current format.
+        target: the pack's folder.
+        originals: the photos that the pairs were cut from.
+        labels: a CSV file of file, class and optionally split, for the photos.
+        unlabelled: whether to pack every photo of the source, at any depth, as one class.
+        max_side: images with a longer side are shrunk. The default is 1024.
+        max_val_side: the same for the originals of val and test, which otherwise keep their size.
+        upright: whether to apply EXIF rotations.
+        skip_bad: whether to leave damaged files out. Otherwise they are logged, and then raise UsageError.
+        skip_doubtful: whether to leave out the pairs that `segment` doubts. Their originals stay.
+        overwrite: whether to replace a pack at `target`, once the new one is complete.
+        workers: how many processes convert images. The default is the usable cores, up to 16.
+        progress: whether to print what was found, and progress bars, on stderr.
+    """
+    source, workspace = local_path("source", source), Workspace(local_path("target", target))
+    originals = None if originals in (None, "") else local_path("originals", originals)
+    labels = None if labels is None else local_path("labels", labels)
+    max_side, max_val_side = _count("max_side", max_side), _count("max_val_side", max_val_side)
+    workers = _count("workers", workers, math.inf) or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
+    upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
+    overwrite, progress = flag("overwrite", overwrite, False), flag("progress", progress, False)
+    unlabelled, skip_doubtful = flag("unlabelled", unlabelled, False), flag("skip_doubtful", skip_doubtful, False)
+    library()  # which the workers need, and could not explain
+
+    found, photos = _find_sources(source, originals, labels, unlabelled, skip_bad)
+    old = found if isinstance(found, PackSource) else None
+    if old:
+        max_side = _check_copy(old.pack, max_side, upright)
+    _check_apart(workspace.target, [found, photos or found])
+    check_target(workspace.target, overwrite)
+    catalogue = make_catalogue(found, photos, skip_bad=skip_bad, skip_doubtful=skip_doubtful, progress=progress)
+    for line in catalogue.overview():
+        if progress:
+            print(line, file=sys.stderr)
+        else:
+            log.info(line)
+    if max_val_side and all(split.name == "train" for split in catalogue.splits):
+        log.warning("--max-val-side changes nothing, since there is no val or test split")
+
+    max_side, classes = max_side or DEFAULT_MAX_SIDE, catalogue.classes
+    try:
+        with workspace.locked(overwrite):
+            options = Conversion(max_side, max_val_side or MAX_JPEG_SIDE, upright)
+            shards = _write_shards(catalogue, options, workspace.folder, workers, progress)
+            del catalogue  # so that it and the index are not in memory together
+            records, moves = _assemble(workspace, shards, skip_bad, _MEND_COPY if old else _MEND_SOURCE)
+            for name in records:
+                if not old:
+                    warn_of_pictures(name, shards[name])
+                    warn_of_unknown_ratios(name, shards[name])
+                if name != "train" and not max_val_side:
+                    warn_of_large_originals(name, shards[name])
+            manifest = Manifest(max_side, classes, records)
+            workspace.commit(moves, encode_manifest(old.with_history(manifest) if old else manifest))
+    except OSError as error:
+        remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
+        raise PackError(
+            f"cannot write {workspace.target}: {error.strerror}. {remedy} and run the same command to resume."
+        ) from error
+    return Pack(workspace.target)
+
+
+def _count(name: str, value: object, most: float = MAX_JPEG_SIDE) -> int | None:
+    return None if value is None else int(number(1, most, whole=True)(name, value))
+
+
+def _find_sources(
+    source: Path, originals: Path | None, labels: Path | None, unlabelled: bool, skip_bad: bool
+) -> tuple[Source, Source | None]:
+    if unlabelled:
+        if originals or labels:
+            other = "--originals is for pairs" if originals else "--labels gives them classes"
+            raise UsageError(f"--unlabelled packs photos alone as one class, and {other}. Leave one of them out.")
+        return find_unlabelled(source), None
+    found = find_source(source, None if originals else labels)
+    if not (originals or labels):
+        found.labels_remedy += " To pack all photos as one class, give --unlabelled."
+    if originals and isinstance(found, PackSource):
+        raise UsageError(f"{source} is a pack, and is copied as it is. To add --originals, pack its source again.")
+    if originals and not found.has_pairs:
+        raise UsageError(
+            f"{source} has no foregrounds or backgrounds to go with the originals. Give ForNet's folder as the "
+            "source, or pack the photos without --originals."
+        )
+    photos = find_originals(originals, labels) if originals else None
+    if isinstance(found, Patches):
+        if not photos:
+            raise UsageError(f"{source} holds ForNet's patches, which need ImageNet's photos. Give --originals.")
+        found.check_whole(skip_bad)
+        if isinstance(photos, PackSource):
+            photos.warn_of_changed_originals()
+    return found, photos
+
+
+def _check_copy(old: Pack, max_side: int | None, upright: bool) -> int:
+    """Returns the copy's `max_side`."""
+    if upright or max_side not in (None, old.max_side):
+        raise UsageError(
+            f"{old.path} is a pack with --max-side {old.max_side}, and is copied as it is. Leave "
+            f"{'--upright' if upright else '--max-side'} out, or pack from the source again."
+        )
+    return old.max_side
+
+
+def _check_apart(target: Path, sources: list[Source]) -> None:
+    for source in sources:
+        if isinstance(source, PackSource) and target.resolve().is_relative_to(source.path.resolve()):
+            raise UsageError(f"{source.path} cannot be copied onto itself. Give a new folder outside it.")
+        for folder in source.folders:
+            if target.resolve().is_relative_to(folder.resolve()):
+                raise UsageError(
+                    f"{target} is inside {folder}, where it would pass for a class. Put the pack elsewhere."
+                )
+
+
+def _write_shards(
+    catalogue: Catalogue, options: Conversion, folder: Path, workers: int, progress: bool
+) -> dict[str, list[Shard]]:
+    total, fetch = sum(map(len, catalogue.splits)), catalogue.sources[-1].fetch
+    for_train = options._replace(max_original_side=options.max_side)
+    with (
+        start_workers(min(workers, math.ceil(total / _IMAGES_WORTH_A_WORKER))) as pool,
+        progress_bar("packing", progress, total=total, unit=" images") as bar,
+    ):
+        return {
+            split.name: SplitWriter(split, for_train if split.name == "train" else options, fetch, pool, bar).write(
+                folder
+            )
+            for split in catalogue.splits
+        }
+
+
+def _assemble(
+    workspace: Workspace, shards: dict[str, list[Shard]], skip_bad: bool, remedy: str
+) -> tuple[dict[str, SplitRecord], dict[str, str]]:
+    """Each split's record, and the final name of each file in the work folder."""
+    workspace.discard(keep={shard.tar_path.stem for group in shards.values() for shard in group})
+    bad_files = {name: [bad for shard in group for bad in shard.receipt().bad_files] for name, group in shards.items()}
+    report_bad_files([bad for group in bad_files.values() for bad in group], skip_bad, remedy)
+    records = {}
+    moves: dict[str, str] = {}
+    for name, group in shards.items():
+        if filled := [shard for shard in group if shard.receipt().stems]:
+            # Without the file's path, so that the pack's bytes do not depend on where the source lay.
+            skipped = [{what: bad[what] for what in ("key", "part", "reason")} for bad in bad_files[name]]
+            records[name] = assemble_split(name, filled, skipped, workspace.folder)
+            moves |= {shard.tar_path.name: shard_name(name, number) for number, shard in enumerate(filled)}
+            moves |= {file: file for file in (index_name(name), keys_name(name))}
+        else:
+            log.warning("leaving out the %s split, which has no usable image", name)
+    if not records:
+        raise UsageError("none of the source's images can be used. Check that it was copied or downloaded whole.")
+    return records, moves

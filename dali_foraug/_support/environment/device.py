@@ -1,0 +1,37 @@
+"""Which device this process works on."""
+
+import logging
+from functools import cache
+
+import torch
+
+from ...errors import SetupError, UsageError
+from .ranks import local_rank, variable
+
+
+@cache
+def _log_no_gpu() -> None:
+    logging.getLogger("dali_foraug").warning("dali-foraug found no GPU and runs on the CPU.")
+
+
+def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool = False) -> torch.device:
+    """A program that `runs_alone`, as in a sweep under srun, puts its model on GPU 0 whichever task it is."""
+    if wanted is None and not torch.cuda.is_available():
+        _log_no_gpu()
+        return torch.device("cpu")
+    name = "cuda" if wanted is None else f"cuda:{wanted}" if isinstance(wanted, int) else str(wanted)
+    kind, _, number = name.partition(":")
+    if kind not in ("cpu", "cuda") or (number and not number.isdigit()):
+        raise UsageError(f"device={wanted!r} is not valid: give 'cpu', 'cuda' or 'cuda:N'.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not count:
+        raise SetupError(f"device={wanted!r}, but torch finds no GPU. Run dali-foraug doctor, or choose the CPU.")
+    if int(number or 0) >= count:
+        raise SetupError(f"device={wanted!r}, but torch finds {count} GPU(s). They are numbered from 0.")
+    if number:
+        return torch.device(name)
+    # A device that the program has chosen comes before the launcher's.
+    chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+    return torch.device("cuda", chosen or ((variable("LOCAL_RANK") or 0) if runs_alone else local_rank()) % count)

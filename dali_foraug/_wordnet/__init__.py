@@ -1,0 +1,1 @@
+"""WordNet, and which of its senses a class's name stands for."""

@@ -1,0 +1,102 @@
+"""Serves a split under one condition after another, and gathers a score per image from all ranks."""
+
+import os
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.utils.data import default_collate
+from tqdm import tqdm
+
+from ...loader import ForAugLoader
+from ...recipe import Recipe
+from ..ranks import sum_over_ranks
+
+
+class MaskedBatch(NamedTuple):
+    images: torch.Tensor
+    labels: torch.Tensor
+    image_ids: torch.Tensor
+    masks: torch.Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """The loader gives each random choice its own counter, so a change of recipe leaves the other draws alone."""
+
+    pack: str | os.PathLike[str]
+    split: str
+    recipe: Recipe
+    image_ids: np.ndarray  # the images to score, ascending
+    subset: np.ndarray | None = None  # the loader's, to which the ids then refer
+    draws: int
+    seed: int
+    batch_size: int
+    decoder: str
+    device: torch.device
+    dtype: torch.dtype
+
+    def first(self, chosen: np.ndarray, among: np.ndarray) -> "Conditions":
+        """Scores only the `chosen` rows of the split. The others are never reached, but still give backgrounds."""
+        subset = np.concatenate([chosen, np.setdiff1d(among, chosen)])
+        return replace(self, image_ids=np.arange(len(chosen)), subset=subset)
+
+    def scores(
+        self, title: str, score: Callable[[MaskedBatch], torch.Tensor], width: int = 1, **changes: Any
+    ) -> np.ndarray:
+        """width×images means over the draws. `score` gives N×width numbers, with NaN for those to leave out."""
+        places = torch.from_numpy(self.image_ids).to(self.device)
+        totals = torch.zeros(2, len(places), width, dtype=torch.float64, device=self.device)
+        with closing(self._batches(title, replace(self.recipe, **changes))) as batches:
+            for batch in batches:
+                wanted = torch.isin(batch.image_ids, places)
+                if wanted.any():
+                    batch = MaskedBatch(*(part[wanted] for part in batch))
+                    values = score(batch).double().reshape(-1, width)
+                    known = values.isfinite()
+                    addition = torch.stack([values.where(known, 0), known.double()])
+                    totals.index_add_(1, torch.searchsorted(places, batch.image_ids), addition)
+        sums, counts = sum_over_ranks(totals)
+        return (sums / counts).T.numpy()
+
+    def samples(self, places: np.ndarray, **changes: Any) -> MaskedBatch:
+        """The first draw of the images at these places of `image_ids`, all on this rank."""
+        with self._loader(replace(self.recipe, **changes), 0, 1) as loader:
+            parts = default_collate([loader.dataset[int(image_id)] for image_id in self.image_ids[places]])
+        batch = MaskedBatch(*(part.to(self.device) for part in parts))
+        return batch._replace(images=batch.images.to(self.dtype))
+
+    def _batches(self, title: str, recipe: Recipe) -> Generator[MaskedBatch, None, None]:
+        rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        loader = self._loader(recipe, rank, ranks)
+        last = int(self.image_ids[-1])
+        steps = last // (self.batch_size * ranks) + 1
+        progress = tqdm(desc=title, total=self.draws * steps, leave=False, disable=True if rank else None)
+        with loader, progress:
+            for draw in range(self.draws):
+                loader.set_epoch(draw)
+                for images, labels, image_ids, masks in loader:
+                    yield MaskedBatch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
+                    progress.update()
+                    if image_ids[-1] >= last:
+                        break
+
+    def _loader(self, recipe: Recipe, rank: int, ranks: int) -> ForAugLoader:
+        return ForAugLoader(
+            self.pack,
+            split=self.split,
+            subset=self.subset,
+            training=False,
+            recipe=recipe,
+            batch_size=self.batch_size,
+            seed=self.seed,
+            device=self.device,
+            rank=rank,
+            world_size=ranks,
+            outputs=MaskedBatch._fields,
+            decoder=self.decoder,
+        )

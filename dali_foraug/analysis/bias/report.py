@@ -1,0 +1,132 @@
+"""Turns per-image scores into the four biases with their intervals, and prints them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..text import align
+from . import intervals
+from .intervals import Estimate
+
+FOCUS_METHODS = {"grad-cam": "Grad-CAM", "grad-cam++": "Grad-CAM++", "integrated-gradients": "Integrated Gradients"}
+_MOST_CLASSES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class BiasReport:
+    """One model's biases. Accuracies run from 0 to 1. What was not measured is None or empty."""
+
+    images: int
+    same_class: Estimate  # accuracy on backgrounds of the same class
+    any: Estimate | None = None  # accuracy on backgrounds of any class
+    background_gap: Estimate | None = None
+    focus: dict[str, Estimate] = field(default_factory=dict)  # by method
+    focus_images: dict[str, int] = field(default_factory=dict)  # how many images had any importance
+    centre_bias: Estimate | None = None
+    grid: list[Estimate] = field(default_factory=list)  # accuracy in each of the 3×3 cells, by rows
+    sizes: dict[float, Estimate] = field(default_factory=dict)  # accuracy at each size factor over that at 1
+    image_size: tuple[int, int] | None = None  # the height and width that the model was served
+    mean: tuple[float, float, float] | None = None  # and the normalisation
+    std: tuple[float, float, float] | None = None
+    originals: Estimate | None = None  # accuracy on the untouched photos of the same images
+    original_images: int = 0  # how many of the images have one
+    class_gaps: dict[str, Estimate] = field(default_factory=dict)  # the background gap, by class
+    class_images: dict[str, int] = field(default_factory=dict)
+
+
+def summarise(
+    same_class: np.ndarray,
+    any_class: np.ndarray | None,
+    cells: Sequence[np.ndarray],
+    sizes: Mapping[float, np.ndarray],
+    focus: Mapping[str, np.ndarray],
+    originals: np.ndarray,
+    classes: Mapping[str, np.ndarray],
+) -> BiasReport:
+    """Each array holds one score per image, with NaN for no focus. `classes` has the places of each one's images."""
+    focus = {method: scores[~np.isnan(scores)] for method, scores in focus.items()}
+    return BiasReport(
+        images=len(same_class),
+        same_class=intervals.mean(same_class),
+        any=None if any_class is None else intervals.mean(any_class),
+        background_gap=None if any_class is None else _gap(same_class, any_class),
+        focus={method: intervals.unbounded_mean(scores) for method, scores in focus.items()},
+        focus_images={method: len(scores) for method, scores in focus.items()},
+        centre_bias=intervals.centre_bias(cells) if cells else None,
+        grid=[intervals.mean(cell) for cell in cells],
+        sizes={
+            factor: Estimate(1.0, 1.0, 1.0) if factor == 1 and hits.any() else intervals.ratio(hits, sizes[1])
+            for factor, hits in sizes.items()
+        },
+        originals=intervals.mean(originals) if len(originals) else None,
+        original_images=len(originals),
+        class_gaps={} if any_class is None else {n: _gap(same_class[at], any_class[at]) for n, at in classes.items()},
+        class_images={name: len(places) for name, places in classes.items()},
+    )
+
+
+def format_bias(reports: Mapping[str, BiasReport]) -> str:
+    """A table with a column for each named model."""
+    columns = [_column(report) for report in reports.values()]
+    labels = dict.fromkeys(label for column in columns for label in column)
+    rows = [[label, *(column.get(label, "") for column in columns)] for label in labels]
+    table = align([["", *reports], *rows, *_class_rows(list(reports.values()))])
+    return f"{table}\nIn brackets: 95% intervals over images."
+
+
+def _gap(same_class: np.ndarray, any_class: np.ndarray) -> Estimate:
+    return intervals.mean(same_class - any_class, least=-1)
+
+
+def _class_rows(reports: Sequence[BiasReport]) -> list[list[str]]:
+    gaps = [(gap.value or 0, name) for report in reports for name, gap in report.class_gaps.items()]
+    names = list(dict.fromkeys(name for _, name in sorted(gaps, key=lambda pair: -pair[0])))
+    is_cut = len(names) > _MOST_CLASSES
+
+    def cell(report: BiasReport, name: str) -> str:
+        if not (gap := report.class_gaps.get(name)):
+            return ""
+        # Gaps that were picked for their size are high by chance, so their intervals would not hold.
+        return _text(Estimate(gap.value, None, None) if is_cut else gap, 100)
+
+    title = f"gap, largest {_MOST_CLASSES} of {len(names)} classes" if is_cut else "gap by class"
+    rows = [[f"  {name}", *(cell(report, name) for report in reports)] for name in names[:_MOST_CLASSES]]
+    return [[f"{title} (points)", *[""] * len(reports)], *rows] if rows else []
+
+
+def _column(report: BiasReport) -> dict[str, str]:
+    column = {"images": str(report.images)}
+    if report.image_size and report.mean and report.std:
+        column["  height × width"] = "{} × {}".format(*report.image_size)
+        column["  mean"], column["  std"] = ("{:.3g} {:.3g} {:.3g}".format(*rgb) for rgb in (report.mean, report.std))
+    if report.originals:
+        column["accuracy, untouched photo (%)"] = _text(report.originals, 100)
+        if report.original_images < report.images:
+            column["  images with such a photo"] = str(report.original_images)
+    column["accuracy, same-class background (%)"] = _text(report.same_class, 100)
+    if report.any and report.background_gap:
+        column["accuracy, any background (%)"] = _text(report.any, 100)
+        column["background gap (points)"] = _text(report.background_gap, 100)
+    for method, estimate in report.focus.items():
+        column[f"focus, {FOCUS_METHODS[method]}"] = _text(estimate)
+    if report.focus:
+        column["  images with a focus"] = " ".join(map(str, report.focus_images.values()))
+    if report.centre_bias:
+        column["centre bias"] = _text(report.centre_bias)
+        for row, name in enumerate(["top", "middle", "bottom"]):
+            cells = report.grid[3 * row : 3 * row + 3]
+            column[f"  accuracy, {name} cells (%)"] = " ".join(f"{100 * (cell.value or 0):5.1f}" for cell in cells)
+    for factor, estimate in report.sizes.items():
+        if factor != 1:
+            column[f"relative accuracy at size {factor:g}"] = _text(estimate)
+    return column
+
+
+def _text(estimate: Estimate, scale: int = 1) -> str:
+    digits = 3 if scale == 1 else 1
+    value, low, high = (
+        "undefined" if number is None else f"{round(scale * number, digits) + 0.0:.{digits}f}"  # + 0.0 drops -0's sign
+        for number in (estimate.value, estimate.low, estimate.high)
+    )
+    return value if estimate.low is None else f"{value} [{low}, {high}]"

@@ -1,0 +1,41 @@
+"""Statistics over seeds. Runs of one seed have much of their luck in common, so their differences are tested."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from ...errors import require
+
+ALPHA = 0.05
+
+
+class Mean(NamedTuple):
+    """A mean over seeds with Student's interval, and the one-sided p-values for its lying below and above 0."""
+
+    value: float
+    low: float
+    high: float
+    p_below: float
+    p_above: float
+
+    def within(self, least: float, most: float) -> "Mean":
+        """Cuts the interval to the values that are possible."""
+        return self._replace(low=max(self.low, least), high=min(self.high, most))
+
+
+def mean_of(values: Sequence[float], *, step: float = 0.0, alpha: float = ALPHA) -> Mean:
+    """`step` is what one photo adds to a value.
+
+    Counts of a few photos often agree in every seed by chance, which must not pass for certainty. So the deviation is
+    taken to be at least half a step.
+    """
+    student = require("scipy.stats", "analysis").t(len(values) - 1)
+    mean = round(fmean(values), 12) + 0.0
+    error = max(stdev(values), step / 2, 1e-15) / math.sqrt(len(values))
+    reach = float(student.isf(alpha / 2)) * error
+    return Mean(mean, mean - reach, mean + reach, float(student.cdf(mean / error)), float(student.sf(mean / error)))
+
+
+def change(before: Sequence[float], after: Sequence[float], *, step: float = 0.0, alpha: float = ALPHA) -> Mean:
+    return mean_of([new - old for old, new in zip(before, after, strict=True)], step=step, alpha=alpha)

@@ -1,0 +1,126 @@
+"""Everything that decides a comparison's results, with the choices that the user left open filled in."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from ..._support.checks import number
+from ...errors import UsageError
+from ...pack import Pack
+from ...recipe import Recipe
+from ..models import blank_model
+from .arms import Arm, Sweep, along, with_and_without
+from .photos import Photos, choose_photos
+
+_BATCH_SIZE = 32
+_FINE_TUNING_RATE, _FROM_SCRATCH_RATE = 2e-4, 2e-3
+_CPU_IMAGE_SIZE = 112  # a quarter of the work of 224 pixels
+_MOST_SEEDS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """A run of it is one arm and one seed. Runs of one seed share their first weights, order of images and crops."""
+
+    pack: Pack
+    photos: Photos
+    arms: list[Arm]
+    recipe: Recipe  # what the arms are made from
+    swept: str | None
+    model: str
+    from_scratch: bool
+    epochs: int
+    seeds: int
+    batch_size: int
+    learning_rate: float
+    decoder: str
+
+    @property
+    def steps(self) -> int:
+        """Of one run."""
+        return self.epochs * (len(self.photos.train.labels) // self.batch_size)
+
+    @property
+    def bias_images(self) -> int:
+        """Each is shown some fifteen times, so this keeps the biases to about a quarter of a run's time."""
+        return min(self.photos.val.pairs, 2000, max(100, self.steps * self.batch_size // 20))
+
+    def settings(self) -> dict[str, Any]:
+        """What all runs in a folder must share, by the option that sets it. Seeds and swept values may be added."""
+        defaults = asdict(Recipe())
+        options = {
+            "the pack's fingerprint": self.pack.fingerprint,
+            "--model": self.model,
+            "--from-scratch": self.from_scratch,
+            "--epochs": self.epochs,
+            "--batch-size": self.batch_size,
+            "--lr": self.learning_rate,
+            "--decoder": self.decoder,
+            "--sweep": self.swept,
+        }
+        # Defaults are left out, so that a field which Recipe gains later does not set old runs apart.
+        changes = {f"--set {name}": value for name, value in asdict(self.recipe).items() if value != defaults[name]}
+        return json.loads(json.dumps(options | changes))
+
+
+def design_study(
+    pack: Pack,
+    device: torch.device,
+    *,
+    model: str,
+    from_scratch: bool,
+    epochs: int,
+    seeds: int,
+    changes: Mapping[str, Any],
+    sweep: Sweep | None,
+    batch_size: int | None,
+    learning_rate: float | None,
+    decoder: str | None,
+) -> Study:
+    number(1, 100_000, whole=True)("--epochs", epochs)
+    if not 2 <= seeds <= _MOST_SEEDS:
+        raise UsageError(f"--seeds is {seeds}. An interval needs two or more: give 2 to {_MOST_SEEDS:,}.")
+    if learning_rate is None:
+        learning_rate = _FROM_SCRATCH_RATE if from_scratch else _FINE_TUNING_RATE
+    number(0, math.inf, above_low=True)("--lr", learning_rate)
+    if sweep and sweep.field in changes:
+        raise UsageError(f"--set and --sweep both give {sweep.field}. Drop it from one of them.")
+
+    recipe = Recipe(**{**_inputs_of(model, device, sweep), **changes})
+    arms = along(sweep, recipe) if sweep else with_and_without(recipe)
+    photos = choose_photos(pack)
+    if not sweep and not photos.train.pairs:
+        raise UsageError(
+            f"{pack.url or pack.path} has no objects with backgrounds to train on, so nothing would be recombined. "
+            "Run segment on the photos and pack its output, or give --sweep."
+        )
+    images = len(photos.train.labels)
+    batch_size = min(_BATCH_SIZE, images) if batch_size is None else batch_size
+    return Study(
+        pack=pack,
+        photos=photos,
+        arms=arms,
+        recipe=recipe,
+        swept=sweep.field if sweep else None,
+        model=model,
+        from_scratch=from_scratch,
+        epochs=epochs,
+        seeds=seeds,
+        batch_size=number(2, images, whole=True)("--batch-size", batch_size),
+        learning_rate=learning_rate,
+        decoder=decoder or ("builtin" if pack.format > 1 else "dali"),
+    )
+
+
+def _inputs_of(model: str, device: torch.device, sweep: Sweep | None) -> dict[str, Any]:
+    """The size and normalisation that the model's weights expect."""
+    config = blank_model(model).pretrained_cfg
+    size = config["input_size"][1:]
+    if device.type == "cpu" and not config.get("fixed_input_size") and min(size) > _CPU_IMAGE_SIZE:
+        size = _CPU_IMAGE_SIZE
+    inputs = {"image_size": size, "mean": config["mean"], "std": config["std"]}
+    return {name: value for name, value in inputs.items() if not sweep or name != sweep.field}

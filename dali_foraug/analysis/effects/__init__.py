@@ -1,0 +1,1 @@
+"""`class-effects`: which classes an augmentation harms or helps."""

@@ -1,1 +1,0 @@
-"""What the names of files and classes mean, and the files in which users label, annotate and reject photos."""

@@ -1,0 +1,78 @@
+"""A folder of the user's mask files."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from dali_foraug._labels.annotations import files_below, match_to_photos
+from dali_foraug._labels.files import is_image_name
+from dali_foraug._labels.photo import Photo
+from dali_foraug._packing import BadImage, exif_turn, opened, read_file
+from dali_foraug.errors import UsageError
+
+from ..masks import Trimap, make_trimap, resize
+from ..photos import ReadPhoto
+from .mask_values import MaskPixels, MaskSurvey, ValuesByClass, mask_pixels
+
+_SURVEYED_MASKS = 100
+
+
+class MaskFolder:
+    """The user's masks. One rule, decided from a sample spread over the folder, says what the object is in all."""
+
+    def __init__(
+        self,
+        folder: Path,
+        photos: Sequence[Photo],
+        values: ValuesByClass | None,
+        borders: ValuesByClass | None,
+        upright: bool,
+    ) -> None:
+        self._borders = borders
+        self._folder = folder
+        self._upright = upright
+        photo_paths = {os.path.abspath(photo.path) for photo in photos}  # the masks may lie among the photos
+        images = [path for path in files_below(folder) if is_image_name(path.name)]
+        paths = {str(path.relative_to(folder)): path for path in images if os.path.abspath(path) not in photo_paths}
+        if images and not paths:
+            raise UsageError(
+                f"every image in {folder} passes for a photo. Move the masks to a folder of their own, or list the "
+                "photos with --labels."
+            )
+        self._paths = match_to_photos(paths, photos, "masks", folder)
+        survey, matched = MaskSurvey(str(folder)), list(self._paths.values())
+        for path in matched[:: -(-len(matched) // _SURVEYED_MASKS)]:
+            with suppress(BadImage):  # its photo will fail, with the reason
+                survey.add(path.name, self._open(path)[0])
+        self._rule = survey.rule(values)
+        if borders:
+            survey.check_border(borders)
+        self.keys = self._paths.keys()
+
+    def read(self, photo: ReadPhoto) -> np.ndarray | Trimap:
+        if (path := self._paths.get(photo.source.key)) is None:
+            raise BadImage(f"it has no mask in {self._folder}")
+        try:
+            mask, sideways = self._open(path)
+            inside = self._rule.inside(mask, photo.source.class_name)
+        except BadImage as error:
+            raise BadImage(f"its mask {path} cannot be used: {error}") from None
+        # A mask that carries the same rotation lies as the photo's stored pixels do.
+        photo._replace(sideways=photo.sideways and not sideways).check_annotation(
+            f"its mask {path}", inside.shape[::-1]
+        )
+        if self._borders:
+            return make_trimap(inside, np.isin(mask.values, self._borders[photo.source.class_name]), photo.image.size)
+        return resize(inside, photo.image.size)
+
+    def _open(self, path: Path) -> tuple[MaskPixels, bool]:
+        """The mask, and whether it has an EXIF rotation that was not applied."""
+        with opened(read_file(path)) as image:
+            turn, mask = exif_turn(image), mask_pixels(image, is_trimap=bool(self._borders))
+        if turn is not None and self._upright:
+            mask = mask._replace(values=np.asarray(Image.fromarray(mask.values).transpose(turn)))
+        return mask, turn is not None and not self._upright

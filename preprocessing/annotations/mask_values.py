@@ -1,0 +1,232 @@
+"""Which values in a folder's mask files stand for the object."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from dali_foraug._labels.spelling import as_typed
+from dali_foraug._packing import BadImage
+from dali_foraug._support.messages import first_few
+from dali_foraug.errors import UsageError
+
+from ..masks import cv2, edge_share, outermost
+
+log = logging.getLogger("dali_foraug")
+
+_COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour equals a label
+_MOST_LABELS = 32  # in one mask; more are the shades of a soft edge
+_MOST_SURVEYED_VALUES = 4096  # of one mask: a photo among the masks has millions
+_MOST_BITS = 6.5  # the entropy of grey levels. A photo has about 7.4, and even a blurred mask under 6.
+_VALUE = re.compile(r"#([0-9a-f]{6})|([0-9]{1,5})(?:-([0-9]{1,5}))?", re.IGNORECASE)
+_AGREEMENT = 0.9
+_HOW = "--mask-values, such as 1 3, or for each class, such as cat=8 dog=12"
+
+ValuesByClass = dict[str, list[int]]
+
+
+class MaskPixels(NamedTuple):
+    """A mask's grey levels, palette indices or colours. Alpha and soft edges have become 0 and 255."""
+
+    values: np.ndarray
+    kind: Literal["alpha", "binary", "labels"]  # a binary mask has one value for the object, and one for the rest
+
+    @property
+    def marked(self) -> np.ndarray:
+        """Where a binary mask is white, or not 0."""
+        low, high = self.values.min(), self.values.max()
+        return self.values > (127 if low and high <= 255 else 0)
+
+
+def mask_pixels(image: Image.Image, is_trimap: bool = False) -> MaskPixels:
+    """A trimap keeps its values, though a thin grey border looks like a soft edge."""
+    if image.format != "PSD" and getattr(image, "is_animated", False):  # Photoshop's layers come united
+        raise BadImage("it has several pages or frames. Unite them in one picture")
+    if is_trimap:
+        if image.format == "JPEG":
+            raise BadImage("it is a JPEG, which blurs a trimap's values. Save the masks as PNG")
+        return MaskPixels(_values(image), "labels")
+    if image.has_transparency_data:
+        alpha = np.asarray(image.convert("RGBA").getchannel("A"))
+        holds_labels = image.mode in ("P", "L") and 2 < len(image.getcolors() or ()) <= _MOST_LABELS
+        if alpha.min() < 255 and not holds_labels:
+            return MaskPixels(_black_or_white(alpha), "alpha")
+    if image.format == "JPEG":
+        if image.convert("L").entropy() > _MOST_BITS:
+            raise BadImage("it looks like a photo. Give a folder that holds only masks")
+        levels = np.asarray(image.convert("RGB")).max(axis=2)
+        if 32 < levels.max() < 128:
+            raise BadImage("it is a JPEG with no bright pixel, and JPEG blurs labels. Save the masks as PNG")
+        return MaskPixels(_black_or_white(levels), "binary")
+    values = _values(image)
+    found = np.unique(values)
+    if len(found) > 2 and 127 < found[-1] <= 255 and _is_soft(values.astype(np.uint8), found):
+        return MaskPixels(_black_or_white(values), "binary")
+    is_binary = len(found) == 1 or (len(found) == 2 and (found[0] == 0 or found[0] < 128 <= found[1] <= 255))
+    return MaskPixels(values, "binary" if is_binary else "labels")
+
+
+def _black_or_white(levels: np.ndarray) -> np.ndarray:
+    return (levels > 127) * np.uint8(255)
+
+
+def _values(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        return np.rint(values * 255 if values.max() <= 1 else values).astype(np.int32)
+    if image.mode == "L" or image.mode.startswith("I"):
+        return np.asarray(image)
+    red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), 2, 0)
+    is_grey = (red == green) & (green == blue)
+    if image.mode == "P":
+        indices = np.asarray(image)
+        # An optimiser or an editor orders a black-and-white picture's palette as it likes.
+        is_picture = is_grey.all() and (red.max() == 255 or red[indices == 0].any())
+        return red if is_picture else indices
+    return (
+        red
+        if is_grey.all()
+        else np.where(is_grey, red, _COLOUR + (red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue))
+    )
+
+
+def _is_soft(levels: np.ndarray, found: np.ndarray) -> bool:
+    """Whether the values between the least and the greatest are an edge's shades. A label would fill some patch."""
+    if len(found) > _MOST_LABELS:
+        return bool(((levels > 31) & (levels < 224)).mean() < 0.5)
+    is_flat = cv2.morphologyEx(levels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+    return not (is_flat & (levels > found[0]) & (levels < found[-1])).any()
+
+
+@dataclass(frozen=True)
+class MaskRule:
+    """One rule for a whole folder: the user's values, or else whether its binary masks mark the object or the rest."""
+
+    values: ValuesByClass | None = None
+    inverted: bool = False
+
+    def inside(self, mask: MaskPixels, class_name: str) -> np.ndarray:
+        """Raises BadImage for a mask that the rule does not cover."""
+        if self.values is not None:
+            return np.isin(mask.values, self.values[class_name])
+        if mask.kind == "labels":
+            values = np.unique(mask.values)
+            found = first_few([_spell(value) for value in values[:5]], len(values))
+            raise BadImage(f"it has the values {found}. Say which are the object with --mask-values")
+        return ~mask.marked if self.inverted and mask.kind == "binary" else mask.marked
+
+
+class MaskSurvey:
+    """Gathers what a sample of a folder's masks holds, and then decides on the folder's rule."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._kinds: Counter[str] = Counter()
+        self._shares: Counter[int] = Counter()
+        self._edge_shares: Counter[int] = Counter()
+        self._marked_edges: list[float] = []
+        self._with_labels: list[str] = []
+
+    def add(self, name: str, mask: MaskPixels) -> None:
+        self._kinds[mask.kind] += 1
+        for shares, pixels in (self._shares, mask.values), (self._edge_shares, outermost(mask.values)):
+            values, counts = np.unique(pixels, return_counts=True)
+            kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_SURVEYED_VALUES])
+            shares.update(dict(zip(values[kept].tolist(), counts[kept] / pixels.size, strict=True)))
+        if mask.kind == "labels":
+            self._with_labels.append(name)
+        elif mask.kind == "binary" and 0 < mask.marked.mean() < 1:
+            self._marked_edges.append(edge_share(mask.marked))
+
+    def rule(self, values: ValuesByClass | None) -> MaskRule:
+        """Says what it has decided, or raises UsageError with the values that it found."""
+        if values is not None:
+            if self._lacks(values):
+                raise self._refusal("have none of the given values")
+            return MaskRule(values)
+        if self._with_labels:
+            raise self._refusal(f"have several labels each, as {self._with_labels[0]} does")
+        # What surrounds the object is the background. A mask whose edge is divided has no say.
+        as_marked = sum(share < 0.5 for share in self._marked_edges)
+        inverted = sum(share > 0.9 for share in self._marked_edges)
+        if self._marked_edges and max(as_marked, inverted) < _AGREEMENT * max(1, as_marked + inverted):
+            raise self._refusal("do not agree on which value surrounds the object")
+        rule = MaskRule(inverted=inverted > as_marked)
+        binary = "black, since white surrounds it" if rule.inverted else "white, or whatever is not 0"
+        ways = [way for kind, way in (("binary", binary), ("alpha", "the opaque part")) if self._kinds[kind]]
+        if ways:
+            log.warning("masks in %s: the object is %s. If not, give --mask-values.", self._folder, "; or ".join(ways))
+        return rule
+
+    def check_border(self, values: ValuesByClass) -> None:
+        if self._lacks(values):
+            raise self._refusal(
+                "have none of the border values", "the border's with --border-values, or leave that out"
+            )
+
+    def _lacks(self, values: ValuesByClass) -> bool:
+        return bool(self._shares) and all(self._shares.keys().isdisjoint(own) for own in values.values())
+
+    def _refusal(self, problem: str, remedy: str = f"the object's with {_HOW}") -> UsageError:
+        count = self._kinds.total()
+        commonest = sorted(value for value, _ in self._shares.most_common(24))
+        found = [f"{_spell(v)} ({self._shares[v] / count:.0%}, {self._edge_shares[v] / count:.0%})" for v in commonest]
+        listed = first_few(found, len(self._shares), most=len(found))
+        return UsageError(
+            f"the masks in {self._folder} {problem}. The values in {count} of them, with their shares of all pixels "
+            f"and of the outermost ones, are {listed}. Name {remedy}."
+        )
+
+
+def parse_values(words: Sequence[int | str], class_names: Sequence[str], what: str = "mask") -> ValuesByClass:
+    """Each class's values, from words such as 1, "1,3", "1-20", "#ff0000" and "cat=8". Bare ones hold for all."""
+    by_class: dict[str, set[int]] = {}  # under "", those for all
+    for word in map(str, words):
+        given_class, _, items = word.rpartition("=")
+        owner = given_class and _class_named(given_class, class_names, word)
+        values = {value for item in items.replace(",", " ").split() or [""] for value in _parse_value(item)}
+        by_class.setdefault(owner, set()).update(values)
+    for_all = sorted(by_class.get("", ()))
+    if not for_all and (missing := [name for name in class_names if name not in by_class]):
+        raise UsageError(f"no {what} value is given for {first_few(missing)}. Add one for each, as in {missing[0]}=8.")
+    return {name: sorted(by_class[name].union(for_all)) if name in by_class else for_all for name in class_names}
+
+
+def parse_border(words: Sequence[int | str], objects: ValuesByClass) -> ValuesByClass:
+    borders = parse_values(words, list(objects), "border")
+    for name, own in objects.items():
+        if both := set(own).intersection(borders[name]):
+            raise UsageError(f"{_spell(min(both))} is in both --mask-values and --border-values. Take it out of one.")
+    return borders
+
+
+def _class_named(given: str, class_names: Sequence[str], word: str) -> str:
+    if given in class_names:
+        return given
+    matches = [name for name in class_names if as_typed(name) == as_typed(given)]
+    if not matches:
+        raise UsageError(f"the mask value {word} names no class. The classes are {first_few(class_names)}.")
+    if len(matches) > 1:
+        raise UsageError(f"the mask value {word} may be for {' or '.join(matches)}. Spell it as its folder is.")
+    return matches[0]
+
+
+def _parse_value(item: str) -> Sequence[int]:
+    match = _VALUE.fullmatch(item)
+    if match and match[1]:
+        red, green, blue = bytes.fromhex(match[1])
+        return [red if red == green == blue else _COLOUR + int(match[1], 16)]
+    if match and (values := range(int(match[2]), int(match[3] or match[2]) + 1)):
+        return values
+    raise UsageError(
+        f"{item!r} is not a mask value. Give a number, a range such as 1-20, or a colour such as '#ff0000'."
+    )
+
+
+def _spell(value: int) -> str:
+    return f"#{value - _COLOUR:06x}" if value >= _COLOUR else str(value)

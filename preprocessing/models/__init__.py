@@ -1,0 +1,1 @@
+"""The stages that run a model: detecting, masking, infilling and selecting."""
