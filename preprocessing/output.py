@@ -18,7 +18,7 @@ from dali_foraug import __version__
 from dali_foraug._cutouts.journal import DONE, JOURNAL_NAME, Entry, read_journal
 from dali_foraug._cutouts.rejected import REJECTED_NAME, line_for, read_rejected
 from dali_foraug._labels.files import is_hidden
-from dali_foraug._labels.spelling import composed
+from dali_foraug._support.spelling import composed
 from dali_foraug._support.whole_files import read_whole
 from dali_foraug.errors import UsageError
 

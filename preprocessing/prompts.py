@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dali_foraug._labels.spelling import as_typed
 from dali_foraug._support.messages import first_few
+from dali_foraug._support.spelling import as_typed
 from dali_foraug._support.spreadsheet import read_table
 from dali_foraug._wordnet.database import imagenet_ids, imagenet_positions, open_wordnet, wordnet_id
 from dali_foraug._wordnet.senses import Sense, choose_senses, embedded_id, plain_words

@@ -5,9 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dali_foraug._engine.backends.instruction_set import instruction_set
 from dali_foraug._support.environment.device import choose_device
 from dali_foraug._support.environment.ranks import launched_ranks
+from dali_foraug._support.instruction_set import instruction_set
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack
 

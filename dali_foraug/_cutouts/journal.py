@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .._labels.spelling import composed
+from .._support.spelling import composed
 from ..errors import UsageError
 
 JOURNAL_NAME = "journal"

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._labels.spelling import composed
+from .._support.spelling import composed
 from .._support.whole_files import read_whole
 from ..errors import UsageError
 

@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 
 from .. import demo
-from .._engine.backends.instruction_set import instruction_set
 from .._engine.decoders import WINDOWS_VARIABLE
+from .._support.instruction_set import instruction_set
 from ..loader import ForAugLoader
 from ..pack import write_pack
 from ..recipe import Recipe

@@ -6,7 +6,7 @@ from functools import cache
 
 from PIL import Image
 
-from .spelling import composed
+from .._support.spelling import composed
 
 SPLITS = ("train", "val", "test")
 SPLIT_BY_NAME = {

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._support.messages import first_few
+from .._support.spelling import as_read, composed
 from .._support.spreadsheet import has_columns, iter_table
 from ..errors import UsageError
 from .files import SPLIT_BY_NAME, as_class_name, stem_of, suffix_of
 from .matching import PhotoMatcher, tails
-from .spelling import as_read, composed
 
 log = logging.getLogger("dali_foraug")
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from .._labels.spelling import escaped
 from ..errors import UsageError
+from .spelling import escaped
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50

@@ -17,9 +17,9 @@ def run(args: argparse.Namespace) -> int:
     from .._doctor.apart import cause_of
     from .._doctor.installation import Finding, clashes, look_around, versions
     from .._doctor.trial import try_decoders
-    from .._engine.backends.instruction_set import instruction_set
     from .._engine.decoders import installed_decoders, windows_asked
     from .._support.checks import number
+    from .._support.instruction_set import instruction_set
 
     windows_asked(), instruction_set()  # or a mistake in the environment would be blamed on the decoders
     seconds, found = number(1, 86400)("--timeout", args.timeout), look_around()

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._engine.backends.instruction_set import instruction_set
 from .._engine.backends.levels import UINT8_LEVELS
 from .._engine.backends.native import EncodedWork, Target, Work
 from .._engine.dali import dali
@@ -20,6 +19,7 @@ from .._engine.dali.operator import Backend
 from .._engine.feed.outputs import find_boxes
 from .._engine.plan.draws import Draws
 from .._engine.plan.sequence import draw_operations
+from .._support.instruction_set import instruction_set
 from ..errors import UsageError
 from ..recipe import Recipe
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from .._labels.spelling import composed, escaped
+from .._support.spelling import composed, escaped
 
 
 def pack_spellings(names: Iterable[str], classes: Sequence[str]) -> dict[str, str]:

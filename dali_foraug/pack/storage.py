@@ -14,8 +14,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._engine.backends.instruction_set import instruction_set
 from .._support.hashing import sha256_of
+from .._support.instruction_set import instruction_set
 from .._support.library import library
 from .._support.messages import first_few
 from .._support.whole_files import read_whole

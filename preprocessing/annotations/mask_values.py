@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from dali_foraug._labels.spelling import as_typed
 from dali_foraug._packing import BadImage
 from dali_foraug._support.messages import first_few
+from dali_foraug._support.spelling import as_typed
 from dali_foraug.errors import UsageError
 
 from ..masks import cv2, edge_share, outermost

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dali_foraug._engine.backends.instruction_set import instruction_set
+from dali_foraug._support.instruction_set import instruction_set
 from tests.backends.running import CPU_BACKENDS, arm_process, run, sanitized_process
 
 ARM_ROOT = os.environ.get("FORAUG_ARM_ROOT")

@@ -12,7 +12,6 @@ import numpy as np
 
 from dali_foraug._engine.backends import cuda, native
 from dali_foraug._engine.backends.cpu import CpuBackend
-from dali_foraug._engine.backends.instruction_set import InstructionSet
 from dali_foraug._engine.backends.launches import Launcher
 from dali_foraug._engine.backends.levels import UINT8_LEVELS, uint8_noise
 from dali_foraug._engine.feed import Feed
@@ -21,6 +20,7 @@ from dali_foraug._engine.plan.order import Cursor
 from dali_foraug._engine.plan.scene import Scene
 from dali_foraug._engine.plan.table import background_windows, foreground_windows, table_for
 from dali_foraug._support import library
+from dali_foraug._support.instruction_set import InstructionSet
 from dali_foraug.pack import Pack
 from dali_foraug.pack.masks import encode_mask
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug._engine.backends.instruction_set import VARIABLE, InstructionSet, instruction_set
 from dali_foraug._packing.conversion.jpeg import plain_jpeg
+from dali_foraug._support.instruction_set import VARIABLE, InstructionSet, instruction_set
 from dali_foraug.errors import UsageError
 from tests.backends.running import Case, first_batch, run
 from tests.backends.test_decoder import damaged, small_jpeg

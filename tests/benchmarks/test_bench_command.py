@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from dali_foraug import demo
-from dali_foraug._engine.backends.instruction_set import VARIABLE
+from dali_foraug._support.instruction_set import VARIABLE
 from dali_foraug.benchmarks.harness.chart import save_chart
 from dali_foraug.benchmarks.harness.report import format_report
 from dali_foraug.benchmarks.harness.verdicts import faster_decoder, noise_warnings, verdict

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dali_foraug._engine.backends.instruction_set import VARIABLE, InstructionSet, instruction_set
+from dali_foraug._support.instruction_set import VARIABLE, InstructionSet, instruction_set
 from dali_foraug._support.library import library
 from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.synthetic import inflate_pack

@@ -9,8 +9,8 @@ from operator import methodcaller
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._support.instruction_set import InstructionSet, instruction_set
 from ..._support.library import library
-from .instruction_set import InstructionSet, instruction_set
 from .native import EncodedWork, Target, View, Work
 from .recycling import Recycler
 

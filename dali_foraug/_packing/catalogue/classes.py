@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._labels.spelling import as_read
 from ..._support.messages import first_few
+from ..._support.spelling import as_read
 from ...errors import UsageError
 from ..sources.files import location
 from .listing import ORIGINAL, Listing

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ..._labels.files import SPLIT_BY_NAME, SPLITS, is_image_name, split_in, stem_of
 from ..._labels.labels import match_labels
-from ..._labels.spelling import composed
 from ..._support.messages import first_few
+from ..._support.spelling import composed
 from ...errors import UsageError
 from .base import Record, Source
 from .devkit import labels_in

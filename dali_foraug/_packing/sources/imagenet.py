@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..._labels.files import split_in, stem_of
 from ..._labels.labels import match_labels
-from ..._labels.spelling import composed
 from ..._support.messages import first_few
+from ..._support.spelling import composed
 from ...errors import UsageError
 from ..image_files import BadImage
 from .base import Record, Source

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._labels.files import SPLITS
-from ..._labels.spelling import composed
+from ..._support.spelling import composed
 from ...errors import UsageError
 from ...pack.format import PARTS, jpeg_sizes
 from ...pack.manifest import Manifest, SplitRecord

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._labels.files import as_class_name, split_in
-from ..._labels.spelling import composed
 from ..._support.messages import first_few
+from ..._support.spelling import composed
 from ...errors import UsageError
 from ...pack.keys import encode_name
 from .base import Source

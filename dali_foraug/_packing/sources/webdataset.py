@@ -9,8 +9,8 @@ from itertools import groupby
 from pathlib import Path
 
 from ..._labels.files import SPLIT_BY_NAME, is_hidden, is_image_name, split_in, stem_of, suffix_of
-from ..._labels.spelling import composed
 from ..._support.messages import first_few, first_line
+from ..._support.spelling import composed
 from ...errors import UsageError
 from ..image_files import BadImage
 from .base import ONE_CLASS, Record

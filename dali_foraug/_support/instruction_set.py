@@ -3,8 +3,8 @@
 import os
 from enum import IntEnum
 
-from ..._support.library import library
-from ...errors import UsageError
+from ..errors import UsageError
+from .library import library
 
 VARIABLE = "FORAUG_INSTRUCTION_SET"
 
