@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from dali_foraug._support.hashing import sha256_of
+from dali_foraug._support.files import sha256_of
 from dali_foraug.errors import SetupError
 from dali_foraug.pack import Pack
 from dali_foraug.pack.format import MANIFEST_NAME, index_name, keys_name, shard_name

@@ -1,7 +1,8 @@
 """The offline stage: from labelled photos to foregrounds and backgrounds."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from dali_foraug._support.lazy import lazy_getattr
 
 from .settings import Settings
 from .stages import Classifier, Concept, Detector, Infiller, Masker, Prompt, Prompter
@@ -22,9 +23,5 @@ __all__ = [
     "segment",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that --help needs no NumPy.
-    if name in ("Report", "segment"):
-        return getattr(import_module(".runner", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# So that --help needs no NumPy.
+__getattr__ = lazy_getattr(__name__, Report=".runner", segment=".runner")

@@ -6,8 +6,8 @@ import os
 import time
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Mapping, Set
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,8 +18,8 @@ from dali_foraug import __version__
 from dali_foraug._cutouts.journal import DONE, JOURNAL_NAME, Entry, read_journal
 from dali_foraug._cutouts.rejected import REJECTED_NAME, line_for, read_rejected
 from dali_foraug._labels.files import is_hidden
+from dali_foraug._support.files import atomic_write, read_whole
 from dali_foraug._support.spelling import composed
-from dali_foraug._support.whole_files import read_whole
 from dali_foraug.errors import UsageError
 
 from .settings import LIGHT_DETECTOR, NO_INFILL
@@ -230,15 +230,9 @@ class Output:
         with self.replacing(path) as part:
             part.write_bytes(data)
 
-    @contextmanager
-    def replacing(self, path: Path) -> Iterator[Path]:
-        """Gives a scratch path to write, which then takes the place of `path` in one step."""
-        part = self._journal.with_suffix(".part")
-        yield part
-        with part.open("ab") as file:
-            os.fsync(file.fileno())
-        path.parent.mkdir(parents=True, exist_ok=True)
-        part.replace(path)
+    def replacing(self, path: Path) -> AbstractContextManager[Path]:
+        """The scratch file lies beside the journal, so a killed run leaves nothing among the images."""
+        return atomic_write(path, self._journal.with_suffix(".part"))
 
     def _keys_in(self, kind: str, suffix: str) -> set[str]:
         """By listing: a million calls of stat would take many minutes on network storage."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dali_foraug._support.hashing import sha256_of
+from dali_foraug._support.files import sha256_of
 from dali_foraug.errors import UsageError
 
 from .stages import Classifier, Detector, Infiller, Masker, Prompter

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._support.files import read_whole
 from .._support.spelling import composed
-from .._support.whole_files import read_whole
 from ..errors import UsageError
 
 log = logging.getLogger("dali_foraug")

@@ -1,17 +1,16 @@
 """Calls a function in a process of its own, whose crash or hang the caller survives."""
 
-import os
 import pickle
 import resource
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
+from .._support.processes import start_python
 from ..errors import ForAugError
 
 T = TypeVar("T")
@@ -27,11 +26,8 @@ def call_apart(function: Callable[[], T], *, seconds: float, variables: Mapping[
     """What `function` returns, or a phrase that says why it did not. `variables` join the process's environment."""
     with TemporaryDirectory(prefix="dali-foraug-") as folder:
         Path(folder, "function").write_bytes(pickle.dumps(function))
-        # With our own path, since Python would put the current folder first, and that may be an unbuilt checkout.
-        path = [str(entry) for entry in sys.path]
-        program = f"import sys; sys.path[:] = {path!a}; from {__name__} import _answer; _answer(sys.argv[1])"
         # Its output goes to standard error, since standard output is for the report.
-        child = subprocess.Popen([sys.executable, "-c", program, folder], env={**os.environ, **variables}, stdout=2)
+        child = start_python(_answer, folder, variables=variables, stdout=2)
         try:
             status = child.wait(seconds)
         except subprocess.TimeoutExpired:

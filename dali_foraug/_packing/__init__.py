@@ -4,9 +4,9 @@ Users get `write_pack` and `verify_pack` from `dali_foraug.pack`. The names belo
 may import: they list and read photos just as `pack` does.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from .._support.lazy import lazy_getattr
 from .image_files import BadImage, decode_photo, exif_turn, opened, read_file
 
 if TYPE_CHECKING:
@@ -18,17 +18,12 @@ if TYPE_CHECKING:
 __all__ = ["BadImage", "decode_photo", "exif_turn", "opened", "read_file"]
 __all__ += ["find_originals", "find_source", "list_photos", "make_catalogue", "walk"]
 
-_MODULES = {
-    "find_originals": ".sources.detect",
-    "find_source": ".sources.detect",
-    "list_photos": ".catalogue.photo_list",
-    "make_catalogue": ".catalogue.catalogue",
-    "walk": ".sources.folders",
-}
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, since every worker process imports this package and needs none of them.
-    if name in _MODULES:
-        return getattr(import_module(_MODULES[name], __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# Every worker process imports this package, and needs none of these.
+__getattr__ = lazy_getattr(
+    __name__,
+    find_originals=".sources.detect",
+    find_source=".sources.detect",
+    list_photos=".catalogue.photo_list",
+    make_catalogue=".catalogue.catalogue",
+    walk=".sources.folders",
+)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._support.checks import flag
 from .._support.environment.cores import usable_cores
+from .._support.progress import progress_bar
 from ..errors import PackError
 from ..pack.format import PARTS, shard_name
 from ..pack.manifest import REMEDY, ShardRecord
@@ -19,7 +20,6 @@ from ..pack.reader import Pack, Split
 from ..pack.storage import Storage
 from .conversion.jpeg import plain_jpeg
 from .output.tar import tar_record
-from .progress import progress_bar
 
 
 class Problem(NamedTuple):

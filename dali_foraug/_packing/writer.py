@@ -10,6 +10,7 @@ from pathlib import Path
 from .._support.checks import flag, number
 from .._support.environment.cores import usable_cores
 from .._support.library import library
+from .._support.progress import progress_bar
 from ..errors import PackError, UsageError
 from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
 from ..pack.manifest import Manifest, SplitRecord, encode_manifest
@@ -23,7 +24,6 @@ from .output.shards import Shard
 from .output.split_writer import SplitWriter
 from .output.workspace import Workspace, check_target
 from .paths import local_path
-from .progress import progress_bar
 from .sources.base import Source
 from .sources.detect import find_originals, find_source, find_unlabelled
 from .sources.fornet import Patches

@@ -1,7 +1,8 @@
 """Measures what training did to a model."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from .._support.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from .accuracy import ClassAccuracy
@@ -13,19 +14,14 @@ if TYPE_CHECKING:
 
 __all__ = ["BiasReport", "ClassAccuracy", "Estimate", "class_effects", "format_bias", "measure_bias", "plot_bias"]
 
-_MODULES = {
-    "BiasReport": ".bias.report",
-    "ClassAccuracy": ".accuracy",
-    "Estimate": ".bias.intervals",
-    "class_effects": ".effects.significance",
-    "format_bias": ".bias.report",
-    "measure_bias": ".bias.measure",
-    "plot_bias": ".figures",
-}
-
-
-def __getattr__(name: str) -> Any:
-    # On first use: ClassAccuracy needs no analysis extra, and class-effects needs no torch.
-    if name in _MODULES:
-        return getattr(import_module(_MODULES[name], __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# ClassAccuracy needs no analysis extra, and class-effects needs no torch.
+__getattr__ = lazy_getattr(
+    __name__,
+    BiasReport=".bias.report",
+    ClassAccuracy=".accuracy",
+    Estimate=".bias.intervals",
+    class_effects=".effects.significance",
+    format_bias=".bias.report",
+    measure_bias=".bias.measure",
+    plot_bias=".figures",
+)

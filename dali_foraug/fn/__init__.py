@@ -1,7 +1,8 @@
 """ForAug as operators for your own DALI pipelines. docs/dali.md has examples and limits."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from .._support.lazy import lazy_getattr
 from .packs import pairs, reader, steps_per_epoch
 from .transforms import augment, recombine
 
@@ -10,10 +11,5 @@ if TYPE_CHECKING:
 
 __all__ = ["Iterator", "augment", "pairs", "reader", "recombine", "steps_per_epoch"]
 
-
-def __getattr__(name: str) -> Any:
-    if name == "Iterator":  # on first use, so that a graph for JAX does not import torch
-        from .iterator import Iterator
-
-        return Iterator
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# So that a graph for JAX does not import torch.
+__getattr__ = lazy_getattr(__name__, Iterator=".iterator")

@@ -1,8 +1,8 @@
 """Packs: the files that the loader reads. `dali_foraug._packing` builds and verifies them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from .._support.lazy import lazy_getattr
 from .reader import Pack, Split
 
 if TYPE_CHECKING:
@@ -11,9 +11,5 @@ if TYPE_CHECKING:
 
 __all__ = ["Pack", "Split", "verify_pack", "write_pack"]
 
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that reading a pack imports none of the code that builds one.
-    if module := {"verify_pack": ".._packing.verify", "write_pack": ".._packing.writer"}.get(name):
-        return getattr(import_module(module, __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# So that reading a pack imports none of the code that builds one.
+__getattr__ = lazy_getattr(__name__, verify_pack=".._packing.verify", write_pack=".._packing.writer")

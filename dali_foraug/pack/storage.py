@@ -14,11 +14,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._support.hashing import sha256_of
+from .._support.files import read_whole, sha256_of
 from .._support.instruction_set import instruction_set
 from .._support.library import library
 from .._support.messages import first_few
-from .._support.whole_files import read_whole
 from ..errors import PackError
 from .format import MANIFEST_NAME
 from .manifest import REMEDY, Manifest, damaged, decode_manifest

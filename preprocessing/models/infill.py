@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dali_foraug._support.hashing import sha256_of
+from dali_foraug._support.files import sha256_of
 from dali_foraug.errors import SetupError, require
 
 from ..settings import HAS_PATCHMATCH, NO_INFILL, PathLike

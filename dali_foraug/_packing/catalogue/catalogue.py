@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ..._cutouts.rejected import REJECTED_NAME
 from ..._labels.files import SPLIT_BY_NAME, SPLITS, imagenet_stem
 from ..._support.messages import first_few
+from ..._support.progress import progress_bar
 from ...errors import UsageError
-from ..progress import progress_bar
 from ..sources.base import ONE_CLASS, Source
 from ..sources.files import location
 from ..sources.image_folder import LabelledFolder

@@ -7,7 +7,6 @@ outlive a killed parent, and it cannot say which image a crashed one held.
 """
 
 import errno
-import os
 import resource
 import signal
 import subprocess
@@ -20,6 +19,8 @@ from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import TypeVar
 
+from ..._support.processes import start_python
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -30,6 +31,7 @@ _MOST_CPU_SECONDS = 300  # for one call
 
 _CHILD_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONWARNINGS": "ignore",
     # Or else glibc hands each image's buffers back to the kernel, and faults them in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
@@ -102,16 +104,14 @@ def start_workers(count: int) -> Iterator[Workers]:
 class _Child:
     def __init__(self) -> None:
         self.connection, far_end = Pipe()
-        arguments = far_end.fileno(), _MOST_MEMORY, _MOST_CPU_SECONDS
-        # With this process's path alone, so that a module in the current folder shadows none of ours.
-        program = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as m; m.serve{arguments}"
         with far_end:
-            self.process = subprocess.Popen(
-                [sys.executable, "-W", "ignore", "-c", program, *map(str, sys.path)],
+            self.process = start_python(
+                serve,
+                *(far_end.fileno(), _MOST_MEMORY, _MOST_CPU_SECONDS),
+                variables=_CHILD_SETTINGS,
                 pass_fds=[far_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env={**os.environ, **_CHILD_SETTINGS},
                 start_new_session=True,  # Ctrl-C is for the parent alone
             )
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._labels.files import SPLIT_BY_NAME, stem_of
+from ..._support.files import read_whole
 from ..._support.spelling import composed
-from ..._support.whole_files import read_whole
 from ...errors import UsageError
 
 log = logging.getLogger("dali_foraug")

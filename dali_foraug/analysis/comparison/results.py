@@ -2,12 +2,11 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..._support.whole_files import read_whole
+from ..._support.files import atomic_write, read_whole
 from ...errors import UsageError
 
 FORMAT_VERSION = 1
@@ -49,12 +48,8 @@ class ResultFolder:
     def save(self, arm: str, seed: int, result: Result) -> None:
         self.read()  # a job with other settings may have started at the same time
         record = {"version": FORMAT_VERSION, "settings": self._settings, "arm": arm, "seed": seed, **result._asdict()}
-        part = self._runs / f".{uuid.uuid4().hex}.part"
-        with part.open("w") as file:
-            json.dump(record, file, indent=1)
-            file.flush()
-            os.fsync(file.fileno())
-        part.replace(self._runs / f"{arm}-seed{seed}.json")
+        with atomic_write(self._runs / f"{arm}-seed{seed}.json") as scratch:
+            scratch.write_text(json.dumps(record, indent=1))
 
     def _read_run(self, path: Path) -> tuple[tuple[str, int], Result]:
         try:

@@ -10,7 +10,6 @@ import os
 import shlex
 import shutil
 import threading
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,6 +20,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..._support.files import atomic_write
 from ..._support.urls import is_url
 from ...errors import PackError, UsageError
 from ..format import MANIFEST_NAME, index_name, keys_name, shard_name
@@ -164,17 +164,12 @@ def _records(manifest: Manifest, splits: Iterable[str], shards: bool) -> dict[st
 
 
 def _write_if_different(path: Path, data: bytes) -> None:
-    """So a complete cache may be read-only. Other processes see the old file or the new one, whole."""
+    """So a complete cache may be read-only."""
     with suppress(FileNotFoundError):
         if path.read_bytes() == data:
             return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        temporary.write_bytes(data)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(data)
 
 
 def _amount(size: int) -> str:

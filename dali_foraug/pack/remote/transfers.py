@@ -6,8 +6,6 @@ and size is whole. The kernel frees the locks of a process that dies, and the ot
 
 import fcntl
 import logging
-import os
-import sys
 import threading
 import time
 import zlib
@@ -20,9 +18,8 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from tqdm import tqdm
-
-from ..._support.hashing import sha256_of
+from ..._support.files import atomic_write, sha256_of
+from ..._support.progress import progress_bar
 from ...errors import PackError
 from ..manifest import FileRecord, ShardRecord
 from ..stalls import put_outcome, start
@@ -37,7 +34,6 @@ RETRY_SECONDS = 60.0
 _FEWEST_TRIES = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _POLL_SECONDS = 0.05
-_LOG_INTERVAL = 30  # seconds between progress bars in a job's log
 _PARTIAL_FOLDER_NAME = "downloading"
 
 
@@ -105,11 +101,10 @@ def download_all(store: Store, folder: Path, records: Records, show_progress: bo
                 stop.wait(_POLL_SECONDS / max(len(waiting), 1))
 
     total, working = sum(record.size for record in records.values()), min(TRANSFERS, len(records))
-    seldom = {} if sys.stderr.isatty() else dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_INTERVAL)
     try:
         for _ in range(working):
             in_background(work, outcomes)
-        with tqdm(desc="staging", total=total, unit="B", unit_scale=True, disable=not show_progress, **seldom) as bar:
+        with progress_bar("staging", show_progress, total=total, unit="B", unit_scale=True) as bar:
             while working:
                 with suppress(Empty):
                     if error := outcomes.get(timeout=0.5):
@@ -126,13 +121,8 @@ def _download_unless_taken(store: Store, path: Path, record: FileRecord | ShardR
     unchecked = path.parent / _PARTIAL_FOLDER_NAME / path.name
     with _try_lock(unchecked.with_name(f"{path.name}.lock")) as is_ours:
         if is_ours and _size(path) != record.size:
-            try:
+            with atomic_write(path, unchecked):
                 with_retries(partial(_download, store, unchecked, record, stop), f"{store.url}/{path.name}", stop)
-                with unchecked.open("rb") as file:
-                    os.fsync(file.fileno())  # or a power cut could leave the right size without the bytes
-                unchecked.replace(path)
-            finally:
-                unchecked.unlink(missing_ok=True)
         return is_ours
 
 

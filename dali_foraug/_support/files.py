@@ -1,0 +1,44 @@
+"""Reads, hashes and replaces whole files."""
+
+import hashlib
+import os
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+MAX_TEXT_BYTES = 2 << 30  # ImageNet-1k's ratios take a twentieth of this
+
+
+def read_whole(path: Path) -> bytes:
+    """Raises OSError, whose `strerror` says why. It has no `errno` if the file is too large or may never end."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(None, "it is not a regular file", str(path))
+    if status.st_size > MAX_TEXT_BYTES:
+        raise OSError(None, f"it is past the limit of {MAX_TEXT_BYTES >> 30} GiB", str(path))
+    return path.read_bytes()
+
+
+def sha256_of(path: str | os.PathLike[str]) -> str:
+    """hashlib.file_digest, which Python 3.10 lacks."""
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+@contextmanager
+def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Gives a scratch file to write, which then replaces `path`. Other processes see the old file or the new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = scratch or path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        with scratch.open("ab") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the right size without the bytes
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
