@@ -200,6 +200,14 @@ class Recipe:
         """`image_size` as height and width."""
         return self.image_size if isinstance(self.image_size, tuple) else (self.image_size, self.image_size)
 
+    @property
+    def mixes(self) -> bool:
+        return bool(self.mixup or self.cutmix)
+
+    @property
+    def has_soft_labels(self) -> bool:
+        return self.mixes or bool(self.label_smoothing)
+
     @classmethod
     def deit(cls, **changes: Any) -> "Recipe":
         """ForAug, and then DeiT I's RandAugment, erasing, mixing, smoothing and repeats."""

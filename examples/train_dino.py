@@ -57,6 +57,7 @@ def main() -> None:
     device, on_gpu = loader.device, loader.device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(device)
+    has_bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
     backend = "nccl" if on_gpu else "gloo"
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         dist.init_process_group(backend)
@@ -77,7 +78,7 @@ def main() -> None:
         losses = []
         for step, (crops, _) in enumerate(loader, epoch * len(loader)):
             optimizer.param_groups[0]["lr"] = peak_lr * cosine_warmup_schedule(step, steps, 1, 0.001, steps // 10, 0.01)
-            with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
+            with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16):
                 targets, outputs = teacher(crops[:2]), model(crops)  # the teacher sees only the two large views
             loss = criterion(targets, outputs)
             optimizer.zero_grad()

@@ -44,10 +44,17 @@ def check_decoder(decoder: str, pack: "Pack | JoinedPack", decoder_options: Mapp
 
 
 def installed_decoders() -> tuple[str, ...]:
-    """The default comes first. For the commands that should work with or without DALI."""
+    """For the commands that should work with or without DALI."""
     # find_spec("nvidia.dali") would import the package above it.
     above = find_spec("nvidia")
     found = above and sys.modules.get(
         "nvidia.dali", PathFinder.find_spec("dali", above.submodule_search_locations or [])
     )
     return DECODERS if found else ("builtin",)
+
+
+def default_decoder(preferred: str = "dali", pack_format: int = 2) -> str:
+    """`preferred`, or the other decoder where DALI is not installed or the pack has no seek tables."""
+    if preferred == "dali":
+        return "dali" if "dali" in installed_decoders() else "builtin"
+    return "builtin" if pack_format > 1 else "dali"

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from .._engine.decoders import installed_decoders
+from .._engine.decoders import default_decoder
 from .._engine.plan.operations import Kind, Operations
 from .._engine.plan.planner import Planner
 from .._engine.plan.selection import Selection
@@ -81,7 +81,7 @@ def captioned(
         drop_last=False,
         dtype=torch.uint8,
         outputs=("images",),
-        decoder=decoder or installed_decoders()[0],
+        decoder=decoder or default_decoder(),
     ) as loader:
         loader.set_epoch(epoch)
         while len(samples) < count:

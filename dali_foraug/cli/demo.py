@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from .. import ForAugLoader, Recipe
-    from .._engine.decoders import installed_decoders
+    from .._engine.decoders import default_decoder
     from ..analysis.sample_grid import captioned, write_grid
     from ..demo import demo_pack
     from ..pack import Pack
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
     with demo_pack() as pack:
         pairs = Pack(pack).split("train").num_images
         with ForAugLoader(
-            pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1, decoder=installed_decoders()[0]
+            pack, batch_size=pairs, recipe=recipe, rank=0, world_size=1, decoder=default_decoder()
         ) as loader:
             loader.peek()  # starts the pipeline
             served, start = 0, time.perf_counter()

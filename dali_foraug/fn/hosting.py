@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .._engine.backends import Backend
 from .._engine.backends.levels import UINT8_LEVELS
 from .._engine.backends.native import EncodedWork, Target, Work
 from .._engine.dali import dali
 from .._engine.dali.forks import abandon_after_fork
-from .._engine.dali.operator import Backend
 from .._engine.feed.outputs import find_boxes
 from .._engine.plan.draws import Draws
 from .._engine.plan.sequence import draw_operations
@@ -75,7 +75,7 @@ def hosting_pipeline(operator: str) -> Any:
 
 
 def refuse_mixing(operator: str, recipe: Recipe) -> None:
-    if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
+    if recipe.has_soft_labels:
         raise UsageError(
             f"fn.{operator} does not mix or smooth. Set mixup, cutmix and label_smoothing to 0 in its recipe."
         )

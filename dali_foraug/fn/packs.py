@@ -13,7 +13,7 @@ import numpy as np
 from .._engine.dali import dali
 from .._engine.feed import Feed, Step
 from .._engine.feed.feed import checked_sharding, is_for_training
-from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs, refuse_background_labels, refuse_unserved_targets
+from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs, check_outputs_fit
 from .._engine.plan.selection import Classes, Selection, Subset, Weights
 from .._engine.plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from .._support.checks import count_from_zero, flag, invalid, number, one_of, positive_integer
@@ -58,39 +58,12 @@ def reader(
     Returns a node for each of `outputs`. On `device` are the uint8 HWC images, recombined, cropped and flipped, and
     their HW masks and float32 boxes. The others are on the CPU: int64 of shape [1], or a row of `targets`.
     """
+    options = {key: value for key, value in locals().items() if key not in ("pack", "outputs")}
     if not are_outputs(outputs):
         raise invalid("outputs", outputs, f"a tuple of names from {OUTPUTS}")
-    if backgrounds is not None:
-        refuse_background_labels(outputs)
-    if targets is not None:
-        refuse_unserved_targets(outputs)
+    check_outputs_fit(outputs, backgrounds=backgrounds, targets=targets)
     planned = [each for each in PLANNED[1:] if each in outputs]
-    reading = _read(
-        "reader",
-        pack,
-        [(dali.types.INT64, attrgetter(each)) for each in planned],
-        split=split,
-        training=training,
-        recipe=recipe,
-        backgrounds=backgrounds,
-        classes=classes,
-        subset=subset,
-        weights=weights,
-        targets=targets,
-        epochs=epochs,
-        start_epoch=start_epoch,
-        seed=seed,
-        shard_id=shard_id,
-        num_shards=num_shards,
-        drop_last=drop_last,
-        epoch_size=epoch_size,
-        device=device,
-        decoder=decoder,
-        decoder_options=decoder_options,
-        cache_dir=cache_dir,
-        storage_options=storage_options,
-        name=name,
-    )
+    reading = _read("reader", pack, [(dali.types.INT64, attrgetter(each)) for each in planned], **options)
     layouts = {"images": "HWC", "masks": "HW", "boxes": ""}
     made = list(layouts)[: 3 if "boxes" in outputs else 2 if "masks" in outputs else 1]
     render = partial(reading.render, with_masks="masks" in made, with_boxes="boxes" in made)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._engine.backends import Backend
 from .._engine.backends.levels import uint8_noise
 from .._engine.backends.native import NO_MASKS, Work, windows_of
 from .._engine.dali import dali
 from .._engine.dali.forks import keep_thread_state
-from .._engine.dali.operator import Backend, kernel_operator
+from .._engine.dali.operator import kernel_operator
 from .._engine.plan.crops import Crop
 from .._engine.plan.draws import Draws, Ints, key_of
 from .._engine.plan.scene import Scene, draw_placement

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._engine.dali.operator import Backend
+from .._engine.backends import Backend
 from .._engine.feed import Fetched
 from .._engine.plan.crops import Crop
 from .._engine.plan.draws import Ints

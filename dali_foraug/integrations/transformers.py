@@ -57,8 +57,7 @@ class ForAugTrainer(Trainer):
         """The models' own loss would take soft labels for a multi-label problem. What targets mean, only it knows."""
         if self.compute_loss_func or loader._has_targets:
             return
-        recipe = loader.recipe
-        if recipe.mixup or recipe.cutmix or recipe.label_smoothing:
+        if loader.recipe.has_soft_labels:
             if self.args.label_smoothing_factor:
                 raise UsageError("label_smoothing_factor needs hard labels. Use the recipe's label_smoothing instead.")
             self.compute_loss_func = _cross_entropy

@@ -5,8 +5,9 @@ from collections.abc import Callable, Generator
 
 import torch
 
+from .._engine.backends import Backend
 from .._engine.backends.cpu import CpuBackend
-from .._engine.backends.cuda import CudaBackend, PinnedMemory
+from .._engine.backends.cuda import PinnedMemory
 from .._engine.feed import Feed, Fetched
 from .._engine.feed.faults import naming_images
 from .._engine.feed.fetch import Allocate
@@ -28,7 +29,7 @@ class BuiltinPipeline:
     ) -> None:
         self._feed, self._maker, self._is_cancelled, self._stats = feed, maker, is_cancelled, stats
         self._stream: torch.cuda.Stream | None = None
-        self._backend: CpuBackend | CudaBackend = CpuBackend(threads)
+        self._backend: Backend = CpuBackend(threads)
         self._allocate: Allocate = self._backend.staging
         if maker.device.type == "cuda":
             self._backend, self._stream = producers_backend(maker.device), loaders_stream(maker.device)

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._engine.backends import Backend
 from .._engine.backends.cuda import CudaBackend
 from .._engine.dali import dali
 from .._engine.dali.decode import DecoderArguments, decoded_together, decoder_arguments, work_of_together
 from .._engine.dali.forks import abandon_after_fork
-from .._engine.dali.operator import Backend, kernel_operator
+from .._engine.dali.operator import kernel_operator
 from .._engine.dali.tuning import gpu_decoder_settings
 from .._engine.feed import Feed, Fetched
 from .._engine.feed.faults import find_undecodable, naming_images

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 
 from .._engine.feed import Feed
+from .._engine.feed.feed import feed_options
 from .._engine.feed.memory import check_memory
-from .._engine.feed.outputs import refuse_background_labels, refuse_unserved_targets
+from .._engine.feed.outputs import check_outputs_fit
 from .._engine.plan.selection import Classes, Subset, Weights
 from .._engine.plan.sharing import Views, checked_views
 from .._support.checks import flag, invalid, number, positive_integer
@@ -136,32 +137,9 @@ class ForAugLoader(ReadOnly):
         self.num_threads = default_threads() if num_threads is None else _threads("num_threads", num_threads)
         prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
-        self.rank, self.world_size = choose_ranks(rank, world_size)
+        self.rank, self.world_size = rank, world_size = choose_ranks(rank, world_size)
 
-        feed = Feed(
-            pack,
-            split,
-            recipe,
-            batch_size=batch_size,
-            seed=seed,
-            epochs=epochs,
-            training=training,
-            rank=self.rank,
-            world_size=self.world_size,
-            drop_last=drop_last,
-            backgrounds=backgrounds,
-            classes=classes,
-            subset=subset,
-            weights=weights,
-            epoch_size=epoch_size,
-            decoder=decoder,
-            decoder_options=decoder_options,
-            views=views,
-            views_share=views_share,
-            targets=targets,
-            cache_dir=cache_dir,
-            storage_options=storage_options,
-        )
+        feed = Feed(pack, split, recipe, batch_size=batch_size, **feed_options(locals()))
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
         self._has_targets = targets is not None
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
@@ -180,10 +158,7 @@ class ForAugLoader(ReadOnly):
         )
         self._recipes = recipes = Recipes(feed, maker_for)
         names = outputs.values() if isinstance(outputs, Mapping) else outputs
-        if backgrounds is not None:
-            refuse_background_labels(names)
-        if targets is not None:
-            refuse_unserved_targets(names)
+        check_outputs_fit(names, backgrounds=backgrounds, targets=targets)
         self._mixing = feed.views.mix
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
         self._states = StateFormat(feed.identity, partial(is_copy_of, feed.pack), self._sharding.images)

@@ -12,9 +12,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._engine.backends import Backend
 from .._engine.backends.cpu import CpuBackend
-from .._engine.backends.cuda import CudaBackend
-from .._engine.backends.levels import UINT8_LEVELS, normal_noise, normalised_levels, uint8_noise
+from .._engine.backends.levels import (
+    NAN_LEVELS,
+    UINT8_LEVELS,
+    UNIT_LEVELS,
+    normal_noise,
+    normalised_levels,
+    uint8_noise,
+)
 from .._engine.backends.native import EncodedWork, Target, Work
 from .._engine.backends.recycling import Recycler
 from .._engine.feed import Step
@@ -27,10 +34,9 @@ from .batch import Batch, Form
 from .mixing import Mix, draw_mix, mix_images, mixed_targets, soft_labels
 from .stats import Moment
 from .streams import mark
-from .transform import NAN_LEVELS, UNIT_LEVELS, Unfinished, erasures_alone, without_erasures
+from .transform import Unfinished, erasures_alone, without_erasures
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
-Backend = CpuBackend | CudaBackend
 
 
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
@@ -106,6 +112,11 @@ class BatchMaker:
         self._tables = [
             (UNIT_LEVELS, None) if has_transform else _levels_and_noise(each, dtype) for each in views.recipes
         ]
+        self._float_noises = [  # for erasing after the user's transform
+            uint8_noise(each).astype(np.float32) if dtype == torch.uint8 else normal_noise()
+            for each in (views.recipes if has_transform else ())
+        ]
+        self._has_soft_labels = "labels" in self._form.outputs and views.recipes[0].has_soft_labels
         self._host_memory: dict[tuple[str, int], Recycler] = defaultdict(partial(Recycler, most_kept=2))
 
     def make(self, backend: Backend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
@@ -128,7 +139,7 @@ class BatchMaker:
 
             size = made["images"][0].shape[2:]
             mix = draw_mix(recipe, self._seed, step.cursor, self._rank, size) if mixing else Mix()
-            if "labels" in made and (recipe.mixup or recipe.cutmix or recipe.label_smoothing):
+            if self._has_soft_labels:
                 (labels,) = made["labels"]
                 if self._classes is not None:
                     labels = soft_labels(labels, self._classes, recipe.label_smoothing)
@@ -169,7 +180,7 @@ class BatchMaker:
         if recipe.erase:
             shape = len(images), *images.shape[2:]
             erasures = self._empty_images(("erasures", number), shape, torch.float32)
-            noise = uint8_noise(recipe).astype(np.float32) if self._dtype == torch.uint8 else normal_noise()
+            noise = self._float_noises[number]
             target = Target(erasures.data_ptr(), 0, math.prod(shape), NAN_LEVELS, self._channels_last, noise)
             operations = (step.views[number] if step.views else step).operations
             backend.render(erasures_alone(operations, shape, images.data_ptr()), target)

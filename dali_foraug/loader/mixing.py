@@ -22,7 +22,7 @@ class Mix:
 
 def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int, size: Sequence[int] | None = None) -> Mix:
     """`size` is the batch's height and width, by default the recipe's."""
-    if not (recipe.mixup or recipe.cutmix):
+    if not recipe.mixes:
         return Mix()
     # RandomState, because NumPy keeps its streams the same in every release.
     random = np.random.RandomState(key_of(seed, Stream.MIX, *cursor, rank).view(np.uint32))

@@ -17,9 +17,6 @@ from .mixing import Mix, mix_images
 
 Transform = Callable[[torch.Tensor], torch.Tensor]
 
-UNIT_LEVELS = np.tile(np.arange(256, dtype=np.float32) / np.float32(255), (3, 1))
-NAN_LEVELS = np.full((3, 256), np.nan, np.float32)
-
 
 @dataclass(frozen=True)
 class Unfinished:

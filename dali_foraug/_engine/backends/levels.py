@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from ...recipe import Recipe
 
 UINT8_LEVELS = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+UNIT_LEVELS = UINT8_LEVELS / np.float32(255)
+NAN_LEVELS = np.full((3, 256), np.nan, np.float32)
 NOISE_LEVELS = 4095  # as in kernels/operations.h. An odd count puts one quantile at exactly 0
 
 
@@ -19,7 +21,7 @@ def _mean_and_std(recipe: Recipe) -> NDArray[np.float32]:
 def normalised_levels(recipe: Recipe) -> NDArray[np.float32]:
     """Each channel's 256 results, computed as torchvision's ToTensor and Normalize do."""
     mean, std = _mean_and_std(recipe)
-    return (UINT8_LEVELS / np.float32(255) - mean) / std
+    return (UNIT_LEVELS - mean) / std
 
 
 @cache

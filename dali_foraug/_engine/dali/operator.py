@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from nvidia.dali import fn, ops
 from nvidia.dali.backend import check_cuda_runtime
 
+from ..backends import Backend
 from ..backends.cpu import CpuBackend
 from ..backends.cuda import CudaBackend
 from ..backends.native import describe
 from .forks import keep_thread_state
 
-Backend = CpuBackend | CudaBackend
 # Takes the back end and each input's IMAGE records. Returns each output's samples as the back end's arrays.
 Render = Callable[[Backend, list[NDArray[np.void]]], Sequence[Sequence[Any]]]
 

@@ -156,6 +156,11 @@ class Feed:
         return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)
 
 
+def feed_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a caller's arguments that are Feed's optional keywords."""
+    return {name: value for name, value in arguments.items() if name in (Feed.__init__.__kwdefaults__ or ())}
+
+
 def _in_one_wait(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
     return Storage(packs_in(pack)["pack"][0].path).in_one_wait(reads)
 

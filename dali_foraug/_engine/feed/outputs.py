@@ -1,6 +1,6 @@
 """What a batch can hold, for the loader and for `fn.reader`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from ...errors import UsageError
@@ -13,17 +13,12 @@ def are_outputs(names: object) -> bool:
     return isinstance(names, tuple | list) and bool(names) and all(name in OUTPUTS for name in names)
 
 
-def refuse_background_labels(names: Iterable[str]) -> None:
-    """For a loader or reader with `backgrounds`."""
-    if "background_labels" in names:
+def check_outputs_fit(names: Collection[str], *, backgrounds: object, targets: object) -> None:
+    if backgrounds is not None and "background_labels" in names:
         raise UsageError(
             "outputs has 'background_labels', and the photos of backgrounds= have no class. Leave out one or the other."
         )
-
-
-def refuse_unserved_targets(names: Iterable[str]) -> None:
-    """For a loader or reader with `targets`."""
-    if "labels" not in names:
+    if targets is not None and "labels" not in names:
         raise UsageError("targets are served as 'labels', and outputs has none. Add 'labels', or leave targets out.")
 
 

@@ -26,7 +26,7 @@ class Targets:
     def check_fits(self, recipe: Recipe) -> None:
         if recipe.label_smoothing:
             raise UsageError("label_smoothing does not apply to targets. Smooth them yourself, and set it to 0.")
-        if (recipe.mixup or recipe.cutmix) and self.dtype == np.int64:
+        if recipe.mixes and self.dtype == np.int64:
             raise UsageError(
                 "mixup and cutmix average targets, and integers may be class numbers. "
                 "Give targets as floats, with class numbers made one-hot."

@@ -39,7 +39,7 @@ class Views:
 
     @property
     def mix(self) -> bool:
-        return bool(self.recipes[0].mixup or self.recipes[0].cutmix)
+        return self.recipes[0].mixes
 
     def _common_fields(self) -> Iterator[tuple[str, str]]:
         """Each with why, and what to do about it."""

@@ -35,3 +35,8 @@ def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool =
     # A device that the program has chosen comes before the launcher's.
     chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     return torch.device("cuda", chosen or ((variable("LOCAL_RANK") or 0) if runs_alone else local_rank()) % count)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it is a GPU with native bfloat16. A V100 only emulates it."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from ..._support.environment.device import has_bfloat16
 from ...errors import UsageError
 from ...loader import ForAugLoader
 from ...recipe import Recipe
@@ -77,10 +78,10 @@ class Training(NamedTuple):
             optimiser,
             lambda done: min((done + 1) / (_WARM_UP_SHARE * steps), 1) * (1 + math.cos(math.pi * done / steps)) / 2,
         )
-        has_bfloat16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        in_bfloat16 = has_bfloat16(self.device)
 
         def step(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16):
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=in_bfloat16):
                 loss = nn.functional.cross_entropy(model(images), labels)
             optimiser.zero_grad()
             loss.backward()
