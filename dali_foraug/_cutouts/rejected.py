@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._support.files import read_whole
-from .._support.spelling import composed
+from .._support.spelling import composed, escaped
 from ..errors import UsageError
 
 log = logging.getLogger("dali_foraug")
@@ -41,7 +41,7 @@ def rejected_lines(folder: Path, *, check: bool = True) -> Iterator[tuple[str, s
 
 def line_for(key: str) -> str:
     """Spells out the characters that would not come back from a line of the list, as in "train/cup/caf\\udce9"."""
-    return _LOST_IN_A_LINE.sub(lambda match: f"\\u{ord(match[0]):04x}", key)
+    return escaped(key, _LOST_IN_A_LINE)
 
 
 def _lines_in(path: Path, check: bool) -> Iterator[tuple[str, str | None]]:

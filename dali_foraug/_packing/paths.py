@@ -1,14 +1,11 @@
 """Checks the paths that packing is given."""
 
 import os
-import re
 from pathlib import Path
 
 from .._support.checks import invalid
-from .._support.urls import without_secrets
+from .._support.urls import may_be_url, without_secrets
 from ..errors import UsageError
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]+:/|pipe:", re.IGNORECASE)  # one slash, as Path leaves it
 
 
 def local_path(name: str, value: object) -> Path:
@@ -16,7 +13,7 @@ def local_path(name: str, value: object) -> Path:
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(text, str) or "\0" in text:
         raise invalid(name, value, "a path")
-    if _URL.match(text) and not os.path.lexists(text.partition("/")[0]):
+    if may_be_url(text) and not os.path.lexists(text.partition("/")[0]):
         remedy = "Copy the data to a local disk, and give that path"
         if name == "target":
             remedy = "Write the pack to a local disk, and upload it afterwards"

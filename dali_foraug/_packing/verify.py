@@ -16,7 +16,7 @@ from .._support.progress import progress_bar
 from ..errors import PackError
 from ..pack.format import PARTS, shard_name
 from ..pack.manifest import REMEDY, ShardRecord
-from ..pack.reader import Pack, Split
+from ..pack.reader import Pack, Split, as_pack
 from ..pack.storage import Storage
 from .conversion.jpeg import plain_jpeg
 from .output.tar import tar_record
@@ -29,7 +29,7 @@ class Problem(NamedTuple):
 
 
 def verify_pack(
-    path: str | os.PathLike[str],
+    path: Pack | str | os.PathLike[str],
     *,
     progress: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -37,7 +37,7 @@ def verify_pack(
 ) -> list[Problem]:
     """All that is wrong with a pack, or a URL's copy. Raises PackError where the manifest itself cannot be used."""
     progress = flag("progress", progress, False)
-    pack = Pack(path, cache_dir=cache_dir, storage_options=storage_options)
+    pack = as_pack(path, cache_dir, storage_options)
     pack.stage(*pack.splits, in_job=False)
     records = pack.manifest.splits
     total = sum(shard.size for record in records.values() for shard in record.shards)

@@ -11,9 +11,9 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def escaped(text: str) -> str:
-    """Spells out the characters that would not come back from a spreadsheet's cell, as in "caf\\udce9"."""
-    return _LOST_IN_A_CELL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+def escaped(text: str, lost: re.Pattern[str] = _LOST_IN_A_CELL) -> str:
+    """Spells out the characters that would be `lost`, by default in a spreadsheet's cell, as in "caf\\udce9"."""
+    return lost.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def as_read(name: str) -> str:
@@ -28,5 +28,10 @@ def as_typed(name: str) -> str:
     return re.sub(r"^0+(?=\d+$)", "", " ".join(_folded(name).replace("_", " ").split()))
 
 
+def caseless(name: str) -> str:
+    """For names that differ only in letter case and spacing."""
+    return " ".join(composed(name).casefold().split())
+
+
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return caseless(unicodedata.normalize("NFKC", name))

@@ -17,6 +17,11 @@ def is_url_made_a_path(text: str) -> bool:
     return bool(re.match(rf"{_SCHEME}:/[^/]", text, re.IGNORECASE))
 
 
+def may_be_url(text: str) -> bool:
+    """With any number of slashes after the scheme, or WebDataset's pipe: prefix."""
+    return bool(re.match(rf"{_SCHEME}:/|pipe:", text, re.IGNORECASE))
+
+
 def without_secrets(text: str) -> str:
     """The text without the user, the password and the query of any URL in it."""
     return _QUERY.sub(r"\1", _USER.sub(r"\1", text))

@@ -8,6 +8,10 @@ import torch.distributed as dist
 from .._support.environment.ranks import launched_task_count
 
 
+class NoProcessGroupWarning(UserWarning):
+    """Several processes were launched, but each measures on its own."""
+
+
 def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
     """Returns a new tensor on the CPU. Every rank must call it."""
     if not dist.is_initialized():
@@ -16,6 +20,7 @@ def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
                 f"{tasks} processes were started and have formed no process group, so each measures on its own. "
                 "To share one measurement, start the command with torchrun, or call init_process_group in your "
                 "script. For separate runs, set WORLD_SIZE=1.",
+                NoProcessGroupWarning,
                 stacklevel=1,  # so that it shows once, whoever calls
             )
         return values.to("cpu", copy=True)

@@ -15,13 +15,10 @@ from PIL import Image, ImageDraw, ImageFont
 from .._engine.decoders import default_decoder
 from .._engine.plan.operations import Kind, Operations
 from .._engine.plan.planner import Planner
-from .._engine.plan.selection import Selection
-from .._engine.plan.sequence import jitter_strengths
-from .._engine.plan.sharing import checked_views
+from .._engine.plan.sequence import jitter_columns
 from ..errors import UsageError
 from ..loader import ForAugLoader
 from ..pack import Pack
-from ..pack.reader import as_pack
 from ..recipe import Recipe
 
 _COLUMNS, _GAP, _LINE, _CHARACTER_WIDTH = 6, 6, 15, 6
@@ -60,14 +57,9 @@ def captioned(
     """
     unmixed = partial(replace, mixup=0.0, cutmix=0.0)
     recipe, views = recipe and unmixed(recipe), views and list(map(unmixed, views))
-    chosen, pack = checked_views(recipe, views, views_share, training=True), as_pack(pack)
-    planner_for = partial(Planner, Selection(pack, split), seed=seed, epochs=epochs, training=True, share=chosen.share)
-    planners: list[Planner] = []
-    for view, each in enumerate(chosen.recipes):
-        planners.append(planner_for(each, view=view, earlier=planners))
     samples: list[tuple[Tile, ...]] = []
     with ForAugLoader(
-        pack.path,
+        pack,
         batch_size=count,
         split=split,
         training=True,
@@ -84,6 +76,7 @@ def captioned(
         decoder=decoder or default_decoder(),
     ) as loader:
         loader.set_epoch(epoch)
+        planners = loader._recipes.latest.planners
         while len(samples) < count:
             (images,) = next(iter(loader))
             by_view = zip(images if views else [images], planners, strict=True)
@@ -109,13 +102,9 @@ def _tiles(images: torch.Tensor, planner: Planner, epoch: int, with_names: bool)
 def _changes(operations: Operations, recipe: Recipe) -> list[str]:
     """A sample's operations by name. The jitter's count as one, which goes unsaid if every sample has it."""
     names = [_name_of(each) for each in operations]
-    if recipe.color_jitter and recipe.color_jitter_prob:
-        # A policy has operations of the same kinds, so the jitter is found by its place in `draw_operations`.
-        steps = np.count_nonzero(jitter_strengths(recipe))
-        effects = np.count_nonzero([recipe.grayscale_prob, recipe.gaussian_blur_prob, recipe.solarize_prob])
-        end = len(names) - effects - (recipe.erase_count if recipe.erase else 0)
-        is_news = recipe.color_jitter_prob < 1 and operations["kind"][end - 1] != Kind.NOTHING
-        names[end - steps : end] = ["jittered"] if is_news else []
+    if columns := jitter_columns(recipe, len(names)):
+        is_news = recipe.color_jitter_prob < 1 and operations["kind"][columns[-1]] != Kind.NOTHING
+        names[columns.start : columns.stop] = ["jittered"] if is_news else []
     return [name for name in names if name != "nothing"]
 
 

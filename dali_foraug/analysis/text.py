@@ -23,3 +23,12 @@ def align(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, values, widths)]).rstrip() for name, *values in cells
     )
+
+
+def with_interval(numbers: Sequence[float | None], digits: int, sign: str = "") -> str:
+    """A value and its bounds, as in "1.2 [0.8, 1.5]". Without a lower bound, the value alone."""
+    value, low, high = (
+        "undefined" if number is None else f"{round(number, digits) + 0.0:{sign}.{digits}f}"  # + 0.0 drops -0's sign
+        for number in numbers
+    )
+    return value if numbers[1] is None else f"{value} [{low}, {high}]"

@@ -51,7 +51,7 @@ def summarise(pack: "Pack") -> dict[str, Any]:
             "skipped": split.skipped,
         }
     return {
-        "path": pack.url or str(pack.path),
+        "path": pack.location,
         "format": pack.format,
         "fingerprint": pack.fingerprint,
         "max_side": pack.max_side,

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 
 from .._engine.decoders import DECODERS
+from .._engine.plan.sharing import SHARES
 from .._support.checks import number
 from ..errors import UsageError
 from ..recipe import recipe_or_default
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_set_argument(parser)
     parser.add_argument("--plain", action="store_true", help="no colour steps or erasing, and each photo's name")
     parser.add_argument("--views", choices=_VIEWS, help="a sample's views side by side; --set goes to each")
-    parser.add_argument("--views-share", choices=("image", "scene", "crop"), help="as the loader's (default: image)")
+    parser.add_argument("--views-share", choices=SHARES, help="as the loader's (default: image)")
     parser.add_argument(
         "--split", default="train", help="without --views, any but train starts from the evaluation recipe"
     )

@@ -18,9 +18,8 @@ def run(args: argparse.Namespace) -> None:
     from ..pack.manifest import REMEDY
 
     pack = open_pack(args)
-    pack.stage(*pack.splits, in_job=False)
     checked = f"the copy of {pack.url} in {pack.path}" if pack.url else args.pack
-    problems = verify_pack(pack.path, progress=True)
+    problems = verify_pack(pack, progress=True)
     if args.json:
         print(json.dumps({"ok": not problems, "problems": [problem._asdict() for problem in problems]}, indent=2))
     elif problems:

@@ -33,11 +33,11 @@ class JoinedPack:
         for first, second in combinations(members, 2):
             if set(_lineage(first)) & set(_lineage(second)):
                 raise UsageError(
-                    f"{_name_of(first)} and {_name_of(second)} are the same pack. "
+                    f"{first.location} and {second.location} are the same pack. "
                     "Give it once, and use weights to draw its images more often."
                 )
         self.members, self.backgrounds = list(members), backgrounds
-        self.path = first_few([_name_of(each) for each in members])  # for messages
+        self.path = first_few([each.location for each in members])  # for messages
         self.fingerprint = "+".join(each.fingerprint for each in members)
         self.splits = list(dict.fromkeys(name for each in members for name in each.splits))
         labels: dict[str, int] = {}
@@ -64,7 +64,7 @@ class JoinedPack:
             if name in pack.splits:
                 members.append(Member(pack.split(name), labels))
             else:
-                log.warning("%s has no split %r, and adds its classes but no images.", _name_of(pack), name)
+                log.warning("%s has no split %r, and adds its classes but no images.", pack.location, name)
         return JoinedSplit(name, members, photos, self.storage(name))
 
     def storage(self, split: str) -> Storage:
@@ -133,10 +133,6 @@ def _lineage(pack: Pack) -> list[str]:
     return [pack.fingerprint, *pack.manifest.copy_of]
 
 
-def _name_of(pack: Pack) -> str:
-    return pack.url or str(pack.path)
-
-
 def _invalid(name: str, value: object, wanted: str) -> UsageError:
     """As `checks.invalid`, for a value that may hold URLs."""
     return UsageError(f"{name}={without_secrets(repr(value))} is not valid: give {wanted}.")
@@ -146,13 +142,13 @@ def _split_of_photos(pack: Pack, served: str) -> str:
     """The split of the same name, so that no scene of validation is seen in training. A pack's only one serves all."""
     if served not in pack.splits and len(pack.splits) > 1:
         raise PackError(
-            f"backgrounds={_name_of(pack)} has no split {served!r}, and any of {', '.join(pack.splits)} could stand "
+            f"backgrounds={pack.location} has no split {served!r}, and any of {', '.join(pack.splits)} could stand "
             "in. Pack the photos that you want by themselves, and give that pack."
         )
     name = served if served in pack.splits else pack.splits[0]
     if not pack.manifest.splits[name].counts["original"]["stored"]:
         raise PackError(
-            f"backgrounds={_name_of(pack)} has no whole photos in split {name!r}. Give a pack that was made from a "
+            f"backgrounds={pack.location} has no whole photos in split {name!r}. Give a pack that was made from a "
             "folder of photos. To draw its infilled backgrounds, list it with the other packs instead."
         )
     return name

@@ -84,8 +84,13 @@ class Pack:
         shards = self.manifest.splits[split].shards
         return Storage(self.path, [shard_name(split, number) for number in range(len(shards))])
 
+    @property
+    def location(self) -> str:
+        """Its URL without secrets, or else its folder."""
+        return self.url or str(self.path)
+
     def __repr__(self) -> str:
-        return f"Pack({self.url or str(self.path)!r})"
+        return f"Pack({self.location!r})"
 
 
 def as_pack(
@@ -118,7 +123,7 @@ def _refuse_url_options(cache_dir: object, storage_options: object, reason: str)
 
 def _check_split(pack: Pack, name: object) -> None:
     if not isinstance(name, str) or name not in pack.splits:
-        raise PackError(f"{pack.url or pack.path} has no split {name!r}. Choose one of: {', '.join(pack.splits)}.")
+        raise PackError(f"{pack.location} has no split {name!r}. Choose one of: {', '.join(pack.splits)}.")
 
 
 class Split:

@@ -36,6 +36,14 @@ def draw_operations(recipe: Recipe, draws: Draws, size: NDArray[np.int64]) -> Op
     return operations
 
 
+def jitter_columns(recipe: Recipe, columns: int) -> range:
+    """Where the jitter lies among the `columns` of `draw_operations`. A policy has operations of the same kinds."""
+    steps = np.count_nonzero(jitter_strengths(recipe)) if recipe.color_jitter and recipe.color_jitter_prob else 0
+    effects = np.count_nonzero([recipe.grayscale_prob, recipe.gaussian_blur_prob, recipe.solarize_prob])
+    end = columns - effects - (recipe.erase_count if recipe.erase else 0)
+    return range(end - steps, end)
+
+
 def _draw_effect(recipe: Recipe, draws: Draws) -> list[Operations]:
     if not recipe.three_augment:
         return []

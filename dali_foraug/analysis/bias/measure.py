@@ -87,7 +87,7 @@ def measure_bias(
     classes, rows, kept = pack.classes, selection.split, np.sort(selection.rows_of(np.arange(len(selection))))
     image_ids = _recombinable(rows.index, kept)
     if not len(image_ids):
-        where = f"{'the' if subset is None else 'the subset of the'} {split} split of {pack.url or pack.path}"
+        where = f"{'the' if subset is None else 'the subset of the'} {split} split of {pack.location}"
         raise UsageError(f"{where} has no foregrounds. Segment its photos, or name another split.")
     weight = next((t for t in chain(model.parameters(), model.buffers()) if t.is_floating_point()), torch.empty(0))
     conditions = Conditions(
@@ -113,27 +113,12 @@ def measure_bias(
     with _evaluating(model):
         probe = torch.randn(1, 3, *recipe.output_size, generator=torch.Generator().manual_seed(0))
         probe = probe.to(weight)
-        judge = _Judge(model, class_outputs(classes, _count_outputs(model, probe), head, category).to(weight.device))
+        outputs = class_outputs(classes, _count_outputs(model, probe), head, category).to(weight.device)
         methods = [method for method in FOCUS_METHODS if method in focus_methods]
         cam_methods = [method for method in methods if method != "integrated-gradients"]
         needs_layer = cam_methods and ("focus" in measures or examples is not None)
         cam_layer = attribution.choose_layer(model, probe, layer) if needs_layer else None
-
-        def maps(batch: MaskedBatch, wanted: Sequence[str]) -> dict[str, torch.Tensor]:
-            targets, found = judge.outputs[batch.labels], {}
-            if cam_layer is not None and set(wanted) & set(cam_methods):
-                found = attribution.class_activation_maps(model, cam_layer, batch.images, targets)
-            if "integrated-gradients" in wanted:
-                importance = attribution.integrated_gradients(model, batch.images, targets, ig_steps, batch_size)
-                found["integrated-gradients"] = importance
-            return {method: found[method] for method in wanted}
-
-        def focus_under(under: Conditions, wanted: Sequence[str]) -> dict[str, np.ndarray]:
-            def score(batch: MaskedBatch) -> torch.Tensor:
-                heats = maps(batch, wanted).values()
-                return torch.stack([attribution.foreground_focus(heat, batch.masks) for heat in heats], 1)
-
-            return dict(zip(wanted, under.scores(FOCUS_METHODS[wanted[0]], score, len(wanted)), strict=True))
+        judge = _Judge(model, outputs, cam_layer, ig_steps, batch_size)
 
         if examples is not None and not (dist.is_initialized() and dist.get_rank()):
             shown = _spread_over_classes(labels, min(_EXAMPLES, len(labels)), seed)
@@ -142,7 +127,8 @@ def measure_bias(
                 batches["untouched photo"] = untouched.first(image_ids[shown], photos).samples(np.arange(len(shown)))
             batches[SAME_CLASS] = conditions.samples(shown)
             batches["any background"] = conditions.samples(shown, background="all")
-            plot_examples(examples, model, judge.outputs, classes, recipe, batches, maps(batches[SAME_CLASS], methods))
+            maps = judge.maps(batches[SAME_CLASS], methods)
+            plot_examples(examples, model, outputs, classes, recipe, batches, maps)
 
         def accuracy(title: str, **changes: Any) -> np.ndarray:
             return conditions.scores(title, judge.hits, **changes)[0]
@@ -152,10 +138,10 @@ def measure_bias(
         originals = np.empty(0)
         if len(with_photo := np.intersect1d(image_ids, photos)):
             originals = untouched.first(with_photo, photos).scores("untouched photos", judge.hits)[0]
-        focus = focus_under(conditions, cam_methods) if "focus" in measures and cam_methods else {}
+        focus = judge.focus(conditions, cam_methods) if "focus" in measures and cam_methods else {}
         if "focus" in measures and "integrated-gradients" in methods:
             spread = np.linspace(0, len(image_ids) - 1, min(ig_images, len(image_ids))).round().astype(int)
-            focus |= focus_under(replace(conditions, image_ids=conditions.image_ids[spread]), ["integrated-gradients"])
+            focus |= judge.focus(replace(conditions, image_ids=conditions.image_ids[spread]), ["integrated-gradients"])
         report = summarise(
             same_class,
             accuracy("any background", background="all") if "background" in measures else None,
@@ -171,8 +157,11 @@ def measure_bias(
 class _Judge:
     """Scores a batch, given which of the model's outputs count as each class."""
 
-    def __init__(self, model: nn.Module, outputs: torch.Tensor) -> None:
+    def __init__(
+        self, model: nn.Module, outputs: torch.Tensor, cam_layer: nn.Module | None, ig_steps: int, batch_size: int
+    ) -> None:
         self.model, self.outputs = model, outputs
+        self.cam_layer, self.ig_steps, self.batch_size = cam_layer, ig_steps, batch_size
         self.answers = torch.zeros(outputs.shape[1], dtype=torch.float64, device=outputs.device)
         self.labels = torch.zeros(len(outputs), dtype=torch.float64, device=outputs.device)
 
@@ -182,6 +171,23 @@ class _Judge:
         self.answers += answers.bincount(minlength=len(self.answers))
         self.labels += batch.labels.bincount(minlength=len(self.labels))
         return self.outputs[batch.labels, answers]
+
+    def maps(self, batch: MaskedBatch, methods: Sequence[str]) -> dict[str, torch.Tensor]:
+        targets, found = self.outputs[batch.labels], {}
+        if self.cam_layer is not None and set(methods) - {"integrated-gradients"}:
+            found = attribution.class_activation_maps(self.model, self.cam_layer, batch.images, targets)
+        if "integrated-gradients" in methods:
+            found["integrated-gradients"] = attribution.integrated_gradients(
+                self.model, batch.images, targets, self.ig_steps, self.batch_size
+            )
+        return {method: found[method] for method in methods}
+
+    def focus(self, conditions: Conditions, methods: Sequence[str]) -> dict[str, np.ndarray]:
+        def score(batch: MaskedBatch) -> torch.Tensor:
+            heats = self.maps(batch, methods).values()
+            return torch.stack([attribution.foreground_focus(heat, batch.masks) for heat in heats], 1)
+
+        return dict(zip(methods, conditions.scores(FOCUS_METHODS[methods[0]], score, len(methods)), strict=True))
 
     def check_above_chance(self, hits: np.ndarray, is_error: bool) -> None:
         """Catches a head of the right size whose outputs mean other classes: its answers, shuffled, do as well."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..text import align
+from ..text import align, with_interval
 from . import intervals
 from .intervals import Estimate
 
@@ -124,9 +124,5 @@ def _column(report: BiasReport) -> dict[str, str]:
 
 
 def _text(estimate: Estimate, scale: int = 1) -> str:
-    digits = 3 if scale == 1 else 1
-    value, low, high = (
-        "undefined" if number is None else f"{round(scale * number, digits) + 0.0:.{digits}f}"  # + 0.0 drops -0's sign
-        for number in (estimate.value, estimate.low, estimate.high)
-    )
-    return value if estimate.low is None else f"{value} [{low}, {high}]"
+    numbers = estimate.value, estimate.low, estimate.high
+    return with_interval([None if each is None else scale * each for each in numbers], 3 if scale == 1 else 1)

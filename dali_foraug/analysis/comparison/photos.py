@@ -36,14 +36,14 @@ def choose_photos(pack: Pack) -> Photos:
     else:
         is_held_out = _stratified_share(rows.index["label"][train])
         if not is_held_out.any():
-            raise UsageError(f"{pack.url or pack.path} has no val split, and no class with a photo to spare for one.")
+            raise UsageError(f"{pack.location} has no val split, and no class with a photo to spare for one.")
         parts = _part(rows, train[~is_held_out]), _part(rows, train[is_held_out])
         notes.append(
             "The pack has no val split, so a fifth of each class is held out. Neither those photos nor their objects "
             "and backgrounds are trained on."
         )
     if len(np.unique(parts[0].labels)) < 2:
-        raise UsageError(f"{pack.url or pack.path} has only one class to train on. Pack photos of two or more.")
+        raise UsageError(f"{pack.location} has only one class to train on. Pack photos of two or more.")
     for part, purpose in zip(parts, ("train on", "validate on"), strict=True):
         if absent := [repr(pack.classes[label]) for label in np.setdiff1d(np.arange(len(pack.classes)), part.labels)]:
             notes.append(f"There is no photo of {first_few(absent)} to {purpose}.")
@@ -54,7 +54,7 @@ def _with_originals(pack: Pack, rows: Split, notes: list[str]) -> np.ndarray:
     ids = np.flatnonzero(rows.index["original"]["size"][: rows.num_images])
     if not len(ids):
         raise UsageError(
-            f"the {rows.name} split of {pack.url or pack.path} has no untouched photos. Pack again with --originals."
+            f"the {rows.name} split of {pack.location} has no untouched photos. Pack again with --originals."
         )
     if left_out := rows.num_images - len(ids):
         notes.append(f"{left_out:,} of the {rows.name} split's images have no original, and are left out.")

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..._support.environment.ranks import share_of
+from ..ranks import NoProcessGroupWarning
 from ..text import printable
 from .findings import ACCURACY, Findings, find, whole_seeds
 from .report import RESULTS_NAME, file_names, policy_for, write_report
@@ -96,7 +97,7 @@ def _each_warning_once() -> Iterator[None]:
     log.addFilter(is_new)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"\d+ processes were started")  # each is meant to measure on its own
+            warnings.simplefilter("ignore", NoProcessGroupWarning)  # each is meant to measure on its own
             yield
     finally:
         log.removeFilter(is_new)

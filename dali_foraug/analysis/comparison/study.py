@@ -96,7 +96,7 @@ def design_study(
     photos = choose_photos(pack)
     if not sweep and not photos.train.pairs:
         raise UsageError(
-            f"{pack.url or pack.path} has no objects with backgrounds to train on, so nothing would be recombined. "
+            f"{pack.location} has no objects with backgrounds to train on, so nothing would be recombined. "
             "Run segment on the photos and pack its output, or give --sweep."
         )
     images = len(photos.train.labels)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..._support.messages import first_few
-from ..text import align, printable
+from ..text import align, printable, with_interval
 from .findings import ACCURACY, ClassFindings, Findings
 from .paired import ALPHA, Mean
 from .study import Study
@@ -61,14 +61,14 @@ def _measures(study: Study, findings: Findings) -> list[list[str]]:
     if not study.swept:
         rows = [["", *(arm.title for arm in study.arms), "change"]]
         for label, each in findings.measures.items():
-            means = [_interval(mean, each.digits) for mean in each.means]
-            rows.append([label, *means, _interval(each.changes[0], each.digits, "+")])
+            means = [with_interval(mean[:3], each.digits) for mean in each.means]
+            rows.append([label, *means, with_interval(each.changes[0][:3], each.digits, "+")])
         return rows
     rows = [["", "", "mean", "change"]]
     for label, each in findings.measures.items():
-        changes = ["", *(_interval(mean, each.digits, "+") for mean in each.changes)]
+        changes = ["", *(with_interval(mean[:3], each.digits, "+") for mean in each.changes)]
         for arm, mean, change in zip(study.arms, each.means, changes, strict=True):
-            rows.append(["" if change else label, arm.title, _interval(mean, each.digits), change])
+            rows.append(["" if change else label, arm.title, with_interval(mean[:3], each.digits), change])
     return rows
 
 
@@ -78,7 +78,7 @@ def _classes(study: Study, found: ClassFindings) -> list[list[str]]:
         [
             effect.name,
             *(f"{100 * accuracy:.1f}" for accuracy in (effect.without, effect.augmented)),
-            _interval(Mean(*(100 * each for each in found.changes.intervals[effect.name])), 1, "+"),
+            with_interval([100 * each for each in found.changes.intervals[effect.name][:3]], 1, "+"),
             f"harmed, with {twins[effect.name]}" if effect.name in twins else effect.verdict,
         ]
         for effect in found.comparison.classes
@@ -86,11 +86,6 @@ def _classes(study: Study, found: ClassFindings) -> list[list[str]]:
     if (hidden := len(rows) - _MOST_CLASS_ROWS) > 1:
         rows[_MOST_CLASS_ROWS // 2 : -_MOST_CLASS_ROWS // 2] = [[f"({hidden:,} more)", "", "", "", ""]]
     return [["accuracy by class (%)", study.arms[0].title, found.arm.title, "change", ""], *rows]
-
-
-def _interval(mean: Mean, digits: int, sign: str = "") -> str:
-    value, low, high = (f"{round(number, digits) + 0.0:{sign}.{digits}f}" for number in mean[:3])
-    return f"{value} [{low}, {high}]"
 
 
 def _caveats(study: Study, findings: Findings) -> list[str]:

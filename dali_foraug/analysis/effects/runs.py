@@ -2,11 +2,11 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._support.spelling import caseless
 from ..._support.spreadsheet import Row, has_columns, read_table
 from ...errors import UsageError
 
@@ -31,22 +31,18 @@ def read_runs(*paths: str | os.PathLike[str]) -> list[Runs]:
         if not rows:
             raise UsageError(f"{path} has no rows under its header. Add one for each run and class.")
         for row in rows:
-            spellings[row.path, row["run"], _fold(row["class"])].add(row["class"])
+            spellings[row.path, row["run"], caseless(row["class"])].add(row["class"])
     case_matters = {folded for (_, _, folded), names in spellings.items() if len(names) > 1}
     first_spellings: dict[str, str] = {}
     names = {}
     for name in dict.fromkeys(row["class"] for rows in tables for row in rows):
-        names[name] = name if _fold(name) in case_matters else first_spellings.setdefault(_fold(name), name)
+        names[name] = name if caseless(name) in case_matters else first_spellings.setdefault(caseless(name), name)
     return [_collect(rows, names) for rows in tables]
 
 
 def holds_runs(path: Path) -> bool:
     """Whether this is a file of results, which may have taken days of training."""
     return path.is_file() and has_columns(path, COLUMNS)
-
-
-def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def _collect(rows: list[Row], names: dict[str, str]) -> Runs:
