@@ -9,7 +9,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage
 from dali_foraug._support.messages import first_line
 from dali_foraug.errors import SetupError

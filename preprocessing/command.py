@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dali_foraug._cutouts.rejected import REJECTED_NAME
-from dali_foraug.cli.shard_argument import add_shard_argument, given_shard
+from dali_foraug.cli.arguments import add_shard_argument, given_shard
 from dali_foraug.errors import UsageError
 
 from .settings import INFILLERS, Settings
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         _print_prompts(args, settings)
         return 0
 
-    from dali_foraug._support.environment.cores import limit_torch_threads
+    from dali_foraug._support.environment.resources import limit_torch_threads
 
     from .runner import segment
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage, decode_photo, exif_turn, opened, read_file
 
 _QUARTER_TURNS = (

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry, latest_entries
 from dali_foraug._cutouts.rejected import REJECTED_NAME, read_rejected
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug._packing import list_photos
 from dali_foraug._support.environment.device import choose_device
 from dali_foraug._support.environment.ranks import find_shard, share_of

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader
-from dali_foraug._support.environment import cgroups as cgroup_files
-from dali_foraug._support.environment import cores
+from dali_foraug._support.environment import resources
 from dali_foraug._support.environment.device import choose_device
 from dali_foraug._support.environment.ranks import find_shard, launched_ranks
 from dali_foraug.analysis.ranks import sum_over_ranks
@@ -160,8 +159,8 @@ def machine(monkeypatch, tmp_path):
         for name, text in {"own": cgroups, **dict(files)}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        monkeypatch.setattr(cgroup_files, "OWN_CGROUPS", tmp_path / "own")
-        monkeypatch.setattr(cgroup_files, "CGROUP_ROOT", tmp_path)
+        monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+        monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
 
     return make
 
@@ -233,4 +232,4 @@ BATCH = {"SLURM_NTASKS_PER_NODE": 8, "SLURM_CPUS_PER_TASK": 8}
 def test_the_loaders_threads(launch, machine, variables, options, expected):
     launch(variables)
     machine(**options)
-    assert cores.default_threads() == expected
+    assert resources.default_threads() == expected

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dali_foraug.analysis.charts import check_chart_path
+    from dali_foraug.analysis.display import check_chart_path
 
     from .chart import save_chart
     from .report import format_report

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from dali_foraug import demo
 from dali_foraug._packing import find_source, make_catalogue
-from dali_foraug._support.environment.cores import cores_of_rank
 from dali_foraug._support.environment.ranks import local_rank
+from dali_foraug._support.environment.resources import cores_of_rank
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Split, write_pack
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from dali_foraug import __version__
-from dali_foraug._support.environment.cores import usable_cores
+from dali_foraug._support.environment.resources import usable_cores
 from dali_foraug._support.instruction_set import instruction_set
 
 _PACKAGES = re.compile(r"torch|torchvision|timm|ffcv|pillow(-simd)?|numpy|nvidia-dali.*|cupy.*")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from textwrap import fill
 
-from dali_foraug.analysis.text import align, printable
+from dali_foraug.analysis.display import align, printable
 
 from ..peers.contenders import MOST_FFCV_IMAGES
 from .verdicts import Figures

@@ -8,8 +8,8 @@ import torch
 from nvidia.dali import backend, fn, pipeline_def, types
 from nvidia.dali.auto_aug.rand_augment import rand_augment
 
+from dali_foraug._engine.dali.decode import decodes_windows
 from dali_foraug._engine.dali.tuning import gpu_decoder_settings
-from dali_foraug._engine.dali.windows import decodes_windows
 from dali_foraug.pack import Pack
 
 from .workload import JITTER, RECIPE, SIZE, Stream, Workload

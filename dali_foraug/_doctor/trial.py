@@ -77,9 +77,8 @@ def served(pack: Path, device: str, decoder: str) -> Served:
 
 
 def _dali_decodes_windows(device: str) -> bool:
-    from .._engine.dali.windows import (
-        decodes_windows,  # only in a trial's process, since importing DALI may itself fail
-    )
+    # Only in a trial's process, since importing DALI may itself fail.
+    from .._engine.dali.decode import decodes_windows
 
     return decodes_windows("cpu" if device == "cpu" else "gpu")
 

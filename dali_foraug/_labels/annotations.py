@@ -11,9 +11,8 @@ from typing import TypeVar
 from .._support.messages import first_few
 from .._support.spelling import composed
 from ..errors import UsageError
-from .files import SPLIT_BY_NAME, is_hidden, stem_of
+from .files import SPLIT_BY_NAME, Photo, is_hidden, stem_of
 from .matching import PhotoMatcher
-from .photo import Photo
 
 log = logging.getLogger("dali_foraug")
 

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -75,3 +76,16 @@ def split_in(name: str) -> str | None:
     """The one split that a name such as "seg_train" or "validation-00001-of-00014" speaks of."""
     splits = {SPLIT_BY_NAME[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_BY_NAME}
     return splits.pop() if len(splits) == 1 else None
+
+
+class Photo(NamedTuple):
+    """A labelled photo in a file of its own, under the name that `pack` gives it."""
+
+    split: str
+    class_name: str
+    stem: str
+    path: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.split}/{self.class_name}/{self.stem}"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._support.checks import flag
-from .._support.environment.cores import usable_cores
+from .._support.environment.resources import usable_cores
 from .._support.progress import progress_bar
 from ..errors import PackError
 from ..pack.format import PARTS, shard_name

@@ -7,10 +7,11 @@ import os
 import sys
 from pathlib import Path
 
-from .._support.checks import flag, number
-from .._support.environment.cores import usable_cores
+from .._support.checks import flag, invalid, number
+from .._support.environment.resources import usable_cores
 from .._support.library import library
 from .._support.progress import progress_bar
+from .._support.urls import may_be_url, without_secrets
 from ..errors import PackError, UsageError
 from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
 from ..pack.manifest import Manifest, SplitRecord, encode_manifest
@@ -23,7 +24,6 @@ from .output.findings import report_bad_files, warn_of_large_originals, warn_of_
 from .output.shards import Shard
 from .output.split_writer import SplitWriter
 from .output.workspace import Workspace, check_target
-from .paths import local_path
 from .sources.base import Source
 from .sources.detect import find_originals, find_source, find_unlabelled
 from .sources.fornet import Patches
@@ -210,3 +210,17 @@ def _assemble(
     if not records:
         raise UsageError("none of the source's images can be used. Check that it was copied or downloaded whole.")
     return records, moves
+
+
+def local_path(name: str, value: object) -> Path:
+    """Absolute, but with its links, since a link's own name may be what says "val"."""
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not isinstance(text, str) or "\0" in text:
+        raise invalid(name, value, "a path")
+    if may_be_url(text) and not os.path.lexists(text.partition("/")[0]):
+        remedy = "Copy the data to a local disk, and give that path"
+        if name == "target":
+            remedy = "Write the pack to a local disk, and upload it afterwards"
+        raise UsageError(f"{without_secrets(text)} is a URL, and packing uses only files. {remedy}.")
+    path = Path(os.path.expanduser(text)).absolute()
+    return path.resolve() if ".." in path.parts else path

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 
 _LOST_IN_A_CELL = re.compile(r"\A\s|\s\Z|[\0\r\ud800-\udfff]")  # surrogates stand for bytes that are not UTF-8
 
@@ -35,3 +36,16 @@ def caseless(name: str) -> str:
 
 def _folded(name: str) -> str:
     return caseless(unicodedata.normalize("NFKC", name))
+
+
+def pack_spellings(names: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
+    """The class that each name means, or the name itself if it means none.
+
+    Accents may be composed or not, and a name may have been through a CSV file of ours.
+    """
+    exact, by_spelling = set(classes), {_spelling(name): name for name in classes}
+    return {name: name if name in exact else by_spelling.get(_spelling(name), name) for name in names}
+
+
+def _spelling(name: str) -> str:
+    return composed(escaped(name))

@@ -8,10 +8,9 @@ import numpy as np
 
 from ..errors import require
 from .bias.report import FOCUS_METHODS, BiasReport, Estimate
-from .charts import chart
+from .display import chart, printable, short_names
 from .effects.report import sweep_curves
 from .effects.significance import Comparison
-from .text import printable, short_names
 
 _VERDICT_COLOURS = {"harmed": "#d55e00", "helped": "#0072b2", "unclear": "#999999", "untested": "#cccccc"}
 _MOST_NAMED_BARS = 40

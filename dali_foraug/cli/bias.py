@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._engine.decoders import DECODERS
 from ..errors import UsageError
-from .pack_argument import add_pack_argument, open_pack
+from .arguments import add_pack_argument, open_pack
 
 if TYPE_CHECKING:
     import torch
@@ -92,10 +92,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..analysis.bias.measure import measure_bias
     from ..analysis.bias.report import format_bias
-    from ..analysis.charts import check_chart_path
+    from ..analysis.display import check_chart_path, short_names
     from ..analysis.figures import plot_bias
     from ..analysis.models import load_model
-    from ..analysis.text import short_names
 
     options = {name: getattr(args, name) for name in args.option_names if name in args}
     check_chart_path(args.plot, "analysis")
@@ -145,9 +144,9 @@ def _rank(kind: str | None) -> Iterator[tuple[int, "torch.device"]]:
     import torch
     import torch.distributed as dist
 
-    from .._support.environment.cores import limit_torch_threads
     from .._support.environment.device import choose_device
     from .._support.environment.ranks import launched_ranks
+    from .._support.environment.resources import limit_torch_threads
 
     device = choose_device(kind)
     if device.type == "cuda":

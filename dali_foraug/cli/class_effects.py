@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..analysis.charts import check_chart_path
+    from ..analysis.display import check_chart_path
     from ..analysis.effects.report import format_effects, write_effects
     from ..analysis.effects.runs import holds_runs
     from ..analysis.effects.significance import class_effects

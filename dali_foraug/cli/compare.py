@@ -6,9 +6,16 @@ from typing import Any
 
 from .._engine.decoders import DECODERS
 from ..errors import UsageError, require
-from .pack_argument import add_pack_argument, open_pack
-from .recipe_fields import add_set_argument, read_changes, read_value, split_field
-from .shard_argument import add_shard_argument, given_shard
+from .arguments import (
+    add_pack_argument,
+    add_set_argument,
+    add_shard_argument,
+    given_shard,
+    open_pack,
+    read_changes,
+    read_value,
+    split_field,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,9 +49,9 @@ def run(args: argparse.Namespace) -> None:
 
     import torch
 
-    from .._support.environment.cores import limit_torch_threads
     from .._support.environment.device import choose_device
     from .._support.environment.ranks import find_shard
+    from .._support.environment.resources import limit_torch_threads
     from ..analysis.comparison.arms import Sweep
     from ..analysis.comparison.runner import run_study
     from ..analysis.comparison.study import design_study

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from .pack_argument import add_pack_argument, open_pack
+from .arguments import add_pack_argument, open_pack
 
 if TYPE_CHECKING:
     from ..pack import Pack

@@ -10,8 +10,7 @@ from .._support.checks import number
 from ..errors import UsageError
 from ..recipe import recipe_or_default
 from ..views import dino, simclr
-from .pack_argument import add_pack_argument, open_pack
-from .recipe_fields import add_set_argument, read_changes
+from .arguments import add_pack_argument, add_set_argument, open_pack, read_changes
 
 _MAX_TILES = 600
 _VIEWS = {"dino": dino, "simclr": simclr}

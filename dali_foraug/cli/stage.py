@@ -4,7 +4,7 @@ import argparse
 
 from .._support.urls import is_url, without_secrets
 from ..errors import UsageError
-from .pack_argument import add_pack_argument, open_pack
+from .arguments import add_pack_argument, open_pack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

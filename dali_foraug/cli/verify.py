@@ -5,7 +5,7 @@ import json
 import sys
 
 from ..errors import PackError
-from .pack_argument import add_pack_argument, open_pack
+from .arguments import add_pack_argument, open_pack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,10 +9,16 @@ from numpy.typing import NDArray
 
 from .._engine.backends import Backend
 from .._engine.dali import dali
-from .._engine.dali.decode import DecoderArguments, decoded_jpegs, decoder_arguments, jpeg_inputs, work_of
+from .._engine.dali.decode import (
+    DecoderArguments,
+    decoded_jpegs,
+    decoder_arguments,
+    decodes_windows,
+    jpeg_inputs,
+    work_of,
+)
 from .._engine.dali.operator import kernel_operator
 from .._engine.dali.tuning import gpu_decoder_settings
-from .._engine.dali.windows import decodes_windows
 from .._engine.feed import Fetched, Step
 from .._engine.feed.faults import naming_images
 from .._engine.feed.memory import check_memory

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._engine.feed.targets import Targets
+from .._engine.feed.outputs import Targets
 from ..loader import ForAugLoader
 from ..recipe import Recipe
 from .flags import Setting, Settings, build_recipe, crop_share, timm_colours, unsupported

@@ -17,14 +17,13 @@ from .._engine.feed.outputs import check_outputs_fit
 from .._engine.plan.selection import Classes, Subset, Weights
 from .._engine.plan.sharing import Views, checked_views
 from .._support.checks import flag, invalid, number, positive_integer
-from .._support.environment.cores import default_threads
 from .._support.environment.device import choose_device
 from .._support.environment.ranks import launched_ranks, launched_size
+from .._support.environment.resources import default_threads
 from ..errors import UsageError, require
 from ..pack.joined import OnePack, Packs, is_copy_of
 from ..recipe import Recipe
 from .builtin_pipeline import BuiltinPipeline
-from .iterator import BatchIterator
 from .maker import BatchMaker
 from .pipeline import Pipeline, Request
 from .position import Pass, Place, Position
@@ -176,8 +175,7 @@ class ForAugLoader(ReadOnly):
         build: Callable[..., Pipeline] = BuiltinPipeline
         windows = True
         if decoder == "dali":
-            from .._engine.dali.decode import checked_options
-            from .._engine.dali.windows import decodes_windows
+            from .._engine.dali.decode import checked_options, decodes_windows
             from .dali_pipeline import DaliPipeline
 
             build = partial(DaliPipeline, decoder_options=checked_options(decoder_options))
@@ -345,3 +343,28 @@ def _pipeline_for(
     build: Callable[..., Pipeline], feed: Feed, device: torch.device, setup: Setup, is_cancelled: Callable[[], bool]
 ) -> Pipeline:
     return build(feed.with_planners(setup.planners, setup.planners_at), setup.maker_on(device=device), is_cancelled)
+
+
+class BatchIterator(Iterator[Any]):
+    """One pass. Threads that share it get each batch once.
+
+    It begins at the first next(), since trainers call iter() and then set_epoch. Unlike a generator it
+    outlives an error: the next call tries that batch again. `operator.length_hint` gives the batches left, exactly.
+    """
+
+    def __init__(self, loader: ForAugLoader) -> None:
+        self._loader: ForAugLoader | None = loader
+        self._pass: Pass | None = None
+
+    def __next__(self) -> Any:
+        if (loader := self._loader) is None:
+            raise StopIteration
+        with loader._turn():
+            self._pass = self._pass or loader._begin()
+            if self._pass.batches_left:
+                return loader._hand_out(self._pass)
+        self._loader = None  # so that a finished iterator does not keep the loader's threads alive
+        raise StopIteration
+
+    def __length_hint__(self) -> int:
+        return 0 if (loader := self._loader) is None else (self._pass or loader._position.next_pass()).batches_left

@@ -12,8 +12,8 @@ from .._engine.backends.cpu import CpuBackend
 from .._engine.backends.native import describe, host_bytes, windows_of
 from .._engine.feed.faults import find_undecodable, naming_images
 from .._engine.feed.fetch import fetch, wanted_windows
+from .._engine.feed.outputs import Targets
 from .._engine.feed.steps import single_step
-from .._engine.feed.targets import Targets
 from .._engine.plan.order import Cursor
 from .recipes import Setup
 from .transform import Transform

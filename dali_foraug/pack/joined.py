@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._support.messages import first_few
+from .._support.spelling import pack_spellings
 from .._support.urls import is_url, without_secrets
 from ..errors import PackError, UsageError
-from .class_names import pack_spellings
 from .joined_split import JoinedSplit, Member
 from .reader import Pack, as_pack
 from .storage import Storage

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from dali_foraug._cutouts.journal import DONE, latest_entries
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage, opened, read_file
 from dali_foraug.errors import UsageError
 

@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image
 
 from dali_foraug._labels.annotations import files_below, match_to_photos
-from dali_foraug._labels.files import is_image_name
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo, is_image_name
 from dali_foraug._packing import BadImage, exif_turn, opened, read_file
 from dali_foraug.errors import UsageError
 

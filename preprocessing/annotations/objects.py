@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dali_foraug._labels.annotations import files_below, match_to_photos
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage
 from dali_foraug._support.messages import first_few, first_line
 from dali_foraug._support.spelling import as_typed

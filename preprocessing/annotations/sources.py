@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dali_foraug._cutouts.rejected import read_rejected
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug.errors import UsageError
 
 from ..masks import Trimap

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dali_foraug._cutouts.journal import Entry
 from dali_foraug._cutouts.rejected import line_for, rejected_lines
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 
 from ..output import Output
 from .notes import Review

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from tqdm import tqdm
 
 from dali_foraug._cutouts.journal import Entry
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage
 
 from ..output import Output, encode, thumbnail_path

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 from dali_foraug._cutouts.journal import DONE, Entry
 from dali_foraug._cutouts.rejected import read_rejected
-from dali_foraug._labels.photo import Photo
+from dali_foraug._labels.files import Photo
 from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import segment
 from dali_foraug.preprocessing.output import Output

@@ -11,14 +11,16 @@ from nvidia.dali import fn, types
 from ..._support.checks import invalid
 from ...errors import UsageError
 from ..backends.native import IMAGE, UnsoundSample, Work, windows_of
-from ..decoders import WINDOWS_VARIABLE
+from ..decoders import WINDOWS_VARIABLE, windows_asked
 from ..feed.fetch import Fetched, blank_jpeg, wanted_windows
 from . import dali
-from .windows import decodes_windows
 
 _WINDOW_DECODER, _WHOLE_DECODER = "decoders__ImageSlice", "decoders__Image"
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
+# nvImageCodec 0.9.0, as DALI writes it. On a GPU a window may crash it, and no later version is known to be mended.
+# See https://github.com/NVIDIA/nvImageCodec/issues/55.
+_FIRST_UNSAFE_VERSION = 900
 
 
 @dataclass(frozen=True)
@@ -110,3 +112,10 @@ def _windows_in(images: NDArray[np.void], jpegs: NDArray[np.void], part: int) ->
     if (too_small := windows[0] + windows[1] > images["size"]).any():
         raise UnsoundSample(int(np.argwhere(too_small)[0, 0]), part)
     return windows_of(images, windows)
+
+
+def decodes_windows(device: str) -> bool:
+    """`device` is "cpu" or "gpu"."""
+    if (asked := windows_asked()) is not None:
+        return asked
+    return device == "cpu" or dali.backend.GetNvimgcodecVersion() < _FIRST_UNSAFE_VERSION

@@ -19,9 +19,9 @@ from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
 from ..plan.sharing import Views, checked_views
 from .fetch import Allocate, Fetched, fetch
+from .outputs import Targets
 from .read_ahead import read_ahead
 from .steps import PlannersAt, Step, planned_steps, rows_per_sample
-from .targets import Targets
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from ..._support.environment.memory import host_memory
+from ..._support.environment.resources import host_memory
 from ..._support.messages import first_line
 from ...errors import OutOfMemory, require
 from ..plan.order import Cursor

@@ -3,7 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ...errors import UsageError
+from ...recipe import Recipe
+from ..plan.draws import Ints
 
 OUTPUTS = ("images", "labels", "masks", "image_ids", "background_labels", "boxes")
 PLANNED = ("labels", "image_ids", "background_labels")  # these are fields of Step, and the kernels make the others
@@ -33,3 +38,29 @@ def find_boxes(masks: Any, boxes: Any) -> None:
         is_there = lines_so_far[:, -1] > 0
         boxes[:, side] = (lines_so_far == 0).sum(1) * is_there
         boxes[:, side + 2] = ((lines_so_far < lines_so_far[:, -1:]).sum(1) + 1) * is_there
+
+
+class Targets:
+    """A row for each image that is served. It does not copy an array, which may be mapped from a large file."""
+
+    def __init__(self, targets: Any, images: int) -> None:
+        wanted = f"Give an array of numbers with a row for each of the {images} images that are served."
+        try:
+            self._rows = np.asarray(targets.detach().cpu() if hasattr(targets, "detach") else targets)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"targets is no NumPy array ({error}). {wanted}") from None
+        if self._rows.dtype.kind not in "biuf" or self._rows.shape[:1] != (images,):
+            raise UsageError(f"targets has the shape {self._rows.shape} and the type {self._rows.dtype}. {wanted}")
+        self.dtype = np.dtype(np.int64 if self._rows.dtype.kind in "iu" else np.float32)
+
+    def check_fits(self, recipe: Recipe) -> None:
+        if recipe.label_smoothing:
+            raise UsageError("label_smoothing does not apply to targets. Smooth them yourself, and set it to 0.")
+        if recipe.mixes and self.dtype == np.int64:
+            raise UsageError(
+                "mixup and cutmix average targets, and integers may be class numbers. "
+                "Give targets as floats, with class numbers made one-hot."
+            )
+
+    def of(self, image_ids: Ints) -> NDArray[Any]:
+        return np.asarray(self._rows[image_ids], self.dtype)

@@ -15,8 +15,8 @@ from ..plan.draws import Ints
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Plan, Planner
 from ..plan.table import background_windows, foreground_windows, table_for
+from .outputs import Targets
 from .shared_jpegs import share_jpegs
-from .targets import Targets
 
 # Planning many steps at once spreads NumPy's cost per call. A run ends at whichever of these limits comes first.
 _PLAN_SAMPLES, _PLAN_STEPS = 8192, 128

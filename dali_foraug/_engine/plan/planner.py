@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._support.checks import number, positive_integer
+from ..._support.spelling import pack_spellings
 from ...errors import UsageError
-from ...pack.class_names import pack_spellings
 from ...pack.format import PART
 from ...recipe import SCHEDULES, Recipe
 from .backgrounds import BackgroundPool, PhotoPool, pool_for

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..._support.spelling import pack_spellings
 from ...errors import UsageError
 from ...pack import Pack, Split
-from ...pack.class_names import pack_spellings
 from ...pack.joined import JoinedPack, packs_in
 from ...pack.joined_split import JoinedSplit, Member
 from .draws import Floats, Ints

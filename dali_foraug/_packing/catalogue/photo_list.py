@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..._labels.photo import Photo
+from ..._labels.files import Photo
 from ...errors import UsageError
 from ..sources.detect import find_source
 from ..sources.files import location

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from ...recipe import Recipe
-from ..charts import chart
-from ..text import printable
+from ..display import chart, printable
 from .attribution import foreground_focus
 from .conditions import MaskedBatch
 from .report import FOCUS_METHODS

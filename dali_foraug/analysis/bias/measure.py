@@ -21,7 +21,7 @@ from ...errors import UsageError
 from ...pack import Pack
 from ...pack.reader import as_pack
 from ...recipe import Recipe
-from ..charts import check_chart_path
+from ..display import check_chart_path
 from ..ranks import sum_over_ranks
 from . import attribution
 from .conditions import Conditions, MaskedBatch

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..text import align, with_interval
+from ..display import align, with_interval
 from . import intervals
 from .intervals import Estimate
 

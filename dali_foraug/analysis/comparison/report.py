@@ -8,11 +8,10 @@ from typing import Any
 
 from ..._support.spreadsheet import write_table
 from ...recipe import Recipe
-from ..charts import chart
+from ..display import chart, printable
 from ..effects.report import write_effects
 from ..effects.runs import COLUMNS
 from ..figures import plot_effects
-from ..text import printable
 from .findings import Findings
 from .study import Study
 from .wording import CLASSES_FIGURE, CLASSES_TABLE, MEASURES_FIGURE, POLICY_NAME, as_markdown

@@ -11,8 +11,8 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..._support.environment.ranks import share_of
+from ..display import printable
 from ..ranks import NoProcessGroupWarning
-from ..text import printable
 from .findings import ACCURACY, Findings, find, whole_seeds
 from .report import RESULTS_NAME, file_names, policy_for, write_report
 from .results import ResultFolder

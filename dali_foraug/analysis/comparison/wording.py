@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..._support.messages import first_few
-from ..text import align, printable, with_interval
+from ..display import align, printable, with_interval
 from .findings import ACCURACY, ClassFindings, Findings
 from .paired import ALPHA, Mean
 from .study import Study

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from ..._support.spreadsheet import write_table
-from ..text import align, printable, short_names
+from ..display import align, printable, short_names
 from .significance import ClassEffect, Comparison
 
 

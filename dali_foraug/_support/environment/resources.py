@@ -1,13 +1,32 @@
-"""How many cores this process may use, under pinning, a container's quota and other ranks."""
+"""The cores and memory that this process may use, under pinning, a container's limits and other ranks."""
 
 import math
 import os
+import resource
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from .cgroups import cgroup_limits
 from .ranks import launched_size, local_ranks, slurm_tasks_on_node, variable
 
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _MOST_LOADER_THREADS = 16  # each costs DALI its buffers, and a batch has too few samples for more
+
+
+def cgroup_limits(controller: str, v1_files: Sequence[str], v2_file: str) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's cgroup and each one above it that sets a limit."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        # Version 2 lists no controllers. A container may see its own group as the root, whatever the name says.
+        root, files = (CGROUP_ROOT / controller, v1_files) if controllers else (CGROUP_ROOT, [v2_file])
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with suppress(OSError):
+                words = " ".join((root / folder / file).read_text() for file in files).split()
+                if words[0].isdigit():  # and else "max" or -1
+                    yield [int(word) for word in words]
 
 
 def cpu_quota() -> float:
@@ -57,3 +76,13 @@ def limit_torch_threads() -> None:
 
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(min(torch.get_num_threads(), cores_of_rank()))
+
+
+def host_memory() -> int:
+    """In bytes: the least of the machine's memory, the cgroup's limit, and what `ulimit -v` has left."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    limits = [page * os.sysconf("SC_PHYS_PAGES")]
+    limits += [limit for (limit,) in cgroup_limits("memory", ["memory.limit_in_bytes"], "memory.max")]
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(address_space - page * int(Path("/proc/self/statm").read_text().split()[0]))
+    return min(limits)
