@@ -86,7 +86,7 @@ class Bench:
 
     def render(self, fetched: Fetched, backgrounds: Any, foregrounds: Any) -> torch.Tensor:
         work = fetched.decoded(backgrounds, foregrounds)
-        return self.maker.make(self.backend, fetched.step, work, mixing=False).claim().in_form()[0]
+        return self.maker.make(self.backend, fetched.step, work, mixing=False).claim().formatted()[0]
 
     def kernels(self, batch: int) -> torch.Tensor:
         decoded = self.decoded[batch]
@@ -98,7 +98,7 @@ class Bench:
 
     def builtin_and_kernels(self, batch: int) -> torch.Tensor:
         fetched = self.fetched[batch]
-        return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim().in_form()[0]
+        return self.maker.make(self.backend, fetched.step, fetched.encoded(), mixing=False).claim().formatted()[0]
 
     def decoding(self, batch: int) -> list[torch.Tensor]:
         fetched = self.fetched[batch]

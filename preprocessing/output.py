@@ -36,14 +36,14 @@ _LATE_SETTINGS = ("upright", "mask_values", "border_values", "category")
 _KEPT_IN_RETRIES = ("infill", "infill_model", "grow", "max_side", "upright")
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     version: int
     settings: dict[str, Any]
     prompts: dict[str, list[str]]
     retries: list[dict[str, Any]]  # the settings of the runs that tried only the misses. Version 3 adds them.
 
 
-def read_record(folder: Path) -> Record | None:
+def read_record(folder: Path) -> RunRecord | None:
     path = folder / RECORD_NAME
     if not path.is_file():
         return None
@@ -56,7 +56,7 @@ def read_record(folder: Path) -> Record | None:
             settings = dict(record["settings"])
             if settings.get("detector") == LIGHT_DETECTOR and settings.get("threshold") is None:
                 settings["threshold"] = 0.05  # releases up to 0.3 left it unrecorded, and a refusal must print it
-            return Record(record["version"], settings, prompts, list(record.get("retries", ())))
+            return RunRecord(record["version"], settings, prompts, list(record.get("retries", ())))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Restore it, or give a new folder.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -115,7 +115,7 @@ class Output:
         # Named by time, so that a later run's entry for a photo replaces an earlier one's.
         self._journal = path / JOURNAL_NAME / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl"
 
-    def check(self) -> Record | None:
+    def check(self) -> RunRecord | None:
         """Refuses a folder that holds anything but work done with these settings."""
         if self.path.is_file():
             raise UsageError(f"{self.path} is a file. Give a new or empty folder.")
@@ -152,7 +152,7 @@ class Output:
         """Records the settings, and so brings a folder of an earlier version up to date."""
         self._journal.parent.mkdir(parents=True, exist_ok=True)
         old = self.check()
-        new = Record(
+        new = RunRecord(
             FORMAT_VERSION, self._settings, (old.prompts if old else {}) | self._prompts, old.retries if old else []
         )
         if old and self._is_retry:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dali_foraug._support.messages import first_few
-from dali_foraug._support.spelling import as_typed
+from dali_foraug._support.spelling import lookup_key
 from dali_foraug._support.spreadsheet import read_table
 from dali_foraug._wordnet.database import imagenet_ids, imagenet_positions, open_wordnet, wordnet_id
 from dali_foraug._wordnet.senses import Sense, choose_senses, embedded_id, plain_words
@@ -147,13 +147,13 @@ def _read_prompts(path: PathLike, class_names: Sequence[str]) -> dict[str, tuple
     """Each row is one prompt of its class."""
     by_spelling: dict[str, list[str]] = {}
     for name in class_names:
-        by_spelling.setdefault(as_typed(name), []).append(name)
+        by_spelling.setdefault(lookup_key(name), []).append(name)
     prompts: dict[str, tuple[Prompt, ...]] = {}
     strangers = []
     for row in read_table(path, ("class", "name"), optional=("category",)):
         if len(row["name"]) + len(row["category"]) > _LONGEST_PROMPT:
             raise UsageError(f"{row.where}: the prompt is past the limit of {_LONGEST_PROMPT:,} characters. Cut it.")
-        matches = by_spelling.get(as_typed(row["class"]), [])
+        matches = by_spelling.get(lookup_key(row["class"]), [])
         if row["class"] in matches:
             matches = [row["class"]]
         if len(matches) > 1:

@@ -9,7 +9,7 @@ from dali_foraug.errors import UsageError
 
 from .models.detection import family_of
 from .models.infill import LAMA_SHA256, SDXL
-from .output import Record
+from .output import RunRecord
 from .settings import LIGHT_DETECTOR, Settings
 
 _DEFAULT_INFILL_MODELS = {"lama": f"sha256:{LAMA_SHA256}", "eraser": SDXL}
@@ -22,7 +22,7 @@ def with_light_threshold(settings: Settings) -> Settings:
     return replace(settings, threshold=_LIGHT_THRESHOLD) if is_open else settings
 
 
-def spelt_as_recorded(described: dict[str, Any], settings: Settings, record: Record | None) -> dict[str, Any]:
+def spelt_as_recorded(described: dict[str, Any], settings: Settings, record: RunRecord | None) -> dict[str, Any]:
     """A default is recorded as None, and naming it is no change."""
     ours = dict(described)
     for name in "threshold", "infill_model":
@@ -39,7 +39,7 @@ def _default(name: str, settings: Settings) -> float | str | None:
     return family_of(settings.detector).default_threshold if isinstance(settings.detector, str | os.PathLike) else None
 
 
-def retries_misses(is_asked: bool, described: dict[str, Any], record: Record | None, out: Path) -> bool:
+def retries_misses(is_asked: bool, described: dict[str, Any], record: RunRecord | None, out: Path) -> bool:
     """Masks or boxes that the output was not made from can only be for its misses, so they need no flag."""
     if record is None:
         if is_asked:

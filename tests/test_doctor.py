@@ -12,8 +12,8 @@ import pytest
 import torch
 from PIL import Image, JpegImagePlugin
 
-from dali_foraug._doctor.apart import call_apart
 from dali_foraug._doctor.installation import Installation, clashes
+from dali_foraug._doctor.isolation import call_in_subprocess
 from dali_foraug._doctor.trial import advice, compare, mixed_pack, served, try_decoders
 from dali_foraug.cli import main
 from dali_foraug.pack import Pack
@@ -94,7 +94,7 @@ def test_it_says_how_to_turn_on_windows_that_work(monkeypatch):
     ],
 )
 def test_a_call_in_another_process_reports_how_it_ended(function, seconds, outcome):
-    assert call_apart(function, seconds=seconds, variables={"GIVEN": "a value"}).startswith(outcome)
+    assert call_in_subprocess(function, seconds=seconds, variables={"GIVEN": "a value"}).startswith(outcome)
 
 
 def test_a_sound_installation_has_no_clash():

@@ -14,7 +14,7 @@ from dali_foraug.pack import Pack
 from ..peers.contenders import CONTENDERS
 from ..peers.workload import RECIPE, RECIPES, SIZE, VIEWS, Workload
 from . import inputs, machine
-from .competition import Record, Schedule, compete, joined_ranks
+from .competition import Measurements, Schedule, compete, joined_ranks
 from .process import Unavailable
 from .summary import summarise
 from .training import check_model
@@ -78,7 +78,7 @@ def _bench_on(
     unmet = {each.name: reason for each in chosen if (reason := inputs.unmet_need(each, split, image_folder))}
     schedule = Schedule(args.seconds, args.turns, args.cold_turns, args.model, preload)
     records = compete([each for each in chosen if each.name not in unmet], work, schedule)
-    records |= {name: Record(Unavailable("skipped", reason)) for name, reason in unmet.items()}
+    records |= {name: Measurements(Unavailable("skipped", reason)) for name, reason in unmet.items()}
     results = summarise({each.name: records[each.name] for each in chosen})
     return {
         "version": REPORT_VERSION,

@@ -32,7 +32,7 @@ class Schedule:
 
 
 @dataclass
-class Record:
+class Measurements:
     """One contender's measurements. Each innermost list has an entry for every rank."""
 
     unavailable: Unavailable | None = None
@@ -63,7 +63,7 @@ def from_all_ranks(value: T) -> list[T]:
     return values
 
 
-def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule) -> dict[str, Record]:
+def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule) -> dict[str, Measurements]:
     entries: list[_Entry] = []
     try:
         for contender in contenders:
@@ -117,12 +117,12 @@ class _Entry:
     """A contender that drops out on one rank does so on all, and its further calls do nothing."""
 
     def __init__(self, contender: Contender, work: Workload) -> None:
-        self.process, self.record = ContenderProcess(contender, work), Record()
+        self.process, self.record = ContenderProcess(contender, work), Measurements()
         self.process.send("prepare")
 
     def accept(self, reply: Any) -> Any:
         if causes := list(filter(None, from_all_ranks(reply if isinstance(reply, Unavailable) else None))):
-            self.record = Record(causes[0])
+            self.record = Measurements(causes[0])
             self.process.dismiss()
             self.process.join()
             self.process.pids = []

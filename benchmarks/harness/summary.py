@@ -5,14 +5,14 @@ from statistics import fmean, median
 from typing import Any
 
 from ..peers.contenders import CONTENDERS
-from .competition import Record
+from .competition import Measurements
 from .turns import Timing
 from .usage import Usage
 
 KINDS = ("warm", "cold", "training")
 
 
-def summarise(records: Mapping[str, Record]) -> dict[str, dict[str, Any]]:
+def summarise(records: Mapping[str, Measurements]) -> dict[str, dict[str, Any]]:
     results = {name: {"title": CONTENDERS[name].title, **_figures(record)} for name, record in records.items()}
     for kind in KINDS:
         rates = {name: result[kind]["images_per_second"] for name, result in results.items() if result.get(kind)}
@@ -22,7 +22,7 @@ def summarise(records: Mapping[str, Record]) -> dict[str, dict[str, Any]]:
     return results
 
 
-def _figures(record: Record) -> dict[str, Any]:
+def _figures(record: Measurements) -> dict[str, Any]:
     if record.unavailable:
         return {"status": record.unavailable.status, "reason": record.unavailable.reason}
     return {

@@ -28,7 +28,7 @@ class Finding:
     message: str
 
 
-def look_around() -> Installation:
+def find_installation() -> Installation:
     versions = {(each.name or "").lower().replace("_", "-"): each.version for each in metadata.distributions()}
     dali, cupy = (
         {name: version for name, version in sorted(versions.items()) if re.fullmatch(pattern, name)}

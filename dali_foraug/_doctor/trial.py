@@ -19,8 +19,8 @@ from .._support.instruction_set import instruction_set
 from ..loader import ForAugLoader
 from ..pack import write_pack
 from ..recipe import Recipe
-from .apart import call_apart
 from .installation import Finding, loaded_nvjpeg
+from .isolation import call_in_subprocess
 
 BATCH = 64  # nvJPEG picks its way of decoding by the batch's size and its mix of subsamplings
 _KINDS = ("4:4:4", "4:2:0", "grey", "4:4:4", "4:2:2")
@@ -32,7 +32,7 @@ _MIN_MEDIAN_PSNR, _MIN_PSNR = 40.0, 30.0
 _CLEAR_LEAD = 1.15
 
 
-class Served(NamedTuple):
+class TrialResult(NamedTuple):
     tensors: list[torch.Tensor]  # the first batch's images, masks and labels
     images_per_second: float
     windows: bool  # whether it decoded only those
@@ -59,7 +59,7 @@ def mixed_pack() -> Iterator[Path]:
         yield write_pack(folder / "pairs", folder / "pack", originals=folder / "originals").path
 
 
-def served(pack: Path, device: str, decoder: str) -> Served:
+def served(pack: Path, device: str, decoder: str) -> TrialResult:
     """Without the colour steps, in which solarising would turn a difference of one level into a large one."""
     recipe = Recipe(original_prob=0.25, three_augment=False, color_jitter=0)
     options: dict[str, Any] = {"rank": 0, "world_size": 1, "device": device, "decoder": decoder, "dtype": torch.uint8}
@@ -73,7 +73,7 @@ def served(pack: Path, device: str, decoder: str) -> Served:
         count, start = 0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < _SECONDS:
             count += len(next(batches)[-1].cpu())  # which waits for the GPU
-    return Served(first, count / seconds, decoder == "builtin" or _dali_decodes_windows(device), loaded_nvjpeg())
+    return TrialResult(first, count / seconds, decoder == "builtin" or _dali_decodes_windows(device), loaded_nvjpeg())
 
 
 def _dali_decodes_windows(device: str) -> bool:
@@ -110,10 +110,12 @@ class _Trials:
         self._pack, self._seconds = pack, seconds
         self._reference: list[torch.Tensor] | None = None
 
-    def run(self, decoder: str, device: str, *, windows: bool | None = None) -> tuple[Finding, Served | None]:
+    def run(self, decoder: str, device: str, *, windows: bool | None = None) -> tuple[Finding, TrialResult | None]:
         """What to say after the decoder's name, and what it served if that is fit to train on."""
         variables = {} if windows is None else {WINDOWS_VARIABLE: str(int(windows))}
-        outcome = call_apart(partial(served, self._pack, device, decoder), seconds=self._seconds, variables=variables)
+        outcome = call_in_subprocess(
+            partial(served, self._pack, device, decoder), seconds=self._seconds, variables=variables
+        )
         if isinstance(outcome, str):
             return Finding("problem", f"failed: {outcome.rstrip('.')}."), None
         if self._reference is None:
@@ -123,13 +125,16 @@ class _Trials:
         finding = Finding(verdict.level, f"served {outcome.images_per_second:,.0f} images/s, {verdict.message}.")
         return finding, None if verdict.level == "problem" else outcome
 
-    def about_windows(self, device: str, usual: Served | None) -> Finding:
+    def about_windows(self, device: str, usual: TrialResult | None) -> Finding:
         """`usual` is what DALI's decoder served as it is set up now."""
         they_work = f"Windows work {_PLACES[device]}"
         if usual and usual.windows:
             return Finding("ok", f"{they_work}, so DALI decodes only what each crop keeps.")
         if not usual:
-            if call_apart(partial(_dali_decodes_windows, device), seconds=self._seconds, variables={}) is not True:
+            if (
+                call_in_subprocess(partial(_dali_decodes_windows, device), seconds=self._seconds, variables={})
+                is not True
+            ):
                 return Finding("warning", "DALI's decoder failed without windows, so those were not tried.")
             finding, other = self.run("dali", device, windows=False)
             remedy = f" Set {WINDOWS_VARIABLE}=0." if other else ""
@@ -142,7 +147,7 @@ class _Trials:
 
 def try_decoders(decoders: Sequence[str], devices: Sequence[str], *, seconds: float) -> Iterator[Finding]:
     """`devices` starts with the CPU, and ends with the one where training will run. `seconds` is for each trial."""
-    working: dict[str, Served] = {}
+    working: dict[str, TrialResult] = {}
     with mixed_pack() as pack:
         trials = _Trials(pack, seconds)
         for device in devices:

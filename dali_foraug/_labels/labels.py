@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._support.messages import first_few
-from .._support.spelling import as_read, composed
+from .._support.spelling import composed, lookalike_key
 from .._support.spreadsheet import has_columns, iter_table
 from ..errors import UsageError
 from .files import SPLIT_BY_NAME, as_class_name, stem_of, suffix_of
@@ -48,7 +48,7 @@ def read_labels(path: Path) -> Iterator[Label]:
         name = sys.intern(as_class_name(written))
         if "class" in row.marked:
             written = f"'{written}"  # or '90s and 90s would become one class
-        first, line = spellings.setdefault(as_read(name), (written, row.line))
+        first, line = spellings.setdefault(lookalike_key(name), (written, row.line))
         if first != written:
             raise UsageError(
                 f"{row.where}: the class {written!r} is {first!r} in line {line}. Spell them alike, or further apart."
@@ -114,5 +114,5 @@ def _photos_of(file: str, matcher: PhotoMatcher, names: Sequence[str]) -> list[i
 
 def _folded(stem: str) -> str:
     """Without what a spreadsheet may change: letter case, kinds of space, and the zeros before a number."""
-    folder, slash, name = as_read(stem).casefold().rpartition("/")
+    folder, slash, name = lookalike_key(stem).casefold().rpartition("/")
     return folder + slash + (name.lstrip("0") if name.isdecimal() else name)

@@ -71,9 +71,9 @@ def write_pack(
         workers: how many processes convert images. The default is the usable cores, up to 16.
         progress: whether to print what was found, and progress bars, on stderr.
     """
-    source, workspace = local_path("source", source), Workspace(local_path("target", target))
-    originals = None if originals in (None, "") else local_path("originals", originals)
-    labels = None if labels is None else local_path("labels", labels)
+    source, workspace = _local_path("source", source), Workspace(_local_path("target", target))
+    originals = None if originals in (None, "") else _local_path("originals", originals)
+    labels = None if labels is None else _local_path("labels", labels)
     max_side, max_val_side = _count("max_side", max_side), _count("max_val_side", max_val_side)
     workers = _count("workers", workers, math.inf) or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
     upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
@@ -85,7 +85,7 @@ def write_pack(
     old = found if isinstance(found, PackSource) else None
     if old:
         max_side = _check_copy(old.pack, max_side, upright)
-    _check_apart(workspace.target, [found, photos or found])
+    _check_no_overlap(workspace.target, [found, photos or found])
     check_target(workspace.target, overwrite)
     catalogue = make_catalogue(found, photos, skip_bad=skip_bad, skip_doubtful=skip_doubtful, progress=progress)
     for line in catalogue.overview():
@@ -161,7 +161,7 @@ def _check_copy(old: Pack, max_side: int | None, upright: bool) -> int:
     return old.max_side
 
 
-def _check_apart(target: Path, sources: list[Source]) -> None:
+def _check_no_overlap(target: Path, sources: list[Source]) -> None:
     for source in sources:
         if isinstance(source, PackSource) and target.resolve().is_relative_to(source.path.resolve()):
             raise UsageError(f"{source.path} cannot be copied onto itself. Give a new folder outside it.")
@@ -212,7 +212,7 @@ def _assemble(
     return records, moves
 
 
-def local_path(name: str, value: object) -> Path:
+def _local_path(name: str, value: object) -> Path:
     """Absolute, but with its links, since a link's own name may be what says "val"."""
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(text, str) or "\0" in text:

@@ -17,14 +17,14 @@ def escaped(text: str, lost: re.Pattern[str] = _LOST_IN_A_CELL) -> str:
     return lost.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
-def as_read(name: str) -> str:
+def lookalike_key(name: str) -> str:
     """For finding classes that look alike, such as cat, Cat and "cat."."""
     if len(name) == 1:  # single letters are classes in both cases in sets of handwriting
         return name
     return _folded(name).rstrip(".") or name
 
 
-def as_typed(name: str) -> str:
+def lookup_key(name: str) -> str:
     """For finding the class that a user means. Spreadsheets save 007 as 7, and people type Hot dog for hot_dog."""
     return re.sub(r"^0+(?=\d+$)", "", " ".join(_folded(name).replace("_", " ").split()))
 

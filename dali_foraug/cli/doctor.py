@@ -14,15 +14,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from .._doctor.apart import cause_of
-    from .._doctor.installation import Finding, clashes, look_around, versions
+    from .._doctor.installation import Finding, clashes, find_installation, versions
+    from .._doctor.isolation import cause_of
     from .._doctor.trial import try_decoders
     from .._engine.decoders import installed_decoders, windows_asked
     from .._support.checks import number
     from .._support.instruction_set import instruction_set
 
     windows_asked(), instruction_set()  # or a mistake in the environment would be blamed on the decoders
-    seconds, found = number(1, 86400)("--timeout", args.timeout), look_around()
+    seconds, found = number(1, 86400)("--timeout", args.timeout), find_installation()
 
     def examine() -> Iterator[Finding]:
         yield from clashes(found)

@@ -17,17 +17,17 @@ log = logging.getLogger("dali_foraug")
 
 
 @dataclass(frozen=True)
-class Record:
+class ReaderCheckpoint:
     operator_name: str | None  # None where the checkpoint has no record, since DALI wants the names that it saved
     first_epoch: int  # the one in which DALI's count of iterations began
 
 
-def record_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> Record:
+def checkpoint_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> ReaderCheckpoint:
     """For the pipeline's reader of that number."""
     settings, prefix = _settings_of(feed), f"dali_foraug_reader_{number}?"
     checkpoint = pipeline._checkpoint  # DALI has no public way to ask before the build
     if checkpoint is None:
-        return Record(f"{prefix}{urlencode({**settings, 'start_epoch': start_epoch})};", start_epoch)
+        return ReaderCheckpoint(f"{prefix}{urlencode({**settings, 'start_epoch': start_epoch})};", start_epoch)
     if not isinstance(checkpoint, bytes | bytearray):
         raise UsageError(
             f"checkpoint must be one pipeline's bytes, not a {type(checkpoint).__name__}. "
@@ -39,7 +39,7 @@ def record_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> Reco
             "begins at start_epoch=%s. Only a pipeline that was built without it saves checkpoints that do.",
             start_epoch,
         )
-        return Record(None, start_epoch)
+        return ReaderCheckpoint(None, start_epoch)
 
     saved = dict(parse_qsl(found[1].decode()))
     for name, value in settings.items():
@@ -50,7 +50,7 @@ def record_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> Reco
             )
     if start_epoch not in (0, first_epoch := int(saved["start_epoch"])):
         log.warning("The checkpoint says where the reader goes on, so start_epoch=%s is not used.", start_epoch)
-    return Record(found[0].decode(), first_epoch)
+    return ReaderCheckpoint(found[0].decode(), first_epoch)
 
 
 def _settings_of(feed: Feed) -> dict[str, str]:

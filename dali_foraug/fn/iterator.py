@@ -112,7 +112,7 @@ class Iterator(DALIGenericIterator):
         return self._sources[0].cursor_after(self._resets * len(self) + self._iteration).epoch
 
     def __iter__(self) -> abc.Iterator[list[dict[str, torch.Tensor]]]:
-        return _Pass(self)
+        return _EpochIterator(self)
 
     def __next__(self) -> list[dict[str, torch.Tensor]]:
         if self._has_ended:
@@ -199,7 +199,7 @@ class Iterator(DALIGenericIterator):
         return _STATES[self._sources[0].feed.sharding.drop_last]
 
 
-class _Pass(abc.Iterator[list[dict[str, torch.Tensor]]]):
+class _EpochIterator(abc.Iterator[list[dict[str, torch.Tensor]]]):
     """One loop over an Iterator. It begins at the first next(), so an iter() that is dropped costs no epoch."""
 
     def __init__(self, iterator: Iterator) -> None:
@@ -235,6 +235,6 @@ def _checked_sources(pipeline: Any, reader_name: str | None) -> list[Source]:
         raise UsageError("this graph has no fn.reader or fn.pairs. Use DALI's own DALIGenericIterator for it.")
     if reader_name is not None and reader_name not in [source.name for source in sources]:
         raise UsageError(f"no fn.reader or fn.pairs has name={reader_name!r}. Give it that, or leave reader_name out.")
-    if not all(source.record.operator_name for source in sources):
+    if not all(source.checkpoint.operator_name for source in sources):
         raise UsageError("this checkpoint does not say where the reader was. Use start_epoch and no checkpoint.")
     return sources

@@ -21,9 +21,9 @@ from ..errors import UsageError
 from ..pack.joined import OnePack, Packs, open_packs
 from ..recipe import Recipe, recipe_or_default
 from .hosting import hosting_pipeline, refuse_mixing, refuse_what_augment_does, unconverted
-from .reading import Column, Reading
+from .reader_graph import Column, ReaderGraph
 from .source import Source
-from .unpasted import PairPlanner, render_apart
+from .unpasted import PairPlanner, render_unpasted
 
 
 @unconverted
@@ -63,12 +63,12 @@ def reader(
         raise invalid("outputs", outputs, f"a tuple of names from {OUTPUTS}")
     check_outputs_fit(outputs, backgrounds=backgrounds, targets=targets)
     planned = [each for each in PLANNED[1:] if each in outputs]
-    reading = _read("reader", pack, [(dali.types.INT64, attrgetter(each)) for each in planned], **options)
+    graph = _read("reader", pack, [(dali.types.INT64, attrgetter(each)) for each in planned], **options)
     layouts = {"images": "HWC", "masks": "HW", "boxes": ""}
     made = list(layouts)[: 3 if "boxes" in outputs else 2 if "masks" in outputs else 1]
-    render = partial(reading.render, with_masks="masks" in made, with_boxes="boxes" in made)
-    rendered = reading.kernels(render, [layouts[each] for each in made])
-    nodes = dict(zip(["labels", *planned, *made], [*reading.values, *rendered], strict=True))
+    render = partial(graph.render, with_masks="masks" in made, with_boxes="boxes" in made)
+    rendered = graph.kernels(render, [layouts[each] for each in made])
+    nodes = dict(zip(["labels", *planned, *made], [*graph.values, *rendered], strict=True))
     return tuple(nodes[each] for each in outputs)
 
 
@@ -84,9 +84,9 @@ def pairs(pack: Packs, **options: Any) -> tuple[Any, Any, Any, Any, Any]:
     if unknown := sorted(options.keys() - defaults.keys()):
         raise TypeError(f"pairs() got an unexpected keyword argument {unknown[0]!r}")
     columns: list[Column] = [(dali.types.FLOAT, partial(_ratios, part)) for part in (1, 0)]
-    reading = _read("pairs", pack, columns, **defaults | options)
-    colours, alpha, backgrounds = reading.kernels(partial(render_apart, reading), ["HWC", "HW", "HWC"])
-    labels, foreground_ratios, background_ratios = reading.values
+    graph = _read("pairs", pack, columns, **defaults | options)
+    colours, alpha, backgrounds = graph.kernels(partial(render_unpasted, graph), ["HWC", "HW", "HWC"])
+    labels, foreground_ratios, background_ratios = graph.values
     objects = dali.fn.cat(colours, dali.fn.expand_dims(alpha, axes=2, new_axis_names="C"), axis=2)
     return objects, backgrounds, foreground_ratios, background_ratios, labels
 
@@ -109,7 +109,7 @@ def _read(
     device: str,
     name: str,
     **options: Any,  # those that go to Feed as they are
-) -> Reading:
+) -> ReaderGraph:
     pipeline, device = hosting_pipeline(operator), one_of("cpu", "gpu")("device", device)
     if not isinstance(name, str) or not name:
         raise invalid("name", name, "a name for the iterator's reader_name, such as 'Reader'")
@@ -123,7 +123,7 @@ def _read(
     recipe = replace(recipe, three_augment=False, color_jitter=0.0)
     refuse_mixing(operator, recipe)
     refuse_what_augment_does(operator, recipe)
-    if is_apart := operator == "pairs":
+    if is_unpasted := operator == "pairs":
         _warn_of_cropping(recipe, training)
         options["planner_type"] = PairPlanner
     num_shards = positive_integer("num_shards", num_shards)
@@ -137,8 +137,10 @@ def _read(
         given_drop_last=options["drop_last"] is not None,
         pinned=(feed.decoder, device) == ("builtin", "gpu"),
     )
-    parts = 2 if is_apart or feed.planner.recombines else 1
-    return Reading(source, pipeline, columns, parts=parts, device=device, decoder_options=options["decoder_options"])
+    parts = 2 if is_unpasted or feed.planner.recombines else 1
+    return ReaderGraph(
+        source, pipeline, columns, parts=parts, device=device, decoder_options=options["decoder_options"]
+    )
 
 
 def _warn_of_cropping(recipe: Recipe, training: bool) -> None:

@@ -14,7 +14,7 @@ from .._engine.feed import Feed, Fetched
 from .._engine.feed.retrying import RetryingStream
 from .._engine.plan.order import Cursor
 from ..errors import PackError, require
-from .checkpoints import record_for
+from .checkpoints import checkpoint_for
 
 log = logging.getLogger("dali_foraug")
 
@@ -35,13 +35,13 @@ class Source:
 
     def __init__(self, feed: Feed, pipeline: Any, *, name: str, start_epoch: int, given_drop_last: bool, pinned: bool):
         self.feed, self.name, self.given_drop_last = feed, name, given_drop_last
-        self.record = record_for(feed, pipeline, len(sources_of(pipeline)), start_epoch)
+        self.checkpoint = checkpoint_for(feed, pipeline, len(sources_of(pipeline)), start_epoch)
         self.stop_at: int | None = None  # the iteration that ends DALI's epoch. Only fn.Iterator sets one
         self.unrendered: deque[Fetched] = deque()
         self._pipeline = weakref.proxy(pipeline)  # which owns this source
         self._steps = RetryingStream(partial(_sound_steps, feed, self._pipeline, pinned))
         self._final_message = ""  # of an error that DALI cannot go on from
-        self._uncounted = 0 if self.record.operator_name else None  # DALI's steps before the reader's first
+        self._uncounted = 0 if self.checkpoint.operator_name else None  # DALI's steps before the reader's first
         self._last_asked = -1
         _sources.setdefault(pipeline, []).append(self)
 
@@ -54,7 +54,7 @@ class Source:
         return self._last_asked >= 0
 
     def cursor_after(self, steps: int) -> Cursor:
-        return self.feed.sharding.cursor_after(steps, self.record.first_epoch)
+        return self.feed.sharding.cursor_after(steps, self.checkpoint.first_epoch)
 
     def step_for(self, batch: Any) -> Fetched:
         """Takes DALI's BatchInfo."""

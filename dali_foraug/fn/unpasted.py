@@ -13,7 +13,7 @@ from .._engine.plan.draws import Ints
 from .._engine.plan.planner import Plan, Planner
 from .._engine.plan.scene import Placement, Scene
 from .._engine.plan.table import table_for
-from .reading import Images, Reading
+from .reader_graph import Images, ReaderGraph
 
 
 class PairPlanner(Planner):
@@ -33,7 +33,7 @@ class PairPlanner(Planner):
         return replace(plan, scene=Scene(replace(whole, resized=size, size=size), placement))
 
 
-def render_apart(reading: Reading, backend: Backend, fetched: Fetched, images: list[Images]) -> list[list[Any]]:
+def render_unpasted(graph: ReaderGraph, backend: Backend, fetched: Fetched, images: list[Images]) -> list[list[Any]]:
     """The objects' colours, their alpha, and the backgrounds. An original's object is one clear pixel."""
     step = fetched.step
     backgrounds, foregrounds = step.jpegs.T
@@ -49,8 +49,8 @@ def render_apart(reading: Reading, backend: Backend, fetched: Fetched, images: l
     jpegs["size"][:, 1] = 0
     bare = replace(fetched, step=replace(step, table=_whole(backgrounds["image_size"]), jpegs=jpegs))
     return [
-        *reading.render(backend, objects, [images[-1], images[-1]], with_masks=True),
-        *reading.render(backend, bare, images[:1], with_masks=False),
+        *graph.render(backend, objects, [images[-1], images[-1]], with_masks=True),
+        *graph.render(backend, bare, images[:1], with_masks=False),
     ]
 
 

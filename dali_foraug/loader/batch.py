@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from .stats import Moment
-from .transform import Transform, Unfinished
+from .stats import Timestamp
+from .transform import PendingTransform, Transform
 
 
 @dataclass(frozen=True)
-class Form:
+class BatchFormat:
     """How the trainer wants a batch."""
 
     outputs: Sequence[str]
@@ -21,19 +21,19 @@ class Form:
 
 @dataclass(frozen=True)
 class Batch:
-    """On a GPU the tensors hold their values once the last of the `moments` has passed."""
+    """On a GPU the tensors hold their values once the last of the `timestamps` has passed."""
 
     tensors: Mapping[str, Sequence[torch.Tensor]]  # by output: one, or one for each view
-    form: Form
-    unfinished: Sequence[Unfinished] = ()  # for each view, if the user's transform is still to come
-    moments: tuple[Moment, ...] = ()  # when it was started, decoded and finished
+    format: BatchFormat
+    unfinished: Sequence[PendingTransform] = ()  # for each view, if the user's transform is still to come
+    timestamps: tuple[Timestamp, ...] = ()  # when it was started, decoded and finished
 
     def __len__(self) -> int:
         return len(next(self._every_tensor()))
 
     def claim(self) -> "Batch":
         """Makes it safe to use on the caller's stream, without blocking the host."""
-        if self.moments and isinstance(finished := self.moments[-1], torch.cuda.Event):
+        if self.timestamps and isinstance(finished := self.timestamps[-1], torch.cuda.Event):
             stream = torch.cuda.current_stream(next(self._every_tensor()).device)
             stream.wait_event(finished)
             for tensor in self._every_tensor():
@@ -50,9 +50,9 @@ class Batch:
         images = [view.finish(images, transform) for view, images in views]
         return replace(self, tensors={**self.tensors, "images": images}, unfinished=())
 
-    def in_form(self) -> Any:
+    def formatted(self) -> Any:
         """The trainer's tuple or dict."""
-        form, tensors = self.form, self.tensors
+        form, tensors = self.format, self.tensors
         values = tuple(list(tensors[name]) if name in form.listed else tensors[name][0] for name in form.outputs)
         return dict(zip(form.keys, values, strict=True)) if form.keys else values
 

@@ -14,7 +14,7 @@ from .._engine.feed.fetch import Allocate
 from .batch import Batch
 from .maker import BatchMaker
 from .pipeline import Request
-from .stats import Moment, Stats
+from .stats import Stats, Timestamp
 from .streams import loaders_stream, mark, producers_backend
 
 # A batch holds pinned memory until the GPU has run it. Without a limit, a host that runs ahead would pile them up.
@@ -35,7 +35,7 @@ class BuiltinPipeline:
             self._backend, self._stream = producers_backend(maker.device), loaders_stream(maker.device)
             self._allocate = PinnedMemory(maker.device.index).take_on_reading_thread
             torch.cuda.set_stream(self._stream)  # for this thread alone
-        self._queued: deque[tuple[Moment, ...]] = deque()
+        self._queued: deque[tuple[Timestamp, ...]] = deque()
         self._upcoming: Generator[Fetched, None, None]
 
     def seek(self, request: Request) -> None:
@@ -50,7 +50,7 @@ class BuiltinPipeline:
             raise fetched.error
         with naming_images(self._feed.split, fetched.step):
             batch = self._maker.make(self._backend, fetched.step, fetched.encoded(), mixing=self._mixing)
-        self._queued.append(batch.moments)
+        self._queued.append(batch.timestamps)
         self._finish_all_but(_MOST_BATCHES_QUEUED if self._stream else 0)
         return batch
 

@@ -91,7 +91,7 @@ class _Callbacks:
                 batch = self.maker.make(backend, step, work, mixing=entry.request.mixing)
         finally:
             dalis.wait_stream(ours)  # before it uses the decoded images' memory again
-        return replace(batch, moments=(started, *batch.moments[1:]))
+        return replace(batch, timestamps=(started, *batch.timestamps[1:]))
 
 
 class DaliPipeline:
@@ -154,7 +154,7 @@ class DaliPipeline:
             entry, self._has_run = callbacks.unfinished.popleft(), True
             # On a GPU both ways wait for the step, since its bytes are freed next.
             if isinstance(entry.outcome, Batch):
-                self._stats.count_when_made(entry.outcome.moments, decoding_before=entry.seconds_in_dali)
+                self._stats.count_when_made(entry.outcome.timestamps, decoding_before=entry.seconds_in_dali)
             elif stream:
                 mark(stream).synchronize()
             if entry.request is callbacks.request and entry.outcome:

@@ -26,10 +26,10 @@ from ..recipe import Recipe
 from .builtin_pipeline import BuiltinPipeline
 from .maker import BatchMaker
 from .pipeline import Pipeline, Request
-from .position import Pass, Place, Position
+from .position import IteratorState, Position, ResumePoint
 from .producer import Producer
 from .ranks import choose_ranks
-from .recipes import Recipes, Setup
+from .recipes import PreparedRecipes, Recipes
 from .single import render_sample
 from .stand_ins import DatasetStandIn, ReadOnly, SamplerStandIn
 from .state import StateFormat
@@ -166,7 +166,7 @@ class ForAugLoader(ReadOnly):
         sample = partial(render_sample, targets=feed.targets, transform=transform, device=self.device)
         self.dataset = DatasetStandIn(
             selection,
-            lambda image_id: sample(position.place.setup or recipes.latest, position.place.cursor.epoch, image_id),
+            lambda image_id: sample(position.point.prepared or recipes.latest, position.point.cursor.epoch, image_id),
             position.set_epoch,
         )
         self.batch_sampler: Any = None
@@ -209,7 +209,7 @@ class ForAugLoader(ReadOnly):
     @mixup_enabled.setter
     def mixup_enabled(self, value: Any) -> None:
         enabled = flag("mixup_enabled", value) if isinstance(value, str) else bool(value)  # "False" is true
-        recipes = self._recipes.history(self._position.place.setup)
+        recipes = self._recipes.history(self._position.point.prepared)
         if enabled and not (recipes.now.mix or recipes.coming.mix):
             raise UsageError("mixup_enabled needs a recipe that mixes. Give set_recipe one with mixup or cutmix.")
         self._mixing = enabled
@@ -221,7 +221,7 @@ class ForAugLoader(ReadOnly):
     @property
     def epoch(self) -> int:
         """The epoch that a state would resume. It moves on with an epoch's last batch, but not with a `break`."""
-        return self._position.place.cursor.epoch
+        return self._position.point.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch of the next pass. Naming a restored state's epoch goes to its position."""
@@ -249,20 +249,20 @@ class ForAugLoader(ReadOnly):
     def seek(self, batch: int) -> None:
         """Makes the next pass start at that batch of `epoch`, as if a state saved there had been loaded."""
         steps = number(0, len(self) - 1, whole=True)("batch", batch)
-        setup = self._position.place.setup if steps else None
-        self._position.restore(Place(self._sharding.cursor_after(steps, self.epoch), setup))
+        prepared = self._position.point.prepared if steps else None
+        self._position.restore(ResumePoint(self._sharding.cursor_after(steps, self.epoch), prepared))
 
     def peek(self) -> Any:
         """The batch that comes next: in a loop its next one, and else a new loop's first. It moves nothing."""
-        with self._turn():
+        with self._lock():
             self._check_ranks()
             batch = self._producer.peek(self._request_at(self._position.upcoming()))
-            return batch.claim().changed(torch.clone).finished(self._transform).in_form()
+            return batch.claim().changed(torch.clone).finished(self._transform).formatted()
 
     def __iter__(self) -> Iterator[Any]:
         return BatchIterator(self)
 
-    def _turn(self) -> AbstractContextManager[object]:
+    def _lock(self) -> AbstractContextManager[object]:
         self._producer.refuse_forked_child()  # before the lock, which the fork may have copied while it was held
         return self._serving
 
@@ -273,16 +273,16 @@ class ForAugLoader(ReadOnly):
                 f"{launched_size()} started. Build it afterwards, or pass rank and world_size."
             )
 
-    def _begin(self) -> Pass:
+    def _begin(self) -> IteratorState:
         self._check_ranks()
         return self._position.begin()
 
-    def _request_at(self, place: Place) -> Request:
-        return Request(place.cursor, self._mixing, place.setup or self._recipes.latest)
+    def _request_at(self, point: ResumePoint) -> Request:
+        return Request(point.cursor, self._mixing, point.prepared or self._recipes.latest)
 
-    def _hand_out(self, current: Pass) -> Any:
+    def _hand_out(self, current: IteratorState) -> Any:
         self._position.check_is_current(current)
-        request = self._request_at(current.place)
+        request = self._request_at(current.point)
         try:
             with self._pace.between_steps():
                 batch = self._producer.take(request).claim()
@@ -291,15 +291,15 @@ class ForAugLoader(ReadOnly):
             self._position.fail(current)
             raise
         self._stats.count_handed_out(len(batch))
-        self._position.advance(current, request.setup)
+        self._position.advance(current, request.prepared)
         # Last, because the thread that it wakes takes the GIL.
-        self._producer.expect(request._replace(cursor=current.place.cursor))
-        return batch.in_form()
+        self._producer.expect(request._replace(cursor=current.point.cursor))
+        return batch.formatted()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON, the same on every rank. It counts the batches handed out, not those prefetched."""
-        cursor, setup = self._position.place
-        return self._states.state_of(cursor, self._recipes.history(setup))
+        cursor, prepared = self._position.point
+        return self._states.state_of(cursor, self._recipes.history(prepared))
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
         """Makes the next pass go on from there, on any number of ranks and at any batch size.
@@ -309,9 +309,9 @@ class ForAugLoader(ReadOnly):
         ours = self._recipes.history()
         cursor, history = self._states.read(state, ours, strict=flag("strict", strict, default=True))
         self._sharding.steps_from(cursor.position)  # raises if too few images are left to give each rank a batch
-        setup = self._recipes.restore(history)
+        prepared = self._recipes.restore(history)
         self._follow_mixing(ours.coming, history.now, history.coming)
-        self._position.restore(Place(cursor, setup if cursor.position else None))
+        self._position.restore(ResumePoint(cursor, prepared if cursor.position else None))
 
     def stats(self) -> dict[str, float]:
         """Where this rank's time has gone since the loader was built. It does not wait for the GPU.
@@ -340,9 +340,15 @@ class ForAugLoader(ReadOnly):
 
 
 def _pipeline_for(
-    build: Callable[..., Pipeline], feed: Feed, device: torch.device, setup: Setup, is_cancelled: Callable[[], bool]
+    build: Callable[..., Pipeline],
+    feed: Feed,
+    device: torch.device,
+    prepared: PreparedRecipes,
+    is_cancelled: Callable[[], bool],
 ) -> Pipeline:
-    return build(feed.with_planners(setup.planners, setup.planners_at), setup.maker_on(device=device), is_cancelled)
+    return build(
+        feed.with_planners(prepared.planners, prepared.planners_at), prepared.maker_on(device=device), is_cancelled
+    )
 
 
 class BatchIterator(Iterator[Any]):
@@ -354,12 +360,12 @@ class BatchIterator(Iterator[Any]):
 
     def __init__(self, loader: ForAugLoader) -> None:
         self._loader: ForAugLoader | None = loader
-        self._pass: Pass | None = None
+        self._pass: IteratorState | None = None
 
     def __next__(self) -> Any:
         if (loader := self._loader) is None:
             raise StopIteration
-        with loader._turn():
+        with loader._lock():
             self._pass = self._pass or loader._begin()
             if self._pass.batches_left:
                 return loader._hand_out(self._pass)

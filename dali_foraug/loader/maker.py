@@ -30,11 +30,11 @@ from .._engine.plan.draws import Stream, key_of
 from .._engine.plan.sharing import Views
 from ..errors import UsageError
 from ..recipe import Recipe
-from .batch import Batch, Form
+from .batch import Batch, BatchFormat
 from .mixing import Mix, draw_mix, mix_images, mixed_targets, soft_labels
-from .stats import Moment
+from .stats import Timestamp
 from .streams import mark
-from .transform import Unfinished, erasures_alone, without_erasures
+from .transform import PendingTransform, erasures_alone, without_erasures
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
@@ -50,7 +50,7 @@ def _levels_and_noise(recipe: Recipe, dtype: torch.dtype) -> tuple[NDArray[Any],
     return _bits_in(dtype, normalised_levels(recipe)), _bits_in(dtype, normal_noise()) if recipe.erase else None
 
 
-def _timed(backend: Backend, render: Callable[[], None]) -> tuple[Moment, Moment]:
+def _timed(backend: Backend, render: Callable[[], None]) -> tuple[Timestamp, Timestamp]:
     """Returns when the work started, and when it was decoded."""
     if isinstance(backend, CpuBackend):
         started = time.perf_counter()
@@ -64,7 +64,7 @@ def _timed(backend: Backend, render: Callable[[], None]) -> tuple[Moment, Moment
     return marks[0], marks[-1]
 
 
-def _checked_form(outputs: Sequence[str] | Mapping[str, str], views: Views, has_transform: bool) -> Form:
+def _checked_format(outputs: Sequence[str] | Mapping[str, str], views: Views, has_transform: bool) -> BatchFormat:
     names = tuple(outputs.values()) if isinstance(outputs, Mapping) else outputs
     if not are_outputs(names):
         raise UsageError(
@@ -80,7 +80,7 @@ def _checked_form(outputs: Sequence[str] | Mapping[str, str], views: Views, has_
         raise UsageError("transform changes the images, and outputs has none. Add 'images', or leave transform out.")
     listed = ["images", "masks", "boxes"] if views.share else []
     listed += ["background_labels"] if views.share == "image" else []
-    return Form(tuple(names), tuple(outputs) if isinstance(outputs, Mapping) else None, listed)
+    return BatchFormat(tuple(names), tuple(outputs) if isinstance(outputs, Mapping) else None, listed)
 
 
 class BatchMaker:
@@ -106,7 +106,7 @@ class BatchMaker:
     ) -> None:
         if not isinstance(dtype, torch.dtype) or dtype not in DTYPES:
             raise UsageError(f"dtype={dtype!r} is not valid: give one of {', '.join(map(str, DTYPES))}.")
-        self.device, self._form = device, _checked_form(outputs, views, has_transform)
+        self.device, self._format = device, _checked_format(outputs, views, has_transform)
         self._recipes, self._classes, self._seed, self._rank = views.recipes, classes, seed, rank
         self._dtype, self._channels_last, self._has_transform = dtype, bool(channels_last), has_transform
         self._tables = [
@@ -116,15 +116,15 @@ class BatchMaker:
             uint8_noise(each).astype(np.float32) if dtype == torch.uint8 else normal_noise()
             for each in (views.recipes if has_transform else ())
         ]
-        self._has_soft_labels = "labels" in self._form.outputs and views.recipes[0].has_soft_labels
+        self._has_soft_labels = "labels" in self._format.outputs and views.recipes[0].has_soft_labels
         self._host_memory: dict[tuple[str, int], Recycler] = defaultdict(partial(Recycler, most_kept=2))
 
     def make(self, backend: Backend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
         """On a GPU it queues the work on torch's current stream."""
-        recipe, outputs = self._recipes[0], self._form.outputs
+        recipe, outputs = self._recipes[0], self._format.outputs
         stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
         with backend.on_stream(stream.cuda_stream if stream else 0):
-            made, moments = self._rendered(backend, step, work)
+            made, timestamps = self._rendered(backend, step, work)
             if "boxes" in outputs:
                 made["boxes"] = [
                     torch.empty((len(each), 4), device=self.device, dtype=torch.float32) for each in made["masks"]
@@ -151,11 +151,13 @@ class BatchMaker:
                 else:
                     mix_images(images, mix)
             tensors = {name: made[name] for name in outputs}
-            return Batch(tensors, self._form, unfinished, (*moments, mark(stream) if stream else time.perf_counter()))
+            return Batch(
+                tensors, self._format, unfinished, (*timestamps, mark(stream) if stream else time.perf_counter())
+            )
 
     def _rendered(
         self, backend: Backend, step: Step, work: Work | EncodedWork
-    ) -> tuple[dict[str, list[torch.Tensor]], tuple[Moment, Moment]]:
+    ) -> tuple[dict[str, list[torch.Tensor]], tuple[Timestamp, Timestamp]]:
         made: dict[str, list[torch.Tensor]] = {"images": [], "masks": []}
         views: list[Any] = list(step.views) or [work]  # either kind has a table and operations
         targets = []
@@ -165,7 +167,7 @@ class BatchMaker:
                 ("images", number), shape, torch.float32 if self._has_transform else self._dtype
             )
             made["images"].append(images)
-            if "masks" in self._form.outputs or "boxes" in self._form.outputs:
+            if "masks" in self._format.outputs or "boxes" in self._format.outputs:
                 made["masks"].append(self._empty(("masks", number), shape, torch.uint8))
             masks_at = made["masks"][-1].data_ptr() if made["masks"] else 0
             targets.append(Target(images.data_ptr(), masks_at, math.prod(shape), levels, self._channels_last, noise))
@@ -175,7 +177,9 @@ class BatchMaker:
             return made, _timed(backend, partial(backend.render_views, work, views, targets))
         return made, _timed(backend, partial(backend.render, views[0], targets[0]))
 
-    def _unfinished(self, backend: Backend, step: Step, number: int, images: torch.Tensor, mix: Mix) -> Unfinished:
+    def _unfinished(
+        self, backend: Backend, step: Step, number: int, images: torch.Tensor, mix: Mix
+    ) -> PendingTransform:
         recipe, erasures = self._recipes[number], None
         if recipe.erase:
             shape = len(images), *images.shape[2:]
@@ -187,7 +191,7 @@ class BatchMaker:
         seed = int(key_of(self._seed, Stream.TRANSFORM, *step.cursor, self._rank, number)[0])
         mean_and_std = self._on_device(np.array([recipe.mean, recipe.std], np.float32)[..., None, None])
         memory_format = torch.channels_last if self._channels_last else torch.contiguous_format
-        return Unfinished(recipe, seed, mean_and_std, erasures, mix, self._dtype, memory_format)
+        return PendingTransform(recipe, seed, mean_and_std, erasures, mix, self._dtype, memory_format)
 
     def _empty_images(self, use: tuple[str, int], shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """Takes N×H×W."""

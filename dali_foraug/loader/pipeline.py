@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from .._engine.plan.order import Cursor
 from .batch import Batch
-from .recipes import Setup
+from .recipes import PreparedRecipes
 
 
 class Request(NamedTuple):
@@ -12,7 +12,7 @@ class Request(NamedTuple):
 
     cursor: Cursor
     mixing: bool
-    setup: Setup
+    prepared: PreparedRecipes
 
 
 class Pipeline(Protocol):

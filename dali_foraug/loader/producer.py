@@ -16,10 +16,10 @@ from ..errors import OutOfMemory, UsageError
 from ..pack.stalls import start
 from .batch import Batch
 from .pipeline import Pipeline, Request
-from .recipes import Setup
+from .recipes import PreparedRecipes
 
 # Also takes a function that says whether the pipeline should give up waiting for storage.
-BuildPipeline = Callable[[Setup, Callable[[], bool]], Pipeline]
+BuildPipeline = Callable[[PreparedRecipes, Callable[[], bool]], Pipeline]
 
 _SECONDS_TO_STOP = 10.0  # time to finish a batch. A thread that takes longer hangs on storage, and is left behind
 
@@ -93,7 +93,7 @@ class _Worker(threading.Thread):
         self._build: BuildPipeline | None = build
         self._prefetch = prefetch
         self._pipeline: Pipeline | None = None
-        self._built_for: Setup | None = None
+        self._built_for: PreparedRecipes | None = None
         _workers.add(self)
 
     def stop(self) -> None:
@@ -141,11 +141,11 @@ class _Worker(threading.Thread):
 
     def _produce(self, run: Request, is_new: bool) -> bool:
         try:
-            if self._pipeline is None or run.setup is not self._built_for:
+            if self._pipeline is None or run.prepared is not self._built_for:
                 self._close_pipeline()
                 if not (build := self._build):
                     return False
-                self._pipeline, self._built_for = build(run.setup, lambda: self.is_stopped), run.setup
+                self._pipeline, self._built_for = build(run.prepared, lambda: self.is_stopped), run.prepared
             if is_new:
                 self._pipeline.seek(run)
             self.results.put((run, self._pipeline.next_batch()))

@@ -17,7 +17,7 @@ from .maker import BatchMaker
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
+class PreparedRecipes:
     """All that depends on the recipes."""
 
     views: Views
@@ -34,7 +34,7 @@ class SizeSchedule(NamedTuple):
     source: str  # in the user's words
 
 
-class History(NamedTuple):
+class RecipeHistory(NamedTuple):
     first: Views  # with which the loader was built
     now: Views
     coming: Views  # in the next epoch
@@ -48,8 +48,8 @@ class Recipes:
         self._schedule: SizeSchedule | None = None
         self.latest = self._checked(feed.views, feed.planners)
 
-    def history(self, now: Setup | None = None) -> History:
-        return History(self._first, (now or self.latest).views, self.latest.views)
+    def history(self, now: PreparedRecipes | None = None) -> RecipeHistory:
+        return RecipeHistory(self._first, (now or self.latest).views, self.latest.views)
 
     def follow(self, schedule: SizeSchedule) -> None:
         """For a loader without views, before its first batch. The schedule holds for later recipes too."""
@@ -62,22 +62,22 @@ class Recipes:
                 f"{self._schedule.source} decides this loader's sizes. "
                 f"Leave the recipe's image_size at {self.latest.views.recipes[0].image_size}."
             )
-        self.latest = self._setup_for(views)
+        self.latest = self._prepared_for(views)
 
-    def restore(self, history: History) -> Setup:
-        """Returns the setup of the restored epoch."""
-        now = self._setup_for(history.now)
-        self.latest = now if history.coming == history.now else self._setup_for(history.coming)
+    def restore(self, history: RecipeHistory) -> PreparedRecipes:
+        """Returns the restored epoch's recipes."""
+        now = self._prepared_for(history.now)
+        self.latest = now if history.coming == history.now else self._prepared_for(history.coming)
         return now
 
-    def _setup_for(self, views: Views) -> Setup:
+    def _prepared_for(self, views: Views) -> PreparedRecipes:
         """The same one for the same recipes, which keeps the pipeline and its prefetched batches."""
         return self.latest if views == self.latest.views else self._checked(views, self._plan_for(views))
 
-    def _checked(self, views: Views, planners: Sequence[Planner]) -> Setup:
-        setup = Setup(views, planners, partial(self._maker_for, views), self._planners_at(views, planners))
-        setup.maker_on(device=torch.device("cpu"))
-        return setup
+    def _checked(self, views: Views, planners: Sequence[Planner]) -> PreparedRecipes:
+        prepared = PreparedRecipes(views, planners, partial(self._maker_for, views), self._planners_at(views, planners))
+        prepared.maker_on(device=torch.device("cpu"))
+        return prepared
 
     def _planners_at(self, views: Views, planners: Sequence[Planner]) -> PlannersAt | None:
         if not (schedule := self._schedule):

@@ -15,12 +15,12 @@ from .._engine.feed.fetch import fetch, wanted_windows
 from .._engine.feed.outputs import Targets
 from .._engine.feed.steps import single_step
 from .._engine.plan.order import Cursor
-from .recipes import Setup
+from .recipes import PreparedRecipes
 from .transform import Transform
 
 
 def render_sample(
-    setup: Setup,
+    prepared: PreparedRecipes,
     epoch: int,
     image_id: int,
     *,
@@ -33,7 +33,7 @@ def render_sample(
     It works on the CPU, with a maker of its own, and leaves the loader's threads and position alone. Pillow decodes,
     which gives the decoders' bytes and needs neither DALI nor seek tables.
     """
-    selection, step = setup.planners[0].selection, single_step(setup.planners, epoch, image_id, targets)
+    selection, step = prepared.planners[0].selection, single_step(prepared.planners, epoch, image_id, targets)
     step = replace(step, cursor=Cursor(epoch, image_id))  # which seeds the transform, anew for each image
     split, jpegs = selection.split, step.jpegs.T.ravel()
     fetched = fetch(step, split, selection.pack.storage(split.name), host_bytes)
@@ -43,6 +43,6 @@ def render_sample(
     capsules = [photo.__dlpack__() for photo in photos]
     work = fetched.decoded(*windows_of(describe(capsules), wanted_windows(jpegs)).reshape(2, -1))
     with naming_images(split, step):
-        batch = setup.maker_on(device=torch.device("cpu")).make(CpuBackend(1), step, work, mixing=False)
+        batch = prepared.maker_on(device=torch.device("cpu")).make(CpuBackend(1), step, work, mixing=False)
     batch = batch.changed(lambda tensor: tensor.to(device)).finished(transform)
-    return batch.changed(lambda tensor: tensor[0].clone()).in_form()
+    return batch.changed(lambda tensor: tensor[0].clone()).formatted()

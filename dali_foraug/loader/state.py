@@ -10,7 +10,7 @@ from .._engine.plan.sharing import Views
 from .._support.checks import count_from_zero, number, positive_integer
 from ..errors import UsageError
 from ..recipe import Recipe
-from .recipes import History
+from .recipes import RecipeHistory
 
 STATE_VERSION = 1
 # A state has others, such as "classes", "views" and "set_recipe", only where the loader uses them.
@@ -25,14 +25,14 @@ class StateFormat:
     is_copy_of: Callable[[str, Any], bool]  # whether a saved name and value are packs that ours were copied from
     images: int
 
-    def state_of(self, cursor: Cursor, history: History) -> dict[str, Any]:
+    def state_of(self, cursor: Cursor, history: RecipeHistory) -> dict[str, Any]:
         given = {name: value for name, value in self.identity.items() if value is not None}
         state = {"version": STATE_VERSION, **cursor._asdict(), **given, **_entries_for(history.now)}
         if not history.first == history.now == history.coming:
             state["set_recipe"] = {"first": _entries_for(history.first), "coming": _entries_for(history.coming)}
         return state
 
-    def read(self, state: Mapping[str, Any], ours: History, *, strict: bool) -> tuple[Cursor, History]:
+    def read(self, state: Mapping[str, Any], ours: RecipeHistory, *, strict: bool) -> tuple[Cursor, RecipeHistory]:
         """Where to go on, and with which recipes."""
         if isinstance(state, Mapping) and count_from_zero("version", state.get("version", 0)) > STATE_VERSION:
             raise UsageError(f"the state has version {state['version']}, from a newer dali-foraug. Upgrade to load it.")
@@ -77,7 +77,7 @@ def _views_in(entries: Any) -> Views:
         raise UsageError("the state's recipes are damaged. Pass what state_dict() returned, unchanged.") from None
 
 
-def _history_in(state: Mapping[str, Any], ours: History) -> History:
+def _history_in(state: Mapping[str, Any], ours: RecipeHistory) -> RecipeHistory:
     """The loader must have been built as the saved one was, or have the recipe that it had come to."""
     first = now = coming = _views_in(state)
     if isinstance(changes := state.get("set_recipe"), Mapping):
@@ -88,7 +88,7 @@ def _history_in(state: Mapping[str, Any], ours: History) -> History:
             f"the state was saved with {name}={saved!r}, and this loader has {name.rpartition(' ')[2]}={own!r}. "
             "Use that recipe, or pass strict=False to go on with this one."
         )
-    return History(ours.first, now, coming)
+    return RecipeHistory(ours.first, now, coming)
 
 
 def _differences(saved: Views, ours: Views) -> Iterator[tuple[str, Any, Any]]:

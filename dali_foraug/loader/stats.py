@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-Moment = float | torch.cuda.Event  # of `time.perf_counter` on the CPU, and on the stream on a GPU
+Timestamp = float | torch.cuda.Event  # of `time.perf_counter` on the CPU, and on the stream on a GPU
 
 
 @dataclass
@@ -32,13 +32,13 @@ class Stats:
     def count_reading(self, seconds: float) -> None:
         self.reading_seconds += seconds
 
-    def count_when_made(self, moments: Sequence[Any], *, decoding_before: float = 0.0) -> None:
-        """Takes a batch's `moments`. On a GPU it first sleeps until the batch is finished."""
-        if isinstance(moments[-1], torch.cuda.Event):
-            moments[-1].synchronize()
-            decoding, kernels = (start.elapsed_time(end) / 1000 for start, end in pairwise(moments))
+    def count_when_made(self, timestamps: Sequence[Any], *, decoding_before: float = 0.0) -> None:
+        """Takes a batch's `timestamps`. On a GPU it first sleeps until the batch is finished."""
+        if isinstance(timestamps[-1], torch.cuda.Event):
+            timestamps[-1].synchronize()
+            decoding, kernels = (start.elapsed_time(end) / 1000 for start, end in pairwise(timestamps))
         else:
-            decoding, kernels = (end - start for start, end in pairwise(moments))
+            decoding, kernels = (end - start for start, end in pairwise(timestamps))
         self.batches_made += 1
         self.decoding_seconds += decoding_before + decoding
         self.kernels_seconds += kernels

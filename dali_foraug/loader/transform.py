@@ -19,7 +19,7 @@ Transform = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Unfinished:
+class PendingTransform:
     """What one view's images, which are float32 from 0 to 1, still need."""
 
     recipe: Recipe

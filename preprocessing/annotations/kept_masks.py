@@ -12,7 +12,7 @@ from dali_foraug._packing import BadImage, opened, read_file
 from dali_foraug.errors import UsageError
 
 from ..masks import Trimap, cv2, make_trimap, resize
-from ..output import BORDERS_NAME, Record, kept_border_path, kept_mask_path, pair_paths
+from ..output import BORDERS_NAME, RunRecord, kept_border_path, kept_mask_path, pair_paths
 from ..photos import ReadPhoto
 
 _MOST_MISMATCH = 25  # in levels, root mean square. WebP's loss is far less.
@@ -24,7 +24,7 @@ class KeptMasks:
     `read` puts the classifiers' verdict on each unedited mask into `probabilities`, so that a doubt lasts.
     """
 
-    def __init__(self, output: Path, record: Record, photos: Sequence[Photo], upright: bool) -> None:
+    def __init__(self, output: Path, record: RunRecord, photos: Sequence[Photo], upright: bool) -> None:
         self._output = output
         paths = ((kept_mask_path(output, photo.key), pair_paths(output, photo.key)[0]) for photo in photos)
         if not any(mask.exists() or foreground.exists() for mask, foreground in paths):

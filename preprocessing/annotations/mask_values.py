@@ -12,7 +12,7 @@ from PIL import Image
 
 from dali_foraug._packing import BadImage
 from dali_foraug._support.messages import first_few
-from dali_foraug._support.spelling import as_typed
+from dali_foraug._support.spelling import lookup_key
 from dali_foraug.errors import UsageError
 
 from ..masks import cv2, edge_share, outermost
@@ -208,7 +208,7 @@ def parse_border(words: Sequence[int | str], objects: ValuesByClass) -> ValuesBy
 def _class_named(given: str, class_names: Sequence[str], word: str) -> str:
     if given in class_names:
         return given
-    matches = [name for name in class_names if as_typed(name) == as_typed(given)]
+    matches = [name for name in class_names if lookup_key(name) == lookup_key(given)]
     if not matches:
         raise UsageError(f"the mask value {word} names no class. The classes are {first_few(class_names)}.")
     if len(matches) > 1:

@@ -10,7 +10,7 @@ from dali_foraug._labels.annotations import files_below, match_to_photos
 from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage
 from dali_foraug._support.messages import first_few, first_line
-from dali_foraug._support.spelling import as_typed
+from dali_foraug._support.spelling import lookup_key
 from dali_foraug._wordnet.senses import embedded_id, plain_words
 from dali_foraug.errors import UsageError, require
 
@@ -55,12 +55,12 @@ class _ListedObjects:
         photo.check_annotation(f"its annotation in {self._source}", size)
         wanted = self._category or photo.source.class_name
         names = _names(wanted)
-        own = [each for each in objects if as_typed(each.category) in names and not self._is_other(each, wanted)]
+        own = [each for each in objects if lookup_key(each.category) in names and not self._is_other(each, wanted)]
         taken = {each.category for each in own or objects}
         if own and any(not each.is_named and each.category not in taken for each in objects):
             raise BadImage(f"one of its objects in {self._source} has no category name, so may be {wanted}. Name it")
         found = first_few(sorted(taken))
-        if taken and not own and (len(taken) > 1 or self._category or as_typed(found) in self._spellings):
+        if taken and not own and (len(taken) > 1 or self._category or lookup_key(found) in self._spellings):
             raise BadImage(f"its objects are {found}, and none is {wanted}. Name theirs with --category")
         if len(taken) > bool(own) and (wanted, found) not in self._told:
             self._told.add((wanted, found))
@@ -141,4 +141,4 @@ def _is_speck(listed: ListedObject) -> bool:
 
 
 def _names(class_name: str) -> set[str]:
-    return {as_typed(name) for name in (class_name, plain_words(class_name), embedded_id(class_name)) if name}
+    return {lookup_key(name) for name in (class_name, plain_words(class_name), embedded_id(class_name)) if name}

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from dali_foraug.benchmarks.harness import inputs, machine, page_cache
-from dali_foraug.benchmarks.harness.competition import Record
+from dali_foraug.benchmarks.harness.competition import Measurements
 from dali_foraug.benchmarks.harness.process import Unavailable
 from dali_foraug.benchmarks.harness.summary import summarise
 from dali_foraug.benchmarks.harness.turns import Timing, take_turn
@@ -49,11 +49,11 @@ def test_waiting_leaves_out_the_training_step():
 def test_figures_are_medians_over_turns_of_sums_over_ranks():
     def record(*rates):
         turns = [[(Timing(rate, 1.0, [0.1, 0.3], rate), Usage(rate / 50, 0))] * 2 for rate in rates]
-        return Record(None, [1.0, 2.0], [5, 7], [None, None], {"warm": turns})
+        return Measurements(None, [1.0, 2.0], [5, 7], [None, None], {"warm": turns})
 
     ours = record(90, 100, 400)
     ours = replace(ours, turns={**ours.turns, "training": ours.turns["warm"]})
-    results = summarise({"ours": ours, "dali": record(25, 20, 30), "timm": Record(Unavailable("skipped", "why"))})
+    results = summarise({"ours": ours, "dali": record(25, 20, 30), "timm": Measurements(Unavailable("skipped", "why"))})
     assert results["dali"]["warm"] == {
         "images_per_second": 50,
         "turns": [50, 40, 60],

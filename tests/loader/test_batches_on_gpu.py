@@ -53,8 +53,8 @@ def prepared(pack, recipe, device, epoch=0, dtype=torch.float32, channels_last=F
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
 def test_batches_equal_the_cpus(demo_pack, dtype, channels_last):
     stream, options = torch.cuda.Stream(), {"dtype": dtype, "channels_last": channels_last}
-    ours = prepared(demo_pack, Recipe(original_prob=0.3), "cuda", **options)(stream).claim().in_form()
-    theirs = prepared(demo_pack, Recipe(original_prob=0.3), "cpu", **options)().claim().in_form()
+    ours = prepared(demo_pack, Recipe(original_prob=0.3), "cuda", **options)(stream).claim().formatted()
+    theirs = prepared(demo_pack, Recipe(original_prob=0.3), "cpu", **options)().claim().formatted()
     assert all(tensor.is_cuda for tensor in ours)
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_device=False, check_stride=True)
 
@@ -64,26 +64,26 @@ def test_the_default_stream_serves_as_any_other(demo_pack):
     make()  # compiles the kernels
     torch.cuda._sleep(10**8)
     batch = make(torch.cuda.default_stream())
-    batch.moments[-1].synchronize()
+    batch.timestamps[-1].synchronize()
     assert torch.cuda.default_stream().query()
     torch.testing.assert_close(
-        batch.claim().in_form(), expected().claim().in_form(), rtol=0, atol=0, check_device=False
+        batch.claim().formatted(), expected().claim().formatted(), rtol=0, atol=0, check_device=False
     )
 
 
 @pytest.mark.parametrize("epoch", range(4))
 def test_mixed_batches_equal_the_cpus(demo_pack, epoch):
     recipe, stream = Recipe(original_prob=0, mixup=0.8, cutmix=1, label_smoothing=0.1), torch.cuda.Stream()
-    ours = prepared(demo_pack, recipe, "cuda", epoch, outputs=OUTPUTS[:2])(stream).claim().in_form()
+    ours = prepared(demo_pack, recipe, "cuda", epoch, outputs=OUTPUTS[:2])(stream).claim().formatted()
     torch.testing.assert_close(
-        ours, prepared(demo_pack, recipe, "cpu", epoch, outputs=OUTPUTS[:2])().claim().in_form(), check_device=False
+        ours, prepared(demo_pack, recipe, "cpu", epoch, outputs=OUTPUTS[:2])().claim().formatted(), check_device=False
     )
 
 
 def test_work_queues_on_the_given_stream_and_a_warm_host_does_not_wait(demo_pack):
     recipe, stream = Recipe(original_prob=0, mixup=1), torch.cuda.Stream()
     make = prepared(demo_pack, recipe, "cuda", outputs=OUTPUTS[:2])
-    expected = [tensor.clone() for tensor in make(stream).claim().in_form()]
+    expected = [tensor.clone() for tensor in make(stream).claim().formatted()]
 
     def two_batches_behind_a_busy_stream():
         gc.collect()  # freeing an earlier test's GPU memory would wait for the device
@@ -93,7 +93,7 @@ def test_work_queues_on_the_given_stream_and_a_warm_host_does_not_wait(demo_pack
             blocker = stream.record_event()
         with ThreadPoolExecutor(1) as worker:
             batches = list(worker.map(make, [stream] * 2))
-        copies = [[tensor.clone() for tensor in batch.claim().in_form()] for batch in batches]
+        copies = [[tensor.clone() for tensor in batch.claim().formatted()] for batch in batches]
         waited = blocker.query()
         torch.testing.assert_close(copies, [expected, expected], rtol=0, atol=0)
         for batch in batches:

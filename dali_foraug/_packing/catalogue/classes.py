@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._support.messages import first_few
-from ..._support.spelling import as_read
+from ..._support.spelling import lookalike_key
 from ...errors import UsageError
 from ..sources.files import location
 from .listing import ORIGINAL, Listing
@@ -31,7 +31,7 @@ def settle_classes(listings: list[Listing], numbered: list[str] | None, warn_of_
             from_pairs = _names_from_pairs(listings)
             numbered = [from_pairs.get(label, name) for label, name in enumerate(numbered)]
         classes = numbered + sorted(named - set(numbered))
-    plain = {name: as_read(name) for name in sorted(named)}
+    plain = {name: lookalike_key(name) for name in sorted(named)}
     counts = Counter(plain.values())
     if alike := [repr(name) for name in plain if counts[plain[name]] > 1]:
         log.warning("these names are nearly the same, and are separate classes: %s", first_few(alike))

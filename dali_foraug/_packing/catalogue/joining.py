@@ -132,11 +132,11 @@ class JoinedSplit:
                 clashes.append(" and ".join(location(self._listing.file(number)) for number in same[:2]))
             else:
                 del by_stem[stem]
-                self._tell_apart(stem, same, by_stem)
+                self._disambiguate(stem, same, by_stem)
         for stem in sorted(by_stem):
             records += by_stem[stem]
 
-    def _tell_apart(self, stem: str, originals: list[int], by_stem: dict[str, array]) -> None:
+    def _disambiguate(self, stem: str, originals: list[int], by_stem: dict[str, array]) -> None:
         """N.jpg and N.png keep their suffixes. Photos with the very same name are numbered."""
         counts: Counter[str] = Counter()
         for number in originals:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._labels.files import imagenet_stem
-from ..sources.base import Record
+from ..sources.base import SourceRecord
 from ..sources.files import File
 
 KINDS = ("original", "background", "foreground", "patch")
@@ -27,7 +27,7 @@ class Listing:
     def __len__(self) -> int:
         return len(self._kinds)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: SourceRecord) -> None:
         file = record.file
         if not self._homes or self._homes[-1] != (type(file), file.path):
             self._homes.append((type(file), file.path))

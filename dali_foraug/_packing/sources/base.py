@@ -14,7 +14,7 @@ from .tars import GzipReader
 ONE_CLASS = "unlabelled"  # of every photo that is packed with --unlabelled
 
 
-class Record(NamedTuple):
+class SourceRecord(NamedTuple):
     """One file of a source."""
 
     class_key: str | int | None  # a name, a position in `Source.numbered_classes`, or None if it has no label
@@ -45,7 +45,7 @@ class Source(ABC):
         self._gzip = GzipReader()
 
     @abstractmethod
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         """In the same order on every run. Call it once for each split."""
 
     def numbered_classes(self) -> list[str] | None:

@@ -12,7 +12,7 @@ from ..._labels.files import SPLIT_BY_NAME, SPLITS, is_hidden, is_image_name, st
 from ..._support.messages import first_few
 from ..._support.spelling import composed
 from ...errors import UsageError
-from .base import Record
+from .base import SourceRecord
 from .folders import has_filled_split, holds_classes, list_folder, named_split_folders, own_split
 from .image_folder import FolderSource
 from .ratios import Ratios, find_ratios, read_ratios
@@ -85,7 +85,7 @@ class ForNet(_Pairs):
             log.warning("passing over pairs in %s that are not train, val or test: %s", root, first_few(rest))
         return cls(root, places)
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         for part in PART_BY_FOLDER.values():
             if path := self._places.get((split, part)):
                 yield from self._class_records(path, part) if path.is_dir() else self._zip_records(path, part, split)
@@ -93,7 +93,7 @@ class ForNet(_Pairs):
     def part_folders(self, split: str) -> dict[str, Path]:
         return {part: path for (own, part), path in self._places.items() if own == split and path.is_dir()}
 
-    def _zip_records(self, path: Path, part: str, split: str) -> Iterator[Record]:
+    def _zip_records(self, path: Path, part: str, split: str) -> Iterator[SourceRecord]:
         # The prefix that all images share may be anything, hidden folders too.
         shared = _shared_depth(_steps(member.name)[:-2] for member in list_zip(path) if is_image_name(member.name))
         prefixes: set[str] = set()
@@ -101,7 +101,7 @@ class ForNet(_Pairs):
             steps = _steps(member.name)
             if not any(map(is_hidden, steps[shared:])) and self._takes(member.name):
                 class_name, *below = _below_prefix(steps, f"{part}s")
-                yield Record(composed(class_name) if below else None, stem_of("/".join(below)), part, member)
+                yield SourceRecord(composed(class_name) if below else None, stem_of("/".join(below)), part, member)
                 if below:
                     prefixes.add("/".join(steps[: -1 - len(below)]))
         _check_prefixes(sorted(prefixes), path, split)
@@ -142,13 +142,13 @@ class Patches(_Pairs):
         if missing := missing + ["val.zip"] * ("val" not in self._zips):
             log.warning("packing without %s, which %s lacks", first_few(missing), self.path)
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         for path in self._zips[split]:
             count = 0
             for member in list_zip(path):
                 if match := _PATCH.search(member.name):
                     count += 1
-                    yield Record(composed(match[1]), composed(match[2]), "patch", member)
+                    yield SourceRecord(composed(match[1]), composed(match[2]), "patch", member)
                 elif not is_hidden(name := member.name.rpartition("/")[2]):
                     self.passed_over[suffix_of(name)] += 1
             if not count:

@@ -10,7 +10,7 @@ from ..._labels.labels import match_labels
 from ..._support.messages import first_few
 from ..._support.spelling import composed
 from ...errors import UsageError
-from .base import Record, Source
+from .base import Source, SourceRecord
 from .devkit import labels_in
 from .files import LooseFile
 from .folders import holds_classes, is_shard_folder, list_folder, own_split, split_folders, walk
@@ -23,16 +23,20 @@ _NO_CLASSES = {"images", "jpegimages", "annotations", "labels", "masks"}
 class FolderSource(Source):
     """A source with class folders in it."""
 
-    def _class_records(self, folder: Path, part: str) -> Iterator[Record]:
+    def _class_records(self, folder: Path, part: str) -> Iterator[SourceRecord]:
         names, loose = list_folder(folder)
         yield from self._records_in(folder, loose, None, part)
         for name in names:
             self.class_folders.add(composed(name))
             yield from self._records_in(folder / name, walk(folder / name, (folder.resolve(),)), composed(name), part)
 
-    def _records_in(self, folder: Path, names: Iterable[str], class_name: str | None, part: str) -> Iterator[Record]:
+    def _records_in(
+        self, folder: Path, names: Iterable[str], class_name: str | None, part: str
+    ) -> Iterator[SourceRecord]:
         path = str(folder)
-        return (Record(class_name, stem_of(name), part, LooseFile(path, name)) for name in filter(self._takes, names))
+        return (
+            SourceRecord(class_name, stem_of(name), part, LooseFile(path, name)) for name in filter(self._takes, names)
+        )
 
 
 class _SplitFolders(FolderSource):
@@ -62,7 +66,7 @@ class UnlabelledFolder(_SplitFolders):
 
     layout = "a folder of photos"
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         root = self._paths[split]
         folders = set()
         for record in self._records_in(root, walk(root), None, "original"):
@@ -88,7 +92,7 @@ class ImageFolder(_SplitFolders):
         self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
         self._check_level()
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         folder = self._paths[split]
         if split in self._heaps:
             return self._records_in(folder / "images", walk(folder / "images"), None, "original")
@@ -168,12 +172,12 @@ class LabelledFolder(FolderSource):
                 *(first_few(odd), default, labels),
             )
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         path = str(self.path)
         for class_name, name in self._photos.pop(split):
             # Without the folders of its split and its class, so that it has the key that an ImageFolder gives it.
             stem = stem_of(self._in_split(name)[1]).removeprefix(f"{class_name}/")
-            yield Record(class_name, stem, "original", LooseFile(path, name))
+            yield SourceRecord(class_name, stem, "original", LooseFile(path, name))
 
     def _in_split(self, name: str) -> tuple[str | None, str]:
         """The split whose folder holds this photo, if any, and its path from there."""

@@ -12,7 +12,7 @@ from ..._support.messages import first_few
 from ..._support.spelling import composed
 from ...errors import UsageError
 from ..image_files import BadImage
-from .base import Record, Source
+from .base import Source, SourceRecord
 from .devkit import DEVKIT_NAME, DEVKIT_NAMES, labels_in
 from .folders import has_filled_split, own_split
 from .image_folder import FolderSource
@@ -55,11 +55,11 @@ class OfficialTars(Source):
         super().__init__(root, list(self._tars))
         self._labels = _val_labels(self, labels, [root if root.is_dir() else root.parent])
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         records = (record for path in self._tars[split] for record in self._records_in(path))
         return _labelled(records, self._labels, self._tars[split][0]) if split == "val" else records
 
-    def _records_in(self, tar: Path) -> Iterator[Record]:
+    def _records_in(self, tar: Path) -> Iterator[SourceRecord]:
         own = [tar.name] if _CLASS_TAR.fullmatch(tar.name) else []
         for member in list_tar(tar, nested=True):
             *folders, name = member.name.split("/")
@@ -68,7 +68,7 @@ class OfficialTars(Source):
                     class_name: str | None = Path(class_tars[-1]).stem
                 else:
                     class_name = folders[-1] if folders and not split_in(folders[-1]) else None
-                yield Record(class_name and composed(class_name), stem_of(name), "original", member)
+                yield SourceRecord(class_name and composed(class_name), stem_of(name), "original", member)
 
 
 class KaggleFolder(FolderSource):
@@ -89,7 +89,7 @@ class KaggleFolder(FolderSource):
         # People move the splits out of ILSVRC, and leave the rest of it there.
         return cls(photos, labels) if photos and (photos == root or not has_filled_split(root)) else None
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         records = self._class_records(self.path / split, "original")
         return _labelled(records, self._labels, self.path / split) if split == "val" else records
 
@@ -105,7 +105,7 @@ class KaggleZip(Source):
         super().__init__(path, ["train", "val"])
         self._labels = labels
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         if split != "val":
             yield from self._listed(split)
             return
@@ -113,10 +113,10 @@ class KaggleZip(Source):
             labels = self._labels or self._copy_labels(Path(folder, VAL_LABELS_NAME))
             yield from _labelled(self._listed(split), labels, self.path)
 
-    def _listed(self, split: str) -> Iterator[Record]:
+    def _listed(self, split: str) -> Iterator[SourceRecord]:
         for member in list_zip(self.path):
             if (match := _KAGGLE_MEMBER.search(member.name)) and match[1] == split and self._takes(match[3]):
-                yield Record(match[2], stem_of(match[3]), "original", member)
+                yield SourceRecord(match[2], stem_of(match[3]), "original", member)
 
     def _copy_labels(self, target: Path) -> Path | None:
         found = (each for each in list_zip(self.path) if each.name.endswith(VAL_LABELS_NAME))
@@ -140,7 +140,7 @@ def _val_labels(source: Source, given: Path | None, folders: list[Path]) -> Path
     return given or next(filter(Path.is_file, beside), None)
 
 
-def _labelled(records: Iterable[Record], labels: Path | None, place: Path) -> Iterator[Record]:
+def _labelled(records: Iterable[SourceRecord], labels: Path | None, place: Path) -> Iterator[SourceRecord]:
     records = list(records)
     if not labels or not records:
         yield from records

@@ -18,7 +18,7 @@ from ...pack.format import PARTS, jpeg_sizes
 from ...pack.manifest import Manifest, SplitRecord
 from ...pack.reader import Pack, Split
 from ..image_files import ReadFailed
-from .base import Record, Source
+from .base import Source, SourceRecord
 from .files import read_range
 from .ratios import Ratios
 
@@ -68,7 +68,7 @@ class PackSource(Source):
         if originals_only and (twice := [name for name, n in Counter(self.numbered_classes()).items() if n > 1]):
             raise UsageError(f"{path} has two classes named {twice[0]}. Rename one in its source, and pack that again.")
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         old, classes = self._splits[split], self.pack.classes
         parts = PARTS if self._is_copy else ("original",)
         # In the order of the shards, where an image's parts lie together.
@@ -85,7 +85,7 @@ class PackSource(Source):
                     if size:
                         place = paths[shard], f"{key} ({part})", offset, size, checksum
                         file = PackedPart(*place, int(jpeg_sizes(row, part)), *mask)
-                        yield Record(label, stem if self._is_copy else composed(stem), part, file)
+                        yield SourceRecord(label, stem if self._is_copy else composed(stem), part, file)
 
     def numbered_classes(self) -> list[str]:
         return self.pack.classes if self._is_copy else [composed(name) for name in self.pack.classes]

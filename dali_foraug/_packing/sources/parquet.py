@@ -13,7 +13,7 @@ from ..._labels.files import imagenet_stem, is_image_name, stem_of
 from ..._support.messages import first_few, first_line
 from ...errors import UsageError, require
 from ..image_files import MAX_FILE_BYTES, BadImage, ReadFailed, check_file_size, read_file
-from .base import Record
+from .base import SourceRecord
 from .files import MOST_INFLATION, File, location, stamp_of
 from .sharded import ShardedSource, checked_name
 
@@ -69,7 +69,7 @@ class Parquet(ShardedSource):
         self._next_row = 0
         self._cells: Iterator[Any] = iter(())
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         for path in self._shards[split]:
             with self._opened(path) as file:
                 columns = _find_columns(file.schema_arrow, path, self.is_unlabelled)
@@ -91,9 +91,9 @@ class Parquet(ShardedSource):
                                 f"{path} has more rows than bytes, so it holds no images. Download it again."
                             )
 
-    def _record(self, cell: ParquetCell, label: object) -> Record:
+    def _record(self, cell: ParquetCell, label: object) -> SourceRecord:
         stem, wordnet_id = imagenet_stem(stem_of(cell.name.replace("\\", "/").rpartition("/")[2]))
-        return Record(self._class_key(label, wordnet_id, location(cell)), stem, "original", cell)
+        return SourceRecord(self._class_key(label, wordnet_id, location(cell)), stem, "original", cell)
 
     def fetch(self, file: File) -> File:
         if not isinstance(file, ParquetCell):

@@ -13,7 +13,7 @@ from ..._support.messages import first_few, first_line
 from ..._support.spelling import composed
 from ...errors import UsageError
 from ..image_files import BadImage
-from .base import ONE_CLASS, Record
+from .base import ONE_CLASS, SourceRecord
 from .files import File, LooseFile, location
 from .folders import walk
 from .sharded import ShardedSource, checked_name
@@ -48,14 +48,14 @@ class WebDataset(ShardedSource):
             except UnicodeError:
                 raise UsageError(f"{path} is not text in UTF-8. Save it with that encoding.") from None
 
-    def records(self, split: str) -> Iterator[Record]:
+    def records(self, split: str) -> Iterator[SourceRecord]:
         for path in self._shards[split]:
             yield from self._records_in(path, split)
         for doubt, places in self._doubts.items():
             log.warning("%s: %s, as in %s", split, doubt, first_few(places))
         self._doubts.clear()
 
-    def _records_in(self, path: Path, split: str) -> Iterator[Record]:
+    def _records_in(self, path: Path, split: str) -> Iterator[SourceRecord]:
         lone_images: set[str] = set()
         lone_labels: set[str] = set()
         folders: set[str] = set()
@@ -86,7 +86,7 @@ class WebDataset(ShardedSource):
                 )
             self._doubt("this split takes the images of folders that are named for another", f"{path.name}/{folder}")
 
-    def _record(self, key: str, sample: dict[str, File]) -> Record | None:
+    def _record(self, key: str, sample: dict[str, File]) -> SourceRecord | None:
         # Of several images, such as KEY.jpg and KEY.seg.png, the photo is the JPEG with the plainest name.
         images = sorted((f for f in sample if is_image_name(f"_.{f}")), key=lambda f: ("." in f, f[0] != "j"))
         if not images:
@@ -105,10 +105,10 @@ class WebDataset(ShardedSource):
                     f"{where} is in one sample with the images {first_few(images)}, since a key ends at its first dot. "
                     "If each is a photo of its own, extract the tar, and give that folder."
                 )
-            return Record(ONE_CLASS, stem, "original", image)
+            return SourceRecord(ONE_CLASS, stem, "original", image)
         named = None if self._stated_names else _IMAGENET_STEM.fullmatch(stem)
         label = self._label(sample, images, _number_or_name(facts.get("label")), where)
-        return Record(self._class_key(label, named[1] if named else None, where), stem, "original", image)
+        return SourceRecord(self._class_key(label, named[1] if named else None, where), stem, "original", image)
 
     def _label(self, sample: dict[str, File], images: list[str], in_json: object, where: str) -> object:
         fields = _label_fields(sample)

@@ -118,7 +118,7 @@ def measure_bias(
         cam_methods = [method for method in methods if method != "integrated-gradients"]
         needs_layer = cam_methods and ("focus" in measures or examples is not None)
         cam_layer = attribution.choose_layer(model, probe, layer) if needs_layer else None
-        judge = _Judge(model, outputs, cam_layer, ig_steps, batch_size)
+        scorer = _Scorer(model, outputs, cam_layer, ig_steps, batch_size)
 
         if examples is not None and not (dist.is_initialized() and dist.get_rank()):
             shown = _spread_over_classes(labels, min(_EXAMPLES, len(labels)), seed)
@@ -127,21 +127,21 @@ def measure_bias(
                 batches["untouched photo"] = untouched.first(image_ids[shown], photos).samples(np.arange(len(shown)))
             batches[SAME_CLASS] = conditions.samples(shown)
             batches["any background"] = conditions.samples(shown, background="all")
-            maps = judge.maps(batches[SAME_CLASS], methods)
+            maps = scorer.maps(batches[SAME_CLASS], methods)
             plot_examples(examples, model, outputs, classes, recipe, batches, maps)
 
         def accuracy(title: str, **changes: Any) -> np.ndarray:
-            return conditions.scores(title, judge.hits, **changes)[0]
+            return conditions.scores(title, scorer.hits, **changes)[0]
 
         same_class = accuracy("same-class backgrounds")
-        judge.check_above_chance(same_class, is_error=head is None)
+        scorer.check_above_chance(same_class, is_error=head is None)
         originals = np.empty(0)
         if len(with_photo := np.intersect1d(image_ids, photos)):
-            originals = untouched.first(with_photo, photos).scores("untouched photos", judge.hits)[0]
-        focus = judge.focus(conditions, cam_methods) if "focus" in measures and cam_methods else {}
+            originals = untouched.first(with_photo, photos).scores("untouched photos", scorer.hits)[0]
+        focus = scorer.focus(conditions, cam_methods) if "focus" in measures and cam_methods else {}
         if "focus" in measures and "integrated-gradients" in methods:
             spread = np.linspace(0, len(image_ids) - 1, min(ig_images, len(image_ids))).round().astype(int)
-            focus |= judge.focus(replace(conditions, image_ids=conditions.image_ids[spread]), ["integrated-gradients"])
+            focus |= scorer.focus(replace(conditions, image_ids=conditions.image_ids[spread]), ["integrated-gradients"])
         report = summarise(
             same_class,
             accuracy("any background", background="all") if "background" in measures else None,
@@ -154,7 +154,7 @@ def measure_bias(
     return replace(report, image_size=recipe.output_size, mean=recipe.mean, std=recipe.std)
 
 
-class _Judge:
+class _Scorer:
     """Scores a batch, given which of the model's outputs count as each class."""
 
     def __init__(

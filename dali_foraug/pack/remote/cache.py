@@ -25,8 +25,8 @@ from ..._support.urls import is_url
 from ...errors import PackError, UsageError
 from ..format import MANIFEST_NAME, index_name, keys_name, shard_name
 from ..manifest import FileRecord, Manifest, ShardRecord, decode_manifest
-from .store import PassingFault, Store
-from .transfers import bytes_to_come, download_all, in_background, missing, with_retries
+from .store import Store, TransientFault
+from .transfers import bytes_to_come, download_all, in_background, missing, retry_download
 
 log = logging.getLogger("dali_foraug")
 
@@ -91,14 +91,14 @@ class CachedPack:
             cached = (self._cache_dir / os.fsdecode(last_seen.read_bytes()) / MANIFEST_NAME).read_bytes()
         outcomes: SimpleQueue[bytes | Exception] = SimpleQueue()
         stop = threading.Event()
-        in_background(partial(with_retries, self._download_manifest, f"{self.url}/{MANIFEST_NAME}", stop), outcomes)
+        in_background(partial(retry_download, self._download_manifest, f"{self.url}/{MANIFEST_NAME}", stop), outcomes)
         try:
             outcome = outcomes.get(timeout=OFFLINE_SECONDS if cached else None)
         except Empty:
-            outcome = PassingFault()
+            outcome = TransientFault()
         finally:
             stop.set()
-        if cached and isinstance(outcome, PassingFault):
+        if cached and isinstance(outcome, TransientFault):
             log.warning("%s does not answer. Using the pack that it last held, from %s.", self.url, self._cache_dir)
             return cached
         if isinstance(outcome, Exception):

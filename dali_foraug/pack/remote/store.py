@@ -23,7 +23,7 @@ _S3 = ("s3", "s3a")
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class PassingFault(PackError):
+class TransientFault(PackError):
     """A download failed in a way that another try may mend. The message is the cause alone."""
 
 
@@ -107,7 +107,7 @@ class Store:
         is_mistake = isinstance(error, TypeError | ValueError | NotADirectoryError | ssl.SSLCertVerificationError)
         if is_refusal or is_mistake or type(error).__name__ in ("ParamValidationError", "ProfileNotFound"):
             return PackError(f"{failed}. Check the URL and storage_options.")
-        return PassingFault(cause)
+        return TransientFault(cause)
 
     def _cause(self, error: Exception) -> str:
         text = without_secrets(str(error))

@@ -23,7 +23,7 @@ from ..._support.progress import progress_bar
 from ...errors import PackError
 from ..manifest import FileRecord, ShardRecord
 from ..stalls import put_outcome, start
-from .store import PassingFault, Store
+from .store import Store, TransientFault
 
 log = logging.getLogger("dali_foraug")
 T = TypeVar("T")
@@ -37,7 +37,7 @@ _POLL_SECONDS = 0.05
 _PARTIAL_FOLDER_NAME = "downloading"
 
 
-class _Mismatch(PassingFault):
+class _Mismatch(TransientFault):
     """What came is not what the manifest describes."""
 
 
@@ -53,13 +53,13 @@ def bytes_to_come(folder: Path, records: Records) -> int:
     )
 
 
-def with_retries(attempt: Callable[[], T], url: str, stop: threading.Event) -> T:
-    """Calls `attempt` until it returns, `stop` is set, or its passing faults have lasted a minute."""
+def retry_download(attempt: Callable[[], T], url: str, stop: threading.Event) -> T:
+    """Calls `attempt` until it returns, `stop` is set, or its transient faults have lasted a minute."""
     first_fault, pause, mismatches = None, _FIRST_PAUSE, 0
     for tries in count(1):
         try:
             return attempt()
-        except PassingFault as fault:
+        except TransientFault as fault:
             cause = str(fault)
             mismatches += isinstance(fault, _Mismatch)
         if mismatches == _FEWEST_TRIES:
@@ -73,7 +73,7 @@ def with_retries(attempt: Callable[[], T], url: str, stop: threading.Event) -> T
         if (tries >= _FEWEST_TRIES and time.monotonic() - first_fault > RETRY_SECONDS) or stop.wait(pause):
             break
         pause = min(2 * pause, _LONGEST_PAUSE)
-    raise PassingFault(
+    raise TransientFault(
         f"cannot download {url}: {cause}. Check the address and the network, and run again: finished files are kept."
     )
 
@@ -122,7 +122,7 @@ def _download_unless_taken(store: Store, path: Path, record: FileRecord | ShardR
     with _try_lock(unchecked.with_name(f"{path.name}.lock")) as is_ours:
         if is_ours and _size(path) != record.size:
             with atomic_write(path, unchecked):
-                with_retries(partial(_download, store, unchecked, record, stop), f"{store.url}/{path.name}", stop)
+                retry_download(partial(_download, store, unchecked, record, stop), f"{store.url}/{path.name}", stop)
         return is_ours
 
 

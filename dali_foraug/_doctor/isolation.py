@@ -22,7 +22,7 @@ def cause_of(error: Exception) -> str:
     return " ".join((str(error) if isinstance(error, ForAugError) else f"{type(error).__name__}: {error}").split())
 
 
-def call_apart(function: Callable[[], T], *, seconds: float, variables: Mapping[str, str]) -> T | str:
+def call_in_subprocess(function: Callable[[], T], *, seconds: float, variables: Mapping[str, str]) -> T | str:
     """What `function` returns, or a phrase that says why it did not. `variables` join the process's environment."""
     with TemporaryDirectory(prefix="dali-foraug-") as folder:
         Path(folder, "function").write_bytes(pickle.dumps(function))

@@ -30,7 +30,7 @@ Images = NDArray[np.void]  # IMAGE records
 Column = tuple[Any, Callable[[Step], NDArray[Any]]]  # DALI's type, and how to get a number for each sample
 
 
-class Reading:
+class ReaderGraph:
     """Adds a source and its decoders to the current graph. `kernels` then adds the operator that makes the pixels.
 
     `values` has a CPU node for the labels, and then one for each column. `parts` is 1 for the backgrounds alone, and 2
@@ -71,7 +71,7 @@ class Reading:
             self._images = [fed_images[0].gpu() if device == "gpu" else fed_images[0]]
 
         # Copies, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when one goes unused.
-        self.values = [dali.fn.copy(fed_values[0], preserve=True, name=source.record.operator_name)]
+        self.values = [dali.fn.copy(fed_values[0], preserve=True, name=source.checkpoint.operator_name)]
         self.values += [dali.fn.copy(node, preserve=True) for node in fed_values[1:]]
         if self.values[0].source.inputs[0].name != fed_values[0].name:  # DALI splits the batch, and our plan is whole
             raise UsageError(
