@@ -1,6 +1,5 @@
 """The target folder while it is written: the lock, the work folder, and the step that makes it a pack."""
 
-import fcntl
 import json
 import logging
 import os
@@ -8,6 +7,8 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from ...errors import UsageError
 from ...pack.format import MANIFEST_NAME, WORK_FOLDER_NAME
@@ -50,17 +51,21 @@ class Workspace:
 
     @contextmanager
     def locked(self, overwrite: bool) -> Iterator[None]:
-        busy = UsageError(f"another `dali-foraug pack` is writing {self.target}. Wait for it, or choose another name.")
         self.folder.mkdir(parents=True, exist_ok=True)
         path = self.folder / "lock"
         with ExitStack() as stack:
             stack.callback(self._remove_folder_if_empty)
             try:
-                lock = stack.enter_context(path.open("a"))
-                if self._lock(lock.fileno()) and not os.path.samestat(os.fstat(lock.fileno()), path.stat()):
-                    raise busy  # its holder has just removed it
-            except (BlockingIOError, FileNotFoundError):
-                raise busy from None
+                # A soft lock would outlast a run that is killed.
+                stack.enter_context(FileLock(path, blocking=False, fallback_to_soft=False))
+            except (Timeout, FileNotFoundError):  # the latter if its holder has just removed the folder
+                raise UsageError(
+                    f"another `dali-foraug pack` is writing {self.target}. Wait for it, or choose another name."
+                ) from None
+            except OSError as error:
+                if error.filename:  # opening it failed, and not locking it
+                    raise
+                log.warning("cannot lock %s (%s). Going on: start no second `pack` on it.", self.target, error.strerror)
             stack.callback(path.unlink, missing_ok=True)
             check_target(self.target, overwrite)  # again: another run may have finished since
             self._undo_moves()
@@ -88,17 +93,6 @@ class Workspace:
         for name in _visible_names(self.folder):
             if Path(name).stem not in keep and name != "lock":
                 (self.folder / name).unlink()
-
-    def _lock(self, descriptor: int) -> bool:
-        """False where the file system has no locks. Raises BlockingIOError if another run holds it."""
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError as error:
-            log.warning("cannot lock %s (%s). Going on: start no second `pack` on it.", self.target, error.strerror)
-            return False
-        return True
 
     def _remove_folder_if_empty(self) -> None:
         with suppress(OSError):

@@ -4,19 +4,20 @@ A file is downloaded under a lock of its own, and gets its name only once it is 
 and size is whole. The kernel frees the locks of a process that dies, and the others take over its files.
 """
 
-import fcntl
 import logging
 import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
+
+from filelock import FileLock, Timeout
 
 from ..._support.files import atomic_write, sha256_of
 from ..._support.progress import progress_bar
@@ -119,11 +120,16 @@ def download_all(store: Store, folder: Path, records: Records, show_progress: bo
 def _download_unless_taken(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> bool:
     """False if another process is at it."""
     unchecked = path.parent / _PARTIAL_FOLDER_NAME / path.name
-    with _try_lock(unchecked.with_name(f"{path.name}.lock")) as is_ours:
-        if is_ours and _size(path) != record.size:
+    try:
+        # A soft lock would outlast a process that is killed.
+        held = FileLock(f"{unchecked}.lock", fallback_to_soft=False).acquire(blocking=False)
+    except Timeout:
+        return False
+    with held:
+        if _size(path) != record.size:
             with atomic_write(path, unchecked):
                 retry_download(partial(_download, store, unchecked, record, stop), f"{store.url}/{path.name}", stop)
-        return is_ours
+    return True
 
 
 def _download(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> None:
@@ -138,21 +144,6 @@ def _download(store: Store, path: Path, record: FileRecord | ShardRecord, stop: 
         raise _Mismatch(f"it has {size:,} bytes for {record.size:,}")
     if not (sha256_of(path) == record.sha256 if isinstance(record, ShardRecord) else _crc32_of(path) == record.crc32):
         raise _Mismatch("its checksum differs")
-
-
-@contextmanager
-def _try_lock(path: Path) -> Iterator[bool]:
-    with path.open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            is_ours = False
-        else:
-            is_ours = True
-        try:
-            yield is_ours
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing would not free it if the process has forked meanwhile
 
 
 def _crc32_of(path: Path) -> int:
