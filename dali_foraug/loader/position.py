@@ -29,15 +29,12 @@ class Position:
 
     def __init__(self, sharding: Sharding) -> None:
         self._sharding = sharding
-        self.point = self._following = ResumePoint(
-            Cursor(0, 0)
-        )  # what a state saves, and the epoch after the last pass's
+        # What a state saves, and the epoch after the last pass's.
+        self.point = self._following = ResumePoint(Cursor(0, 0))
         self._chosen: ResumePoint | None = None  # since the last pass began
         self._restored: ResumePoint | None = None
         self._failed: ResumePoint | None = None
-        self._last_pass: Callable[[], IteratorState | None] = lambda: (
-            None
-        )  # a weak reference, since its iterator owns it
+        self._last_pass: Callable[[], IteratorState | None] = lambda: None  # weak, since its iterator owns it
 
     def set_epoch(self, epoch: int) -> None:
         start = ResumePoint(Cursor(count_from_zero("epoch", epoch), 0))
@@ -57,9 +54,8 @@ class Position:
         """Of the batch that the running iterator gives next or, without one, a new iterator."""
         running = self._last_pass()
         coming = running if running and running.batches_left and running.point == self.point else self.next_pass()
-        return (
-            coming.point if coming.batches_left else ResumePoint(self._sharding.next_epoch(coming.point.cursor.epoch))
-        )
+        point = coming.point
+        return point if coming.batches_left else ResumePoint(self._sharding.next_epoch(point.cursor.epoch))
 
     def begin(self) -> IteratorState:
         begun = self.next_pass()

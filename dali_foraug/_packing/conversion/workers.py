@@ -107,7 +107,9 @@ class _Child:
         with far_end:
             self.process = start_python(
                 serve,
-                *(far_end.fileno(), _MOST_MEMORY, _MOST_CPU_SECONDS),
+                far_end.fileno(),
+                _MOST_MEMORY,
+                _MOST_CPU_SECONDS,
                 variables=_CHILD_SETTINGS,
                 pass_fds=[far_end.fileno()],
                 stdin=subprocess.DEVNULL,
