@@ -222,7 +222,7 @@ def test_our_python_does_not_grow_with_the_batch(pack, route):
             pipeline.run()
         finally:
             sys.settrace(None)
-        assert package / "graph/operator.py" in files
+        assert package / "_engine/dali/operator.py" in files
         return sum(file.is_relative_to(package) for file in files)
 
     plain, package = Recipe(), Path(foraug.__file__).parents[1]
