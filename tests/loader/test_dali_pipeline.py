@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -67,7 +68,8 @@ def gpu_decoder_of(pack, decoder_options):
     form = {"dtype": torch.uint8, "channels_last": False, "outputs": ["images"]}
     maker = BatchMaker(feed.views, classes=3, seed=0, rank=0, device=torch.device("cpu"), **form)
     maker.device = torch.device("cuda")  # with no index, DALI checks the graph without looking for the GPU
-    built = dali_pipeline.DaliPipeline(feed, maker, bool, stats=Stats(), threads=1, decoder_options=decoder_options)
+    with patch.object(dali_pipeline, "producers_backend"):  # which would open the GPU
+        built = dali_pipeline.DaliPipeline(feed, maker, bool, stats=Stats(), threads=1, decoder_options=decoder_options)
     (output,) = built._pipeline._graph_out
     (images,) = output.source.inputs
     assert output.device == "gpu"
