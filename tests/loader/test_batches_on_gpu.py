@@ -71,6 +71,14 @@ def test_the_default_stream_serves_as_any_other(demo_pack):
     )
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_streams_of_cupy_13_serve_too(demo_pack, monkeypatch):
+    monkeypatch.delattr("cupy.cuda.Stream.from_external", raising=False)
+    ours, theirs = (prepared(demo_pack, Recipe(original_prob=0.3), device) for device in ("cuda", "cpu"))
+    batches = ours(torch.cuda.Stream()).claim().in_form(), theirs().claim().in_form()
+    torch.testing.assert_close(*batches, rtol=0, atol=0, check_device=False)
+
+
 @pytest.mark.parametrize("epoch", range(4))
 def test_mixed_batches_equal_the_cpus(demo_pack, epoch):
     recipe, stream = Recipe(original_prob=0, mixup=0.8, cutmix=1, label_smoothing=0.1), torch.cuda.Stream()

@@ -105,3 +105,16 @@ def test_shards_beyond_the_limit_of_open_files_are_read_too(small, monkeypatch):
     expected = samples(small())
     monkeypatch.setattr(resource, "getrlimit", lambda _: (0, 0))
     assert samples(small()) == expected
+
+
+@pytest.mark.parametrize(
+    "decoder", [pytest.param("builtin", marks=pytest.mark.gpu), pytest.param("dali", marks=pytest.mark.gpu_dali)]
+)
+def test_on_a_gpu_the_loader_goes_on_once_the_pack_is_restored(small, new_copy, seekable_pack, decoder):
+    overwrite(new_copy, 6, "background", 700, b"\x5a")
+    batches, served = iter(small(new_copy, decoder=decoder, recipe=OWN, device="cuda", **IN_ORDER)), []
+    with pytest.raises(PackError, match="background of square/train1"):
+        for _, ids in batches:
+            served += ids.tolist()
+    shutil.copytree(seekable_pack, new_copy, dirs_exist_ok=True)
+    assert served + [each for _, ids in batches for each in ids.tolist()] == list(range(12))

@@ -97,3 +97,9 @@ def test_a_pinned_pool_lives_as_long_as_its_arrays(monkeypatch):
     assert len(pools) == 1
     del view
     assert not pools
+
+
+@pytest.mark.gpu
+def test_a_batch_that_no_card_could_hold_is_refused_at_once(demo_pack, gpu_faults):
+    with pytest.raises(OutOfMemory, match=r"a batch of 30000 .* the GPU has 17\.2 GB"):
+        ForAugLoader(demo_pack, batch_size=30000, epoch_size=30000, recipe=Recipe(original_prob=0), device="cuda")

@@ -1,5 +1,6 @@
 """A rank whose GPU is not the first. Each test has a process of its own, which this file is as a program."""
 
+import gc
 import sys
 
 import pytest
@@ -46,4 +47,5 @@ def test_it_opens_no_context_on_the_first(demo_pack, serve, decoders):
 if __name__ == "__main__":
     serve, pack, *decoders = sys.argv[1:]
     devices = {tensor.device.index for decoder in decoders for tensor in globals()[serve](pack, decoder)}
+    gc.collect()  # so that this thread, whose GPU is still the first, frees the pipelines
     print(f"served on {devices}, with contexts on {[gpu for gpu in (0, 1) if torch._C._cuda_hasPrimaryContext(gpu)]}")
