@@ -198,8 +198,8 @@ def test_the_adapters_pass_both_on(packs, both):
 def test_the_manuals_blocks(packs, monkeypatch):
     monkeypatch.chdir(packs["pets"].parent)
     names = {}
-    for heading in "One data set", "A 70:30", "Backgrounds of", "Objects alone":
-        run_blocks("several-packs.md", heading, names)
+    for heading in "Several packs", "Backgrounds of":
+        run_blocks("loader.md", heading, names)
     assert names["train"].dataset.classes == names["val"].dataset.classes == ["cat", "dog", "ant", "hen"]
     assert next(iter(names["cut_outs"]))[0].shape == (2, 3, 224, 224)
     with names["mixture"] as mixture:

@@ -59,8 +59,16 @@ def test_the_loaders_page(demo_pack, tmp_path, monkeypatch, capsys):
     assert run_blocks("loader.md", "Your own transform", {})["images"].shape == (2, 3, 224, 224)
     assert run_blocks("loader.md", "Your own targets", {})["loader"].peek()[1].shape == (2, 2)
     assert run_blocks("loader.md", "Changing the recipe", {})["loader"].recipe.image_size == 224
-    assert [view.shape[-1] for view in run_blocks("views.md", "Several views", {})["crops"]] == [224] * 2 + [96] * 8
-    assert run_blocks("views.md", "What the views share", {})["for_student"].shape == (2, 3, 160, 160)
+    assert [view.shape[-1] for view in run_blocks("recipe.md", "Several views", {})["crops"]] == [224] * 2 + [96] * 8
+    assert run_blocks("recipe.md", "What the views share", {})["for_student"].shape == (2, 3, 160, 160)
+
+
+def test_the_readmes_training_loop(demo_pack, tmp_path, monkeypatch):
+    (tmp_path / "demo.pack").symlink_to(demo_pack)
+    monkeypatch.chdir(tmp_path)
+    names = run_blocks("../README.md", "A training loop", {})
+    assert names["loader"].epoch == 3
+    assert [state["step"] for state in names["optimizer"].state.values()] == [9, 9]
 
 
 def test_progressive_resizing_takes_over_the_epoch(pack):
@@ -71,5 +79,5 @@ def test_progressive_resizing_takes_over_the_epoch(pack):
         return ForAugLoader(pack, batch_size=batch_size // 64, **options)  # the test pack cannot fill the manual's
 
     given = {"train": small, "pack": pack, "epochs": 3, "replace": replace, "ForAugLoader": smaller_batches}
-    with run_blocks("trainers.md", "Progressive", given)["train"] as large:
+    with run_blocks("loader.md", "Changing the batch size", given)["train"] as large:
         assert large.epoch == 1 and large.peek()[0].shape == (2, 3, 224, 224)
