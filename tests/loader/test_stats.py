@@ -72,7 +72,7 @@ import functools, sys, time
 import cupy
 from dali_foraug import ForAugLoader, Recipe
 
-compile_once = functools.cache(lambda: time.sleep(3) or print("compiled"))
+compile_once = functools.cache(lambda: time.sleep(6) or print("compiled"))
 
 class Module(cupy.RawModule):
     def compile(self):
@@ -85,7 +85,7 @@ cupy.RawModule = Module
 with ForAugLoader(sys.argv[1], batch_size=1, recipe=Recipe(image_size=16), epochs=1, decoder=sys.argv[2]) as loader:
     list(loader)
 stats = loader.stats()
-assert stats["batches_made"] and stats["decoding_seconds"] + stats["kernels_seconds"] < 3, stats
+assert stats["batches_made"] and stats["decoding_seconds"] + stats["kernels_seconds"] < 6, stats
 """
 
 

@@ -57,6 +57,10 @@ void Machine::open_context(int gpu, const char* call) {
   if (contexts[gpu] || is_gloo_thread()) return;
   if (std::ranges::count(contexts, true))
     report_fault("second context: " + std::string(call) + " opens GPU " + std::to_string(gpu) + " beside another");
+  int visible = 0;
+  cudaGetDeviceCount(&visible);
+  if (const char* rank = std::getenv("LOCAL_RANK"); rank && visible == GPUS && gpu != std::atoi(rank))
+    report_fault("wrong GPU: " + std::string(call) + " opens GPU " + std::to_string(gpu) + " for rank " + rank);
   contexts[gpu] = true;
 }
 

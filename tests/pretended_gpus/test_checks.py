@@ -64,9 +64,29 @@ def test_a_cpu_tensor_meets_a_gpus(gpu_faults):
         torch.ones(2, device="cuda") * torch.ones(2)
 
 
-def test_a_second_context_fails_a_command_that_would_succeed(gpu_faults, request):
-    program = "import ctypes; assert not any(map(ctypes.CDLL('libcuda.so.1').cudaSetDevice, [1, 0]))"
-    command = [sys.executable, "-m", "tests.pretended_gpus", sys.executable, "-c", program]
+def test_a_call_is_unknown(gpu_faults):
+    import cupy
+
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+        cupy.cuda.runtime.mallocManaged(8)
+    assert "unknown call: cudaMallocManaged" in gpu_faults()
+
+
+@pytest.mark.parametrize(
+    ("variables", "calls", "fault"),
+    [
+        ([], "cuda.cudaSetDevice(1), cuda.cudaSetDevice(0)", "second context: cudaSetDevice opens GPU 0"),
+        (["LOCAL_RANK=1"], "cuda.cudaSetDevice(0)", "wrong GPU: cudaSetDevice opens GPU 0 for rank 1"),
+        (
+            [],
+            "cuda.cudaMalloc(byref(at := c_void_p()), 8), cuda.cudaSetDevice(1), cuda.cudaMemset(at, 0, 8)",
+            "wrong GPU: a fill writes the memory of GPU 0",
+        ),
+    ],
+)
+def test_another_gpu_fails_a_command_that_would_succeed(gpu_faults, request, variables, calls, fault):
+    program = f"from ctypes import *; cuda = CDLL('libcuda.so.1'); assert not any([{calls}])"
+    command = [sys.executable, "-m", "tests.pretended_gpus", "env", *variables, sys.executable, "-c", program]
     ended = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
     assert ended.returncode == 1 and "Traceback" not in ended.stderr
-    assert "1 × second context: cudaSetDevice opens GPU 0" in ended.stderr
+    assert f"1 × {fault}" in ended.stderr
