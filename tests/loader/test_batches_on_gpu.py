@@ -75,7 +75,7 @@ def test_the_default_stream_serves_as_any_other(demo_pack):
 def test_the_streams_of_cupy_13_serve_too(demo_pack, monkeypatch):
     monkeypatch.delattr("cupy.cuda.Stream.from_external", raising=False)
     ours, theirs = (prepared(demo_pack, Recipe(original_prob=0.3), device) for device in ("cuda", "cpu"))
-    batches = ours(torch.cuda.Stream()).claim().in_form(), theirs().claim().in_form()
+    batches = ours(torch.cuda.Stream()).claim().formatted(), theirs().claim().formatted()
     torch.testing.assert_close(*batches, rtol=0, atol=0, check_device=False)
 
 
