@@ -110,7 +110,8 @@ class Recipe:
     Original or recombined:
         original_prob: The chance of serving the untouched photo. A number, or a schedule over the loader's `epochs`:
             "cosine" and "linear" rise from 0 to 1, and "reverse-linear" falls.
-        background: Drawn from "all" classes, from the "same-class", or the image's "own".
+        background: Drawn from "all" classes, from the "same-class", or the image's "own". If the last two find none,
+            the original is served, or failing that any background is used.
         max_infill: Backgrounds with this ratio or more are not drawn.
 
     The object:
@@ -141,6 +142,7 @@ class Recipe:
         grayscale_prob, gaussian_blur_prob, solarize_prob: The chances of 3-augment's effects, each on its own.
         mean, std: For levels from 0 to 1.
         erase, erase_mode, erase_count: timm's random erasing: its chance; "pixel", "rand" or "const"; the most boxes.
+            The noise has 4,095 values within ±3.7, and is rounded for uint8.
 
     Batches:
         mixup, cutmix: The Beta distribution's alpha; 0 is off. They make the labels soft, as `label_smoothing` does.

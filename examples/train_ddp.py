@@ -1,6 +1,6 @@
 """torchrun --nproc-per-node 8 examples/train_ddp.py imagenet.pack --output runs/resnet50
 
-Trains a timm model with ForAug, in bfloat16 on a GPU that has it. Stop it at any time: the same command goes on from
+Trains a timm model with ForAug, in mixed precision on a GPU. Stop it at any time: the same command goes on from
 the last checkpoint, in mid-epoch too. At the end it adds each class's accuracy to a CSV file for `class-effects`.
 
 The checkpoint records the image size, mean and std, in the loader's state, where `dali-foraug bias` finds them.
@@ -80,10 +80,10 @@ def main() -> None:
     common: dict[str, Any] = {"batch_size": batch_size, "channels_last": True, "decoder": args.decoder}
     train = ForAugLoader(args.pack, recipe=recipe, epochs=args.epochs, seed=args.seed, **common)
     val = ForAugLoader(args.pack, split="val", recipe=Recipe.evaluation(**pixels), **common)
-    device = train.device
-    if device.type == "cuda":
+    device, on_gpu = train.device, train.device.type == "cuda"
+    if on_gpu:
         torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    backend = "nccl" if on_gpu else "gloo"
     if ranks > 1:
         dist.init_process_group(backend)
     else:  # alone, as under plain python
@@ -91,8 +91,9 @@ def main() -> None:
 
     model = DistributedDataParallel(network.to(device, memory_format=torch.channels_last))
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
-    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    mixed_precision = torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16)
+    needs_float16 = on_gpu and not torch.cuda.is_bf16_supported(including_emulation=False)  # a V100 or a T4
+    mixed_precision = torch.autocast(device.type, torch.float16 if needs_float16 else torch.bfloat16, enabled=on_gpu)
+    scaler = torch.amp.GradScaler(device.type, enabled=needs_float16)
 
     parts, checkpoint = {"model": network, "optimizer": optimizer, "loader": train}, args.output / "checkpoint.pt"
     if checkpoint.exists():
@@ -107,8 +108,9 @@ def main() -> None:
             with mixed_precision:
                 loss = torch.nn.functional.cross_entropy(model(images), labels)
             optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
             losses.append(loss.detach())
             if step % args.save_every == 0 and train.epoch == epoch:  # the last step is saved after validation
                 save(parts, checkpoint)

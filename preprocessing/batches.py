@@ -12,7 +12,7 @@ from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry
 from dali_foraug._labels.files import Photo
 from dali_foraug._packing import BadImage
 from dali_foraug._support.messages import first_line
-from dali_foraug.errors import SetupError
+from dali_foraug.errors import SetupError, UsageError
 
 from .annotations.sources import Annotations
 from .masks import Trimap, count_pieces, edge_share
@@ -26,6 +26,7 @@ log = logging.getLogger("dali_foraug")
 
 _READERS = 4
 _MOST_FAILURES = 20  # of the models, with no cut-out between them
+_MOST_FIRST_FAILURES = 100  # of any kind, before anything else has come of a photo
 
 
 def batches_with(photos: Sequence[Photo], wanted: Set[str], batch_size: int) -> list[Sequence[Photo]]:
@@ -51,6 +52,8 @@ class BatchRunner:
     new: Set[str]  # the wanted photos that have not failed before
     bar: tqdm
     _failures: int = 0
+    _first_failures: int = 0
+    _only_failed: bool = True
 
     def run(self, batches: Sequence[Sequence[Photo]]) -> None:
         with ThreadPoolExecutor(_READERS) as readers, ThreadPoolExecutor(1) as writer, logging_redirect_tqdm():
@@ -65,6 +68,7 @@ class BatchRunner:
                     writing.result()
                 writing = writer.submit(self._write, batch, outcomes, sideways)
                 self._stop_if_broken(batch, inputs, outcomes)
+                self._stop_if_all_fail(batch, outcomes)
             writing.result()
 
     def _read(self, photo: Photo) -> tuple[Subject | Failed | NothingFound, bool]:
@@ -104,6 +108,19 @@ class BatchRunner:
                 f"the models failed on {self._failures} photos, with no cut-out between them. The last was {error}. "
                 "Mend that and run the same command, which resumes, or give other models and a new folder."
             )
+
+    def _stop_if_all_fail(self, batch: Sequence[Photo], outcomes: Sequence[Outcome]) -> None:
+        """So many bad files or annotations from the start are a fault of the whole input."""
+        for photo, outcome in zip(batch, outcomes, strict=True):
+            if not isinstance(outcome, Failed):
+                self._only_failed &= photo.key not in self.wanted
+            elif self._only_failed and photo.key in self.new:
+                self._first_failures += 1
+                if self._first_failures == _MOST_FIRST_FAILURES:
+                    raise UsageError(
+                        f"the first {_MOST_FIRST_FAILURES} photos all failed. The last was {photo.path}: "
+                        f"{outcome.reason.rstrip('.')}. Mend that, or run the same command to go on past them."
+                    )
 
     def _write(self, batch: Sequence[Photo], outcomes: Sequence[Outcome], sideways: Sequence[bool]) -> None:
         for photo, outcome, is_sideways in zip(batch, outcomes, sideways, strict=True):

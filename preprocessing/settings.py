@@ -32,7 +32,7 @@ _DEFAULT_ENSEMBLE = (
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What `segment` does to each photo. docs/segment.md gives each field's meaning.
+    """What `segment` does to each photo. `dali-foraug segment --help` and docs/segment.md explain the fields.
 
     The defaults are the paper's detector and SAM, LaMa, and an ensemble like the paper's. A stage is a built-in one's
     name or path, or an object of your own. `masks` replaces the prompts, detector, SAM and classifiers, and `boxes`

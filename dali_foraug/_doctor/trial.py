@@ -139,9 +139,10 @@ class _Trials:
             finding, other = self.run("dali", device, windows=False)
             remedy = f" Set {WINDOWS_VARIABLE}=0." if other else ""
             return Finding("warning", f"On whole JPEGs, without windows, DALI's decoder {finding.message}{remedy}")
-        finding, other = self.run("dali", device, windows=True)
+        finding, _ = self.run("dali", device, windows=True)
         # The loader is sound either way, since it keeps off windows until it is told otherwise.
-        conclusion = f"{they_work}: set {WINDOWS_VARIABLE}=1 to turn them on." if other else "Leave windows off."
+        turn_on = f"{they_work}: set {WINDOWS_VARIABLE}=1 to turn them on."
+        conclusion = turn_on if finding.level == "ok" else "Leave windows off."
         return Finding("ok", f"DALI decodes whole JPEGs. On windows it {finding.message} {conclusion}")
 
 

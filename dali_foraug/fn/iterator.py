@@ -44,6 +44,7 @@ class Iterator(DALIGenericIterator):
         prepare_first_batch: bool = True,
     ) -> None:
         pipelines = list(pipelines) if isinstance(pipelines, list | tuple) else [pipelines]
+        torch.cuda.empty_cache()  # DALI cannot take memory from torch's cache, nor try again once it has run out
         self._sources = [source for pipeline in pipelines for source in _checked_sources(pipeline, reader_name)]
         if isinstance(output_map, str) or any(pipeline.num_outputs != len(output_map) for pipeline in pipelines):
             raise invalid(

@@ -29,7 +29,7 @@ from .stats import Stats
 from .streams import loaders_stream, mark, producers_backend
 
 _OUT_OF_MEMORY = re.compile(
-    r"bad_alloc|out of memory|can't allocate \d+ bytes|cannot allocate memory|allocation failed", re.IGNORECASE
+    r"bad_alloc|out of memory|can't allocate \d+ bytes|cannot allocate memory|allocat(ion|or) fail\w*", re.IGNORECASE
 )
 _STEPS_IN_FLIGHT = 2  # one is fed while the other is decoded
 

@@ -68,7 +68,8 @@ class ForAugLoader(ReadOnly):
         split: Which of the pack's splits to serve.
         training: Shuffle, and move to the next epoch after each. By default, for the split "train".
         recipe: What to do to each image. By default `Recipe()` in training, and else `Recipe.evaluation()`.
-        backgrounds: A pack whose photos the objects are pasted on, in place of the infilled backgrounds.
+        backgrounds: A pack whose photos the objects are pasted on, in place of the infilled backgrounds. Each photo
+            is equally likely, and `classes` and `subset` do not choose among them.
         classes: The names of the classes to keep. Labels count from 0 in this order.
         subset: The images to keep: their positions in `dataset.keys` without it, or a boolean for each.
         weights: One for each image, or "balanced". Images are then drawn with replacement.

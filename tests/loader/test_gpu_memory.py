@@ -81,6 +81,20 @@ def test_the_back_end_of_fn_frees_torchs_cache_when_it_runs_out(fill_card):
     assert array.nbytes == 64 << 20 and torch.cuda.mem_get_info()[0] > 1 << 30
 
 
+@pytest.mark.gpu_dali
+@pytest.mark.parametrize("decoder", ["builtin", "dali"])
+def test_fns_iterator_starts_when_torchs_cache_has_filled_the_card(demo_pack, decoder, fill_card):
+    from dali_foraug import fn as foraug
+    from tests.fn.graphs import pipeline_of
+
+    def graph():
+        return foraug.reader(demo_pack, recipe=Recipe(image_size=32), epochs=1, device="gpu", decoder=decoder)[0]
+
+    fill_card()
+    batches = foraug.Iterator(pipeline_of(graph, batch_size=3, device_id=0), ["images"])
+    assert [batch["images"].shape for (batch,) in batches] == [(3, 32, 32, 3)] * 2
+
+
 @pytest.mark.gpu
 def test_a_pinned_pool_lives_as_long_as_its_arrays(monkeypatch):
     import cupy

@@ -5,7 +5,7 @@ from PIL import Image
 
 from dali_foraug._cutouts.journal import latest_entries
 from dali_foraug.cli import main
-from dali_foraug.errors import SetupError
+from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.preprocessing import segment
 from dali_foraug.preprocessing.models.infill import Telea
 from tests.preprocessing.scenes import box_mask, counts, cut_with, files_of, own_stages, save, scene
@@ -77,6 +77,16 @@ def test_damaged_photos_and_missing_masks_do_not_count(tmp_path):
         path.write_bytes(b"not a photo")
     save(Image.fromarray(box_mask()), tmp_path / "masks/50.png")
     assert counts(cut_with(tmp_path)) == (1, 0, 50, 0)
+
+
+def test_a_run_that_can_read_no_photo_stops_and_a_rerun_goes_on(tmp_path, out):
+    photos = write_photos(tmp_path, ["good"])
+    for number in range(130):
+        (photos / f"box/0-{number:03}.png").write_bytes(b"not a photo")
+    with pytest.raises(UsageError, match=r"first 100 photos all failed.*0-099\.png"):
+        segment(photos, out, own_stages())
+    assert len(latest_entries(out)) == 100
+    assert counts(segment(photos, out, own_stages())) == (1, 0, 130, 0)
 
 
 def test_a_rerun_gets_past_the_photos_that_failed_before(tmp_path, out):

@@ -93,6 +93,16 @@ def test_the_default_batch_fits_a_small_pack(demo_pack, tmp_path, main, capsys):
     assert "epoch 0: loss" in capsys.readouterr().out and checkpoint_of(tmp_path)["loader"]["epoch"] == 1
 
 
+@pytest.mark.gpu
+def test_a_gpu_without_bfloat16_trains_in_float16(demo_pack, tmp_path, main, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    options, dtypes = ["--model=test_resnet", "--image-size=32", "--epochs=2", "--decoder=builtin"], set()
+    with torch.nn.modules.module.register_module_forward_hook(lambda _, __, output: dtypes.add(output.dtype)):
+        main("examples/train_ddp.py", demo_pack, "--output", tmp_path, *options)
+    assert torch.float16 in dtypes and torch.bfloat16 not in dtypes
+    assert all(weights.isfinite().all() for weights in checkpoint_of(tmp_path)["model"].values())
+
+
 def test_a_pack_with_no_val_split(tmp_path, main):
     (tmp_path / "photos/cat").mkdir(parents=True)
     Image.new("RGB", (32, 32)).save(tmp_path / "photos/cat/a.jpg")

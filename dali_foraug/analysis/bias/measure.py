@@ -66,6 +66,7 @@ def measure_bias(
     `image_size`, `mean` and `std` default to those of a timm model's `pretrained_cfg`, and else to `Recipe`'s.
     `subset` is the loader's: it keeps only these images of the split, and their backgrounds.
     `limit` measures only so many images. `examples` names a file for a picture of composites and their heat maps.
+    Images without a foreground are left out, and the size curve uses `foreground_size="mean"`.
     Under torch.distributed every rank calls this, does a share of the images, and gets the whole report.
     """
     _check_choices("measure", measures, MEASURES)
