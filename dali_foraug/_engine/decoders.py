@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from ..pack.joined import JoinedPack
 
 DECODERS = ("dali", "builtin")
-WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode windows, and 0 whole JPEGs
+WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode only the crop windows, and 0 whole JPEGs
 
 
 def windows_asked() -> bool | None:
-    """None where the environment leaves it open."""
+    """Whether FORAUG_DALI_WINDOWS asks for crop windows, or None if it is not set."""
     if (asked := os.environ.get(WINDOWS_VARIABLE, "")) not in ("", "0", "1"):
         raise UsageError(f"{WINDOWS_VARIABLE}={asked} is not valid: give 1 for windows or 0 for whole JPEGs.")
     return asked == "1" if asked else None
@@ -44,8 +44,8 @@ def check_decoder(decoder: str, pack: "Pack | JoinedPack", decoder_options: Mapp
 
 
 def installed_decoders() -> tuple[str, ...]:
-    """For the commands that should work with or without DALI."""
-    # find_spec("nvidia.dali") would import the package above it.
+    """The available decoders, found without importing DALI."""
+    # find_spec("nvidia.dali") would import the parent package.
     above = find_spec("nvidia")
     found = above and sys.modules.get(
         "nvidia.dali", PathFinder.find_spec("dali", above.submodule_search_locations or [])

@@ -1,4 +1,4 @@
-"""Launchers for the kernels. They know nothing of DALI."""
+"""Launchers for the CPU and CUDA kernels, independent of DALI."""
 
 from .cpu import CpuBackend
 from .cuda import CudaBackend

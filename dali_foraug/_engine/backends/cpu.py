@@ -14,7 +14,7 @@ from ..._support.library import library
 from .native import EncodedWork, Target, View, Work
 from .recycling import Recycler
 
-_CACHE_LINE = 64  # a vector that straddles two takes twice as long to load or store
+_CACHE_LINE = 64  # a SIMD vector that straddles two cache lines takes twice as long to load or store
 _ROW_OVERRUN = 128  # the bytes that the decoder may write past a row's end
 
 
@@ -43,13 +43,13 @@ class BoundView(ctypes.Structure):
 
 
 class CpuBackend:
-    """Renders a batch on `threads` threads, and returns when it is done. One thread at a time may call it."""
+    """Renders a batch on `threads` threads, and returns when the batch is done. Not thread-safe."""
 
     export = methodcaller("__dlpack__")
 
     def __init__(self, threads: int, instructions: InstructionSet | None = None) -> None:
         self._threads, self._instructions = threads, instruction_set() if instructions is None else instructions
-        self.decoding_share = 0.0  # of the last batch's time. Decoding and the kernels take turns within a sample
+        self.decoding_share = 0.0  # decoding's share of the last batch's time, as it is interleaved with rendering
         self._scratch = np.empty(0, np.uint8)
         self.staging = Recycler(most_kept=4).take
 
@@ -95,7 +95,7 @@ class CpuBackend:
         records = (BoundView * len(views))()
         for number, ((jobs, stages, _), target) in enumerate(zip(bound, targets, strict=True)):
             records[number] = BoundView(jobs.ctypes.data, stages.ctypes.data, _output_for(target))
-        # Decoding is over before the first view begins, so the two can use the same bytes.
+        # Decoding ends before the first view begins, so the decoder and the views can share scratch memory.
         working_bytes = max(decoder_bytes, *(job_bytes for _, _, job_bytes in bound))
         self.decoding_share = library().render_views(
             records,
@@ -120,13 +120,13 @@ class CpuBackend:
         return int(self._scratch.ctypes.data)
 
     def allocate(self, size: int) -> tuple[NDArray[np.uint8], int]:
-        """Some bytes, and their address."""
+        """Returns a new buffer of `size` bytes, and its address."""
         array = np.empty(size, np.uint8)
         return array, array.ctypes.data
 
 
 def _place_in_turn(images: NDArray[np.void]) -> int:
-    """Gives each sample's row of IMAGE records their offsets in one buffer. Returns the most bytes that one needs."""
+    """Lays out each sample's IMAGE records end to end in one buffer. Returns the most bytes that a sample needs."""
     heights, widths = np.moveaxis(images["size"].astype(np.int64), -1, 0)
     images["strides"][..., 0] = pitches = (4 * widths + _CACHE_LINE - 1) & -_CACHE_LINE
     ends = (sizes := heights * pitches).cumsum(axis=1)

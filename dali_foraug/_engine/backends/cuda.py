@@ -25,7 +25,7 @@ NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 _RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 T = TypeVar("T")
-Allocate = Callable[[int], tuple[Any, int]]  # gives an object that owns so many bytes on the GPU, and their address
+Allocate = Callable[[int], tuple[Any, int]]  # takes a size in bytes; returns the GPU buffer's owner and address
 
 
 def cuda_source() -> str:
@@ -43,10 +43,10 @@ def cuda_source() -> str:
 
 
 def dedicate_thread(device_id: int) -> None:
-    """Call it on a thread of our own, before its first work for that GPU.
+    """Prepares a background thread for CUDA. Call this on the thread before its first work for that GPU.
 
-    A new thread would open a context on GPU 0. And its allocations and waits would abort a CUDA graph that the trainer
-    is capturing in torch's default mode, although they touch none of that graph's streams.
+    Otherwise the thread would open a context on GPU 0. Its allocations and waits would also abort a CUDA graph that
+    the trainer is capturing in torch's default mode, although they touch none of that graph's streams.
     """
     require("cupy", "cuda13").cuda.runtime.setDevice(device_id)
     # Neither CuPy nor torch offers this call.
@@ -55,11 +55,11 @@ def dedicate_thread(device_id: int) -> None:
 
 @cache
 def _driver() -> ctypes.PyDLL:
-    return ctypes.PyDLL("libcuda.so.1")  # which keeps the GIL, since getting it back can take milliseconds
+    return ctypes.PyDLL("libcuda.so.1")  # PyDLL keeps the GIL, since reacquiring it can take milliseconds
 
 
 def _free_with(owner: object, device_id: int, free: Callable[[], None]) -> None:
-    """Any thread may drop `owner`, and one that has never used a GPU would open a context on GPU 0 to free memory."""
+    """Calls `free` on its GPU when `owner` is collected. Otherwise the collecting thread may open a GPU 0 context."""
     cuda = require("cupy", "cuda13").cuda
 
     def free_on_device() -> None:
@@ -74,7 +74,7 @@ def _free_with(owner: object, device_id: int, free: Callable[[], None]) -> None:
 
 
 class PinnedMemory:
-    """Gives arrays from a pool of its own, which goes back to the driver once it and all of them are freed."""
+    """A private pool of pinned memory, released to the driver once this object and all its arrays are freed."""
 
     def __init__(self, device_id: int) -> None:
         self._pool, self._device_id = require("cupy", "cuda13").cuda.PinnedMemoryPool(), device_id
@@ -83,7 +83,7 @@ class PinnedMemory:
     def take(self, size: int) -> NDArray[np.uint8]:
         memory = self._pool.malloc(size)
         interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (memory.ptr, False)}
-        # The array holds the pool too. Before CuPy 14.1, a pool that is freed takes along the memory that is in use.
+        # The array keeps the pool alive: before CuPy 14.1, freeing a pool also frees the memory still in use.
         return np.asarray(SimpleNamespace(__array_interface__=interface, memory=memory, pool=self))
 
     def take_on_reading_thread(self, size: int) -> NDArray[np.uint8]:
@@ -92,17 +92,17 @@ class PinnedMemory:
 
 
 def _despite_torch_cache(allocate: Callable[[], T]) -> T:
-    """A card that seems full may be full only of memory that torch has cached."""
+    """Retries a failed allocation after emptying torch's cache, which may be all that fills the GPU."""
     try:
         return allocate()
     except (MemoryError, require("cupy", "cuda13").cuda.runtime.CUDARuntimeError):  # from a pool, or from the driver
-        if torch := sys.modules.get("torch"):  # a graph for JAX does not import it
+        if torch := sys.modules.get("torch"):  # a pipeline for JAX does not import torch
             torch.cuda.empty_cache()
         return allocate()
 
 
 def _from_driver(size: int) -> tuple[Any, int]:
-    """With no pool, so that the memory goes back to the driver with its owner."""
+    """Allocates without a pool, so that the memory returns to the driver when its owner is freed."""
     memory = _despite_torch_cache(partial(require("cupy", "cuda13").cuda.Memory, size))
     return memory, memory.ptr
 
@@ -126,24 +126,24 @@ def _module() -> Any:
 class CudaBackend(Launcher):
     """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`.
 
-    `allocate_scratch` is called on the stream that will use the memory. Building it and `on_stream` both leave its GPU
-    current, since going back to a thread's GPU 0 would open a context there.
+    `allocate_scratch` is called on the stream that will use the memory. The constructor and `on_stream` both leave
+    `device_id` as the current GPU, since restoring a thread's default, GPU 0, would open a context there.
     """
 
-    export = methodcaller("__dlpack__", stream=-1)  # -1 asks for no synchronisation: DALI reads it on this same stream
+    export = methodcaller("__dlpack__", stream=-1)  # -1 skips synchronisation: DALI reads on the same stream
 
     def __init__(self, device_id: int, allocate_scratch: Allocate = _from_driver) -> None:
         self._cupy = require("cupy", "cuda13")
         self.device_id, self._allocate_scratch = device_id, allocate_scratch
         self.after_decoding: Callable[[], object] = lambda: None  # called once the decoder's kernels are queued
         self._pinned = PinnedMemory(device_id)
-        # Each stream has its own, since only work on one stream is sure to be done with a buffer before its next use.
+        # Buffers are per stream, since only within a stream is one use sure to finish before the next begins.
         self._buffers: dict[tuple[int, str], _Buffer] = {}
         self._uploading: deque[tuple[Any, Any]] = deque()
         _free_with(self, device_id, self._buffers.clear)
         _free_with(self, device_id, self._uploading.clear)
         self._cupy.cuda.runtime.setDevice(device_id)
-        _module().compile()  # now, so that it is not timed as part of the first batch
+        _module().compile()  # eagerly, so that compiling is not timed as part of the first batch
 
     @contextmanager
     def on_stream(self, stream: int) -> Iterator[None]:
@@ -172,8 +172,8 @@ class CudaBackend(Launcher):
     def _memory(self, purpose: str, size: int) -> int:
         key = self.stream, purpose
         if key not in self._buffers or self._buffers[key].size < size:
-            self._buffers.pop(key, None)  # first, so that the old one and the new one need not fit together
-            size += size // 8  # with room, since regrowing stalls the GPU
+            self._buffers.pop(key, None)  # freed first, so that the old and new buffers need not both fit
+            size += size // 8  # headroom, since reallocating stalls the GPU
             self._buffers[key] = _Buffer(size, *self._allocate_scratch(size))
         return self._buffers[key].address
 
@@ -190,6 +190,6 @@ class CudaBackend(Launcher):
         _kernel(launch.kernel, self.device_id)(launch.grid, launch.block, arguments)
 
     def allocate(self, size: int) -> tuple[Any, int]:
-        """Some bytes, and their address."""
+        """Returns a new buffer of `size` bytes, and its address."""
         array = _despite_torch_cache(partial(self._cupy.empty, size, np.uint8))
         return array, array.data.ptr

@@ -1,4 +1,4 @@
-"""What a batch needs of a GPU, in which order: its uploads, its scratch, and the kernels with their grids."""
+"""The sequence of GPU work for a batch: uploads, scratch memory, and kernel launches with their grids."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from .native import EncodedWork, Target, View, Work
 # As in kernels/gpu_grid.h and kernels/jpeg.h.
 LANES, WARPS, SAMPLE_WARPS, BAND, SEGMENT_WIDTH = 32, 4, 16, 16, 64
 
-_MAX_BLOCKS_PER_IMAGE = 64  # blocks loop, so one huge image does not give every sample thousands of idle ones
+_MAX_BLOCKS_PER_IMAGE = 64  # blocks loop over their work, so a huge image need not add thousands of idle blocks
 _PIXELS_PER_FINISH_BLOCK = 64 * LANES * WARPS
 _SCAN_PADDING = 7  # the decoder loads aligned chunks of eight bytes
 _WHOLE_SAMPLE = LANES, SAMPLE_WARPS, 1
@@ -64,13 +64,13 @@ def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void]) 
 
 
 class Launcher(ABC):
-    """Queues a batch on one stream. A subclass supplies the device, so that all of this also runs without one."""
+    """Queues a batch on one stream. A subclass supplies the device calls, so this logic also runs without a GPU."""
 
     def render(self, work: Work | EncodedWork, target: Target) -> None:
         self._composite(*self._decoded(work), target)
 
     def render_views(self, work: Work | EncodedWork, views: Sequence[View], targets: Sequence[Target]) -> None:
-        """Decodes once. The views then take turns with the scratch."""
+        """Decodes once, and then renders the views one after another in the same scratch memory."""
         shared, masks_at = self._decoded(work)
         for view, target in zip(views, targets, strict=True):
             self._composite(view.work_from(shared), masks_at, target)
@@ -97,11 +97,11 @@ class Launcher(ABC):
             self._launch(launch, arguments)
 
     def decode(self, work: EncodedWork) -> tuple[Work, int]:
-        """The batch with its windows on the device, and its masks' address there. Both hold until the next batch."""
+        """Returns the decoded work and its masks' address on the device. Both stay valid until the next batch."""
         decodes, decoded, scratch_bytes, window_bytes = work.bind(one_at_a_time=False)
         data_at = self._memory("data", len(work.data) + _SCAN_PADDING)
         windows_at = self._memory("windows", window_bytes)
-        scratch_at = self._memory("scratch", scratch_bytes)  # for the planes, which compositing may then write over
+        scratch_at = self._memory("scratch", scratch_bytes)  # holds the decoder's planes; compositing then reuses it
         self._upload(work.data, data_at)
         (decodes_at,) = self._upload_together("decodes", decodes)
         arguments = np.uint64(decodes_at), np.uint64(data_at), np.uint64(scratch_at), np.uint64(windows_at)
@@ -112,7 +112,7 @@ class Launcher(ABC):
         return decoded, data_at
 
     def _upload_together(self, purpose: str, *parts: NDArray[Any]) -> list[int]:
-        """In one copy. Returns each part's address on the device."""
+        """Uploads all parts in one copy. Returns each part's address on the device."""
         sizes = [part.nbytes for part in parts]
         staged, address = self.staging(sum(sizes)), self._memory(purpose, sum(sizes))
         np.concatenate([part.view(np.uint8).ravel() for part in parts], out=staged)
@@ -121,11 +121,11 @@ class Launcher(ABC):
 
     @abstractmethod
     def staging(self, size: int) -> NDArray[np.uint8]:
-        """Host memory that the device can copy from by itself. Any thread may ask for it."""
+        """Pinned host memory, which the device can copy from asynchronously. Any thread may call this."""
 
     @abstractmethod
     def _memory(self, purpose: str, size: int) -> int:
-        """The address of device memory, which the next call for that purpose may use again."""
+        """The address of a device buffer, which the next call with the same `purpose` may reuse."""
 
     @abstractmethod
     def _upload(self, staged: NDArray[np.uint8], address: int) -> None: ...

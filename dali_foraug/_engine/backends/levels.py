@@ -1,4 +1,4 @@
-"""The tables from which the kernels take finished values, so that they need to know no number format."""
+"""Lookup tables from 8-bit levels to output values, so that the kernels need not know the output's dtype."""
 
 from functools import cache
 from statistics import NormalDist
@@ -31,6 +31,6 @@ def normal_noise() -> NDArray[np.float32]:
 
 
 def uint8_noise(recipe: Recipe) -> NDArray[np.uint8]:
-    """The levels that come nearest to that noise once they are normalised."""
+    """The uint8 levels that come nearest to `normal_noise` once they are normalised."""
     mean, std = _mean_and_std(recipe)
     return np.rint(255 * (mean + std * normal_noise())).clip(0, 255).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""What a back end is given, in the layouts of kernels/table.h."""
+"""The inputs of a back end, in the memory layouts of kernels/table.h."""
 
 import ctypes
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ class Work:
     backgrounds: NDArray[np.void]
     foregrounds: NDArray[np.void]
     masks: NDArray[np.uint32]
-    rows: NDArray[np.int64] | None = None  # of a view, so that an error can name the image that it shares
+    rows: NDArray[np.int64] | None = None  # for a view: its rows among the shared images, for error messages
 
     def bind(self, target: "Target", *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], NDArray[np.uint8], int]:
         """The kernels' Job and Stage records, and the scratch bytes that they need."""
@@ -84,9 +84,9 @@ class EncodedWork:
     mask_words: int
 
     def bind(self, *, one_at_a_time: bool) -> tuple[NDArray[np.uint8], Work, int, int]:
-        """The decoder's records, the work that follows it, and the bytes for its scratch and, on a GPU, its windows.
+        """Returns the decoder's records, the Work to render next, and the bytes needed for scratch and for GPU windows.
 
-        That work's images have offsets for addresses: on a GPU, into those windows.
+        The Work's images hold offsets in place of addresses. On a GPU the offsets are into the windows' buffer.
         """
         count, jpegs, data = len(self.jpegs), np.ascontiguousarray(self.jpegs, JPEG), self.data
         if jpegs.shape != (count, 2) or not data.flags.c_contiguous or data.ctypes.data % 8:
@@ -108,8 +108,8 @@ class View:
 
     table: NDArray[np.void]
     operations: Operations
-    rows: NDArray[np.int64]  # N×2: where among those images each sample's background and foreground are
-    windows: NDArray[np.int32]  # N×2×2×2: the start and the size of its window in each of the two
+    rows: NDArray[np.int64]  # N×2: the row of each sample's background and foreground among the shared images
+    windows: NDArray[np.int32]  # N×2×2×2: the start and size of the crop window in each of those two images
 
     def work_from(self, shared: Work) -> Work:
         backgrounds, foregrounds = (
@@ -120,7 +120,7 @@ class View:
 
 
 class UnsoundSample(UsageError):
-    """An image that disagrees with its plan. The back end knows it only by its place in the batch."""
+    """An image that does not match its plan. The back end can identify it only by its index in the batch."""
 
     def __init__(self, sample: int, part: int) -> None:
         super().__init__(sample, part)
@@ -132,7 +132,7 @@ class UnsoundSample(UsageError):
 
 @dataclass(frozen=True)
 class Target:
-    """Where the samples go, one after another, as addresses on the back end's device. `masks` may be 0."""
+    """The output buffers, as addresses on the back end's device. Samples are contiguous, and `masks` may be 0."""
 
     images: int
     masks: int

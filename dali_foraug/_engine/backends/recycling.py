@@ -1,4 +1,4 @@
-"""Host memory that is used again once nobody holds it."""
+"""A pool that reuses host memory once the array that held it is freed."""
 
 import weakref
 from collections import deque
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 
 class Recycler:
-    """Spares large arrays the kernel's work of mapping, zeroing and unmapping them. Any thread may call it.
+    """Saves the operating system from mapping, zeroing and unmapping large arrays. Thread-safe.
 
-    An array's memory comes back when that very array is freed: a NumPy view of it does not keep it alive.
+    Memory returns to the pool when the array from `take` is freed, even if a NumPy view of that array still exists.
     """
 
     def __init__(self, most_kept: int) -> None:

@@ -1,4 +1,4 @@
-"""Feeds fetched JPEGs to DALI, and gets their windows back."""
+"""Feeds fetched JPEGs to DALI's decoder, and collects the decoded crop windows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,24 +18,24 @@ from . import dali
 _WINDOW_DECODER, _WHOLE_DECODER = "decoders__ImageSlice", "decoders__Image"
 _FIXED_OPTIONS = {"axes": [0, 1], "output_type": types.RGB, "dtype": types.UINT8, "adjust_orientation": False}
 _BLANK_WINDOW = np.array([[[0, 0]], [[1, 1]]], np.int32)
-# nvImageCodec 0.9.0, as DALI writes it. On a GPU a window may crash it, and no later version is known to be mended.
+# nvImageCodec 0.9.0, in DALI's numbering. Decoding a window on a GPU may crash it, and no fixed version is known.
 # See https://github.com/NVIDIA/nvImageCodec/issues/55.
 _FIRST_UNSAFE_VERSION = 900
 
 
 @dataclass(frozen=True)
 class DecoderArguments:
-    windows: bool  # without them DALI decodes whole JPEGs, and the kernels get each window as a view
+    windows: bool  # if False, DALI decodes whole JPEGs and the kernels get each crop window as a view
     keywords: Mapping[str, Any]
 
     @property
     def input_types(self) -> list[Any]:
-        """Of the files and, if DALI takes them, the windows' starts and sizes."""
+        """The DALI types of the files and, when decoding windows, of the windows' starts and sizes."""
         return [types.UINT8, types.INT32, types.INT32] if self.windows else [types.UINT8]
 
 
 def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The user's `decoder_options`."""
+    """Validates the user's `decoder_options`, and returns a copy."""
     if not isinstance(options, Mapping | None) or not all(isinstance(name, str) for name in options or ()):
         raise invalid("decoder_options", options, "a mapping such as {'hw_decoder_load': 0.8}")
     options = dict(options or {})
@@ -48,7 +48,7 @@ def checked_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[str, Any] | None) -> DecoderArguments:
-    """The user's `options` come before the `tuned` ones."""
+    """The user's `options` override the `tuned` defaults."""
     windows, options = decodes_windows(device), checked_options(options)
     schema = dali.backend.GetSchema(_WINDOW_DECODER if windows else _WHOLE_DECODER)
     if unused := [name for name in options if not schema.HasArgument(name)]:
@@ -56,7 +56,7 @@ def decoder_arguments(device: str, tuned: Mapping[str, Any], options: Mapping[st
             f"decoder_options has {unused[0]!r}, but DALI decodes whole JPEGs here. "
             f"Leave it out, or set {WINDOWS_VARIABLE}=1 if dali-foraug doctor says that windows work."
         )
-    # Before DALI 2.2 the decoder always gives uint8 and never rotates, and so lacks those two.
+    # Before DALI 2.2 the decoder always gives uint8 and never rotates, so it lacks dtype and adjust_orientation.
     fixed = {name: value for name, value in _FIXED_OPTIONS.items() if schema.HasArgument(name)}
     return DecoderArguments(windows, {"device": "mixed" if device == "gpu" else "cpu", **fixed, **tuned, **options})
 
@@ -70,13 +70,13 @@ def decoded_jpegs(fed: Sequence[Any], arguments: DecoderArguments) -> Any:
 def jpeg_inputs(fetched: Fetched, jpegs: NDArray[np.void], arguments: DecoderArguments) -> list[Any]:
     files = list(map(dali.tensors.TensorCPU, fetched.files(jpegs)))
     fed = [dali.tensors.TensorListCPU(files, contiguous=False), *(wanted_windows(jpegs) if arguments.windows else ())]
-    # Freeing a tensor takes the GIL. Holding them here spares DALI's thread a wait for it on every JPEG.
+    # Freeing a tensor takes the GIL. Keeping the tensors alive saves DALI's thread a wait for the GIL on every JPEG.
     fetched.kept_alive.append(fed)
     return fed
 
 
 def decoded_together(source: Callable[[], Fetched], arguments: DecoderArguments) -> Any:
-    """One batch of images, with a sample for each JPEG that a step really has. It may be twice the step's size.
+    """Decodes a step as one DALI batch with a sample for each JPEG present, so up to twice the step's size.
 
     A step that could not be read gives one blank sample.
     """
@@ -93,7 +93,7 @@ def decoded_together(source: Callable[[], Fetched], arguments: DecoderArguments)
 
 
 def work_of_together(fetched: Fetched, decoded: NDArray[np.void], arguments: DecoderArguments) -> Work:
-    """From the IMAGE records of what `decoded_together` gave."""
+    """Builds the step's Work from the IMAGE records of `decoded_together`'s output."""
     present = fetched.step.jpegs["size"].T > 0
     images = np.zeros(present.shape, IMAGE)
     images[present] = decoded
@@ -101,7 +101,7 @@ def work_of_together(fetched: Fetched, decoded: NDArray[np.void], arguments: Dec
 
 
 def work_of(fetched: Fetched, decoded: Sequence[NDArray[np.void]], arguments: DecoderArguments) -> Work:
-    """From the IMAGE records of each sample's background and, if there are any, of each one's foreground."""
+    """Builds the step's Work. `decoded` has the IMAGE records of the backgrounds, and then of any foregrounds."""
     if not arguments.windows:
         decoded = [_windows_in(images, fetched.step.jpegs[:, part], part) for part, images in enumerate(decoded)]
     return fetched.decoded(decoded[0], decoded[-1])
@@ -115,7 +115,7 @@ def _windows_in(images: NDArray[np.void], jpegs: NDArray[np.void], part: int) ->
 
 
 def decodes_windows(device: str) -> bool:
-    """`device` is "cpu" or "gpu"."""
+    """Whether DALI decodes only crop windows on `device`, which is "cpu" or "gpu"."""
     if (asked := windows_asked()) is not None:
         return asked
     return device == "cpu" or dali.backend.GetNvimgcodecVersion() < _FIRST_UNSAFE_VERSION

@@ -1,4 +1,4 @@
-"""Lets a child of os.fork start and exit. It has none of DALI's threads, and would hang or crash waiting for them."""
+"""Lets a forked child start and exit. It inherits none of DALI's threads, and would hang or crash waiting for them."""
 
 import ctypes
 import os
@@ -14,16 +14,16 @@ def abandon_after_fork(pipeline: Any) -> None:
 
 
 def keep_thread_state() -> None:
-    """Call on a DALI thread, so that Python keeps its record of that thread in place of making one for each call.
+    """Call this on a DALI thread, so that Python keeps one thread state instead of creating one for each callback.
 
-    Making one takes a lock, and before Python 3.12 a child forked at that moment can wait for it forever (gh-112275).
+    Creating a thread state takes a lock, and before Python 3.12 a child forked just then can deadlock (gh-112275).
     """
     if sys.version_info < (3, 12):
-        ctypes.pythonapi.PyGILState_Ensure()  # never released, which leaves the record in place but not the GIL held
+        ctypes.pythonapi.PyGILState_Ensure()  # never released: the thread state persists, but the GIL is not kept
 
 
 def _abandon_all() -> None:
-    # DALI has no public way to do this. Without its native half a pipeline has nothing to shut down.
+    # DALI has no public API for this. Without its C++ object a pipeline has nothing to shut down.
     for pipeline in list(_pipelines):
         if native := getattr(pipeline, "_pipe", None):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(native))  # so that its destructor never runs

@@ -1,4 +1,4 @@
-"""The one operator: it hands a batch of decoded images to the kernels of their device."""
+"""The DALI operator that passes a batch of decoded images to the CPU or CUDA kernels."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ Render = Callable[[Backend, list[NDArray[np.void]]], Sequence[Sequence[Any]]]
 
 
 def _check_cuda_without_npp() -> None:
-    """Makes the check that DALI would make at its first build, less the warning about NPP, which we do not use."""
+    """Runs the CUDA check of DALI's first build, but hides the warning about NPP, which we do not use."""
     with warnings.catch_warnings(record=True) as caught:
         check_cuda_runtime()
     for warning in caught:
@@ -38,7 +38,7 @@ def kernel_operator(
 ) -> Any:
     """`render` must not refer to the pipeline or its owner, which would then never be freed.
 
-    The back ends, with their working memory, go into `cache`, for an owner that wants to free them at once.
+    The back ends and their scratch memory are stored in `cache`, so that the caller can free them promptly.
     """
     device = inputs[0].device
     if device == "gpu":

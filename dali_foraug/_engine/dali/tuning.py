@@ -32,9 +32,9 @@ def hw_decoder_load(capability: tuple[int, int] | None, threads: int) -> float:
 
 
 def memory_paddings(split: Split) -> dict[str, int]:
-    """Buffers for each thread that hold all but the largest hundredth of the JPEGs. A larger one makes them grow.
+    """Sizes each decoder thread's buffers to fit 99% of the JPEGs. A larger JPEG makes the buffers grow.
 
-    The host holds an image's coefficients, up to 6 bytes a pixel, and the device holds its pixels twice as well.
+    The host holds an image's coefficients, up to 6 bytes a pixel. The device also holds two copies of its pixels.
     """
     rows = split.rows(np.arange(0, len(split.keys), -(-len(split.keys) // _SAMPLED_ROWS)))
     pixels = max(float(np.percentile(rows[part]["height"] * rows[part]["width"].astype(float), 99)) for part in PARTS)

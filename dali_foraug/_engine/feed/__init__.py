@@ -1,4 +1,4 @@
-"""From a pack and a recipe to steps whose bytes are in memory."""
+"""Plans the steps of a pack under a recipe, and reads their bytes into memory."""
 
 from .feed import Feed
 from .fetch import Fetched

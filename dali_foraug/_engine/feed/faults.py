@@ -15,7 +15,7 @@ from .steps import Step
 
 @contextmanager
 def naming_images(split: Split, step: Step) -> Iterator[None]:
-    """A back end knows an image that it refuses only by its place in the batch."""
+    """Turns an UnsoundSample, which has only an index in the batch, into an error that names the image."""
     try:
         yield
     except UnsoundSample as error:
@@ -24,7 +24,7 @@ def naming_images(split: Split, step: Step) -> Iterator[None]:
 
 
 def find_undecodable(split: Split, fetched: Fetched) -> PackError | None:
-    """DALI's errors name no file, so Pillow goes through the batch again."""
+    """Finds the bad JPEG by decoding the batch again with Pillow, since DALI's errors name no file."""
     for part, jpegs in enumerate(fetched.step.jpegs.T):
         window_ends = jpegs["window_start"] + jpegs["window_size"]
         for sample, (jpeg, (height, width)) in enumerate(zip(fetched.files(jpegs), window_ends, strict=True)):

@@ -1,4 +1,4 @@
-"""The one way from a pack to steps, for the loader and for `fn.reader`."""
+"""The Feed, which supplies a pack's steps to both the loader and `fn.reader`."""
 
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ def checked_sharding(
     drop_last: bool | None,
     epoch_size: int | None,
 ) -> Callable[[int], Sharding]:
-    """Checks the arguments before any pack is read. The result takes the number of images."""
+    """Checks the arguments before any pack is read. Returns a function from the number of images to a Sharding."""
     batch_size = positive_integer("batch_size", batch_size)
     drops_last = flag("drop_last", drop_last, default=training)
     if epoch_size is not None:
@@ -50,9 +50,9 @@ def checked_sharding(
 
 
 class Feed:
-    """One rank's endless stream of steps, from any cursor on.
+    """One rank's endless stream of steps, starting at any cursor.
 
-    It checks the arguments that it shares with ForAugLoader, which explains them, and gives them their defaults.
+    The feed checks, and supplies defaults for, the arguments that it shares with ForAugLoader, which documents them.
     It holds no position, so any thread may start a stream of its own. The same cursor gives the same steps.
     """
 
@@ -96,7 +96,7 @@ class Feed:
         self.pack = open_packs(pack, backgrounds, cache_dir, storage_options)
         check_decoder(decoder, self.pack, decoder_options)
         self.decoder = decoder
-        self.pack.stage(split)  # here, since the wait below would take a download for a disk that hangs
+        self.pack.stage(split)  # first, or the stall detection below would mistake a download for a hung disk
 
         selection = _in_one_wait(
             self.pack, lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
@@ -104,19 +104,19 @@ class Feed:
         self.split = selection.split
         self.targets = None if targets is None else Targets(targets, len(selection))
         build = partial(planner_type, seed=seed, epochs=epochs, training=training)
-        # A function, and not a method, so that whoever keeps it does not keep the shards open.
+        # Not a bound method, which would keep the feed alive and its shards open.
         self.plan_for = partial(_plan_for, build, selection, self.targets)
         self.views, self.planners = chosen, self.plan_for(chosen)
         self._planners_at: PlannersAt | None = None
         self.sharding = sharding_of(len(selection))
-        # What a saved position must share with this feed in order to mean the same.
+        # The settings that a saved state must match for its position to be valid in this feed.
         self.identity: dict[str, Any] = {"pack": self.pack.fingerprint, "split": split, "training": training}
         self.identity |= {"seed": self.planner.seed, **selection.fingerprints}
-        self._storage = self.pack.storage(split)  # not the split's, so that the shards close with the feed
+        self._storage = self.pack.storage(split)  # owned by the feed, not the split, so the shards close with the feed
 
     @property
     def planner(self) -> Planner:
-        """The first view's."""
+        """The first view's planner."""
         return self.planners[0]
 
     @property
@@ -128,9 +128,9 @@ class Feed:
         return rows_per_sample(self.planners) + any(planner.recombines for planner in self.planners)
 
     def with_planners(self, planners: Sequence[Planner], planners_at: PlannersAt | None = None) -> "Feed":
-        """The same images and shards under other recipes, from `plan_for`.
+        """A copy of this feed with other planners, made by `plan_for`. The copy shares the images and open shards.
 
-        `planners_at` gives each step planners of its own, whose recipes differ from those of `planners` only in size.
+        `planners_at` chooses the planners for each step. Their recipes differ from those of `planners` only in size.
         """
         changed = copy(self)
         changed.planners, changed._planners_at = planners, planners_at
@@ -147,17 +147,17 @@ class Feed:
         is_cancelled: Callable[[], bool] = lambda: False,
         count_seconds: Callable[[float], None] = lambda _: None,
     ) -> Generator[Fetched, None, None]:
-        """The steps with their bytes, which other threads read ahead into memory from `allocate`.
+        """Yields the steps with their bytes, which background threads prefetch into memory from `allocate`.
 
-        Once `is_cancelled()` is true it raises Cancelled, even while a read hangs. As each step comes out,
-        `count_seconds` is told how long it took to plan and read.
+        Raises Cancelled once `is_cancelled()` is true, even while a read hangs. For each step yielded,
+        `count_seconds` is called with the time spent planning and reading that step.
         """
         read = partial(fetch, split=self.split, storage=self._storage, allocate=allocate)
         return read_ahead(self.steps(cursor), read, is_cancelled, count_seconds)
 
 
 def feed_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a caller's arguments that are Feed's optional keywords."""
+    """Selects the caller's arguments that are optional keywords of Feed."""
     return {name: value for name, value in arguments.items() if name in (Feed.__init__.__kwdefaults__ or ())}
 
 
@@ -172,7 +172,7 @@ def _plan_for(
     views: Views,
     earlier: Sequence[Planner] = (),
 ) -> Sequence[Planner]:
-    """A planner for each view. They may share the `earlier` ones' pool of backgrounds."""
+    """Builds a planner for each view. The new planners may reuse an `earlier` planner's pool of backgrounds."""
 
     def build_all() -> list[Planner]:
         planners: list[Planner] = []

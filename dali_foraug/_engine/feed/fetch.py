@@ -17,7 +17,7 @@ from ...pack.storage import Storage
 from ..backends.native import EncodedWork, Work
 from .steps import Step
 
-Allocate = Callable[[int], NDArray[np.uint8]]  # gives so many bytes of host memory
+Allocate = Callable[[int], NDArray[np.uint8]]  # takes a size in bytes, and returns host memory
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Fetched:
         return self.data[: 4 * self.step.mask_words].view(np.uint32)
 
     def encoded(self) -> EncodedWork:
-        """For the built-in decoder."""
+        """The step's work for the built-in decoder."""
         return EncodedWork(self.step.table, self.step.operations, self.step.jpegs, self.data, self.step.mask_words)
 
     def decoded(self, backgrounds: NDArray[np.void], foregrounds: NDArray[np.void]) -> Work:
-        """With the IMAGE records of the windows that another decoder made."""
+        """The step's work, given the IMAGE records of the crop windows that another decoder produced."""
         return Work(self.step.table, self.step.operations, backgrounds, foregrounds, self.masks)
 
     def files(self, jpegs: NDArray[np.void]) -> list[memoryview]:
@@ -49,20 +49,20 @@ class Fetched:
 
 
 def wanted_windows(jpegs: NDArray[np.void]) -> NDArray[np.int32]:
-    """What the kernels need of these JPEGs, as 2×N×2: starts and then sizes, each as (y, x)."""
+    """The crop windows that the kernels need from these JPEGs, as 2×N×2: starts and then sizes, each as (y, x)."""
     return np.stack([jpegs["window_start"], jpegs["window_size"]])
 
 
 @cache
 def blank_jpeg() -> NDArray[np.uint8]:
-    """Stands in where there is nothing to decode, since an empty buffer is fatal to DALI."""
+    """A placeholder for a missing JPEG, since an empty buffer is fatal to DALI."""
     file = io.BytesIO()
     Image.new("RGB", (8, 8)).save(file, "JPEG")
     return np.frombuffer(file.getvalue(), np.uint8)
 
 
 def fetch(step: Step, split: Split, storage: Storage, allocate: Allocate) -> Fetched:
-    """A failed read is returned, not raised, so that it can reach the trainer in its turn."""
+    """A failed read is returned, not raised, so that the trainer gets the error when it reaches that step."""
     data = allocate(step.data_bytes)
     error = None if storage.read_ranges(step.ranges, data) else read_error(split, step)
     return Fetched(step, data, error)
@@ -78,10 +78,10 @@ def error_about(split: Split, step: Step, sample: int, part: int, action: str, c
 
 
 def read_error(split: Split, step: Step) -> PackError:
-    """Of a step with a range that failed. Only for a damaged pack does it say to make the pack again."""
+    """The error for a step's first failed read. It advises repacking only if the pack is damaged."""
     statuses = step.ranges["status"]
     sample, part = np.argwhere(statuses)[0]
     if (status := int(statuses[sample, part])) in DAMAGE:
         return error_about(split, step, sample, part, "read", cause_of(status))
-    # No key here: reading it would need the storage that has just failed.
+    # The message omits the image's key: reading the key would need the storage that has just failed.
     return unreadable(split.shard_paths[step.ranges["shard"][sample, part]], OSError(status, cause_of(status)))

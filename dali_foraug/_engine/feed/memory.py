@@ -20,7 +20,7 @@ _ALWAYS_FITS = 1 << 28
 
 
 def with_memory_remedy(error: Exception) -> Exception:
-    """Any other error stays as it is. So does torch's own, which batch size finders catch."""
+    """Adds advice to a MemoryError. Other errors pass unchanged, including torch's, which batch size finders catch."""
     if not isinstance(error, MemoryError):
         return error
     explained = OutOfMemory(f"the loader ran out of memory: {first_line(error)}. {_REMEDY}")
@@ -29,13 +29,13 @@ def with_memory_remedy(error: Exception) -> Exception:
 
 
 def _decoded_bytes(step: Step, decoder: str, windows: bool) -> int:
-    """The least that decoding a step takes: RGB for DALI, and the built-in decoder's planes and padded pixels."""
+    """A lower bound on the memory to decode a step: RGB for DALI; planes and padded pixels for the built-in decoder."""
     sizes = step.jpegs["window_size" if windows else "image_size"][step.jpegs["size"] > 0]
     return int(sizes.prod(axis=-1, dtype=np.int64).sum()) * (3 if decoder == "dali" else 5)
 
 
 def check_memory(feed: Feed, gpu: int | None, *, windows: bool) -> None:
-    """Goes by the first steps of the first epoch and of the last, where a schedule has brought in the originals."""
+    """Checks the first steps of the first epoch, and of the last, when a schedule may serve more originals."""
     if feed.decoder == "builtin" and gpu is None:
         return  # each thread holds only a few rows or, with views, one sample's windows
     epochs = {0, (feed.planner.epochs or 1) - 1}

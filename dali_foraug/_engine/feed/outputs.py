@@ -1,4 +1,4 @@
-"""What a batch can hold, for the loader and for `fn.reader`."""
+"""The outputs that a batch can hold, for the loader and for `fn.reader`."""
 
 from collections.abc import Collection
 from typing import Any
@@ -28,9 +28,9 @@ def check_outputs_fit(names: Collection[str], *, backgrounds: object, targets: o
 
 
 def find_boxes(masks: Any, boxes: Any) -> None:
-    """Fills N×4 `boxes` with the left, top, right and bottom of what shows in N×H×W `masks`, or with zeros.
+    """Fills N×4 `boxes` with the left, top, right and bottom of each N×H×W mask's nonzero pixels, or zeros if none.
 
-    The arrays may be NumPy's, CuPy's or torch's, so it keeps to what all three can do.
+    The arrays may be NumPy's, CuPy's or torch's, so this uses only operations that all three share.
     """
     shows = masks != 0
     for side, across in enumerate((1, 2)):
@@ -41,7 +41,7 @@ def find_boxes(masks: Any, boxes: Any) -> None:
 
 
 class Targets:
-    """A row for each image that is served. It does not copy an array, which may be mapped from a large file."""
+    """The user's targets, a row for each image served. An array is not copied, since it may be memory-mapped."""
 
     def __init__(self, targets: Any, images: int) -> None:
         wanted = f"Give an array of numbers with a row for each of the {images} images that are served."

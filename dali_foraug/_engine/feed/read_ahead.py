@@ -11,7 +11,7 @@ from ...pack.stalls import ReadingThread, awaited, put_outcome
 from .fetch import Fetched
 from .steps import Step
 
-_THREADS = 3  # and as many steps are read ahead
+_THREADS = 3  # also the number of steps that are prefetched
 _SECONDS_TO_EXIT = 2.0
 
 _Result = SimpleQueue[tuple[Fetched, float] | Exception]  # with the seconds that planning and reading took
@@ -23,7 +23,7 @@ def read_ahead(
     is_cancelled: Callable[[], bool],
     count_seconds: Callable[[float], None],
 ) -> Generator[Fetched, None, None]:
-    """The steps in order, with their bytes."""
+    """Yields the steps in order, with their bytes."""
     readers = _Readers(steps, fetch)
     try:
         readers.start()
@@ -38,7 +38,7 @@ def read_ahead(
 
 
 class _Readers:
-    """Each thread in turn plans the next step, puts a queue for its result into `begun`, and reads it."""
+    """The prefetch threads. Each plans the next step under a lock, adds a result queue to `begun`, and then reads."""
 
     def __init__(self, steps: Iterator[Step], fetch: Callable[[Step], Fetched]) -> None:
         self.begun: SimpleQueue[_Result | Exception] = SimpleQueue()

@@ -1,4 +1,4 @@
-"""Goes on after an error in work that was done ahead."""
+"""Recovers from errors that occur during prefetching."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,9 +11,9 @@ Item = TypeVar("Item")
 
 
 class RetryingStream(Generic[Place, Item]):
-    """Takes steps, or the batches made of them, from runs that work ahead. One thread at a time may call it.
+    """Takes steps or batches from a run, which is a prefetching iterator from `run_from`. Not thread-safe.
 
-    An error ends a run, and asking for the same place again starts another there, so nothing is lost or repeated.
+    An error ends the run. Asking for the same place again starts a new run there, so nothing is lost or repeated.
     """
 
     def __init__(self, run_from: Callable[[Place], Iterator[Item]]) -> None:
@@ -28,12 +28,12 @@ class RetryingStream(Generic[Place, Item]):
             try:
                 return next(self._run)
             except Exception:
-                # An error that comes sooner than a read gives up arose ahead of time, and may have passed since.
+                # An error this quick, before read retries could time out, arose during prefetch and may have cleared.
                 if time.monotonic() - asked_at >= retries.RETRY_SECONDS / 2:
                     raise
         self._run = self._run_from(place)
         return next(self._run)
 
     def expect(self, place: Place) -> None:
-        """Says where the item just taken has left the run."""
+        """Records the place of the run's next item, so that taking that place continues the run."""
         self._expected = place

@@ -12,21 +12,22 @@ from ..plan.planner import Plan
 
 @dataclass(frozen=True)
 class SharedJpegs:
-    """What N samples need in V views. Each has the same number of rows, and a JPEG is in the first that wants it.
+    """The JPEGs of N samples in V views. Every sample has the same number of rows.
 
-    A sample's foreground is in its first row. A JPEG's window is the least that holds the windows of all its views.
+    A background is in the row of the first view that uses it, and the foreground is in the sample's first row.
+    A JPEG's window is the bounding box of its views' crop windows.
     """
 
-    ranges: NDArray[np.void]  # rows×2, as a Step's
+    ranges: NDArray[np.void]  # rows×2, as in Step
     jpegs: NDArray[np.void]
     rows: Ints  # V×N×2: which of its sample's rows has each view's background and foreground
-    windows: NDArray[np.int32]  # V×N×2×2×2: for each of the two, a start within the shared window and a size
+    windows: NDArray[np.int32]  # V×N×2×2×2: each crop window's start within the shared window, and its size
 
 
 def share_jpegs(
     plans: Sequence[Plan], ranges: NDArray[np.void], jpegs: NDArray[np.void], rows_each: int
 ) -> SharedJpegs:
-    """From each view's own V×N×2 records."""
+    """Merges the views' separate V×N×2 `ranges` and `jpegs`, so that a sample lists each JPEG once."""
     backgrounds = np.array([2 * plan.background_rows + plan.is_original for plan in plans])
     rows = np.zeros(jpegs.shape, np.int64)
     rows[..., 0] = (backgrounds[:, None] == backgrounds).argmax(axis=1)

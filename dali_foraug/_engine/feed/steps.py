@@ -18,11 +18,11 @@ from ..plan.table import background_windows, foreground_windows, table_for
 from .outputs import Targets
 from .shared_jpegs import share_jpegs
 
-# Planning many steps at once spreads NumPy's cost per call. A run ends at whichever of these limits comes first.
+# Planning many steps at once amortises NumPy's cost per call. Whichever limit comes first sets how many.
 _PLAN_SAMPLES, _PLAN_STEPS = 8192, 128
 _JPEG_ALIGNMENT = 16
 
-PlannersAt = Callable[[Cursor], Sequence[Planner]]  # a planner for each view of the step that starts there
+PlannersAt = Callable[[Cursor], Sequence[Planner]]  # gives each view's planner for the step at a cursor
 
 
 @dataclass(frozen=True)
@@ -30,21 +30,21 @@ class Step:
     """One rank's N samples of one step, planned but not yet read."""
 
     cursor: Cursor
-    mask_words: int  # with which its buffer starts
-    data_bytes: int  # of that buffer. The tables, the ranges and the JPEGs have their offsets in it
+    mask_words: int  # the length, in 32-bit words, of the masks at the start of the step's buffer
+    data_bytes: int  # the buffer's size. Offsets in `table`, `ranges` and `jpegs` point into this buffer
     image_ids: NDArray[np.int64]
     labels: NDArray[Any]  # or the user's targets
-    background_labels: NDArray[np.int64]  # -1 for an original. N×views where there are several
-    table: NDArray[np.void]  # these two are the first view's
+    background_labels: NDArray[np.int64]  # -1 for an original. N×views if there are several views
+    table: NDArray[np.void]  # `table` and `operations` belong to the first view
     operations: NDArray[np.void]
-    views: Sequence[View]  # empty unless there are several
-    # The rest have a row for each sample or, where its views draw their own backgrounds, as many as it has views.
+    views: Sequence[View]  # empty unless there are several views
+    # The fields below have a row for each sample, or for each view of each sample if views draw their own backgrounds.
     is_original: NDArray[np.bool_]
     # Two columns each: the background or original, and the foreground. A range that no view needs is empty.
     ranges: NDArray[np.void]
     jpegs: NDArray[np.void]
-    source_rows: NDArray[np.int64]  # in the split's index
-    ratios: NDArray[np.float32]  # the share of its photo that each one's object covered
+    source_rows: NDArray[np.int64]  # rows of the split's index
+    ratios: NDArray[np.float32]  # the share of each source photo that its object covered
 
 
 def rows_per_sample(planners: Sequence[Planner]) -> int:
@@ -54,7 +54,7 @@ def rows_per_sample(planners: Sequence[Planner]) -> int:
 def planned_steps(
     planners_at: PlannersAt, sharding: Sharding, cursor: Cursor, targets: Targets | None = None
 ) -> Iterator[Step]:
-    """Endless: a run of steps crosses epochs, so that their boundaries cost nothing."""
+    """Yields steps endlessly. Planning runs on across epochs, so an epoch boundary costs nothing."""
     count = min(max(_PLAN_SAMPLES // (sharding.batch_size * len(planners_at(cursor))), 1), _PLAN_STEPS)
     while True:
         # The steps that have the same planners are planned together, even where others come between them.
@@ -78,7 +78,7 @@ def _steps_at(
 
 
 def single_step(planners: Sequence[Planner], epoch: int, image_id: int, targets: Targets | None = None) -> Step:
-    """A step of that image's first sample in the epoch."""
+    """A step that holds only the image's first sample of the epoch."""
     plans = [planner.plan(np.array([epoch]), np.array([image_id]), np.array([0])) for planner in planners]
     return next(_steps_of(planners, plans, [Cursor(epoch, 0)], [1], targets))
 
@@ -131,7 +131,7 @@ def _sources_of(plan: Plan) -> tuple[NDArray[Any], ...]:
 
 
 def _records(plan: Plan) -> tuple[NDArray[np.void], NDArray[np.void], NDArray[np.void]]:
-    """The table, the ranges and the JPEGs, without their places in memory."""
+    """The plan's SAMPLE, RANGE and JPEG records. `_lay_out` sets their buffer offsets later."""
     table, images = table_for(plan.scene), plan.images
     in_view = table["object"]["count"][:, 0] > 0
     mask_sizes = images["mask_size"] * in_view
@@ -157,7 +157,7 @@ def _records(plan: Plan) -> tuple[NDArray[np.void], NDArray[np.void], NDArray[np
 def _lay_out(ranges: NDArray[np.void], jpegs: NDArray[np.void], sizes: Ints) -> tuple[Ints, list[int], list[int]]:
     """Places each step's masks, and then its JPEGs, in one buffer.
 
-    Returns the word at which each mask starts, and each step's words of masks and its bytes in all.
+    Returns each mask's offset in words, each step's mask length in words, and each step's buffer size in bytes.
     """
     mask_starts, mask_words = _end_to_end(ranges["tail_size"][:, 1].astype(np.int64) // 4, sizes)
     ranges["tail"][:, 1] = 4 * mask_starts

@@ -17,7 +17,7 @@ log = logging.getLogger("dali_foraug")
 
 
 class BackgroundPool:
-    """The backgrounds of the selected images. Any thread may draw from it."""
+    """The backgrounds of the selected images. Thread-safe."""
 
     def __init__(self, selection: Selection, recipe: Recipe) -> None:
         self._strategy = recipe.background
@@ -25,7 +25,7 @@ class BackgroundPool:
         # Filled in place, because glibc would keep the memory of many small arrays after they were joined.
         rows = np.empty(selection.num_own_rows, np.uint32)
         labels = np.empty(len(rows), np.min_scalar_type(len(classes)))
-        # Only "same-class" needs the order, which is slow to make for several packs. One pack's samples depend on it.
+        # Sorting by class is slow for joined packs. "same-class" needs it, and a single pack's samples depend on it.
         is_grouped = self._strategy == "same-class" or isinstance(selection.pack, Pack)
         counts, end = np.zeros(len(classes), np.int64), 0
         for found, found_labels, _ in _backgrounds_below(selection, recipe.max_infill, is_kept):
@@ -58,7 +58,7 @@ class BackgroundPool:
         return len(self._rows)
 
     def draw(self, image_rows: Ints, images: NDArray[np.void], uniform: Floats) -> tuple[Ints, NDArray[np.bool_]]:
-        """Index rows, and whether each is what the strategy asks for. Where it is not, it is any background."""
+        """Returns index rows, and whether each satisfies the recipe's `background`. If not, the row is a random one."""
         start, count, as_asked = np.array(0), np.array(len(self)), np.ones(len(images), bool)
         if self._strategy == "same-class":
             class_count = self._class_counts[images["label"]]
@@ -72,7 +72,7 @@ class BackgroundPool:
 
 
 class PhotoPool:
-    """The whole photos of `backgrounds=`, which have no class and no ratio. Any thread may draw from it."""
+    """The whole photos of `backgrounds=`, which have no class and no ratio. Thread-safe."""
 
     def __init__(self, selection: Selection, photos: Split, recipe: Recipe) -> None:
         if recipe.background != "all":
@@ -89,7 +89,7 @@ class PhotoPool:
         return len(self._rows)
 
     def draw(self, image_rows: Ints, images: NDArray[np.void], uniform: Floats) -> tuple[Ints, NDArray[np.bool_]]:
-        """As BackgroundPool's."""
+        """See `BackgroundPool.draw`."""
         rows = self._rows[(uniform * len(self)).astype(np.int64)].astype(np.int64)
         return self._first_row + rows, np.ones(len(images), bool)
 
@@ -109,7 +109,7 @@ def _rows_with_originals(split: Split) -> NDArray[np.uint32]:
 def _backgrounds_below(
     selection: Selection, ratio: float, classes: NDArray[np.bool_]
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.uint32], NDArray[np.float32]]]:
-    """Their rows, labels and ratios, in chunks."""
+    """Yields, in chunks, the rows, labels and ratios of the kept backgrounds in `classes` that are below `ratio`."""
     for start, rows, kept in selection.scan():
         labels, ratios = rows["label"].copy(), rows["ratio"].copy()
         found = np.flatnonzero(kept & (rows["background"]["size"] > 0) & (ratios < np.float32(ratio)) & classes[labels])

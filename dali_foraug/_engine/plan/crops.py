@@ -31,7 +31,7 @@ class Crop:
         return cls(zeros, size, size, zeros, size, np.zeros(size.shape[1], bool))
 
     def kept_share(self, box_start: Ints, box_end: Ints) -> Floats:
-        """Of a box in the image."""
+        """The fraction of a box, in image coordinates, that the crop keeps."""
         scale = self.region_size / self.resized
         start = self.region_start + self.start * scale
         kept = np.minimum(box_end, start + self.size * scale) - np.maximum(box_start, start)
@@ -55,7 +55,7 @@ def draw_crop(recipe: Recipe, draws: Draws, image_size: Ints, scale_range: Float
 
 
 def _covering(image_size: Ints, least: tuple[int, int]) -> Ints:
-    """The least size of that aspect that covers `least`: as torchvision rounds for a square, and else as timm."""
+    """The smallest size of the image's aspect that covers `least`. Rounds as torchvision if square, else as timm."""
     if least[0] == least[1]:
         return least[0] * image_size // image_size.min(axis=0)
     return rounded(image_size / (image_size / np.array(least)[:, None]).min(axis=0))
@@ -64,7 +64,7 @@ def _covering(image_size: Ints, least: tuple[int, int]) -> Ints:
 def _random_region(
     draws: Draws, image_size: Ints, scale_range: Floats, aspects: tuple[float, float]
 ) -> tuple[Ints, Ints]:
-    # Where no try is accepted: the largest central region of an allowed aspect.
+    # The fallback if every attempt is rejected: the largest central region of an allowed aspect.
     size = np.minimum(image_size, rounded([image_size[1] / aspects[0], image_size[0] * aspects[1]]).clip(1))
     low, high = scale_range * image_size.prod(axis=0)
     middle, spread = np.log(aspects[0] * aspects[1]) / 4, np.log(math.sqrt(aspects[1] / aspects[0]))
@@ -88,7 +88,7 @@ def _random_region(
 def keeping_box(
     recipe: Recipe, draws: Draws, crop: Crop, image_size: Ints, scale_range: Floats, box_start: Ints, box_end: Ints
 ) -> Crop:
-    """Draws those crops again that keep less than `min_visible` of a box in the image. An empty box asks nothing."""
+    """Redraws the crops that keep less than `min_visible` of a box in the image. Empty boxes are ignored."""
     arrays = {each.name: getattr(crop, each.name).copy() for each in fields(Crop)}
     pending = np.flatnonzero((box_end > box_start).all(axis=0))
     for attempt in range(_REDRAWS + 1):
@@ -102,7 +102,7 @@ def keeping_box(
             arrays[name][:, pending] = getattr(redrawn, name)
 
     crop, start, end = Crop(**arrays), box_start[:, pending], box_end[:, pending]
-    if recipe.crop == "simple":  # its size is fixed, so the best that it can do is to centre on the box
+    if recipe.crop == "simple":  # this crop's size is fixed, so it can only be centred on the box
         resized, size = crop.resized[:, pending], crop.size[:, pending]
         crop.start[:, pending] = rounded((start + end) / 2 * resized / image_size[:, pending] - size / 2).clip(
             0, resized - size
@@ -111,7 +111,7 @@ def keeping_box(
         end = np.maximum(end, (crop.region_start + crop.region_size)[:, pending])
         start, limit = np.minimum(start, crop.region_start[:, pending]), image_size[:, pending]
         (height, width), (narrowest, widest) = end - start, recipe.crop_ratio
-        # It grows to take in the box, and then to an allowed aspect, as far as the image lets it.
+        # Grow the region to include the box, and then to an allowed aspect, within the image's bounds.
         size = np.clip(rounded([width / widest, height * narrowest]), end - start, limit)
         crop.region_start[:, pending] = (start - (size - (end - start)) // 2).clip(0, limit - size)
         crop.region_size[:, pending] = size

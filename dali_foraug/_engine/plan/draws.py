@@ -1,6 +1,6 @@
-"""Counter-based random numbers: a draw is a hash of what it is for, so no state carries between samples.
+"""Counter-based random numbers: each draw is a hash of a key and a slot, so no state carries between samples.
 
-Saved loader states resume by these very numbers. Add slots; never renumber one or change the hash.
+Resuming a saved state relies on these exact numbers. Add slots; never renumber one or change the hash.
 """
 
 from enum import IntEnum
@@ -43,9 +43,9 @@ class Slot(IntEnum):
     SOLARISE = 14
     CROP_TRIES = 100  # and the next nine
     POSITION = 200  # and one more for each further Bates term
-    POLICY = 300  # three for each layer
-    CROP_REDRAWS = 400  # one for each
-    ERASURES = 500  # twelve for each
+    POLICY = 300  # three slots for each layer
+    CROP_REDRAWS = 400  # one slot for each redraw
+    ERASURES = 500  # twelve slots for each erased box
 
 
 def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -63,7 +63,7 @@ def key_of(seed: int, *parts: ArrayLike) -> NDArray[np.uint64]:
 
 
 class Draws:
-    """The random numbers of some samples, each with its own key."""
+    """The random numbers for a set of samples, each with its own key."""
 
     def __init__(self, keys: NDArray[np.uint64]) -> None:
         self._keys = keys

@@ -1,4 +1,4 @@
-"""The record of one operation for the kernels, and the ways to fill it. kernels/operations.h carries them out."""
+"""The OPERATION record, which describes one image operation for kernels/operations.h to carry out."""
 
 from enum import IntEnum
 
@@ -32,7 +32,7 @@ OPERATION = np.dtype([("kind", "i4"), ("option", "i4"), ("values", "f4", 6), ("w
 
 
 def operations_of(count: int, kind: ArrayLike, *values: ArrayLike) -> Operations:
-    """One for each of `count` samples."""
+    """An array of `count` OPERATION records, one for each sample."""
     operations = np.zeros(count, OPERATION)
     operations["kind"] = kind
     for place, value in enumerate(values):

@@ -22,7 +22,7 @@ def shuffled(places: NDArray[np.int64], count: int, seed: int, epochs: NDArray[n
     keys = key_of(seed, Stream.ORDER, epochs)
     items = places.astype(np.uint64)
     pending = np.arange(len(items))
-    while len(pending):  # cycle walking: side² exceeds `count`, so permute again what lands beyond it
+    while len(pending):  # cycle walking: side² may exceed `count`, so permute out-of-range items again
         left, right = np.divmod(items[pending], side)
         key = keys[pending]
         for round_number in range(_ROUNDS):
@@ -41,7 +41,7 @@ class Cursor(NamedTuple):
 
 @dataclass(frozen=True)
 class Sharding:
-    """A step covers consecutive positions of the global order, dealt to the ranks in turn."""
+    """Splits an epoch among ranks. A step covers consecutive positions of the global order, dealt round-robin."""
 
     images: int
     batch_size: int
@@ -84,7 +84,7 @@ class Sharding:
         return min(step * self.batch_size * self.world_size, self.images - self.world_size)
 
     def cursor_after(self, steps: int, first_epoch: int) -> Cursor:
-        """Where so many steps lead from the start of an epoch."""
+        """The cursor reached after `steps` steps from the start of `first_epoch`."""
         epochs, step = divmod(steps, self.steps_from(0))
         return Cursor(first_epoch + epochs * self.advances_epochs, self._step_start(step))
 
@@ -96,7 +96,7 @@ class Sharding:
         return Cursor(cursor.epoch, end) if self.steps_from(end) else self.next_epoch(cursor.epoch)
 
     def samples_per_epoch(self) -> int:
-        """On this rank."""
+        """How many samples this rank gets in a whole epoch."""
         if self.drop_last:
             return self.steps_from(0) * self.batch_size
         last_start = self._step_start(self.steps_from(0) - 1)

@@ -27,13 +27,13 @@ log = logging.getLogger("dali_foraug")
 
 @dataclass(frozen=True)
 class Plan:
-    """Every choice for some samples, one entry for each."""
+    """All the planned choices for a set of samples, with one entry for each sample."""
 
     image_ids: Ints
-    image_rows: Ints  # their places in the split's index
-    images: NDArray[np.void]  # what the index says there
+    image_rows: Ints  # the images' rows in the split's index
+    images: NDArray[np.void]  # the index records at those rows
     is_original: NDArray[np.bool_]
-    background_rows: Ints  # the image's own for an original
+    background_rows: Ints  # for an original, the image's own row
     backgrounds: NDArray[np.void]
     canvases: NDArray[np.void]  # the stored part to decode: the background or the original
     scene: Scene
@@ -42,12 +42,12 @@ class Plan:
 class Planner:
     """Decides which image comes at each place of an epoch, and everything that happens to it. It touches no pixels.
 
-    A sample's plan depends on the seed, the epoch, the image and its repeat, and not on what is planned with it or
-    before it. Building a planner refuses a recipe that the images cannot serve. After that it does not change, so any
-    thread may call it. Planning reads the index, and raises PackError if that fails.
+    A sample's plan depends only on the seed, the epoch, the image and its repeat, not on other samples. The
+    constructor rejects a recipe that the images cannot serve. A planner is immutable afterwards, and so thread-safe.
+    Planning reads the index, and raises PackError if that fails.
 
     Each view of a sample has a planner, with its number as `view`. What the views `share` comes from view 0's draws.
-    `earlier` are other planners of this selection, whose pool of backgrounds it may use.
+    `earlier` lists other planners of this selection, whose pool of backgrounds this planner may reuse.
     """
 
     def __init__(
@@ -92,7 +92,7 @@ class Planner:
         self._pool: BackgroundPool | PhotoPool | None = None
         for other in earlier:
             if all(getattr(other.recipe, name) == getattr(recipe, name) for name in (*CHOOSING_FIELDS, "per_class")):
-                self._pool = other._pool  # which has passed the checks below, and given their warnings
+                self._pool = other._pool  # `other` has already passed the checks below and logged their warnings
                 return
 
         has_objects = self.split.counts["foreground"]["stored"] > 0 and any(_counts_with("foreground", selection))
@@ -137,7 +137,7 @@ class Planner:
             uniform = Draws(key_of(self.seed, Stream.WEIGHTED_ORDER, epochs, places)).uniform(0)
             # The position stands in for the repeat, so that an image drawn twice gives two different samples.
             return self.plan(epochs, self.selection.draw_weighted(uniform), positions)
-        # An epoch that is longer than the images goes through their order again, as further repeats.
+        # An epoch longer than the data set cycles through the same order again, as further repeats.
         laps, places = np.divmod(places, len(self.selection))
         image_ids = shuffled(places, len(self.selection), self.seed, epochs) if self._training else places
         return self.plan(epochs, image_ids, repeats + laps * self.recipe.repeats)
@@ -158,9 +158,9 @@ class Planner:
             is_original = (images["foreground"]["size"] == 0) | (wants_original & (images["original"]["size"] > 0))
             background_rows = np.where(is_original, rows, drawn_rows)
             backgrounds = self.split.rows(background_rows)
-            if self.selection.photos:  # a whole photo has no ratio, so the object's stands for both
+            if self.selection.photos:  # a whole photo has no ratio, so use the object's ratio for both
                 backgrounds["ratio"] = images["ratio"]
-            whole = f"V{canvases.itemsize}"  # or NumPy would copy field by field
+            whole = f"V{canvases.itemsize}"  # viewed as raw bytes, or NumPy would copy field by field
             canvases = np.where(is_original, canvases.view(whole), backgrounds["background"].view(whole)).view(PART)
 
         canvas_size = _size_of(canvases)

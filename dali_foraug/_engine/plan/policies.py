@@ -20,7 +20,7 @@ _TRIVIAL_STEPS = 30
 
 
 class Drawn(NamedTuple):
-    """For the samples that got one choice."""
+    """The random values and image sizes of the samples that drew the same choice."""
 
     strength: Floats
     signed: Floats  # the strength, or its negative
@@ -104,7 +104,7 @@ TRIVIAL_WIDE: dict[str, Choice] = {
 
 
 def draw_policy(recipe: Recipe, draws: Draws, size: NDArray[np.int64]) -> list[Operations]:
-    """One entry for each of the policy's layers. `size` is each image's, as 2×N."""
+    """One column of operations for each of the policy's layers. `size` holds the images' sizes, as 2×N."""
     if recipe.auto_augment is None:
         return []
     policy = read_policy(recipe.auto_augment)
@@ -148,7 +148,7 @@ def _magnitudes(policy: Policy, mean: NDArray[np.int64], uniforms: Floats) -> Fl
 
 
 def chosen_operations(choices: Mapping[str, Choice], chosen: NDArray[np.int64], drawn: Drawn) -> Operations:
-    """`chosen` has a place in `choices` for each sample, or -1 for nothing."""
+    """`chosen` has an index into `choices` for each sample, or -1 for no operation."""
     operations = operations_of(len(chosen), Kind.NOTHING)
     for place, choice in enumerate(choices.values()):
         samples = np.flatnonzero(chosen == place)

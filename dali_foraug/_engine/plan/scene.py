@@ -57,11 +57,11 @@ def draw_placement(
     random_cut: bool,
     after_crop: bool,
 ) -> Placement:
-    """`ratios` is 2×N: the foreground's and the background's. A `mean_alpha` of 0 means that there is no object."""
+    """`ratios` is 2×N: the foreground's and the background's ratio. A `mean_alpha` of 0 means no object."""
     size_draw, feather_draw = draws.pair(Slot.SIZE_AND_FEATHER)
     if recipe.foreground_size == "range":
         low, high = ratios.min(axis=0), ratios.max(axis=0)
-    elif recipe.foreground_size == "min":  # a lone background has the ratio 0, which would leave no object
+    elif recipe.foreground_size == "min":  # a background with no foreground has ratio 0, which would hide the object
         low = high = np.where(ratios[1] > 0, ratios.min(axis=0), ratios[0])
     else:
         low = high = getattr(ratios, recipe.foreground_size)(axis=0)

@@ -26,11 +26,11 @@ SCAN_ROWS = 1 << 13  # a chunk of the index that stays in the processor's cache
 
 
 class Selection:
-    """The images that are kept of a split, their labels, and how often each is drawn.
+    """The kept images of a split, their labels, and how often each is drawn.
 
-    `classes`, `subset` and `weights` apply in that order, each to what the one before has left. The kept images are
-    numbered from 0: those are the image ids, which `rows_of` turns into rows of the split's index.
-    It does not change once built, so any thread may use it.
+    `classes`, `subset` and `weights` apply in that order, each to the images that the previous one kept. The kept
+    images are numbered from 0. These numbers are the image ids, which `rows_of` turns into rows of the split's index.
+    A selection is immutable, and so thread-safe.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class Selection:
         weights: Weights | None = None,
     ) -> None:
         self.pack, self.split = pack, pack.split(split)
-        # The split of `backgrounds=`. Its rows come last in the joined split, and nothing here chooses among them.
+        # The split of `backgrounds=`. Its rows come last in the joined split, and are never filtered.
         self.photos = self.split.photos if isinstance(self.split, JoinedSplit) else None
         self.num_own_rows = len(self.split.keys) - (len(self.photos.keys) if self.photos else 0)
         unchanged = [(name,) for name in pack.classes]
@@ -52,7 +52,7 @@ class Selection:
         self.class_to_label = {name: label for label, group in enumerate(groups) for name in group}
         # For each of the pack's labels: the label that is served, or -1 for a class that is left out.
         self.served_labels = np.array([self.class_to_label.get(name, -1) for name in pack.classes], np.int64)
-        # What a saved state records of each argument that has an effect.
+        # A saved state records these fingerprints. None marks an argument that has no effect.
         self.fingerprints: dict[str, str | None] = dict.fromkeys(("classes", "subset", "weights"))
         self.fingerprints["backgrounds"] = next((each.fingerprint for each in packs_in(pack)["backgrounds"]), None)
         if groups != unchanged:
@@ -101,7 +101,7 @@ class Selection:
         return self._weight_sums.searchsorted(uniform, side="right")
 
     def kept_classes(self) -> NDArray[np.bool_]:
-        """For each of the pack's labels, whether anything of that class may be kept."""
+        """For each of the pack's labels, whether the selection may keep anything of that class."""
         if not self._is_subset:
             return self.served_labels >= 0
         labels, sizes = self._label_runs
@@ -111,7 +111,7 @@ class Selection:
     def scan(self) -> Iterator[tuple[int, NDArray[np.void], NDArray[np.bool_]]]:
         """The index in chunks: the number of a chunk's first row, its rows, and which of them are kept.
 
-        A background with no image of its own is kept with its class, but never in a subset, which cannot name it.
+        A background with no image of its own is kept if its class is. A subset drops it, since it has no image id.
         """
         for start in range(0, len(self._is_row_kept), SCAN_ROWS):
             kept = self._is_row_kept[start : start + SCAN_ROWS]
@@ -131,13 +131,13 @@ class Selection:
 
     @property
     def _pack_labels(self) -> NDArray[np.unsignedinteger]:
-        """Of all the split's images."""
+        """The pack's label for every image of the split, kept or not."""
         labels, sizes = self._label_runs
         return labels.astype(np.min_scalar_type(len(self.pack.classes))).repeat(sizes)
 
     @cached_property
     def _label_runs(self) -> tuple[NDArray[np.uint32], Ints]:
-        """The images lie in runs of one label, a run for each class of each pack. Their labels, and their sizes."""
+        """The label and length of each run of images with one label. There is a run for each class of each pack."""
         members: Sequence[Member] = [Member(self.split, np.arange(len(self.pack.classes), dtype=np.uint32))]
         if isinstance(self.split, JoinedSplit):
             members = self.split.members
@@ -160,7 +160,7 @@ def _fingerprint(description: str, content: bytes | memoryview) -> str:
 
 
 def _class_groups(classes: Any, pack: Pack | JoinedPack) -> list[tuple[str, ...]]:
-    """The names that share each label."""
+    """For each served label, the names of the classes that share it."""
     # A set has no order to give the labels, and a mapping's own labels would be lost.
     is_ordered = isinstance(classes, Iterable) and not isinstance(classes, str | set | frozenset | dict)
     groups = [tuple(each) if isinstance(each, tuple | list) else (each,) for each in classes] if is_ordered else []
@@ -183,11 +183,11 @@ def _class_groups(classes: Any, pack: Pack | JoinedPack) -> list[tuple[str, ...]
 
 
 def _vector(name: str, value: Any, kinds: str, wanted: str) -> NDArray[Any]:
-    """`kinds` are the NumPy kinds of number that are allowed."""
+    """Converts an argument to a non-empty 1-D array. `kinds` lists the allowed NumPy dtype kinds."""
     if hasattr(value, "dataset"):  # such as torch's Subset, whose every image NumPy would render
         raise UsageError(f"{name} is a {type(value).__name__}: give {wanted}. A Subset's ids are its `indices`.")
     try:
-        if isinstance(value, range):  # NumPy would go through it in Python
+        if isinstance(value, range):  # np.asarray would iterate over a range in Python
             value = np.arange(value.start, value.stop, value.step)
         vector = np.asarray(sorted(value) if isinstance(value, Set) else value)
     except (TypeError, ValueError, RuntimeError) as error:  # ragged, or a tensor that is not on the CPU

@@ -1,4 +1,4 @@
-"""Draws what happens to an image after its crop. This is the one place that says in which order."""
+"""Draws the operations that follow an image's crop. Their order is defined only here."""
 
 from itertools import permutations
 
@@ -15,7 +15,7 @@ _BLUR_SIGMAS = (0.1, 2.0)
 _SOLARISED_FROM = 128
 _JITTERS = np.array([Kind.BRIGHTNESS, Kind.CONTRAST, Kind.SATURATION, Kind.HUE])
 _HUES_PER_TURN = 255  # in Pillow's HSV
-# timm's.
+# The constants of timm's RandomErasing.
 _ERASED_AREAS, _NARROWEST_ERASURE, _ERASURE_TRIES = (0.02, 1 / 3), 0.3, 10
 _SLOTS_PER_ERASURE = _ERASURE_TRIES + 2
 
@@ -30,14 +30,14 @@ def draw_operations(recipe: Recipe, draws: Draws, size: NDArray[np.int64]) -> Op
         *_draw_erasures(recipe, draws, size),
     ]
     operations = np.empty((len(draws), len(columns)), OPERATION)
-    whole = f"V{OPERATION.itemsize}"  # or NumPy would copy field by field
+    whole = f"V{OPERATION.itemsize}"  # viewed as raw bytes, or NumPy would copy field by field
     for place, column in enumerate(columns):
         operations.view(whole)[:, place] = column.view(whole)
     return operations
 
 
 def jitter_columns(recipe: Recipe, columns: int) -> range:
-    """Where the jitter lies among the `columns` of `draw_operations`. A policy has operations of the same kinds."""
+    """The jitter's columns in `draw_operations`' result. Found by position, since a policy uses the same kinds."""
     steps = np.count_nonzero(jitter_strengths(recipe)) if recipe.color_jitter and recipe.color_jitter_prob else 0
     effects = np.count_nonzero([recipe.grayscale_prob, recipe.gaussian_blur_prob, recipe.solarize_prob])
     end = columns - effects - (recipe.erase_count if recipe.erase else 0)
@@ -57,13 +57,13 @@ def _blur_sigma(uniform: Floats) -> Floats:
 
 
 def jitter_strengths(recipe: Recipe) -> tuple[float, ...]:
-    """Of brightness, contrast, saturation and hue."""
+    """The strengths of the brightness, contrast, saturation and hue jitter."""
     given = recipe.color_jitter
     return given if isinstance(given, tuple) else (given, given, given, 0.0)
 
 
 def _draw_jitter(recipe: Recipe, draws: Draws) -> list[Operations]:
-    """As torchvision's ColorJitter: those that have a strength, in random order."""
+    """Like torchvision's ColorJitter: applies the adjustments of nonzero strength, in random order."""
     if not recipe.color_jitter or not recipe.color_jitter_prob:
         return []
     strengths = np.array(jitter_strengths(recipe))

@@ -42,7 +42,7 @@ class Views:
         return self.recipes[0].mixes
 
     def _common_fields(self) -> Iterator[tuple[str, str]]:
-        """Each with why, and what to do about it."""
+        """Yields each field that must be equal in all views, with the reason and remedy for the error message."""
         first, alike = self.recipes[0], "Make them equal"
         yield from ((name, f"all views have one batch of labels. {alike}") for name in _BATCH_FIELDS)
         if first.cutmix:
@@ -53,7 +53,7 @@ class Views:
         if self.share == "crop":
             reason = f"views_share='crop' has them show the same part. {alike}, or use views_share='scene'"
             yield from ((name, reason) for name in (*_CROPPING_FIELDS, "per_class crop_scale"))
-            if first.crop == "simple" or first.order == "crop-paste":  # these count in the output's pixels
+            if first.crop == "simple" or first.order == "crop-paste":  # both are measured in output pixels
                 yield "image_size", reason
             elif first.crop == "center":
                 yield "image_size aspect", reason
@@ -68,7 +68,7 @@ def _value_of(name: str, recipe: Recipe) -> Any:
 
 
 def checked_views(recipe: Recipe | None, views: Sequence[Recipe] | None, share: str, training: bool) -> Views:
-    """From the loader's `recipe`, `views` and `views_share`."""
+    """Validates the loader's `recipe`, `views` and `views_share`, and combines them."""
     share = one_of(*SHARES)("views_share", share)
     if views is None:
         if share != "image":

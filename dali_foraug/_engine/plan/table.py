@@ -1,4 +1,4 @@
-"""Turns a scene into the kernels' table, and finds the only windows of each JPEG that need decoding."""
+"""Turns a scene into the kernels' table, and finds the crop window of each JPEG that needs decoding."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ SAMPLE = np.dtype(
 
 
 def table_for(scene: Scene) -> NDArray[np.void]:
-    """A SAMPLE row for each of the scene's samples. The caller adds where their masks are."""
+    """A SAMPLE row for each of the scene's samples. The caller fills in the mask offsets."""
     crop, placement = scene.crop, scene.placement
     table = np.zeros(crop.size.shape[1], SAMPLE)
     window_start, window_size = _window(crop.region_size, crop.resized, crop.start, crop.size)
@@ -44,13 +44,13 @@ def table_for(scene: Scene) -> NDArray[np.void]:
 
 
 def background_windows(table: NDArray[np.void], crop: Crop) -> NDArray[np.int32]:
-    """What to decode, as 2×N×2: starts and then sizes, each as (y, x)."""
+    """The backgrounds' crop windows, as 2×N×2: starts and then sizes, each as (y, x)."""
     axes = table["background"]
     return np.array([axes["window_start"] + crop.region_start.T, axes["window_size"]], np.int32)
 
 
 def foreground_windows(table: NDArray[np.void]) -> NDArray[np.int32]:
-    """As `background_windows`. Without an object in view, it is one pixel."""
+    """The foregrounds' crop windows, laid out as in `background_windows`. An object out of view gets one pixel."""
     return np.array([table["object"]["window_start"], np.maximum(table["object"]["window_size"], 1)], np.int32)
 
 
