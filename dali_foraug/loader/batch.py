@@ -1,4 +1,4 @@
-"""A step's tensors, on their way from the loader's thread and stream to the trainer's."""
+"""A step's tensors, as the producer thread and its CUDA stream hand them to the trainer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,27 +12,27 @@ from .transform import PendingTransform, Transform
 
 @dataclass(frozen=True)
 class BatchFormat:
-    """How the trainer wants a batch."""
+    """The structure of the tuple or dict that the trainer receives."""
 
     outputs: Sequence[str]
-    keys: Sequence[str] | None  # of a dict batch
+    keys: Sequence[str] | None  # a dict batch's keys, or None for a tuple
     listed: Sequence[str]  # the outputs that have a tensor for each view
 
 
 @dataclass(frozen=True)
 class Batch:
-    """On a GPU the tensors hold their values once the last of the `timestamps` has passed."""
+    """On a GPU the tensors are valid only once the last event in `timestamps` has completed."""
 
-    tensors: Mapping[str, Sequence[torch.Tensor]]  # by output: one, or one for each view
+    tensors: Mapping[str, Sequence[torch.Tensor]]  # by output name: one tensor, or one for each view
     format: BatchFormat
-    unfinished: Sequence[PendingTransform] = ()  # for each view, if the user's transform is still to come
-    timestamps: tuple[Timestamp, ...] = ()  # when it was started, decoded and finished
+    unfinished: Sequence[PendingTransform] = ()  # one for each view, until the user's transform has run
+    timestamps: tuple[Timestamp, ...] = ()  # when the batch was started, decoded and finished
 
     def __len__(self) -> int:
         return len(next(self._every_tensor()))
 
     def claim(self) -> "Batch":
-        """Makes it safe to use on the caller's stream, without blocking the host."""
+        """Makes the batch safe to use on the caller's current CUDA stream, without blocking the host."""
         if self.timestamps and isinstance(finished := self.timestamps[-1], torch.cuda.Event):
             stream = torch.cuda.current_stream(next(self._every_tensor()).device)
             stream.wait_event(finished)

@@ -17,12 +17,12 @@ from .pipeline import Request
 from .stats import Stats, Timestamp
 from .streams import loaders_stream, mark, producers_backend
 
-# A batch holds pinned memory until the GPU has run it. Without a limit, a host that runs ahead would pile them up.
+# A batch holds pinned memory until the GPU has run it. Without a limit, a fast host would pile up batches.
 _MOST_BATCHES_QUEUED = 2  # besides the one that is being made
 
 
 class BuiltinPipeline:
-    """A Pipeline in which the back end takes the JPEGs as they were read."""
+    """A Pipeline whose back end both decodes the JPEGs and renders them."""
 
     def __init__(
         self, feed: Feed, maker: BatchMaker, is_cancelled: Callable[[], bool], *, stats: Stats, threads: int
@@ -56,7 +56,7 @@ class BuiltinPipeline:
 
     def close(self) -> None:
         if self._stream:
-            mark(self._stream).synchronize()  # it may still be copying from the pinned memory that is freed next
+            mark(self._stream).synchronize()  # the stream may still be copying from pinned memory that is freed next
         self._finish_all_but(0)
         vars(self).clear()
 

@@ -46,14 +46,14 @@ class _InFlight:
 
 
 class _Callbacks:
-    """What the graph calls. It is apart from the pipeline's owner, which DALI would otherwise keep alive."""
+    """The graph's callbacks. They are separate from DaliPipeline, which DALI would otherwise keep alive."""
 
     def __init__(self, feed: Feed, maker: BatchMaker, arguments: DecoderArguments) -> None:
         self.feed, self.maker, self.arguments = feed, maker, arguments
         self.rendered_at = 0.0
         self.request: Request
         self.upcoming: Generator[Fetched, None, None]
-        # Only tensors pass through DALI. It keeps the steps in order, so these queues can carry the rest beside it.
+        # Only tensors pass through DALI. DALI keeps the steps in order, so these queues can carry their metadata.
         self.unfinished: deque[_InFlight] = deque()
         self.unrendered: deque[_InFlight] = deque()
 
@@ -66,31 +66,31 @@ class _Callbacks:
 
     def render(self, backend: Backend, images: list[NDArray[np.void]]) -> list[list[Any]]:
         entry = self.unrendered.popleft()
-        # DALI has no timer. Its decoder is taken to start on a step once it has it and the one before is rendered.
+        # DALI has no timer. Assume that decoding starts once the step is fed and the previous step is rendered.
         entry.seconds_in_dali = time.perf_counter() - max(entry.fed_at, self.rendered_at)
         if entry.outcome is None and entry.request is self.request:
             try:
                 with naming_images(self.feed.split, entry.fetched.step):
                     entry.outcome = self._made(backend, entry, images[0])
-            except Exception as error:  # out of memory above all, which DALI would turn into text
+            except Exception as error:  # above all out-of-memory errors, which DALI would reduce to text
                 entry.outcome = error
         self.rendered_at = time.perf_counter()
-        # DALI would copy whatever we return. So it gets empty samples, and the real batch stays in `entry.outcome`.
+        # DALI would copy whatever we return, so return empty samples and keep the real batch in `entry.outcome`.
         return [[backend.allocate(1)[0][:0]] * len(images[0])]
 
     def _made(self, backend: Backend, entry: _InFlight, images: NDArray[np.void]) -> Batch:
         work, step = work_of_together(entry.fetched, images, self.arguments), entry.fetched.step
         if not isinstance(backend, CudaBackend):
             return self.maker.make(backend, step, work, mixing=entry.request.mixing)
-        # ExternalStream would take 0, the default stream, for "pick one". DALI's streams are never that.
+        # ExternalStream treats 0, the default stream, as "pick a stream", but DALI never uses the default stream.
         ours, dalis = loaders_stream(self.maker.device), torch.cuda.ExternalStream(backend.stream, self.maker.device)
-        started = mark(ours)  # so that what is left of DALI's work on the GPU counts as decoding
+        started = mark(ours)  # recorded first, so that DALI's remaining GPU work counts as decoding
         ours.wait_stream(dalis)
         try:
             with torch.cuda.stream(ours):
                 batch = self.maker.make(backend, step, work, mixing=entry.request.mixing)
         finally:
-            dalis.wait_stream(ours)  # before it uses the decoded images' memory again
+            dalis.wait_stream(ours)  # DALI must not reuse the decoded images' memory until the kernels finish
         return replace(batch, timestamps=(started, *batch.timestamps[1:]))
 
 
@@ -110,7 +110,7 @@ class DaliPipeline:
         self._is_cancelled, self._option_names = is_cancelled, list(decoder_options)
         self._device, self._stats, self._has_run = maker.device, stats, False
         device = "gpu" if maker.device.type == "cuda" else "cpu"
-        self._backends: dict[int, Backend] = {}  # by device. The operator adds the CPU's
+        self._backends: dict[int, Backend] = {}  # by device id. The operator creates the CPU back end
         if device == "gpu":
             self._backends[maker.device.index] = producers_backend(maker.device)
         self._pipeline = dali.Pipeline(
@@ -135,7 +135,7 @@ class DaliPipeline:
 
     def close(self) -> None:
         del self._pipeline  # waits for the steps in flight
-        # DALI's graph is cyclic: left to the collector, it would keep these threads, files and batches for long.
+        # DALI's graph has reference cycles, which would keep threads, files and batches alive until a collection.
         self._backends.clear()
         vars(self._callbacks).clear()
 
@@ -144,15 +144,15 @@ class DaliPipeline:
         stream = loaders_stream(self._device) if self._device.type == "cuda" else None
         while True:
             try:
-                self._pipeline.run(stream)  # without a stream DALI would wait for the GPU itself, and spin
+                self._pipeline.run(stream)  # without a stream DALI would busy-wait for the GPU
             except Exception as error:
-                # These frames hold the pipeline. If the collector freed it later, inside an operator, DALI would hang.
+                # These frames hold the pipeline. DALI would hang if garbage collection freed it inside an operator.
                 traceback.clear_frames(error.__traceback__)
                 if not isinstance(error, RuntimeError):
                     raise
                 raise self._explained(error) from error
             entry, self._has_run = callbacks.unfinished.popleft(), True
-            # On a GPU both ways wait for the step, since its bytes are freed next.
+            # On a GPU both branches wait for the step to finish, since its bytes are freed next.
             if isinstance(entry.outcome, Batch):
                 self._stats.count_when_made(entry.outcome.timestamps, decoding_before=entry.seconds_in_dali)
             elif stream:

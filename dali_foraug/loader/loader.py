@@ -52,44 +52,44 @@ class ForAugLoader(ReadOnly):
             for images, labels in loader:
                 ...
 
-    Each pass over a training loader is a new epoch: the one that `set_epoch`, `seek` or `load_state_dict` has chosen,
-    or else the one after the last pass's. `peek` shows the next batch and moves nothing.
+    Each pass over a training loader is a new epoch: the epoch that `set_epoch`, `seek` or `load_state_dict` chose, or
+    else the epoch after the previous pass. `peek` returns the next batch without advancing.
 
     A sample depends only on the seed, the epoch, the image and its repeat. Every rank gets `len(loader)` batches, which
     are yours to keep or change. `state_dict` and `load_state_dict` resume in mid-epoch, on any number of ranks.
-    What you can mend raises a ForAugError, and training goes on from the batch that failed.
+    A problem that you can fix raises a ForAugError, and training then resumes at the batch that failed.
 
-    Any thread may iterate, and calls take turns. `close`, `state_dict` and `stats` may also come from a signal handler.
+    Any thread may iterate, and calls are serialised. A signal handler may call `close`, `state_dict` and `stats`.
     A loader cannot be pickled, or used in a process that was forked after its first batch.
 
     Args:
         pack: The folder that `dali-foraug pack` wrote, or a list of them to serve as one data set.
-        batch_size: On each rank.
+        batch_size: The samples in a batch on each rank.
         split: Which of the pack's splits to serve.
-        training: Shuffle, and move to the next epoch after each. By default, for the split "train".
+        training: Shuffle, and advance the epoch after each pass. By default true for the split "train".
         recipe: What to do to each image. By default `Recipe()` in training, and else `Recipe.evaluation()`.
         backgrounds: A pack whose photos the objects are pasted on, in place of the infilled backgrounds. Each photo
             is equally likely, and `classes` and `subset` do not choose among them.
         classes: The names of the classes to keep. Labels count from 0 in this order.
-        subset: The images to keep: their positions in `dataset.keys` without it, or a boolean for each.
+        subset: The images to keep: their positions in `dataset.keys` before subsetting, or a boolean for each.
         weights: One for each image, or "balanced". Images are then drawn with replacement.
-        epochs: The length of the training, which the default recipe's schedule of originals needs.
-        seed: The same on every rank.
+        epochs: The number of training epochs, which the default recipe's schedule of originals needs.
+        seed: The random seed, which must be the same on every rank.
         device: "cpu", "cuda" or "cuda:N". By default this rank's GPU, if there is one.
         rank, world_size: By default the process group's, or torchrun's.
-        drop_last: Leave out the images that do not fill a last step. By default, in training.
+        drop_last: Leave out the images that do not fill a last step. By default true in training.
         epoch_size: The samples in a training epoch, over all ranks. By default the number of images.
         dtype: float32, float16 or bfloat16, normalised; or uint8, not normalised.
         channels_last: The memory format. The shape is N×3×H×W either way.
         outputs: What a batch holds, from "images", "labels", "background_labels", "masks", "boxes" and "image_ids".
             A mapping such as {"pixel_values": "images"} gives dicts. Masks are uint8, N×H×W, boxes float32, N×4, and
             the rest int64, N. With the recipe's mixup, CutMix or smoothing, labels are float32, N×classes.
-        num_threads: For decoding and the kernels on the CPU. By default this rank's cores, up to 16.
+        num_threads: The CPU threads for decoding and the kernels. By default this rank's cores, up to 16.
         prefetch: How many finished batches to keep ready.
         decoder: "dali", or "builtin", which is faster and needs no DALI.
         decoder_options: Keywords for DALI's `decoders.image_slice`.
         views: Several recipes in place of one. Images, masks and boxes are then lists, with a tensor for each.
-        views_share: What a sample's views have in common: its "image", one pasted "scene", or one "crop" of that.
+        views_share: What a sample's views share: its "image", one pasted "scene", or one "crop" of that scene.
         transform: Your function from a batch of float32 images between 0 and 1 to another. `next()` calls it, with
             torch's generators seeded for that batch, before normalising, erasing and mixing.
         targets: An array with a row for each image, which is served as "labels".
@@ -163,7 +163,7 @@ class ForAugLoader(ReadOnly):
         self.outputs = dict(outputs) if isinstance(outputs, Mapping) else tuple(outputs)
         self._states = StateFormat(feed.identity, partial(is_copy_of, feed.pack), self._sharding.images)
         self._position = position = Position(self._sharding)
-        # These two must not refer to the loader, or dropping it would not stop its threads.
+        # The dataset and sampler must not refer to the loader, or dropping the loader would not stop its threads.
         sample = partial(render_sample, targets=feed.targets, transform=transform, device=self.device)
         self.dataset = DatasetStandIn(
             selection,
@@ -193,12 +193,12 @@ class ForAugLoader(ReadOnly):
 
     @property
     def recipe(self) -> Recipe:
-        """The latest given. With `views`, the first of them."""
+        """The most recently set recipe. With `views`, the first view's recipe."""
         return self._recipes.latest.views.recipes[0]
 
     @property
     def views(self) -> list[Recipe] | None:
-        """The latest given."""
+        """The most recently set views, or None for a loader without views."""
         latest = self._recipes.latest.views
         return list(latest.recipes) if latest.share else None
 
@@ -209,7 +209,7 @@ class ForAugLoader(ReadOnly):
 
     @mixup_enabled.setter
     def mixup_enabled(self, value: Any) -> None:
-        enabled = flag("mixup_enabled", value) if isinstance(value, str) else bool(value)  # "False" is true
+        enabled = flag("mixup_enabled", value) if isinstance(value, str) else bool(value)  # bool("False") is True
         recipes = self._recipes.history(self._position.point.prepared)
         if enabled and not (recipes.now.mix or recipes.coming.mix):
             raise UsageError("mixup_enabled needs a recipe that mixes. Give set_recipe one with mixup or cutmix.")
@@ -221,15 +221,15 @@ class ForAugLoader(ReadOnly):
 
     @property
     def epoch(self) -> int:
-        """The epoch that a state would resume. It moves on with an epoch's last batch, but not with a `break`."""
+        """The epoch that a saved state would resume. It advances with an epoch's last batch, but not on a `break`."""
         return self._position.point.cursor.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the epoch of the next pass. Naming a restored state's epoch goes to its position."""
+        """Chooses the epoch of the next pass. Given a restored state's epoch, the pass starts at the saved position."""
         self._position.set_epoch(epoch)
 
     def set_recipe(self, recipe: Recipe | Sequence[Recipe]) -> None:
-        """Serves another recipe, or other `views`, from the next epoch on. Between epochs that is the coming one."""
+        """Serves another recipe, or other `views`, from the next epoch on. Between epochs, from the very next batch."""
         before = self._recipes.latest.views
         if isinstance(recipe, Recipe) and not before.share:
             views = Views((recipe,))
@@ -243,7 +243,7 @@ class ForAugLoader(ReadOnly):
         self._follow_mixing(before, views)
 
     def _follow_mixing(self, before: Views, *after: Views) -> None:
-        """Recipes that bring mixing turn it on. After one that mixed, it stays as the trainer set it."""
+        """Turns mixing on when new recipes introduce it. If the old recipes mixed, `mixup_enabled` keeps its value."""
         if any(views.mix for views in after) and not before.mix:
             self._mixing = True
 
@@ -254,7 +254,7 @@ class ForAugLoader(ReadOnly):
         self._position.restore(ResumePoint(self._sharding.cursor_after(steps, self.epoch), prepared))
 
     def peek(self) -> Any:
-        """The batch that comes next: in a loop its next one, and else a new loop's first. It moves nothing."""
+        """Returns the next batch without advancing: the running loop's next batch, or else a new loop's first."""
         with self._lock():
             self._check_ranks()
             batch = self._producer.peek(self._request_at(self._position.upcoming()))
@@ -293,7 +293,7 @@ class ForAugLoader(ReadOnly):
             raise
         self._stats.count_handed_out(len(batch))
         self._position.advance(current, request.prepared)
-        # Last, because the thread that it wakes takes the GIL.
+        # Done last, because it wakes the producer thread, which takes the GIL.
         self._producer.expect(request._replace(cursor=current.point.cursor))
         return batch.formatted()
 
@@ -303,7 +303,7 @@ class ForAugLoader(ReadOnly):
         return self._states.state_of(cursor, self._recipes.history(prepared))
 
     def load_state_dict(self, state: Mapping[str, Any], *, strict: bool = True) -> None:
-        """Makes the next pass go on from there, on any number of ranks and at any batch size.
+        """Makes the next pass resume from `state`, on any number of ranks and at any batch size.
 
         It also restores what `set_recipe` had chosen. With `strict=False` this loader's recipe stays, and may differ.
         """
@@ -317,11 +317,11 @@ class ForAugLoader(ReadOnly):
     def stats(self) -> dict[str, float]:
         """Where this rank's time has gone since the loader was built. It does not wait for the GPU.
 
-        `batches` and `images` were handed out. The trainer, or on a GPU its stream, spent `waiting_seconds` waiting
-        for them. `next()` spent `held_back_seconds` waiting for the trainer's own work on the GPU.
-        `batches_made`, which counts prefetched ones too, took `reading_seconds` (summed over three threads),
+        `batches` and `images` count what was handed out. The trainer, or on a GPU its stream, spent `waiting_seconds`
+        waiting for batches. `next()` spent `held_back_seconds` waiting for the trainer's own work on the GPU.
+        `batches_made` includes prefetched batches. Making them took `reading_seconds` (summed over three threads),
         `decoding_seconds` and `kernels_seconds`.
-        docs/loader.md says how to read them.
+        docs/loader.md explains how to interpret these figures.
         """
         return asdict(self._stats)
 
@@ -353,10 +353,10 @@ def _pipeline_for(
 
 
 class BatchIterator(Iterator[Any]):
-    """One pass. Threads that share it get each batch once.
+    """One pass over a loader. Threads that share the iterator get each batch once between them.
 
-    It begins at the first next(), since trainers call iter() and then set_epoch. Unlike a generator it
-    outlives an error: the next call tries that batch again. `operator.length_hint` gives the batches left, exactly.
+    The pass begins at the first next(), since trainers call iter() before set_epoch. Unlike a generator, the iterator
+    survives an error: the next call retries the batch. `operator.length_hint` gives the exact number of batches left.
     """
 
     def __init__(self, loader: ForAugLoader) -> None:

@@ -40,7 +40,7 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 
 
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
-    """As integers, since NumPy has no bfloat16."""
+    """Converts `values` to `dtype`, and returns the bit patterns as integers, since NumPy has no bfloat16."""
     return torch.from_numpy(values).to(dtype).view(torch.int32 if dtype == torch.float32 else torch.int16).numpy()
 
 
@@ -51,11 +51,11 @@ def _levels_and_noise(recipe: Recipe, dtype: torch.dtype) -> tuple[NDArray[Any],
 
 
 def _timed(backend: Backend, render: Callable[[], None]) -> tuple[Timestamp, Timestamp]:
-    """Returns when the work started, and when it was decoded."""
+    """Calls `render`, and returns timestamps for its start and for the end of decoding."""
     if isinstance(backend, CpuBackend):
         started = time.perf_counter()
         render()
-        # Decoding and the kernels take turns here, so this is when decoding would have ended had it all come first.
+        # The CPU interleaves decoding and kernels, so report when decoding would have ended had it all come first.
         return started, started + backend.decoding_share * (time.perf_counter() - started)
     stream = torch.cuda.current_stream(backend.device_id)
     marks = [mark(stream)]
@@ -87,7 +87,7 @@ class BatchMaker:
     """Turns a step and its images into the loader's outputs: renders each view, mixes, and adds the labels.
 
     The same step gives the same batch. A batch shares no memory with another that is still in use.
-    With `has_transform`, the images stop before normalising, and `Batch.finished` does the rest.
+    With `has_transform`, rendering stops before normalising, and `Batch.finished` does the remaining steps.
     One thread at a time may call `make`.
     """
 
@@ -120,7 +120,7 @@ class BatchMaker:
         self._host_memory: dict[tuple[str, int], Recycler] = defaultdict(partial(Recycler, most_kept=2))
 
     def make(self, backend: Backend, step: Step, work: Work | EncodedWork, *, mixing: bool) -> Batch:
-        """On a GPU it queues the work on torch's current stream."""
+        """On a GPU, queues the work on torch's current stream."""
         recipe, outputs = self._recipes[0], self._format.outputs
         stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
         with backend.on_stream(stream.cuda_stream if stream else 0):
@@ -159,7 +159,7 @@ class BatchMaker:
         self, backend: Backend, step: Step, work: Work | EncodedWork
     ) -> tuple[dict[str, list[torch.Tensor]], tuple[Timestamp, Timestamp]]:
         made: dict[str, list[torch.Tensor]] = {"images": [], "masks": []}
-        views: list[Any] = list(step.views) or [work]  # either kind has a table and operations
+        views: list[Any] = list(step.views) or [work]  # View, Work and EncodedWork all have a table and operations
         targets = []
         for number, (view, (levels, noise)) in enumerate(zip(views, self._tables, strict=True)):
             shape = len(view.table), *view.table["background"]["count"][0].tolist()
@@ -194,7 +194,7 @@ class BatchMaker:
         return PendingTransform(recipe, seed, mean_and_std, erasures, mix, self._dtype, memory_format)
 
     def _empty_images(self, use: tuple[str, int], shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        """Takes N×H×W."""
+        """Allocates N×3×H×W images in the loader's memory format. `shape` is (N, H, W)."""
         if self._channels_last:
             return self._empty(use, (*shape, 3), dtype).permute(0, 3, 1, 2)
         return self._empty(use, (shape[0], 3, *shape[1:]), dtype)

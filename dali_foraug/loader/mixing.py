@@ -14,7 +14,7 @@ from ..recipe import Recipe
 
 @dataclass(frozen=True)
 class Mix:
-    """Each sample keeps `share` of itself and takes the rest from its mirror in the batch: all over, or in `box`."""
+    """Each sample keeps `share` of itself. The rest comes from the reversed batch: blended, or pasted in `box`."""
 
     share: float = 1.0
     box: tuple[slice, slice] | None = None
@@ -63,5 +63,5 @@ def soft_labels(labels: torch.Tensor, classes: int, smoothing: float) -> torch.T
 
 
 def mixed_targets(targets: torch.Tensor, mix: Mix) -> torch.Tensor:
-    """An unmixed batch stays as it is, so that one sample's NaN does not reach its mirror."""
+    """Leaves an unmixed batch untouched, so that a NaN in one sample's targets does not spread to its partner."""
     return targets if mix.share == 1 else targets.lerp_(targets.flip(0), 1 - mix.share)

@@ -1,4 +1,4 @@
-"""What the loader asks of a way from read steps to finished batches."""
+"""The interface between the loader and its two pipelines, DaliPipeline and BuiltinPipeline."""
 
 from typing import NamedTuple, Protocol
 
@@ -8,7 +8,7 @@ from .recipes import PreparedRecipes
 
 
 class Request(NamedTuple):
-    """Where a run of consecutive batches starts."""
+    """The cursor and settings for a run of consecutive batches."""
 
     cursor: Cursor
     mixing: bool
@@ -19,10 +19,10 @@ class Pipeline(Protocol):
     """Turns a Feed's steps into batches, in order. One thread builds it, calls it and closes it."""
 
     def seek(self, request: Request) -> None:
-        """Starts a run of batches, and drops what is left of the last."""
+        """Starts a new run of batches, and discards what remains of the previous run."""
 
     def next_batch(self) -> Batch:
-        """After an error, only `close` is left."""
+        """After this raises, only `close` may be called."""
 
     def close(self) -> None:
         """Frees the threads and the memory."""

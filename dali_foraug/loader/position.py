@@ -13,28 +13,28 @@ from .recipes import PreparedRecipes
 
 class ResumePoint(NamedTuple):
     cursor: Cursor
-    prepared: PreparedRecipes | None = None  # an epoch that has begun keeps its recipes. None stands for the latest
+    prepared: PreparedRecipes | None = None  # an epoch that has begun keeps its recipes. None means the latest
 
 
 @dataclass(eq=False)
 class IteratorState:
-    """One iterator's way through an epoch."""
+    """One iterator's progress through an epoch."""
 
-    point: ResumePoint  # of its next batch
+    point: ResumePoint  # where the iterator's next batch starts
     batches_left: int
 
 
 class Position:
-    """Each pass over a training loader is a new epoch. One thread at a time moves it, and any may read `point`."""
+    """Makes each training pass a new epoch. Only one thread at a time may update it, but any may read `point`."""
 
     def __init__(self, sharding: Sharding) -> None:
         self._sharding = sharding
-        # What a state saves, and the epoch after the last pass's.
+        # `point` is what a state saves. `_following` is the start of the epoch after the latest pass.
         self.point = self._following = ResumePoint(Cursor(0, 0))
-        self._chosen: ResumePoint | None = None  # since the last pass began
+        self._chosen: ResumePoint | None = None  # set by `set_epoch` or `restore` since the latest pass began
         self._restored: ResumePoint | None = None
         self._failed: ResumePoint | None = None
-        self._last_pass: Callable[[], IteratorState | None] = lambda: None  # weak, since its iterator owns it
+        self._last_pass: Callable[[], IteratorState | None] = lambda: None  # weak, since the iterator owns its state
 
     def set_epoch(self, epoch: int) -> None:
         start = ResumePoint(Cursor(count_from_zero("epoch", epoch), 0))
@@ -51,7 +51,7 @@ class Position:
         return IteratorState(start, self._sharding.steps_from(start.cursor.position))
 
     def upcoming(self) -> ResumePoint:
-        """Of the batch that the running iterator gives next or, without one, a new iterator."""
+        """Where the running iterator's next batch starts or, if none is running, a new iterator's first batch."""
         running = self._last_pass()
         coming = running if running and running.batches_left and running.point == self.point else self.next_pass()
         point = coming.point
@@ -82,7 +82,7 @@ class Position:
         self.point = moved.point if moved.batches_left else self._next_start()
 
     def fail(self, failed: IteratorState) -> None:
-        """Makes the next pass try the same batch. Outside training it starts over, or a metric would miss images."""
+        """Makes the next pass retry the failed batch. An evaluation pass restarts, or a metric would miss images."""
         if self._sharding.advances_epochs:
             self._failed = failed.point
 

@@ -18,14 +18,14 @@ from .batch import Batch
 from .pipeline import Pipeline, Request
 from .recipes import PreparedRecipes
 
-# Also takes a function that says whether the pipeline should give up waiting for storage.
+# The second argument tells the pipeline whether to stop waiting for storage.
 BuildPipeline = Callable[[PreparedRecipes, Callable[[], bool]], Pipeline]
 
-_SECONDS_TO_STOP = 10.0  # time to finish a batch. A thread that takes longer hangs on storage, and is left behind
+_SECONDS_TO_STOP = 10.0  # enough to finish a batch. A slower thread is stuck on storage, and is abandoned
 
 
 class Producer:
-    """Keeps `prefetch` batches ready. Its thread starts with the first `take`, and alone touches the pipeline.
+    """Keeps `prefetch` batches ready. The first `take` starts its thread, which alone touches the pipeline.
 
     One thread at a time may call `take`, `peek` and `expect`. Any thread or signal handler may call `close`.
     Dropping the producer stops the thread too. That takes no lock, so the garbage collector may do it anywhere.
@@ -39,7 +39,7 @@ class Producer:
         weakref.finalize(self, self._worker.stop)
 
     def take(self, request: Request) -> Batch:
-        """After an error, the same request tries again."""
+        """Returns the batch for `request`. After an error, repeating the request retries that batch."""
         self._start_once()
         peeked, self._peeked = self._peeked, {}
         if request in peeked and not self._worker.is_stopped:
@@ -49,18 +49,18 @@ class Producer:
         except OutOfMemory:
             if not torch.cuda.is_initialized():
                 raise
-        # DALI cannot take memory from torch's cache. The trainer waits here, so it cannot fill the cache again first.
+        # DALI cannot use memory in torch's cache. The trainer is blocked here, so it cannot refill the cache first.
         torch.cuda.empty_cache()
         return self._batches.take(request)
 
     def peek(self, request: Request) -> Batch:
-        """The very batch that `take` gives next for this request. What is prefetched behind it stays."""
+        """Returns the batch that the next `take` of this request will return. Later prefetched batches are kept."""
         batch = self.take(request)
         self._peeked = {request: batch}
         return batch
 
     def expect(self, request: Request) -> None:
-        """Says what follows the batch just taken, and makes room for one more."""
+        """Records the request that follows the batch just taken, and lets the thread prefetch one more batch."""
         self._batches.expect(request)
         self._worker.commands.put(None)
 
@@ -73,7 +73,7 @@ class Producer:
         if self._process is None and not self._worker.is_stopped:
             start(self._worker)
             self._process = os.getpid()
-            # Exit handlers run last first. Ours must run before DALI's, which may have been registered meanwhile.
+            # Exit handlers run in reverse order. Re-register ours so that it runs before any that DALI has added.
             atexit.unregister(_stop_all)
             atexit.register(_stop_all)
 
@@ -83,7 +83,7 @@ class Producer:
 
 
 class _Worker(threading.Thread):
-    """A Request among its commands starts a run of batches, and None makes room for one more. An error ends the run."""
+    """The producer thread. In `commands` a Request starts a run and None allows one more batch. Errors end a run."""
 
     def __init__(self, build: BuildPipeline, prefetch: int) -> None:
         super().__init__(name="foraug-producer", daemon=True)
@@ -106,8 +106,8 @@ class _Worker(threading.Thread):
             self.join(_SECONDS_TO_STOP)
 
     def batches_from(self, request: Request) -> Iterator[Batch]:
-        """For the trainer's thread."""
-        run = Request(*request)  # a new object, which tells this run's results from an earlier one's
+        """Starts a run and yields its batches. Runs on the trainer's thread."""
+        run = Request(*request)  # a copy, whose identity distinguishes this run's results from earlier runs'
         self.commands.put(run)
         while True:
             yield self._next_batch_of(run)
@@ -121,7 +121,7 @@ class _Worker(threading.Thread):
                 try:
                     raise result[1]
                 finally:
-                    del result  # or the error and this frame would keep each other, and the loader, alive
+                    del result  # breaks the cycle between the error and this frame, which would keep the loader alive
         raise UsageError("this loader is closed. Build a new one.")
 
     def run(self) -> None:
@@ -150,7 +150,7 @@ class _Worker(threading.Thread):
                 self._pipeline.seek(run)
             self.results.put((run, self._pipeline.next_batch()))
         except Exception as error:
-            self._close_pipeline()  # first, so that a trainer that goes on with smaller batches has the memory
+            self._close_pipeline()  # first, to free the memory for a trainer that retries with smaller batches
             self.results.put((run, with_memory_remedy(error)))
             return False
         return True
@@ -158,7 +158,7 @@ class _Worker(threading.Thread):
     def _close_pipeline(self) -> None:
         pipeline, self._pipeline = self._pipeline, None
         if pipeline:
-            with suppress(Exception):  # a broken GPU has been reported already, by the batch that met it
+            with suppress(Exception):  # a GPU failure was already reported by the batch that hit it
                 pipeline.close()
 
 

@@ -27,7 +27,7 @@ def _found_ranks() -> tuple[int, int]:
     try:
         rank, size = launched_ranks()
     except UsageError as error:
-        # Its first batch raises this again. Until then it may tell its classes, as before Lightning forms its group.
+        # The first batch raises this error. Until then the classes can be read, as before Lightning forms its group.
         warnings.warn(f"This ForAugLoader can serve no batch: {error} {_SAY_WHICH}", stacklevel=4)
         return 0, 1
     if size == 1 and not group_ranks() and (tasks := launched_task_count()) > 1:

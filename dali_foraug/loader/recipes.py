@@ -1,4 +1,4 @@
-"""Which recipes a loader serves when, as `set_recipe` changes them."""
+"""Tracks a loader's recipes as `set_recipe` changes them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,30 +18,30 @@ from .maker import BatchMaker
 
 @dataclass(frozen=True, eq=False)
 class PreparedRecipes:
-    """All that depends on the recipes."""
+    """A set of recipes, with the planners and BatchMaker factory built for them."""
 
     views: Views
     planners: Sequence[Planner]
     maker_on: Callable[..., BatchMaker]  # takes the `device`
-    planners_at: PlannersAt | None  # where the batches have sizes of their own
+    planners_at: PlannersAt | None  # set only if a SizeSchedule varies the size from batch to batch
 
 
 class SizeSchedule(NamedTuple):
     """Gives each batch a size in place of the recipe's `image_size`."""
 
     sizes: Sequence[tuple[int, int]]
-    choice_at: Callable[[Cursor], int]  # a place in `sizes`. Any thread may call it, and far ahead of the trainer
-    source: str  # in the user's words
+    choice_at: Callable[[Cursor], int]  # an index into `sizes`. Called on any thread, far ahead of the trainer
+    source: str  # the user's option that set the schedule, for error messages
 
 
 class RecipeHistory(NamedTuple):
-    first: Views  # with which the loader was built
+    first: Views  # the recipes with which the loader was built
     now: Views
-    coming: Views  # in the next epoch
+    coming: Views  # the next epoch's recipes
 
 
 class Recipes:
-    """The latest recipes. Those that the pack or the outputs cannot serve are refused at once, and change nothing."""
+    """Holds the latest recipes. Recipes that the pack or outputs cannot serve are rejected before anything changes."""
 
     def __init__(self, feed: Feed, maker_for: Callable[..., BatchMaker]) -> None:
         self._first, self._plan_for, self._maker_for = feed.views, feed.plan_for, maker_for
@@ -52,7 +52,7 @@ class Recipes:
         return RecipeHistory(self._first, (now or self.latest).views, self.latest.views)
 
     def follow(self, schedule: SizeSchedule) -> None:
-        """For a loader without views, before its first batch. The schedule holds for later recipes too."""
+        """Sets a size schedule, which later recipes keep. Call before the first batch, on a loader without views."""
         self._schedule = schedule
         self.latest = self._checked(self.latest.views, self.latest.planners)
 
@@ -71,7 +71,7 @@ class Recipes:
         return now
 
     def _prepared_for(self, views: Views) -> PreparedRecipes:
-        """The same one for the same recipes, which keeps the pipeline and its prefetched batches."""
+        """Reuses `latest` if the recipes are unchanged, which keeps the pipeline and its prefetched batches."""
         return self.latest if views == self.latest.views else self._checked(views, self._plan_for(views))
 
     def _checked(self, views: Views, planners: Sequence[Planner]) -> PreparedRecipes:

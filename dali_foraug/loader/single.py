@@ -28,13 +28,13 @@ def render_sample(
     transform: Transform | None,
     device: torch.device,
 ) -> Any:
-    """What a batch would hold for one image, before mixing, on `device`. Any thread may call it.
+    """What a batch would hold for one image, before mixing, on `device`. Thread-safe.
 
-    It works on the CPU, with a maker of its own, and leaves the loader's threads and position alone. Pillow decodes,
-    which gives the decoders' bytes and needs neither DALI nor seek tables.
+    Renders on the CPU with a separate BatchMaker, so the loader's threads and position are untouched. Pillow decodes,
+    since it gives the same pixels as the CPU decoders and needs neither DALI nor seek tables.
     """
     selection, step = prepared.planners[0].selection, single_step(prepared.planners, epoch, image_id, targets)
-    step = replace(step, cursor=Cursor(epoch, image_id))  # which seeds the transform, anew for each image
+    step = replace(step, cursor=Cursor(epoch, image_id))  # the cursor seeds the transform, so vary it by image
     split, jpegs = selection.split, step.jpegs.T.ravel()
     fetched = fetch(step, split, selection.pack.storage(split.name), host_bytes)
     if error := fetched.error or find_undecodable(split, fetched):

@@ -22,9 +22,9 @@ _USUAL_REMEDY = (
 
 
 class ReadOnly:
-    """Refuses assignments once it is built, since one that would change a DataLoader's batches would do nothing here.
+    """Rejects assignments after construction: one that would change a DataLoader's batches would do nothing here.
 
-    Private names stay free, and so do those that a class body defines, such as a subclass's own attributes.
+    Private names stay writable, and so do names that a class body defines, such as a subclass's own attributes.
     """
 
     _is_built = False
@@ -66,7 +66,7 @@ class DatasetStandIn(ReadOnly):
     """The images that a loader serves, numbered as its output "image_ids" numbers them.
 
     `dataset[i]` is image i's first sample in the loader's current epoch, unmixed. An epoch with `weights` draws other
-    samples. Reading moves no position, and any thread may do it. `set_epoch` is the loader's own.
+    samples. Indexing is thread-safe and does not advance the loader. `set_epoch` sets the loader's epoch.
     """
 
     def __init__(self, selection: Selection, sample: Callable[[int], Any], set_epoch: Callable[[int], None]) -> None:
@@ -97,7 +97,7 @@ class DatasetStandIn(ReadOnly):
 
 
 class SamplerStandIn(ReadOnly):
-    """Stands in for a DistributedSampler. `set_epoch` is the loader's own."""
+    """Stands in for a DistributedSampler. `set_epoch` sets the loader's epoch."""
 
     def __init__(self, samples: int, set_epoch: Callable[[int], None]) -> None:
         self.set_epoch = set_epoch

@@ -1,4 +1,4 @@
-"""The state that saves a loader's position, and the checks that it passes when it is loaded."""
+"""The format of a loader's `state_dict`, and the checks made when a state is loaded."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +13,7 @@ from ..recipe import Recipe
 from .recipes import RecipeHistory
 
 STATE_VERSION = 1
-# A state has others, such as "classes", "views" and "set_recipe", only where the loader uses them.
+# Other keys, such as "classes", "views" and "set_recipe", are saved only if the loader uses those features.
 _ALWAYS_SAVED = {"version", *Cursor._fields, "pack", "split", "training", "seed", "recipe"}
 
 
@@ -21,8 +21,8 @@ _ALWAYS_SAVED = {"version", *Cursor._fields, "pack", "split", "training", "seed"
 class StateFormat:
     """Writes and reads the states of one loader."""
 
-    identity: Mapping[str, Any]  # what a state must share with the loader for its position to mean the same
-    is_copy_of: Callable[[str, Any], bool]  # whether a saved name and value are packs that ours were copied from
+    identity: Mapping[str, Any]  # the settings that a state must match for its position to be valid
+    is_copy_of: Callable[[str, Any], bool]  # whether a saved (name, value) names the packs that ours were copied from
     images: int
 
     def state_of(self, cursor: Cursor, history: RecipeHistory) -> dict[str, Any]:
@@ -33,7 +33,7 @@ class StateFormat:
         return state
 
     def read(self, state: Mapping[str, Any], ours: RecipeHistory, *, strict: bool) -> tuple[Cursor, RecipeHistory]:
-        """Where to go on, and with which recipes."""
+        """Validates `state`, and returns the cursor and the recipes to resume with."""
         if isinstance(state, Mapping) and count_from_zero("version", state.get("version", 0)) > STATE_VERSION:
             raise UsageError(f"the state has version {state['version']}, from a newer dali-foraug. Upgrade to load it.")
         if not isinstance(state, Mapping) or not state.keys() >= _ALWAYS_SAVED:
@@ -45,7 +45,7 @@ class StateFormat:
         position = number(0, self.images, whole=True)("position", state["position"])
         repeats = positive_integer("repeats", saved_recipe.get("repeats", 1))
         if repeats != (new_repeats := history.now.recipes[0].repeats):
-            # An image's repeats are consecutive. One that has been served at all counts as served.
+            # An image's repeats are consecutive. An image with any repeat served counts as fully served.
             position = min(-(-position // repeats) * new_repeats, self.images)
         return Cursor(count_from_zero("epoch", state["epoch"]), position), history
 
@@ -64,7 +64,7 @@ def _entries_for(views: Views) -> dict[str, Any]:
 
 
 def _views_in(entries: Any) -> Views:
-    """A field that an older release did not save had today's default."""
+    """Reads the saved recipes. A field that an older release did not save takes its current default."""
     try:
         saved = _plain(entries.get("views", [entries["recipe"]]))
         if unknown := sorted({name for each in saved for name in each} - {each.name for each in fields(Recipe)}):
@@ -78,7 +78,7 @@ def _views_in(entries: Any) -> Views:
 
 
 def _history_in(state: Mapping[str, Any], ours: RecipeHistory) -> RecipeHistory:
-    """The loader must have been built as the saved one was, or have the recipe that it had come to."""
+    """Reads the saved history. The loader must have the saved loader's initial recipes, or its current ones."""
     first = now = coming = _views_in(state)
     if isinstance(changes := state.get("set_recipe"), Mapping):
         first, coming = _views_in(changes.get("first")), _views_in(changes.get("coming"))
@@ -103,5 +103,5 @@ def _differences(saved: Views, ours: Views) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """As JSON would give it back. A checkpoint library may have turned numbers into arrays."""
+    """Round-trips `value` through JSON, since a checkpoint library may have turned numbers into arrays."""
     return json.loads(json.dumps(value, default=lambda each: each.tolist() if hasattr(each, "tolist") else repr(each)))

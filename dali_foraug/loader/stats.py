@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
-Timestamp = float | torch.cuda.Event  # of `time.perf_counter` on the CPU, and on the stream on a GPU
+Timestamp = float | torch.cuda.Event  # a `time.perf_counter` reading on the CPU, or a CUDA event on a GPU
 
 
 @dataclass
 class Stats:
-    """Each figure has one thread that adds to it, so none needs a lock."""
+    """Each counter is written by only one thread, so none needs a lock."""
 
-    # The trainer's thread.
+    # Written by the trainer's thread.
     batches: int = 0
     images: int = 0
     waiting_seconds: float = 0.0
     held_back_seconds: float = 0.0
-    # The producer's thread.
+    # Written by the producer thread.
     batches_made: int = 0
     reading_seconds: float = 0.0
     decoding_seconds: float = 0.0
@@ -33,7 +33,7 @@ class Stats:
         self.reading_seconds += seconds
 
     def count_when_made(self, timestamps: Sequence[Any], *, decoding_before: float = 0.0) -> None:
-        """Takes a batch's `timestamps`. On a GPU it first sleeps until the batch is finished."""
+        """Adds a batch's decoding and kernel times. On a GPU, first blocks until the batch is finished."""
         if isinstance(timestamps[-1], torch.cuda.Event):
             timestamps[-1].synchronize()
             decoding, kernels = (start.elapsed_time(end) / 1000 for start, end in pairwise(timestamps))

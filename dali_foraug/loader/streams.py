@@ -1,4 +1,4 @@
-"""The loaders' CUDA stream and back end, and how far the host may run ahead of the trainer's."""
+"""The loaders' CUDA stream and back end, and the limit on how far the host may run ahead of the trainer's stream."""
 
 import time
 from collections import deque
@@ -17,13 +17,13 @@ MOST_STEPS_QUEUED = 3
 
 @cache
 def loaders_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all of a GPU's loaders, since torch gives freed memory only to the stream that allocated it."""
-    # torch hands out streams from a pool. One of the default priority might be capturing the user's CUDA graph.
+    """The stream that all loaders on a GPU share, since torch reuses freed memory only on the allocating stream."""
+    # torch takes streams from a pool, and a default-priority stream might be capturing the user's CUDA graph.
     return torch.cuda.Stream(device, priority=-1)
 
 
 def producers_backend(device: torch.device) -> CudaBackend:
-    """Call it on the producer's thread. The scratch is torch's, so the loader can use what torch has cached."""
+    """Call this on the producer thread. Scratch memory comes from torch's allocator, to reuse torch's cache."""
 
     def allocate(size: int) -> tuple[torch.Tensor, int]:
         tensor = torch.empty(size, dtype=torch.uint8, device=device)
@@ -34,14 +34,14 @@ def producers_backend(device: torch.device) -> CudaBackend:
 
 
 def mark(stream: torch.cuda.Stream) -> torch.cuda.Event:
-    """An event after all that the stream has been given. Waiting for it sleeps, where waiting for a stream spins."""
+    """Records an event on the stream. Waiting for the event sleeps, whereas waiting for a stream busy-waits."""
     event = torch.cuda.Event(enable_timing=True, blocking=True)
     event.record(stream)
     return event
 
 
 class TrainerPace:
-    """Times a trainer's waits for batches, and holds back one that never waits for the GPU and would pile them up.
+    """Times the trainer's waits, and throttles a trainer that never synchronises so that batches do not pile up.
 
     One thread at a time may use `between_steps`. Any thread or signal handler may call `forget`.
     """
@@ -52,7 +52,7 @@ class TrainerPace:
 
     @contextmanager
     def between_steps(self) -> Iterator[None]:
-        """For taking a batch and claiming it."""
+        """Wraps the code that takes a batch from the producer and calls `Batch.claim`."""
         if self._device.type != "cuda" or self._is_capturing():
             started = time.perf_counter()
             yield
@@ -65,18 +65,18 @@ class TrainerPace:
             step_ends.popleft().synchronize()
         self._stats.held_back_seconds += time.perf_counter() - started
         yield
-        # A batch is handed out before the GPU has finished it, so only the stream knows how long it stood idle.
+        # A batch is handed out before the GPU has finished it, so only CUDA events can time the stream's wait.
         waits.append((step_end, mark(stream)))
         while waits and waits[0][1].query():
             asked, served = waits.popleft()
             self._stats.waiting_seconds += asked.elapsed_time(served) / 1000
 
     def forget(self) -> None:
-        """So that a closed loader says so at once."""
+        """Drops the recorded events, so that a closed loader raises at once instead of first waiting for the GPU."""
         self._step_ends: deque[torch.cuda.Event] = deque()
         self._waits: deque[tuple[torch.cuda.Event, torch.cuda.Event]] = deque()
 
     def _is_capturing(self) -> bool:
-        """Waiting would abort the capture of a CUDA graph, and its events never pass."""
+        """Whether a CUDA graph is being captured. Waiting would abort the capture, and its events never complete."""
         with torch.cuda.device(self._device):
             return torch.cuda.is_current_stream_capturing()

@@ -20,7 +20,7 @@ Transform = Callable[[torch.Tensor], torch.Tensor]
 
 @dataclass(frozen=True)
 class PendingTransform:
-    """What one view's images, which are float32 from 0 to 1, still need."""
+    """The remaining steps for one view's float32 images in [0, 1]: transform, normalise, erase and mix."""
 
     recipe: Recipe
     seed: int
@@ -33,7 +33,7 @@ class PendingTransform:
     @torch.no_grad()
     def finish(self, images: torch.Tensor, transform: Transform) -> torch.Tensor:
         device = images.device
-        with torch.autocast(device.type, enabled=False):  # the trainer's loop may be inside one
+        with torch.autocast(device.type, enabled=False):  # the trainer's loop may have autocast on
             changed = self._checked(_call_seeded(transform, images, self.seed), images)
         mean, std = self.mean_and_std.to(device)
         changed = (changed * 255).round_().clamp_(0, 255) if self.dtype == torch.uint8 else (changed - mean).div_(std)
@@ -63,7 +63,7 @@ class PendingTransform:
 
 
 def _call_seeded(transform: Transform, images: torch.Tensor, seed: int) -> object:
-    """torch's generators start from `seed`, and are put back afterwards, so the trainer's own draws do not move."""
+    """Calls `transform` with torch's generators seeded, then restores them so the trainer's draws are unaffected."""
     generators = [torch.default_generator]
     if images.is_cuda:
         generators.append(torch.cuda.default_generators[images.device.index])
@@ -86,9 +86,9 @@ def without_erasures(operations: Operations) -> Operations:
 
 
 def erasures_alone(operations: Operations, shape: tuple[int, ...], any_address: int) -> Work:
-    """Erases N×H×W images that are all one pixel, stretched. With NAN_LEVELS, that pixel's value does not matter.
+    """Work that renders only the erasures, on N×H×W images stretched from one pixel that NAN_LEVELS maps to NaN.
 
-    So the kernels give the very noise that they would have given without a transform.
+    The kernels thus produce exactly the noise that they would have produced without a transform.
     """
     kept = operations.copy()
     kept["kind"][operations["kind"] != Kind.ERASE] = Kind.NOTHING
