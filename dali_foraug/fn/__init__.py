@@ -11,5 +11,5 @@ if TYPE_CHECKING:
 
 __all__ = ["Iterator", "augment", "pairs", "reader", "recombine", "steps_per_epoch"]
 
-# So that a graph for JAX does not import torch.
+# Imported lazily, so that a pipeline for JAX does not import torch.
 __getattr__ = lazy_getattr(__name__, Iterator=".iterator")

@@ -1,6 +1,6 @@
-"""Keeps a reader's settings in DALI's checkpoints, and refuses a checkpoint that was saved with others.
+"""Stores a reader's settings in DALI's checkpoints, and rejects a checkpoint saved with different settings.
 
-A Python operator can save no state. But a checkpoint lists the graph's operators by name, so the settings are a name.
+A Python operator cannot save state, but a checkpoint lists operators by name, so the settings are encoded in a name.
 """
 
 import logging
@@ -18,14 +18,14 @@ log = logging.getLogger("dali_foraug")
 
 @dataclass(frozen=True)
 class ReaderCheckpoint:
-    operator_name: str | None  # None where the checkpoint has no record, since DALI wants the names that it saved
-    first_epoch: int  # the one in which DALI's count of iterations began
+    operator_name: str | None  # None if the checkpoint lacks the reader's name: DALI requires the saved names
+    first_epoch: int  # the epoch in which DALI's count of iterations began
 
 
 def checkpoint_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> ReaderCheckpoint:
-    """For the pipeline's reader of that number."""
+    """Encodes the settings of the pipeline's reader `number`, or checks them against the checkpoint being restored."""
     settings, prefix = _settings_of(feed), f"dali_foraug_reader_{number}?"
-    checkpoint = pipeline._checkpoint  # DALI has no public way to ask before the build
+    checkpoint = pipeline._checkpoint  # DALI has no public accessor for this before the pipeline is built
     if checkpoint is None:
         return ReaderCheckpoint(f"{prefix}{urlencode({**settings, 'start_epoch': start_epoch})};", start_epoch)
     if not isinstance(checkpoint, bytes | bytearray):
@@ -54,7 +54,7 @@ def checkpoint_for(feed: Feed, pipeline: Any, number: int, start_epoch: int) -> 
 
 
 def _settings_of(feed: Feed) -> dict[str, str]:
-    """All that decides which images a count of iterations stands for."""
+    """The settings that determine which images a given iteration serves."""
     sharding = feed.sharding
     shards = {"num_shards": sharding.world_size, "shard_id": sharding.rank, "batch_size": sharding.batch_size}
     epoch = {"epoch_size": sharding.images, "drop_last": sharding.drop_last, "repeats": feed.recipe.repeats}

@@ -1,4 +1,4 @@
-"""What the operators need in order to live in a pipeline that somebody else owns."""
+"""Support for running the operators inside a pipeline that the user owns."""
 
 import gc
 import threading
@@ -27,14 +27,14 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def unconverted(function: _Function) -> _Function:
-    """Keeps `enable_conditionals` from rewriting the function, and with it the callbacks that it defines."""
+    """Keeps `enable_conditionals` from rewriting the function and the callbacks that it defines."""
     return dali.pipeline.do_not_convert(function)
 
 
 class _CollectorGuard:
     """DALI aborts or hangs if the garbage collector frees a pipeline inside a Python operator.
 
-    So a collection on any thread but the user's own first takes hold of the pipelines, and one on theirs lets go.
+    So a collection on a non-user thread takes strong references to the pipelines, and one on a user thread drops them.
     """
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ def hosting_pipeline(operator: str) -> Any:
             f"dali_foraug.fn.{operator} defines part of a graph: call it inside a @pipeline_def function. "
             "It does not work in DALI's dynamic mode."
         )
-    instruction_set()  # refuses a bad one now, and not from inside DALI
+    instruction_set()  # rejects an invalid instruction set now, not later from inside DALI
     _guard().watch(pipeline)
     abandon_after_fork(pipeline)
     return pipeline
@@ -82,7 +82,7 @@ def refuse_mixing(operator: str, recipe: Recipe) -> None:
 
 
 def refuse_what_augment_does(operator: str, recipe: Recipe) -> None:
-    """Asks the plan which fields bring operations, so that a new one needs no entry here."""
+    """Rejects fields that only `fn.augment` applies. `draw_operations` finds them, so new fields need no entry here."""
 
     def brings_operations(name: str) -> bool:
         alone = Recipe(**{"three_augment": False, "color_jitter": 0.0, name: getattr(recipe, name)})
@@ -101,7 +101,7 @@ def render_images(
     with_boxes: bool = False,
     noise: NDArray[np.uint8] | None = None,
 ) -> list[list[Any]]:
-    """uint8 HWC samples and, if wanted, their HW masks. Samples of one size can also have the boxes of those."""
+    """Renders uint8 HWC images and, optionally, HW masks and the masks' boxes. Boxes need samples of equal size."""
     sizes = work.table["background"]["count"]
     pixels = sizes.prod(axis=1, dtype=np.int64)
     total = int(pixels.sum())
@@ -119,7 +119,7 @@ def render_images(
 
 
 def _samples_of(flat: Any, shapes: NDArray[np.int32]) -> list[Any]:
-    """DALI wants an array for each sample. `map` makes them without running any Python for each."""
+    """Splits `flat` into one array per sample, as DALI requires. `map` avoids running Python code per sample."""
     ends = shapes.prod(axis=1, dtype=np.int64).cumsum().tolist()
     parts = map(flat.__getitem__, map(slice, [0, *ends], ends))
     return list(map(type(flat).reshape, parts, shapes.tolist()))

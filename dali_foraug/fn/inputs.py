@@ -17,9 +17,9 @@ RGB, RGB_OR_RGBA = (3,), (3, 4)
 
 
 def checked_shapes(**inputs: tuple[Any, tuple[int, ...]]) -> Any:
-    """The first input's shapes, once every input has been seen to be HWC with one of its allowed channel counts.
+    """Checks that every input is HWC with an allowed channel count, and returns a node of the first input's shapes.
 
-    An operator that takes them runs after this check, so its own, vaguer error cannot come first.
+    An operator that consumes this node runs after the check, so that operator's vaguer error cannot come first.
     """
     nodes = [node for node, _ in inputs.values()]
     for name, node in zip(inputs, nodes, strict=True):
@@ -32,7 +32,7 @@ def checked_shapes(**inputs: tuple[Any, tuple[int, ...]]) -> Any:
     def check(*batches: list[NDArray[Any]]) -> list[NDArray[np.int32]]:
         keep_thread_state()
         for (name, allowed), shapes, layouts in zip(channels.items(), batches[::2], batches[1::2], strict=True):
-            if shapes:  # a branch that no sample took has none
+            if shapes:  # empty in a conditional branch that no sample took
                 _check_shapes(name, allowed, np.array(shapes), layouts[0].tobytes().decode())
         return list(np.array(batches[0], np.int32))
 

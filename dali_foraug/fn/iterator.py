@@ -17,7 +17,7 @@ from .source import Source, sources_of
 
 log = logging.getLogger("dali_foraug")
 
-# The iterator's own part of a checkpoint, by `drop_last`.
+# What the iterator saves in a checkpoint, for each value of `drop_last`.
 _STATES = {drop_last: f"dali_foraug.fn.Iterator drop_last={drop_last}".encode() for drop_last in (False, True)}
 
 
@@ -25,7 +25,7 @@ class Iterator(DALIGenericIterator):
     """A DALIGenericIterator for graphs that start at `fn.reader` or `fn.pairs`, which tell it the epoch's length.
 
     An epoch is `len(self)` batches on every shard. Each pass is a new epoch, as for ForAugLoader, and `reset()` starts
-    one too. Pipelines built from `checkpoints()` go on with the batch that would have come next.
+    one too. Pipelines built from `checkpoints()` resume with the batch that would have come next.
 
     Args:
         last_batch_policy: What becomes of the images that do not fill a last batch. By default DROP in training and
@@ -50,7 +50,7 @@ class Iterator(DALIGenericIterator):
             raise invalid(
                 "output_map", output_map, f"a name for each of the graph's {pipelines[0].num_outputs} outputs"
             )
-        # DALI's two counters, as its checkpoints restore them. It has no public way to ask.
+        # DALI's counts of resets and iterations, as a checkpoint restores them. They have no public accessor.
         counters = {(pipeline._epoch_idx, pipeline._consumer_iter) for pipeline in pipelines}
         if len(counters) > 1:
             raise UsageError("the pipelines are at different steps. Build them all from one call of checkpoints().")
@@ -65,15 +65,15 @@ class Iterator(DALIGenericIterator):
             )
         self._has_begun = self._has_ended = False
 
-        # A checkpoint of a pipeline that ran by itself counts on through the epochs. One of ours that was saved after
-        # an epoch's last batch, but inside the loop, still needs the reset that the unbroken run had.
+        # A pipeline run without this iterator counts iterations across epochs. A checkpoint that this iterator saved
+        # after an epoch's last batch, but inside the loop, still needs the reset that an uninterrupted run makes.
         at_own_end = pipelines[0]._iterator_data in _STATES.values() and self._iteration == len(self)
         self._end_at(len(self) if at_own_end else (self._iteration // len(self) + 1) * len(self))
         if flag("prepare_first_batch", prepare_first_batch):
             self._prefetch()
 
     def _follow(self, policy: LastBatchPolicy | None, pipelines: list[Any]) -> None:
-        """Has the readers keep or drop an epoch's remainder, as the policy says. A refusal changes none of them."""
+        """Makes the readers keep or drop an epoch's remainder, as `policy` says. On an error no reader is changed."""
         if not isinstance(policy, LastBatchPolicy | None):
             raise invalid("last_batch_policy", policy, "one of DALI's LastBatchPolicy")
         first = self._sources[0]
@@ -89,7 +89,7 @@ class Iterator(DALIGenericIterator):
                 f"the readers have epochs of {' and '.join(map(str, sorted(lengths)))} batches. "
                 "Give them one epoch_size, or each an iterator of its own."
             )
-        # A pipeline that ran by itself counted on past an epoch's end, in epochs of the reader's own length.
+        # A pipeline run without this iterator counted past the epoch's end, using the reader's own epoch length.
         (length,) = lengths
         miscounted = self._iteration > length and length != first.steps_per_epoch
         if miscounted or pipelines[0]._iterator_data == _STATES[not drop_last]:
@@ -98,7 +98,7 @@ class Iterator(DALIGenericIterator):
             source.feed.sharding = sharding
 
     def _samples(self) -> int:
-        """On the largest shard, as DALI's `size` has it."""
+        """The samples in an epoch on the largest shard, which is what DALI's `size` means."""
         sharding = self._sources[0].feed.sharding
         if sharding.drop_last or self._fills:
             return len(self) * sharding.batch_size
@@ -109,7 +109,7 @@ class Iterator(DALIGenericIterator):
 
     @property
     def epoch(self) -> int:
-        """The epoch that a checkpoint would resume. Outside training it stays, as the loader's does."""
+        """The epoch that a checkpoint would resume. As in ForAugLoader, it advances only in training."""
         return self._sources[0].cursor_after(self._resets * len(self) + self._iteration).epoch
 
     def __iter__(self) -> abc.Iterator[list[dict[str, torch.Tensor]]]:
@@ -146,14 +146,14 @@ class Iterator(DALIGenericIterator):
         return {name: tensor[rows] for name, tensor in batch.items()}
 
     def reset(self) -> None:
-        """Leaves the epoch, unless it is still whole."""
+        """Moves to the next epoch, unless no batch of the current epoch has been served."""
         if self._iteration > self._end - len(self):
             self._leave_epoch()
         self._has_ended = False
 
     def _leave_epoch(self) -> None:
         """Drops what was prefetched, and resets the pipelines once for each epoch since their last reset."""
-        self._prefetch()  # so that DALI's random operators have drawn as much in a restored run as in the first
+        self._prefetch()  # so that DALI's random operators advance equally in resumed and uninterrupted runs
         laps = self._end // len(self)
         self._end_at(0)
         for pipeline in self._pipes:
@@ -182,10 +182,10 @@ class Iterator(DALIGenericIterator):
 
     def checkpoints(self) -> list[bytes]:
         """One for each pipeline, to pass as its `checkpoint`."""
-        self._ever_consumed = True  # or DALI would give those of the start, though an epoch may have been left since
+        self._ever_consumed = True  # otherwise DALI returns its initial checkpoints, even after an epoch was skipped
         return list(super().checkpoints())
 
-    # These take the place of DALI's own counting of samples, which wants full batches and a C++ reader.
+    # These overrides disable DALI's own sample counting, which needs full batches and a C++ reader.
 
     def _advance_and_check_drop_last(self) -> None:
         pass
@@ -201,11 +201,11 @@ class Iterator(DALIGenericIterator):
 
 
 class _EpochIterator(abc.Iterator[list[dict[str, torch.Tensor]]]):
-    """One loop over an Iterator. It begins at the first next(), so an iter() that is dropped costs no epoch."""
+    """One pass over an Iterator. The pass begins at the first next(), so an unused iter() does not skip an epoch."""
 
     def __init__(self, iterator: Iterator) -> None:
         self._iterator: Iterator | None = iterator
-        self._resets: int | None = None  # tells this pass's epoch from later ones
+        self._resets: int | None = None  # distinguishes this pass's epoch from later epochs
         self._has_batches_left = True
 
     def __next__(self) -> list[dict[str, torch.Tensor]]:

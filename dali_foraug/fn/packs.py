@@ -53,7 +53,7 @@ def reader(
     storage_options: Mapping[str, Any] | None = None,
     name: str = "Reader",
 ) -> tuple[Any, ...]:
-    """ForAugLoader's samples before their colour steps. Its keywords mean what they do there.
+    """ForAugLoader's samples before their colour operations. The keywords mean the same as in ForAugLoader.
 
     Returns a node for each of `outputs`. On `device` are the uint8 HWC images, recombined, cropped and flipped, and
     their HW masks and float32 boxes. The others are on the CPU: int64 of shape [1], or a row of `targets`.
@@ -74,10 +74,10 @@ def reader(
 
 @unconverted
 def pairs(pack: Packs, **options: Any) -> tuple[Any, Any, Any, Any, Any]:
-    """What `reader` would paste, whole and not yet pasted. It takes `reader`'s keywords, apart from `outputs`.
+    """The objects and backgrounds that `reader` would paste, whole. Takes `reader`'s keywords, except `outputs`.
 
-    Returns the RGBA objects and their RGB backgrounds on `device`, and then both their ratios and the labels on the
-    CPU. Where the schedule picks an original, that is the background, and the object is one clear pixel of ratio 0.
+    Returns the RGBA objects and RGB backgrounds on `device`, then the ratios of both and the labels on the CPU. If the
+    schedule picks an original, the original is the background, and the object is one transparent pixel of ratio 0.
     """
     defaults = dict(reader.__kwdefaults__ or {})
     del defaults["outputs"]
@@ -108,14 +108,14 @@ def _read(
     num_shards: int,
     device: str,
     name: str,
-    **options: Any,  # those that go to Feed as they are
+    **options: Any,  # passed to Feed unchanged
 ) -> ReaderGraph:
     pipeline, device = hosting_pipeline(operator), one_of("cpu", "gpu")("device", device)
     if not isinstance(name, str) or not name:
         raise invalid("name", name, "a name for the iterator's reader_name, such as 'Reader'")
     training = flag("training", training, default=is_for_training(split))
     recipe = recipe_or_default(recipe, training)
-    # A plain jitter is dropped, because the default recipe has one.
+    # A single-number color_jitter is dropped without an error, because the default recipe has one.
     if isinstance(recipe.color_jitter, tuple) or recipe.color_jitter_prob not in (0, 1):
         raise UsageError(
             f"fn.{operator} does not apply color_jitter's four numbers or color_jitter_prob. Leave that to fn.augment."
@@ -144,7 +144,7 @@ def _read(
 
 
 def _warn_of_cropping(recipe: Recipe, training: bool) -> None:
-    """One recipe may serve both `pairs` and `recombine`, but neither applies its other fields."""
+    """Warns of changed recipe fields that neither `pairs` nor `recombine` applies. One recipe may serve both."""
     usual = [
         replace(each, three_augment=False, color_jitter=0.0) for each in (Recipe(), recipe_or_default(None, training))
     ]

@@ -1,4 +1,4 @@
-"""The part of a graph that takes a source's steps in, decodes them, and hands them to the kernels."""
+"""The part of a DALI graph that receives a Source's steps, decodes them, and passes them to the kernels."""
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
@@ -70,10 +70,10 @@ class ReaderGraph:
         else:
             self._images = [fed_images[0].gpu() if device == "gpu" else fed_images[0]]
 
-        # Copies, since the fed memory is not DALI's to hand out. Preserved, or DALI warns when one goes unused.
+        # Copied, since DALI does not own the fed memory. preserve=True stops DALI's warning about unused outputs.
         self.values = [dali.fn.copy(fed_values[0], preserve=True, name=source.checkpoint.operator_name)]
         self.values += [dali.fn.copy(node, preserve=True) for node in fed_values[1:]]
-        if self.values[0].source.inputs[0].name != fed_values[0].name:  # DALI splits the batch, and our plan is whole
+        if self.values[0].source.inputs[0].name != fed_values[0].name:  # a branch splits the batch, but not our plan
             raise UsageError(
                 "fn.reader and fn.pairs cannot be called inside a branch. "
                 "Call them before the if, and use their outputs inside."
@@ -87,7 +87,7 @@ class ReaderGraph:
         if self._arguments:
             for part in range(self._parts):  # a sample with no foreground gets a blank one
                 fed += jpeg_inputs(fetched, step.jpegs[:, part], self._arguments)
-        else:  # a pixel a sample gives the operator its turn and its device
+        else:  # a dummy pixel for each sample schedules the operator and sets its device
             fed.append(np.zeros((len(step.table), 1, 1, 1), np.uint8))
         return _Inputs(fed, lambda: self._source.unrendered.append(fetched))
 
@@ -106,7 +106,7 @@ class ReaderGraph:
 
 
 class _Inputs:
-    """DALI drops an iteration's inputs if another source ends or fails. So a step counts only once DALI takes them."""
+    """Queues a step only when DALI reads its inputs, since DALI drops them if another source ends or fails."""
 
     def __init__(self, inputs: list[Any], on_taking: Callable[[], None]) -> None:
         self._inputs, self._on_taking = inputs, on_taking

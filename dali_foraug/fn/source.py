@@ -1,4 +1,4 @@
-"""Tells DALI's external source which step each iteration is."""
+"""Maps each iteration of DALI's external source to a step."""
 
 import logging
 import weakref
@@ -30,7 +30,7 @@ class Source:
 
     A step depends only on DALI's two counters: how often the pipeline was reset, and the iterations since. DALI's
     checkpoints restore both, so there is no position to save here. Without resets the epochs follow one another.
-    After an error it gives the same step, where DALI can go on with none lost.
+    After an error the same step is retried, provided that DALI can continue without losing a batch.
     """
 
     def __init__(self, feed: Feed, pipeline: Any, *, name: str, start_epoch: int, given_drop_last: bool, pinned: bool):
@@ -38,10 +38,10 @@ class Source:
         self.checkpoint = checkpoint_for(feed, pipeline, len(sources_of(pipeline)), start_epoch)
         self.stop_at: int | None = None  # the iteration that ends DALI's epoch. Only fn.Iterator sets one
         self.unrendered: deque[Fetched] = deque()
-        self._pipeline = weakref.proxy(pipeline)  # which owns this source
+        self._pipeline = weakref.proxy(pipeline)  # weak, since the pipeline owns this source
         self._steps = RetryingStream(partial(_sound_steps, feed, self._pipeline, pinned))
-        self._final_message = ""  # of an error that DALI cannot go on from
-        self._uncounted = 0 if self.checkpoint.operator_name else None  # DALI's steps before the reader's first
+        self._final_message = ""  # the message of an error that DALI cannot recover from
+        self._uncounted = 0 if self.checkpoint.operator_name else None  # DALI's steps before the reader's first step
         self._last_asked = -1
         _sources.setdefault(pipeline, []).append(self)
 
@@ -57,7 +57,7 @@ class Source:
         return self.feed.sharding.cursor_after(steps, self.checkpoint.first_epoch)
 
     def step_for(self, batch: Any) -> Fetched:
-        """Takes DALI's BatchInfo."""
+        """The step for an iteration. `batch` is DALI's BatchInfo."""
         if self._final_message:
             raise PackError(self._final_message)
         if self.stop_at is not None and batch.iteration >= self.stop_at:
@@ -87,8 +87,8 @@ class Source:
         return fetched
 
     def _can_go_on(self) -> bool:
-        """After an error DALI's iterators lose a batch, and so do the graph's other Python sources."""
-        pipeline = self._pipeline  # DALI has no public way to ask either
+        """Whether a retry is safe. After an error, DALI's iterators and any other Python sources lose a batch."""
+        pipeline = self._pipeline  # DALI has no public accessor for either attribute
         return pipeline._api_type == dali.types.PipelineAPIType.BASIC and len(pipeline._input_callbacks) == 1
 
 

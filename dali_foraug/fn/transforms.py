@@ -41,7 +41,7 @@ def recombine(
     """Pastes each RGBA foreground, or opaque RGB one, on its RGB background, whose size the result keeps.
 
     A ratio is a number or one per sample. With one of them missing, the other stands for both; with neither,
-    objects keep about their size in pixels. Of the recipe, only size, position and feathering apply.
+    objects keep about their size in pixels. Only the recipe's size, position and feathering apply.
     """
     threads = hosting_pipeline("recombine").num_threads
     chosen = recipe_or_default(recipe)
@@ -49,7 +49,7 @@ def recombine(
     given = {"foreground_ratio": foreground_ratio, "background_ratio": background_ratio}
     ratios = {name: ratio_node(name, ratio) for name, ratio in given.items() if ratio is not None}
     names = list(ratios)
-    # The reshape changes nothing, but waits for the check.
+    # The reshape changes nothing, but makes the slice run after the shape check.
     last_channel = dali.fn.reshape(foregrounds, shape=shapes)[:, :, -1]
     last_channel_mean = dali.fn.reductions.mean(last_channel, dtype=dali.types.FLOAT).cpu()
 
@@ -95,7 +95,7 @@ def augment(images: Any, *, recipe: Recipe | None = None, seed: int | None = Non
 
 
 def _keys(shapes: Any, seed: int | None) -> Any:
-    """Shaped like `shapes`: three numbers a sample and, in a conditional, just that branch's samples."""
+    """Random keys, shaped like `shapes`: three numbers a sample and, in a conditional, only that branch's samples."""
     if seed is not None:
         seed = number(0, 2**63 - 1, whole=True)("seed", seed)
     return dali.fn.random.uniform(shapes, range=[0, 2**30], dtype=dali.types.INT32, seed=seed)
@@ -109,7 +109,7 @@ def _apply(
     with_masks: bool,
     noise: NDArray[np.uint8] | None = None,
 ) -> Any:
-    """A GPU operator takes no CPU input, so a CPU operator before it queues `values`, keys first, for it."""
+    """Adds the kernels' operator. A GPU operator takes no CPU input, so a CPU operator queues `values`, keys first."""
     queued: deque[list[Values]] = deque()
 
     def enqueue(*batches: Values) -> list[NDArray[np.uint8]]:

@@ -1,4 +1,4 @@
-"""Plans and renders a pack's objects and backgrounds whole and apart, for `fn.pairs`."""
+"""Plans and renders a pack's objects and backgrounds whole and unpasted, for `fn.pairs`."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,9 +17,9 @@ from .reader_graph import Images, ReaderGraph
 
 
 class PairPlanner(Planner):
-    """Chooses the images, backgrounds and originals that a Planner does, but has all of each read and decoded.
+    """Chooses the same images, backgrounds and originals as Planner, but has each read and decoded in full.
 
-    Its scene stretches the whole background to the object's size, and pastes the whole object, unchanged, on that.
+    Its scene stretches the whole background to the object's size, and pastes the whole object on top, unchanged.
     """
 
     def plan(self, epochs: Ints, image_ids: Ints, repeats: Ints) -> Plan:
@@ -34,11 +34,11 @@ class PairPlanner(Planner):
 
 
 def render_unpasted(graph: ReaderGraph, backend: Backend, fetched: Fetched, images: list[Images]) -> list[list[Any]]:
-    """The objects' colours, their alpha, and the backgrounds. An original's object is one clear pixel."""
+    """The objects' colours, their alpha, and the backgrounds. An original's object is one transparent pixel."""
     step = fetched.step
     backgrounds, foregrounds = step.jpegs.T
 
-    # The kernels give an object's alpha as the weights with which they paste it, here on its own colours.
+    # The kernels output an object's alpha as its paste mask, so paste each object onto its own colours.
     table, jpegs = step.table.copy(), step.jpegs.copy()
     table["background"] = _whole(table["background"]["count"])["background"]
     jpegs[:, 0] = np.where(foregrounds["size"] > 0, foregrounds, backgrounds)
