@@ -1,4 +1,4 @@
-"""What is installed, and what of it clashes."""
+"""Finds the installed packages and driver, and the conflicts among them."""
 
 import ctypes
 import platform
@@ -84,7 +84,7 @@ def clashes(found: Installation) -> list[Finding]:
 
 
 def loaded_nvjpeg() -> str | None:
-    """Its version and file. LD_LIBRARY_PATH comes before pip's copy, so only the process itself can tell."""
+    """The loaded nvJPEG's version and path. LD_LIBRARY_PATH overrides pip's copy, so this reads the memory map."""
     found = re.search(r"/.*/libnvjpeg\.so[.\d]*$", Path("/proc/self/maps").read_text(errors="replace"), re.MULTILINE)
     if not found:
         return None

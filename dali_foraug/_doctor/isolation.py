@@ -1,4 +1,4 @@
-"""Calls a function in a process of its own, whose crash or hang the caller survives."""
+"""Calls a function in a subprocess, so that the caller survives a crash or hang."""
 
 import pickle
 import resource
@@ -23,10 +23,10 @@ def cause_of(error: Exception) -> str:
 
 
 def call_in_subprocess(function: Callable[[], T], *, seconds: float, variables: Mapping[str, str]) -> T | str:
-    """What `function` returns, or a phrase that says why it did not. `variables` join the process's environment."""
+    """Returns `function`'s result, or a phrase that says why it failed. `variables` are added to the environment."""
     with TemporaryDirectory(prefix="dali-foraug-") as folder:
         Path(folder, "function").write_bytes(pickle.dumps(function))
-        # Its output goes to standard error, since standard output is for the report.
+        # The child prints to standard error, since standard output is reserved for the report.
         child = start_python(_answer, folder, variables=variables, stdout=2)
         try:
             status = child.wait(seconds)

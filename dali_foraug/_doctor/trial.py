@@ -22,12 +22,12 @@ from ..recipe import Recipe
 from .installation import Finding, loaded_nvjpeg
 from .isolation import call_in_subprocess
 
-BATCH = 64  # nvJPEG picks its way of decoding by the batch's size and its mix of subsamplings
+BATCH = 64  # nvJPEG picks its decoding method by the batch's size and its mix of subsamplings
 _KINDS = ("4:4:4", "4:2:0", "grey", "4:4:4", "4:2:2")
 _TITLES = {"dali": "DALI's decoder", "builtin": "The built-in decoder"}
 _PLACES = {"cpu": "on the CPU", "cuda": "on the GPU"}
 _SECONDS, _QUEUED_BATCHES = 1.0, 8
-# nvJPEG rounds otherwise, and does not smooth chroma. A wrong window, resize or blend scores far below this.
+# nvJPEG rounds differently and does not smooth chroma. A wrong crop window, resize or blend scores far lower.
 _MIN_MEDIAN_PSNR, _MIN_PSNR = 40.0, 30.0
 _CLEAR_LEAD = 1.15
 
@@ -35,7 +35,7 @@ _CLEAR_LEAD = 1.15
 class TrialResult(NamedTuple):
     tensors: list[torch.Tensor]  # the first batch's images, masks and labels
     images_per_second: float
-    windows: bool  # whether it decoded only those
+    windows: bool  # whether only the crop windows were decoded, not whole JPEGs
     nvjpeg: str | None
 
 
@@ -60,7 +60,7 @@ def mixed_pack() -> Iterator[Path]:
 
 
 def served(pack: Path, device: str, decoder: str) -> TrialResult:
-    """Without the colour steps, in which solarising would turn a difference of one level into a large one."""
+    """Runs and times a loader. Colour operations are off, since solarising would magnify a one-level difference."""
     recipe = Recipe(original_prob=0.25, three_augment=False, color_jitter=0)
     options: dict[str, Any] = {"rank": 0, "world_size": 1, "device": device, "decoder": decoder, "dtype": torch.uint8}
     with ForAugLoader(
@@ -72,19 +72,19 @@ def served(pack: Path, device: str, decoder: str) -> TrialResult:
             next(batches)[-1].cpu()
         count, start = 0, time.perf_counter()
         while (seconds := time.perf_counter() - start) < _SECONDS:
-            count += len(next(batches)[-1].cpu())  # which waits for the GPU
+            count += len(next(batches)[-1].cpu())  # .cpu() waits for the GPU
     return TrialResult(first, count / seconds, decoder == "builtin" or _dali_decodes_windows(device), loaded_nvjpeg())
 
 
 def _dali_decodes_windows(device: str) -> bool:
-    # Only in a trial's process, since importing DALI may itself fail.
+    # Imported here, in the trial's subprocess, since importing DALI may itself fail.
     from .._engine.dali.decode import decodes_windows
 
     return decodes_windows("cpu" if device == "cpu" else "gpu")
 
 
 def compare(tensors: list[torch.Tensor], reference: list[torch.Tensor], *, by_nvjpeg: bool) -> Finding:
-    """The level, and how a batch differs from the CPU's. Only nvJPEG may change a pixel, and it should."""
+    """Grades how a batch differs from the CPU's. Only nvJPEG may change pixels, and it is expected to."""
     errors = (tensors[0].float() - reference[0]).square().mean((1, 2, 3))
     psnr, equal = (10 * torch.log10(255**2 / errors)).clamp(max=99), int((errors == 0).sum())
     figures = f"median {psnr.median():.1f} dB, worst {psnr.min():.1f}"
@@ -104,14 +104,14 @@ def compare(tensors: list[torch.Tensor], reference: list[torch.Tensor], *, by_nv
 
 
 class _Trials:
-    """Runs each trial in a process of its own. The first that runs is the reference for the others."""
+    """Runs each trial in a subprocess. The first successful trial is the reference for the others."""
 
     def __init__(self, pack: Path, seconds: float) -> None:
         self._pack, self._seconds = pack, seconds
         self._reference: list[torch.Tensor] | None = None
 
     def run(self, decoder: str, device: str, *, windows: bool | None = None) -> tuple[Finding, TrialResult | None]:
-        """What to say after the decoder's name, and what it served if that is fit to train on."""
+        """Returns the finding to print after the decoder's name, and the result if it is fit to train on."""
         variables = {} if windows is None else {WINDOWS_VARIABLE: str(int(windows))}
         outcome = call_in_subprocess(
             partial(served, self._pack, device, decoder), seconds=self._seconds, variables=variables
@@ -126,7 +126,7 @@ class _Trials:
         return finding, None if verdict.level == "problem" else outcome
 
     def about_windows(self, device: str, usual: TrialResult | None) -> Finding:
-        """`usual` is what DALI's decoder served as it is set up now."""
+        """Reports whether DALI can decode crop windows. `usual` is its result under the current settings."""
         they_work = f"Windows work {_PLACES[device]}"
         if usual and usual.windows:
             return Finding("ok", f"{they_work}, so DALI decodes only what each crop keeps.")
@@ -140,14 +140,14 @@ class _Trials:
             remedy = f" Set {WINDOWS_VARIABLE}=0." if other else ""
             return Finding("warning", f"On whole JPEGs, without windows, DALI's decoder {finding.message}{remedy}")
         finding, _ = self.run("dali", device, windows=True)
-        # The loader is sound either way, since it keeps off windows until it is told otherwise.
+        # Either result is "ok", since the loader does not decode windows here until the user turns them on.
         turn_on = f"{they_work}: set {WINDOWS_VARIABLE}=1 to turn them on."
         conclusion = turn_on if finding.level == "ok" else "Leave windows off."
         return Finding("ok", f"DALI decodes whole JPEGs. On windows it {finding.message} {conclusion}")
 
 
 def try_decoders(decoders: Sequence[str], devices: Sequence[str], *, seconds: float) -> Iterator[Finding]:
-    """`devices` starts with the CPU, and ends with the one where training will run. `seconds` is for each trial."""
+    """`devices` starts with the CPU and ends with the training device. `seconds` is each trial's timeout."""
     working: dict[str, TrialResult] = {}
     with mixed_pack() as pack:
         trials = _Trials(pack, seconds)
@@ -169,7 +169,7 @@ def try_decoders(decoders: Sequence[str], devices: Sequence[str], *, seconds: fl
 
 
 def advice(rates: dict[str, float]) -> str:
-    """From the rates of the decoders that work on the device where training will run."""
+    """Recommends a decoder, given the images per second of each one that works on the training device."""
     best = max(rates, key=rates.__getitem__)
     if len(rates) == 1:
         return f'Use decoder="{best}", the only one that works here.'
