@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 __all__ = ["ForAugError", "ForAugLoader", "PackError", "Recipe", "fn", "views"]
-if "dali" not in installed_decoders():  # or `import *` would fail without it
+if "dali" not in installed_decoders():  # `import *` would fail on fn without DALI
     __all__.remove("fn")
 
-# So that the command line starts without NumPy, torch or DALI.
+# Imported lazily, so that the command line starts without NumPy, torch or DALI.
 __getattr__ = lazy_getattr(__name__, fn=".fn", views=".views", ForAugLoader=".loader", Recipe=".recipe")

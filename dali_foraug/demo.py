@@ -1,4 +1,4 @@
-"""The bundled photos, for the commands that need no data of the user's."""
+"""The bundled photos, for commands that run without any data from the user."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

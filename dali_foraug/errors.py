@@ -1,4 +1,4 @@
-"""Errors that the user can mend. Each message names the cause and the remedy."""
+"""Errors that the user can fix. Each message names the cause and the remedy."""
 
 import re
 from importlib import import_module
@@ -38,7 +38,7 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def require_version(package: ModuleType, oldest: str) -> None:
-    """Refuses a trainer that is too old when its adapter is built, and not hours later at the first resume."""
+    """Rejects an outdated training library when its adapter is built, not hours later at the first resume."""
     name, version = package.__name__, package.__version__
     found, wanted = ([int(part) for part in re.findall(r"\d+", each)] for each in (version, oldest))
     if found < wanted:

@@ -1,4 +1,4 @@
-"""What to do to each image."""
+"""The Recipe: the settings for recombining and augmenting each image."""
 
 import math
 from collections.abc import Mapping, Sized
@@ -73,7 +73,7 @@ def _mean(name: str, value: Any) -> tuple[float, ...]:
 
 def _std(name: str, value: Any) -> tuple[float, ...]:
     deviations = numbers(3, number(0, math.inf, above_low=True))(name, value)
-    if min(deviations) > 8:  # a photo's is about 0.2 on one scale and 60 on the other
+    if min(deviations) > 8:  # a photo's std is about 0.2 on the 0–1 scale and 60 on the 0–255 scale
         raise invalid(name, value, "it for levels from 0 to 1, as the mean is: divide it by 255")
     return deviations
 
@@ -110,8 +110,8 @@ class Recipe:
     Original or recombined:
         original_prob: The chance of serving the untouched photo. A number, or a schedule over the loader's `epochs`:
             "cosine" and "linear" rise from 0 to 1, and "reverse-linear" falls.
-        background: Drawn from "all" classes, from the "same-class", or the image's "own". If the last two find none,
-            the original is served, or failing that any background is used.
+        background: Drawn from "all" classes, from the "same-class", or the image's "own". If "same-class" or "own"
+            finds none, the original is served, or failing that any background is used.
         max_infill: Backgrounds with this ratio or more are not drawn.
 
     The object:
@@ -131,7 +131,7 @@ class Recipe:
         crop_pct: "center" and "squash" first resize to `image_size / crop_pct`.
         interpolation: "bicubic", "bilinear" or "random".
         min_visible: The least share of the object's box that the crop keeps.
-        flip, vertical_flip: Their chances.
+        flip, vertical_flip: The chances of a horizontal and of a vertical flip.
 
     Operations:
         auto_augment: A timm policy such as "rand-m9-mstd0.5-inc1" or "3a", or "ta_wide".
@@ -140,7 +140,7 @@ class Recipe:
             (brightness, contrast, saturation, hue), where the hue moves by up to that share of a turn each way.
         color_jitter_prob: The chance of that jitter.
         grayscale_prob, gaussian_blur_prob, solarize_prob: The chances of 3-augment's effects, each on its own.
-        mean, std: For levels from 0 to 1.
+        mean, std: The normalisation, for pixel values from 0 to 1.
         erase, erase_mode, erase_count: timm's random erasing: its chance; "pixel", "rand" or "const"; the most boxes.
             The noise has 4,095 values within ±3.7, and is rounded for uint8.
 

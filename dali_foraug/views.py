@@ -32,10 +32,10 @@ def simclr(**changes: Any) -> list[Recipe]:
 
     The values are those of google-research/simclr for ImageNet. It does not normalise, so levels run from 0 to 1.
 
-    That code is TensorFlow's, and these operations are torchvision's, as in its ports to PyTorch. TensorFlow draws the
-    crop in another way, never under a tenth of the photo, and resizes it without antialiasing. It works on floats, and
-    takes contrast about each channel's mean and saturation in HSV. Its blur is a Gaussian of 23 taps, padded with
-    black.
+    That code uses TensorFlow, while these operations follow torchvision, as SimCLR's PyTorch ports do. TensorFlow
+    draws the crop differently, never under a tenth of the photo, and resizes without antialiasing. It also works on
+    floats, adjusts contrast about each channel's mean and saturation in HSV, and blurs with a Gaussian of 23 taps,
+    padded with black.
     """
     colours = {**_SHARED, "color_jitter": (0.8, 0.8, 0.8, 0.2), "gaussian_blur_prob": 0.5}
     return [Recipe(**{**colours, "mean": (0, 0, 0), "std": (1, 1, 1), **changes})] * 2
