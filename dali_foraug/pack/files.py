@@ -14,7 +14,7 @@ _CHUNK_BYTES = 1 << 18
 
 
 class CheckedFile:
-    """Gives only bytes of the file that the manifest describes, or else raises PackError. Any thread may call it."""
+    """Returns only bytes that match the manifest's checksum, or raises PackError. Any thread may call it."""
 
     def __init__(self, storage: Storage, name: str, record: FileRecord) -> None:
         storage.check_size(name, record.size)
@@ -42,7 +42,7 @@ class CheckedFile:
             pass
 
     def gather(self, offsets: ArrayLike, size: int) -> NDArray[np.uint8]:
-        """A row of `size` bytes from each offset."""
+        """Returns one row of `size` bytes for each offset."""
         while True:
             pieces, version = self._storage.gather(self._name, offsets, size)
             if version is not None and version == self._checked_version:

@@ -32,8 +32,8 @@ _FORMAT_1_FIELDS = [
     ("original", PART),
     ("background", PART),
     ("foreground", PART),
-    ("foreground_jpeg_size", "<u4"),  # the range's first bytes
-    ("mask_size", "<u4"),  # the range's last bytes
+    ("foreground_jpeg_size", "<u4"),  # the JPEG is at the start of the range
+    ("mask_size", "<u4"),  # the mask is at the end of the range
     ("label", "<u4"),
     ("ratio", "<f4"),  # the foreground's summed alpha (0 to 1) over its background's area
     ("mean_alpha", "<f4"),  # over the foreground's box, 0 to 1
@@ -50,13 +50,13 @@ SEEK_HEADER = np.dtype(
 
 
 def jpeg_sizes(rows: Any, part: str) -> Any:
-    """How many of the first bytes of each row's range are the JPEG. In format 1 a photo's range holds nothing else."""
+    """Returns the size of the JPEG at the start of each row's range. In format 1, a photo's range is all JPEG."""
     field = f"{part}_jpeg_size"
     return rows[field] if field in rows.dtype.names else rows[part]["size"]
 
 
 def seek_table_start(jpeg_size: NDArray[np.int64]) -> NDArray[np.int64]:
-    """From the JPEG's start: past its padding and the next tar header."""
+    """Returns the seek table's offset from the JPEG's start, past the JPEG's padding and the next tar header."""
     return (jpeg_size + 2 * TAR_BLOCK - 1) & -TAR_BLOCK
 
 

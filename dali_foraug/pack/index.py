@@ -36,7 +36,7 @@ def is_image(rows: NDArray[np.void]) -> NDArray[np.bool_]:
 
 
 class Index:
-    """Reads rows of a split's index file, which it checks whole when it opens it. Any thread may call it."""
+    """Reads rows of a split's index file, after validating the whole file on opening. Any thread may call it."""
 
     def __init__(self, storage: Storage, name: str, split: SplitRecord, num_classes: int, row: np.dtype) -> None:
         path, header = storage.folder / name, index_header(split.rows, row)
@@ -62,7 +62,7 @@ class Index:
 def _first_fault(chunks: Iterable[NDArray[np.void]], split: SplitRecord, num_classes: int) -> str | None:
     shard_sizes = np.array([shard.size for shard in split.shards], np.uint64)
     start, last_order, fault = 0, 0, None
-    # Read on after a fault, so that the checksum is compared. If that is wrong, it is the clearer message.
+    # Keep reading after a bad row so that the checksum is verified: a checksum mismatch is the clearer error.
     for rows in chunks:
         lone = np.arange(start, start + len(rows)) >= split.images
         order = rows["label"] + lone * num_classes

@@ -23,7 +23,7 @@ OnePack = Pack | str | os.PathLike[str]
 
 
 class JoinedPack:
-    """Stands in for one Pack in planning and reading. It copies nothing, and any thread may use it.
+    """Presents several packs as one Pack to planning and reading. It copies nothing, and any thread may use it.
 
     The first member's classes keep their labels, and each further member adds its new names in its own order.
     `backgrounds` adds no class.
@@ -41,7 +41,7 @@ class JoinedPack:
         self.fingerprint = "+".join(each.fingerprint for each in members)
         self.splits = list(dict.fromkeys(name for each in members for name in each.splits))
         labels: dict[str, int] = {}
-        self._labels = []  # for each member, what its own labels become
+        self._labels = []  # for each member, a map from its labels to the joined labels
         for each in members:
             spellings = pack_spellings(each.classes, list(labels))
             joined = [labels.setdefault(spellings[name], len(labels)) for name in each.classes]
@@ -49,7 +49,7 @@ class JoinedPack:
         self.classes = list(labels)
 
     def stage(self, split: str) -> None:
-        """As Pack's. A split that none has is left for `split` to refuse."""
+        """Calls `Pack.stage` on each pack with shards for the split. An unknown name is left for `split` to reject."""
         if isinstance(split, str) and split in self.splits:
             for pack, name in self._sources(split):
                 pack.stage(name)
@@ -68,7 +68,7 @@ class JoinedPack:
         return JoinedSplit(name, members, photos, self.storage(name))
 
     def storage(self, split: str) -> Storage:
-        """A new way to the shards of all members and then of the backgrounds, numbered in that order."""
+        """Returns a new Storage over the shards of all members and then of the backgrounds, numbered in that order."""
         paths = [path for pack, name in self._sources(split) for path in pack.storage(name).shard_paths]
         return Storage(Path(), list(map(str, paths)))
 
@@ -87,7 +87,7 @@ def open_packs(
     cache_dir: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Pack | JoinedPack:
-    """From the loader's arguments of these names. One pack in a list is that pack."""
+    """Opens the packs that the loader's arguments of the same names give. A list of one pack counts as that pack."""
     if isinstance(pack, JoinedPack):
         given, backgrounds = list[Any](pack.members), pack.backgrounds if backgrounds is None else backgrounds
     else:
@@ -99,7 +99,7 @@ def open_packs(
     has_url = any(map(is_url, [*given, backgrounds]))
 
     def opened(each: OnePack) -> Pack:
-        """The options are for the URLs. If there is none, they are refused."""
+        """The cache and storage options apply only to URLs, and are rejected if no pack is a URL."""
         return as_pack(each) if has_url and not is_url(each) else as_pack(each, cache_dir, storage_options)
 
     members = [opened(each) for each in given]
@@ -111,14 +111,14 @@ def open_packs(
 
 
 def packs_in(pack: Pack | JoinedPack) -> dict[str, list[Pack]]:
-    """By the loader's argument that named them."""
+    """Returns the packs, grouped by the loader argument that named them."""
     if isinstance(pack, Pack):
         return {"pack": [pack], "backgrounds": []}
     return {"pack": pack.members, "backgrounds": [pack.backgrounds] if pack.backgrounds else []}
 
 
 def is_copy_of(pack: Pack | JoinedPack, argument: str, saved: object) -> bool:
-    """Whether what a state has saved for that argument names, in order, these packs or those they were copied from."""
+    """Whether a state's `saved` fingerprints match, in order, the argument's packs or the packs they are copies of."""
     packs, fingerprints = packs_in(pack).get(argument, []), str(saved).split("+")
     return len(packs) == len(fingerprints) and all(
         fingerprint in _lineage(each) for each, fingerprint in zip(packs, fingerprints, strict=True)
@@ -134,12 +134,12 @@ def _lineage(pack: Pack) -> list[str]:
 
 
 def _invalid(name: str, value: object, wanted: str) -> UsageError:
-    """As `checks.invalid`, for a value that may hold URLs."""
+    """Like `checks.invalid`, but removes credentials from any URLs in the value."""
     return UsageError(f"{name}={without_secrets(repr(value))} is not valid: give {wanted}.")
 
 
 def _split_of_photos(pack: Pack, served: str) -> str:
-    """The split of the same name, so that no scene of validation is seen in training. A pack's only one serves all."""
+    """Picks the split of the same name, to keep validation scenes out of training, or else the pack's only split."""
     if served not in pack.splits and len(pack.splits) > 1:
         raise PackError(
             f"backgrounds={pack.location} has no split {served!r}, and any of {', '.join(pack.splits)} could stand "

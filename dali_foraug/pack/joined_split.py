@@ -13,19 +13,19 @@ from .keys import CHUNK_ROWS, Keys
 from .reader import Split
 from .storage import Storage
 
-_WHOLE_ROW = f"V{ROW.itemsize}"  # or NumPy would copy field by field
+_WHOLE_ROW = f"V{ROW.itemsize}"  # rows as raw bytes, since NumPy copies structured rows field by field
 
 
 class Member(NamedTuple):
     split: Split
-    labels: NDArray[np.uint32]  # what each of its own labels becomes
+    labels: NDArray[np.uint32]  # maps each label of this pack to its joined label
 
 
 class JoinedSplit(Split):
     """The members' images, one member after another, then their lone backgrounds, and then the rows of `photos`.
 
-    Unlike one pack's, the images are in order of label only within a member. A row of `photos` has its original as
-    its background, and its label and ratio mean nothing. Rows come in the newest format, whichever their pack has.
+    Images are sorted by label only within each member. A row of `photos` has its original as its background, and
+    its label and ratio are meaningless. Rows are returned in the newest format, whatever the format of their pack.
     """
 
     def __init__(self, name: str, members: Sequence[Member], photos: Split | None, storage: Storage) -> None:
@@ -62,7 +62,7 @@ class JoinedSplit(Split):
             rows["label"] = self.members[owner].labels.take(rows["label"])
         else:
             rows["background"], rows["background_jpeg_size"] = rows["original"], rows["original_jpeg_size"]
-            rows["label"] = 0  # its own could be past the last class
+            rows["label"] = 0  # the photo's own label could exceed the number of classes
         for part in PARTS:
             rows[part]["shard"] += self._first_shards[owner]
         return rows
@@ -82,11 +82,11 @@ class _Numbering:
         self.count = int(self._ends[-1])
 
     def by_owner(self, rows: NDArray[np.int64]) -> Iterator[tuple[int, NDArray[np.intp] | slice, NDArray[np.int64]]]:
-        """Each split that owns some of the rows: its number, their places in `rows`, and their numbers in it."""
+        """Yields each owning split's number, the positions of its rows in `rows`, and their row numbers within it."""
         if not len(rows):
             return
         first, last = self._ends[:-1].searchsorted([rows.min(), rows.max()], side="right")
-        if first == last:  # as in most of a scan
+        if first == last:  # all in one run, as is usual in a sequential scan
             yield int(self._owners[first]), slice(None), rows + self._shifts[first]
             return
         runs = self._ends[:-1].searchsorted(rows, side="right")
@@ -97,7 +97,7 @@ class _Numbering:
 
 
 class _JoinedKeys(Keys):
-    """Each row's key in its own pack. Two packs may have the same one."""
+    """Each row's key in its own pack. Keys need not be unique across packs."""
 
     def __init__(self, numbering: _Numbering) -> None:
         self._numbering, self._count = numbering, numbering.count

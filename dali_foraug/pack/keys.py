@@ -1,4 +1,4 @@
-"""The images' names. The file is rows + 1 little-endian uint64 offsets, and then the UTF-8 stems that they bound."""
+"""The images' names. The file holds rows + 1 little-endian uint64 offsets, then the UTF-8 stems that they delimit."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ def encode_name(name: str) -> bytes:
 
 
 def encode_keys(stem_sizes: NDArray[np.integer], stems: bytes) -> list[bytes | memoryview]:
-    """The file's pieces, from the encoded stems laid end to end and the size of each."""
+    """Returns the keys file in pieces, given the concatenated encoded stems and the size of each."""
     offsets = np.zeros(len(stem_sizes) + 1, "<u8")
     np.cumsum(stem_sizes, out=offsets[1:], dtype="<u8")
     return [offsets.data.cast("B"), stems]
@@ -35,11 +35,11 @@ class Keys(Sequence[str]):
             raise damaged(storage.folder / name, "it has too few keys")
         self._file, self._index, self._classes = CheckedFile(storage, name, split.keys), index, classes
         self._text_size = split.keys.size - self._text_start
-        if not self._offsets_rise():  # or else each key could be as long as the whole file
+        if not self._offsets_rise():  # unordered offsets could make each key as long as the whole file
             raise damaged(self._file.path, "its offsets are out of order")
 
     def _offsets_rise(self) -> bool:
-        """Reads the whole file, so that its checksum is compared too."""
+        """Reads the whole file, so that its checksum is verified too."""
         rise, last, bytes_left = True, np.uint64(0), self._text_start
         for chunk in self._file.chunks():
             if len(offsets := chunk[:bytes_left].view("<u8")):
@@ -64,7 +64,7 @@ class Keys(Sequence[str]):
         return self.of_rows(range(len(self)))
 
     def of_rows(self, rows: Sequence[int] | NDArray[np.integer]) -> Iterator[str]:
-        """Much quicker than asking for each."""
+        """Yields the keys of these rows, much faster than indexing them one at a time."""
         for first in range(0, len(rows), CHUNK_ROWS):
             chunk = np.asarray(rows[first : first + CHUNK_ROWS], np.int64)
             labels = self._index.take(chunk)["label"].tolist()

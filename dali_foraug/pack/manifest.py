@@ -45,7 +45,7 @@ class Manifest:
     classes: list[str]
     splits: dict[str, SplitRecord]
     format: int = FORMAT_VERSION
-    copy_of: list[str] = field(default_factory=list)  # fingerprints of the packs with the same rows that it came from
+    copy_of: list[str] = field(default_factory=list)  # fingerprints of the packs it is a row-for-row copy of
 
 
 def damaged(path: Path, cause: str) -> PackError:

@@ -1,4 +1,4 @@
-"""Lossless alpha masks as runs per row, the form that the kernels expand.
+"""Lossless alpha masks, run-length encoded by row, which is the form that the kernels read.
 
 A mask is little-endian uint32 words: height + 1 positions, where row y owns runs positions[y] to positions[y + 1],
 and then the runs, each `end << 8 | alpha` with `end` the column after its last pixel.

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Pack:
-    """A pack's folder, known by its checked manifest. It keeps no file open. Any thread may use it.
+    """A pack's folder, described by its verified manifest. It keeps no file open. Any thread may use it.
 
     Given a URL, it downloads each split that is opened into `cache_dir`, and `path` is the folder of that copy. `url`
     is then the URL without its secrets, and `storage_options` go to fsspec. A local pack is only read.
@@ -43,7 +43,7 @@ class Pack:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
             raise UsageError(f"pack={without_secrets(repr(path))} is not valid: give the path of a pack's folder.")
         if is_url(path):
-            from .remote.cache import CachedPack  # here, since its imports would slow every local start
+            from .remote.cache import CachedPack  # imported here, to keep opening a local pack fast
 
             self._cached = cached = CachedPack(str(path), cache_dir, storage_options)
             self.url, self.path, self.manifest, checksum = cached.url, cached.folder, cached.manifest, cached.checksum
@@ -59,9 +59,9 @@ class Pack:
         self.splits = list(self.manifest.splits)
 
     def stage(self, *splits: str, in_job: bool = True) -> None:
-        """Downloads what the cache lacks of these splits, if the pack is at a URL. `split` does so too.
+        """For a pack at a URL, downloads the files of these splits that are not yet cached. `split` does so too.
 
-        With `in_job`, a download comes with a warning that says how to do it before the job.
+        With `in_job`, a download logs a warning that explains how to stage the pack before the job starts.
         """
         for name in splits:
             _check_split(self, name)
@@ -80,13 +80,13 @@ class Pack:
         return storage.in_one_wait(opened)
 
     def storage(self, split: str) -> Storage:
-        """A new way to the split's files, which keeps its own of them open."""
+        """Returns a new Storage for the split, with its own set of open files."""
         shards = self.manifest.splits[split].shards
         return Storage(self.path, [shard_name(split, number) for number in range(len(shards))])
 
     @property
     def location(self) -> str:
-        """Its URL without secrets, or else its folder."""
+        """The pack's URL without credentials, or the folder of a local pack."""
         return self.url or str(self.path)
 
     def __repr__(self) -> str:
@@ -98,7 +98,7 @@ def as_pack(
     cache_dir: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Pack:
-    """Opens it, unless it is open. An open pack is passed on as it is, since its URL may lead to another by now."""
+    """Opens a path or URL. An open Pack is returned unchanged, since its URL may hold a different pack by now."""
     if not isinstance(pack, Pack):
         return Pack(pack, cache_dir=cache_dir, storage_options=storage_options)
     _refuse_url_options(cache_dir, storage_options, f"{pack!r} is open already. Give it to Pack")
@@ -138,7 +138,7 @@ class Split:
         self.num_images = record.images
         self.counts = record.counts
         self.skipped = record.skipped
-        # Of originals and backgrounds. Every foreground is re-encoded.
+        # These count only originals and backgrounds, since every foreground is re-encoded.
         self.num_reencoded = sum(record.counts[part]["reencoded"] for part in ("original", "background"))
         self.num_resized = sum(record.counts[part]["resized"] for part in ("original", "background"))
         self._storage = storage = pack.storage(name)
@@ -148,11 +148,11 @@ class Split:
 
     @cached_property
     def index(self) -> NDArray[np.void]:
-        """All rows, mapped, for a scan. If the file is cut short during one, the process ends with a SIGBUS."""
+        """All rows, memory-mapped for scanning. If the file is truncated during a scan, the process gets a SIGBUS."""
         return self._index.mapped()
 
     def rows(self, numbers: ArrayLike) -> NDArray[np.void]:
-        """Some rows of the index. They are read, so a fault is a PackError: use this while training."""
+        """Reads these rows of the index. Use this while training: an I/O error is a PackError, and not a SIGBUS."""
         return self._index.take(numbers)
 
     def read(self, row: int, part: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Rides out the faults of shared storage, which usually pass within seconds."""
+"""Retries reads after transient errors of shared storage, which usually clear within seconds."""
 
 import errno
 import logging
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 RETRY_SECONDS = 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 5.0
-# Errors that waiting cannot mend, and so are not retried.
+# Permanent errors, which are not retried.
 _LASTING = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.ENAMETOOLONG, errno.ELOOP}
 
 
@@ -24,7 +24,7 @@ def is_transient(code: int | None) -> bool:
 
 
 def with_retries(attempt: Callable[[bool], T]) -> T:
-    """Calls `attempt(is_retry)` until it returns, or raises its OSError if that is lasting or outlasts a minute."""
+    """Calls `attempt(is_retry)` until it returns. Re-raises an OSError that is permanent or persists for a minute."""
     start, pause, failed = time.monotonic(), _FIRST_PAUSE, None
     while True:
         try:

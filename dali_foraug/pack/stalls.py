@@ -1,4 +1,4 @@
-"""Waiting for storage that may hang. A thread inside a read cannot be interrupted, so another one waits for it."""
+"""Waits for storage that may hang. A blocked read cannot be interrupted, so it runs on a separate thread."""
 
 import logging
 import threading
@@ -16,11 +16,11 @@ T = TypeVar("T")
 STALL_SECONDS = 30.0
 _POLL_SECONDS = 0.1
 
-Files = Path | Callable[[], str]  # a function where they change during the read
+Files = Path | Callable[[], str]  # the files being read, or a function that names them if they change during the read
 
 
 class Cancelled(Exception):
-    """What was waited for is no longer wanted."""
+    """The caller no longer wants the result that it was waiting for."""
 
 
 def start(thread: threading.Thread) -> None:
@@ -31,9 +31,9 @@ def start(thread: threading.Thread) -> None:
 
 
 class ReadingThread(threading.Thread):
-    """Does `work` for a thread that waits in `awaited`, and can tell it which files it is at.
+    """Runs `work` while another thread waits in `awaited`. `files` names the files being read, for stall warnings.
 
-    It is a daemon. An executor's thread would keep the process alive while a read hangs, and end with the main thread.
+    It is a daemon thread. An executor's thread would block exit while a read hangs, and stop with the main thread.
     """
 
     def __init__(self, work: Callable[[], None]) -> None:
@@ -54,7 +54,7 @@ def awaited(
     threads: Sequence[ReadingThread],
     is_cancelled: Callable[[], bool] = lambda: False,
 ) -> T:
-    """The next of the threads' results, or its error. A long wait is logged with the files that they are at."""
+    """Returns the threads' next result, or raises their error. A long wait is logged with the files being read."""
     start, next_warning = time.monotonic(), STALL_SECONDS
     while not is_cancelled():
         try:
@@ -76,7 +76,7 @@ def _files_of(threads: Sequence[ReadingThread]) -> str:
 
 
 def watched(read: Callable[[], T], files: Files) -> T:
-    """Calls `read` on a reading thread. That may outlive the wait, so `read` must own the memory that it fills."""
+    """Calls `read` on a ReadingThread. The thread may outlive the wait, so `read` must own the memory it fills."""
     if not isinstance(thread := threading.current_thread(), ReadingThread):
         results: SimpleQueue[T | Exception] = SimpleQueue()
         return awaited(results, [ReadingThread(lambda: put_outcome(results, lambda: watched(read, files)))])

@@ -1,4 +1,4 @@
-"""The one way to a pack's bytes."""
+"""Reads a local pack's files, with retries and with warnings about reads that hang."""
 
 import ctypes
 import mmap
@@ -26,17 +26,17 @@ from .retries import is_transient, unreadable, with_retries
 from .stalls import watched
 
 T = TypeVar("T")
-Version = tuple[int, ...]  # tells one state of a file from another
+Version = tuple[int, ...]  # a file's inode, size and mtime, which show whether it has changed
 
-_FEWEST_MAPPED_PIECES = 32  # fewer are read sooner than a pipe is opened
+_FEWEST_MAPPED_PIECES = 32  # for fewer, plain reads are faster than opening the pipe that a mapped copy needs
 
 
 class Storage:
     """Opens and reads a pack's files by name, and one split's shards by number. Any thread may call it.
 
-    A read that fails is tried again from a reopened file, for a minute if the fault may pass. A read that hangs is
-    named in the log, and a signal still ends the wait. Files that are read in pieces stay open until it is dropped.
-    Shards do so up to a quarter of `ulimit -n`, and those of all a process's storages up to half.
+    A failed read reopens the file and retries, for up to a minute if the error is transient. A read that hangs is
+    logged, and a signal can still interrupt the wait. Files read in pieces stay open until the Storage is collected.
+    One Storage keeps shards open up to a quarter of `ulimit -n`, and all those of a process up to half.
     """
 
     def __init__(self, folder: Path, shard_names: Sequence[str] = ()) -> None:
@@ -51,7 +51,7 @@ class Storage:
             weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
     def in_one_wait(self, reads: Callable[[], T]) -> T:
-        """For work that reads many times, and would otherwise start a thread for each read."""
+        """Runs a function that reads many times on one reading thread, instead of starting a thread per read."""
         return watched(reads, self.folder)
 
     def read_manifest(self) -> tuple[Manifest, str]:
@@ -65,7 +65,7 @@ class Storage:
             raise damaged(self.folder / name, cause)
 
     def sha256(self, name: str) -> str:
-        """Not watched, since a whole shard may take minutes from a sound disk."""
+        """Hashes a file with no warning about stalls, since a whole shard may take minutes on a healthy disk."""
         try:
             return with_retries(lambda _: sha256_of(self.folder / name))
         except OSError as error:
@@ -75,12 +75,12 @@ class Storage:
         return self._patiently(name, lambda path: np.memmap(path, row, "r", start, (count,)))
 
     def gather(self, name: str, offsets: ArrayLike, size: int) -> tuple[NDArray[np.uint8], Version | None]:
-        """A row of `size` bytes from each offset, and the file's version, which is None where it ended early."""
+        """Returns `size` bytes from each offset, and the file's version, which is None if the file ended early."""
         starts = np.ascontiguousarray(offsets, np.int64)
         pieces, unread = np.empty((len(starts), size), np.uint8), ctypes.c_int64()
 
         def read_on(path: Path) -> tuple[int, os.stat_result]:
-            """Raises only if it gets nowhere, so that scattered faults do not add up to a long pause."""
+            """Raises only if it makes no progress, so that scattered errors do not add up to a long backoff."""
             file = self._open.get(name) or self._open.setdefault(name, _OpenFile(path))
             first = unread.value = unread.value or file.copy_mapped(starts, pieces)
             places = pieces.ctypes.data, ctypes.byref(unread)
@@ -95,11 +95,11 @@ class Storage:
                 return pieces, None if status else (found.st_ino, found.st_size, found.st_mtime_ns)
 
     def forget(self, name: str) -> None:
-        """Makes the next read open the file again, since its name may lead to another by now."""
+        """Makes the next read reopen the file, which may have been replaced since it was opened."""
         self._open.pop(name, None)
 
     def read_ranges(self, ranges: NDArray[np.void], data: NDArray[np.uint8]) -> bool:
-        """Reads contiguous RANGE records into `data`, and says whether all are sound. Their statuses say more."""
+        """Reads a contiguous array of RANGE records into `data`. If it returns False, their statuses say why."""
 
         def busy_shards() -> str:
             statuses = ranges["status"].copy()
@@ -112,7 +112,7 @@ class Storage:
             return False
 
     def read_part(self, part: np.void) -> tuple[bytes, int]:
-        """One part of an index row, and the read's status. Its shard does not stay open."""
+        """Returns the bytes of one part of an index row, and the read's status. The shard is closed afterwards."""
         ranges, data = np.zeros(1, RANGE), np.empty(part["size"], np.uint8)
         locate(ranges, part)
         ranges["shard"] = 0
@@ -150,25 +150,25 @@ class Storage:
 
 
 class _OpenFile:
-    """Closes once no thread holds it."""
+    """A file descriptor and its memory map, which are closed once no thread refers to this object."""
 
     def __init__(self, path: Path) -> None:
         self.descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor).atexit = False  # at exit a thread may still be reading
         self._mapping = np.empty(0, np.uint8)
-        with suppress(OSError, ValueError):  # some file systems allow none
+        with suppress(OSError, ValueError):  # some file systems do not support mmap
             mapping = mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ)
             mapping.madvise(mmap.MADV_RANDOM)
             self._mapping = np.frombuffer(mapping, np.uint8)
 
     def copy_mapped(self, starts: NDArray[np.int64], pieces: NDArray[np.uint8]) -> int:
-        """Fills as many of the first pieces as it can. Reading the others then tells what is wrong.
+        """Copies pieces from the memory map up to the first failure, and returns their count.
 
-        A mapping makes many scattered pieces several times cheaper. The kernel does the copying: if we did, a failing
-        disk or a file that is copied over would end the process with a SIGBUS.
+        The caller reads the rest normally, which reports the error. A memory map makes scattered pieces several times
+        cheaper. The kernel does the copying, since here a failing disk or an overwritten file would cause a SIGBUS.
         """
         count, size = pieces.shape
         if count < _FEWEST_MAPPED_PIECES or starts[-1] - starts[0] == (count - 1) * size:
-            return 0  # the second is a scan, which takes one read
+            return 0  # consecutive pieces take only one read
         source = self._mapping.ctypes.data, len(self._mapping), starts.ctypes.data
         return int(library().gather_mapped(*source, count, size, pieces.ctypes.data))

@@ -1,7 +1,7 @@
 """The local copy of a remote pack.
 
-CACHE/CHECKSUM/   a pack's folder, named for its manifest's checksum, with the files that have come so far
-CACHE/urls/HASH   the checksum that a URL last had, for when the storage is down
+CACHE/CHECKSUM/   a pack's folder, named for its manifest's checksum, with the files downloaded so far
+CACHE/urls/HASH   the manifest checksum last seen at a URL, used when the remote storage is down
 """
 
 import hashlib
@@ -37,7 +37,7 @@ MAX_MANIFEST_BYTES = 256 << 20
 class CachedPack:
     """Reads the manifest at a URL, and downloads that pack's splits into `folder` on demand. Any thread may call it.
 
-    Local names come from the manifest's checksum and its splits' names, and `decode_manifest` has checked both.
+    Local paths are built only from the manifest's checksum and split names, which `decode_manifest` has validated.
     """
 
     def __init__(
@@ -60,11 +60,11 @@ class CachedPack:
                 )
 
     def stage(self, splits: Iterable[str], *, shards: bool = True, in_job: bool = False) -> None:
-        """Downloads what the cache lacks of these splits. With `in_job` it warns that this keeps a job waiting."""
+        """Downloads the uncached files of these splits. With `in_job`, warns that the download delays the job."""
         with self._writing():
             if not (records := missing(self.folder, _records(self.manifest, splits, shards))):
                 return
-            # In this order, so that what other ranks write in between cannot make it seem too little.
+            # Free space is measured first, so that other ranks' writes in between cannot cause a false shortage.
             free, needed = shutil.disk_usage(self.folder).free, bytes_to_come(self.folder, records)
             if needed > free:
                 raise PackError(
@@ -81,11 +81,11 @@ class CachedPack:
                     shlex.quote(self.url),
                     shlex.quote(str(self._cache_dir)),
                 )
-            # One bar counts the work of all a node's ranks.
+            # One progress bar covers the downloads of all ranks on a node.
             download_all(self._store, self.folder, records, show_progress=os.environ.get("LOCAL_RANK", "0") == "0")
 
     def _current_manifest(self, last_seen: Path) -> bytes:
-        """The storage's, or the cache's if the storage is down. A refusal, such as of a wrong key, is raised."""
+        """Returns the remote manifest, or the cached one if the storage is down. A refusal (bad credentials) raises."""
         cached = None
         with suppress(OSError):
             cached = (self._cache_dir / os.fsdecode(last_seen.read_bytes()) / MANIFEST_NAME).read_bytes()
@@ -112,7 +112,7 @@ class CachedPack:
                     f"{self.url}/{MANIFEST_NAME} is past the limit of {MAX_MANIFEST_BYTES >> 20} MiB. Check the URL."
                 )
 
-        for _ in range(2):  # once more if it is damaged, which may have happened on the way
+        for _ in range(2):  # retry once, in case the manifest was corrupted in transit
             with TemporaryDirectory() as folder:
                 self._store.download(MANIFEST_NAME, Path(folder, MANIFEST_NAME), on_progress)
                 data = Path(folder, MANIFEST_NAME).read_bytes()
@@ -164,7 +164,7 @@ def _records(manifest: Manifest, splits: Iterable[str], shards: bool) -> dict[st
 
 
 def _write_if_different(path: Path, data: bytes) -> None:
-    """So a complete cache may be read-only."""
+    """Skips an unneeded write, so that a complete cache can be read-only."""
     with suppress(FileNotFoundError):
         if path.read_bytes() == data:
             return

@@ -18,19 +18,19 @@ from ...errors import ForAugError, PackError, SetupError, UsageError, require
 
 log = logging.getLogger("dali_foraug")
 
-_SILENT_SECONDS = 30  # after which an HTTP connection counts as lost
+_SILENT_SECONDS = 30  # an HTTP connection that is silent for this long counts as lost
 _S3 = ("s3", "s3a")
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TransientFault(PackError):
-    """A download failed in a way that another try may mend. The message is the cause alone."""
+    """A download failed in a way that a retry may fix. The message gives only the cause."""
 
 
 class Store:
     """Downloads the files of one folder. Any thread may call it.
 
-    Its errors hold no secret of the URL or the options. The back end's own errors may, so they are not chained.
+    Its errors contain no credentials from the URL or the options. The back end's errors may, so they are not chained.
     """
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
@@ -48,11 +48,11 @@ class Store:
             log.warning("storage_options changes nothing for %s, which is a mounted disk.", self.url)
 
     def identity(self) -> str:
-        """What names this folder from one job to the next, while passwords and tokens change."""
+        """Returns an identifier for this folder that stays the same when passwords and tokens change."""
         system, _ = self._opened()
         endpoints = [getattr(system, "endpoint_url", None), getattr(system, "client_kwargs", {}).get("endpoint_url")]
         endpoints += map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
-        # Azure's container stands where a user would.
+        # Azure URLs put the container in the place of the user name.
         user = re.match(r"[^/]*//([^/:@]*)@", self._url)
         return repr((self.url, user and user[1], next(filter(None, endpoints), None)))
 
@@ -61,12 +61,12 @@ class Store:
         system, folder = self._opened()
         hooks = {"progress": lambda _, received, **__: on_progress(received)}
         callback = require("fsspec.callbacks", "remote").Callback(hooks=hooks)
-        target.write_bytes(b"")  # so that a fault of the local folder is not taken for the storage's
+        target.write_bytes(b"")  # so that a local write error is not mistaken for a remote one
         try:
             return system.get_file(f"{folder.rstrip('/')}/{name}", str(target), callback=callback)
         except ForAugError:
             raise
-        except Exception as error:  # each back end has classes of its own
+        except Exception as error:  # each back end has its own exception classes
             fault = self._explained(error, name)
         raise fault
 
@@ -74,7 +74,7 @@ class Store:
         """The file system and the folder's path in it. fsspec keeps one file system for each set of options."""
         fsspec = require("fsspec", "remote")
         fault: Exception
-        # Or s3fs would begin a large file, drop that request, and hold many of its parts in memory.
+        # Otherwise s3fs starts a large download, abandons that request, and buffers many parts of the file in memory.
         defaults = {"max_concurrency": 1} if self._scheme in _S3 else {}
         try:
             return fsspec.core.url_to_fs(self._url, **defaults | self._options)
@@ -112,18 +112,18 @@ class Store:
     def _cause(self, error: Exception) -> str:
         text = without_secrets(str(error))
         for secret in sorted(set(_words_in([self._secrets, self._options])), key=len, reverse=True):
-            # Short ones only as whole words, or a value such as "r" would leave nothing to read.
+            # Short secrets are masked only as whole words, or a value such as "r" would make the message unreadable.
             text = re.sub(re.escape(secret) if len(secret) > 3 else rf"\b{re.escape(secret)}\b", "***", text)
         return first_line(Exception(text)) if text.strip() else type(error).__name__
 
 
 def _for_http(url: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[str]]:
-    """The bare URL, options that hold its login and its query, and those two as they were typed.
+    """Moves a URL's login and query into fsspec options. Returns the bare URL, the options and the secrets as typed.
 
-    A file's name goes before the query, and fsspec logs URLs.
+    The login and query cannot stay in the URL, because fsspec logs URLs and a file's name must precede the query.
     """
     parts = None
-    with suppress(ValueError):  # whose text may hold the password
+    with suppress(ValueError):  # the error's text may contain the password
         parts = urlsplit(url)
     # In http://a:1/b@c, the host may be "a", or it may be "c" with the password "1/b".
     if not parts or not parts.hostname or (":" in parts.netloc and url.count("@") > parts.netloc.count("@")):
@@ -140,14 +140,14 @@ def _for_http(url: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any], 
         options["headers"] = {"Authorization": f"Basic {encoded}", **options.get("headers", {})}
     if parts.query:
         options["params"] = [*parse_qsl(parts.query, keep_blank_values=True), *options.get("params", {}).items()]
-    # aiohttp's own limit is five minutes for a whole file, however well it is coming.
+    # aiohttp's default timeout is five minutes for a whole file, even if the download is progressing.
     timeout = require("aiohttp", "remote").ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
     options["client_kwargs"] = {"timeout": timeout, **options.get("client_kwargs", {})}
     return f"{parts.scheme}://{host}{parts.path}", options, re.split("[:&=]", f"{login}&{parts.query}")
 
 
 def _words_in(value: object) -> Iterator[str]:
-    """Any of them may be a secret, such as the second of "Bearer TOKEN"."""
+    """Yields every word of the strings in `value`, since any may be a secret, as in "Bearer TOKEN"."""
     if isinstance(value, str):
         yield from value.split()
     elif isinstance(value, Mapping | list | tuple):

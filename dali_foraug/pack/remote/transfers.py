@@ -1,7 +1,7 @@
-"""Downloads files into a folder, sharing the work with every other process that wants them there.
+"""Downloads files into a folder, sharing the work with other processes that need the same files.
 
-A file is downloaded under a lock of its own, and gets its name only once it is checked. So a file of the right name
-and size is whole. The kernel frees the locks of a process that dies, and the others take over its files.
+Each file is downloaded under its own lock, and renamed into place only once verified. So a file with the right name
+and size is complete. The kernel releases the locks of a process that dies, and the others take over its downloads.
 """
 
 import logging
@@ -30,7 +30,7 @@ log = logging.getLogger("dali_foraug")
 T = TypeVar("T")
 Records = Mapping[str, FileRecord | ShardRecord]  # by file name
 
-TRANSFERS = 8  # at once, in each process
+TRANSFERS = 8  # concurrent downloads per process
 RETRY_SECONDS = 60.0
 _FEWEST_TRIES = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
@@ -39,7 +39,7 @@ _PARTIAL_FOLDER_NAME = "downloading"
 
 
 class _Mismatch(TransientFault):
-    """What came is not what the manifest describes."""
+    """The downloaded file's size or checksum differs from the manifest's."""
 
 
 def missing(folder: Path, records: Records) -> Records:
@@ -47,7 +47,7 @@ def missing(folder: Path, records: Records) -> Records:
 
 
 def bytes_to_come(folder: Path, records: Records) -> int:
-    """Counts the work of all processes."""
+    """Returns the bytes left to download, allowing for the partial downloads of all processes."""
     return sum(
         max(record.size - (_size(folder / _PARTIAL_FOLDER_NAME / name) or 0), 0)
         for name, record in missing(folder, records).items()
@@ -80,14 +80,14 @@ def retry_download(attempt: Callable[[], T], url: str, stop: threading.Event) ->
 
 
 def in_background(work: Callable[[], T], outcomes: SimpleQueue[T | Exception]) -> None:
-    """On a daemon, so that a connection that hangs does not keep the process alive."""
+    """Runs `work` on a daemon thread, so that a hung connection does not keep the process alive."""
     start(threading.Thread(target=put_outcome, args=(outcomes, work), name="foraug-download", daemon=True))
 
 
 def download_all(store: Store, folder: Path, records: Records, show_progress: bool) -> None:
-    """Returns once all the files are in the folder, whoever brought them. A fault of the disk is an OSError."""
+    """Returns once all the files are in the folder, whichever process downloaded them. Disk errors raise OSError."""
     (folder / _PARTIAL_FOLDER_NAME).mkdir(exist_ok=True)
-    waiting = deque(sorted(records, key=lambda name: -records[name].size))  # so that no long one starts last
+    waiting = deque(sorted(records, key=lambda name: -records[name].size))  # so that no large file starts last
     outcomes: SimpleQueue[Exception | None] = SimpleQueue()
     stop = threading.Event()
 
@@ -118,10 +118,10 @@ def download_all(store: Store, folder: Path, records: Records, show_progress: bo
 
 
 def _download_unless_taken(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> bool:
-    """False if another process is at it."""
+    """Returns False if another process is downloading the file."""
     unchecked = path.parent / _PARTIAL_FOLDER_NAME / path.name
     try:
-        # A soft lock would outlast a process that is killed.
+        # A soft lock (a marker file) would stay held after its process is killed.
         held = FileLock(f"{unchecked}.lock", fallback_to_soft=False).acquire(blocking=False)
     except Timeout:
         return False
