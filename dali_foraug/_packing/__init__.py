@@ -1,7 +1,7 @@
 """Builds packs. `writer` takes a source through four stages: `sources`, `catalogue`, `conversion` and `output`.
 
-Users get `write_pack` and `verify_pack` from `dali_foraug.pack`. The names below are all that the rest of the project
-may import: they list and read photos just as `pack` does.
+Users get `write_pack` and `verify_pack` from `dali_foraug.pack`. The rest of the project may import only the names
+below, which list and read photos exactly as the `pack` command does.
 """
 
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["BadImage", "decode_photo", "exif_turn", "opened", "read_file"]
 __all__ += ["find_originals", "find_source", "list_photos", "make_catalogue", "walk"]
 
-# Every worker process imports this package, and needs none of these.
+# Imported lazily, because every worker process imports this package and needs none of these names.
 __getattr__ = lazy_getattr(
     __name__,
     find_originals=".sources.detect",

@@ -1,4 +1,4 @@
-"""Opens image files as Pillow reads them, within the limits and in 8 bits."""
+"""Opens image files with Pillow, enforces the size limits, and converts pixels to 8 bits."""
 
 import io
 import os
@@ -17,7 +17,7 @@ from ..pack.format import MAX_JPEG_SIDE
 
 MAX_FILE_BYTES = 1 << 29
 MAX_PIXELS = 100_000_000
-# Each scan of a JPEG is a pass over all its pixels, and may take only ten bytes. A progressive one has about ten.
+# Each JPEG scan costs a pass over all pixels, yet may be only ten bytes long. A progressive JPEG has about ten scans.
 _MOST_SCANS = 500
 _SCAN_HEADER = re.compile(rb"\xff\xda\x00(?:\x08\x01|\x0a\x02|\x0c\x03|\x0e\x04)")
 _PIXEL_LIMIT = f"past the limit of {MAX_PIXELS // 10**6} million pixels and {MAX_JPEG_SIDE:,} a side"
@@ -33,15 +33,15 @@ _TURN_BY_ORIENTATION = {
 
 
 class BadImage(Exception):
-    """Says what is wrong with a file, in words that do not depend on where it lies."""
+    """An image file cannot be used. The message gives the reason without the file's path."""
 
 
 class ReadFailed(BadImage):
-    """The storage is at fault and not the content, so the next run reads the file again."""
+    """The storage failed, and the content may be fine, so the next run reads the file again."""
 
 
 def decode_photo(data: bytes) -> tuple[Image.Image, Image.Transpose | None]:
-    """The stored pixels in RGB, and what would make them upright. Raises BadImage."""
+    """Returns the stored pixels in RGB, and the transpose that would make them upright. Raises BadImage."""
     with opened(data) as image:
         turn = exif_turn(image)
         photo = to_8_bits(image).convert("RGB")
@@ -95,14 +95,14 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise BadImage(f"it is {_PIXEL_LIMIT}") from None
     except (BadImage, MemoryError, SetupError):
         raise
-    except Exception as error:  # Pillow's readers raise all kinds on damaged data
+    except Exception as error:  # Pillow's readers raise many exception types for damaged data
         raise BadImage(f"it is truncated or damaged ({error})") from None
 
 
 def exif_turn(image: Image.Image) -> Image.Transpose | None:
-    """What would make the decoded pixels upright."""
+    """Returns the transpose that would make the decoded pixels upright, or None."""
     if image.format not in ("JPEG", "MPO"):
-        image.load()  # Pillow turns a TIFF as it loads it, and a PNG may have its EXIF at the end
+        image.load()  # Pillow rotates a TIFF as it loads it, and a PNG may have its EXIF at the end
     try:
         return _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # damaged metadata does not spoil the pixels
@@ -110,7 +110,7 @@ def exif_turn(image: Image.Image) -> Image.Transpose | None:
 
 
 def to_8_bits(image: Image.Image) -> Image.Image:
-    """Scales deep grey by its type's range. Pillow does that for 16-bit colour, but clips grey at 255."""
+    """Scales high-bit-depth greyscale to 8 bits. Pillow does so for 16-bit colour, but clips greyscale at 255."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
     values = np.nan_to_num(np.asarray(image))

@@ -24,7 +24,7 @@ from .output.tar import tar_record
 
 class Problem(NamedTuple):
     split: str
-    image: str | None  # its key, where the damage lies in one image's bytes
+    image: str | None  # the image's key, if the damage lies in one image's bytes
     message: str
 
 
@@ -35,7 +35,7 @@ def verify_pack(
     cache_dir: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> list[Problem]:
-    """All that is wrong with a pack, or a URL's copy. Raises PackError where the manifest itself cannot be used."""
+    """Lists the problems of a pack, or of a URL's cached copy. Raises PackError if the manifest cannot be used."""
     progress = flag("progress", progress, False)
     pack = as_pack(path, cache_dir, storage_options)
     pack.stage(*pack.splits, in_job=False)
@@ -91,7 +91,7 @@ def _image_fault(split: Split, row: int, storage: Storage, name: str) -> str | N
         for part in parts if split.format > 1 else ():
             if plain := plain_jpeg(contents[part]):
                 contents[f"{part}_seek_table"] = plain.seek_table
-        # The images are sound. Their headers and padding have no checksum of their own, but can be built again.
+        # The images are intact. Tar headers and padding have no checksum in the index, so rebuild and compare them.
         record, starts = tar_record(key, int(entry["label"]), contents)
         stored, version = storage.gather(name, [int(entry[parts[0]]["offset"]) - starts[parts[0]]], len(record))
     except PackError as error:

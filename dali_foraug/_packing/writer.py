@@ -34,7 +34,7 @@ log = logging.getLogger("dali_foraug")
 DEFAULT_MAX_SIDE = 1024
 _MEND_SOURCE = "Replace or remove each bad file, or leave them out with --skip-bad"
 _MEND_COPY = "Restore the old pack, or leave them out with --skip-bad, after which its loader states will not resume"
-_IMAGES_WORTH_A_WORKER = 32  # a worker takes about as long to start
+_IMAGES_WORTH_A_WORKER = 32  # starting a worker takes about as long as converting this many images
 _MOST_WORKERS_BY_DEFAULT = 16  # they all feed one writing thread
 
 
@@ -66,7 +66,7 @@ def write_pack(
         max_val_side: the same for the originals of val and test, which otherwise keep their size.
         upright: whether to apply EXIF rotations.
         skip_bad: whether to leave damaged files out. Otherwise they are logged, and then raise UsageError.
-        skip_doubtful: whether to leave out the pairs that `segment` doubts. Their originals stay.
+        skip_doubtful: whether to leave out the pairs that `segment` flagged as doubtful. Their originals stay.
         overwrite: whether to replace a pack at `target`, once the new one is complete.
         workers: how many processes convert images. The default is the usable cores, up to 16.
         progress: whether to print what was found, and progress bars, on stderr.
@@ -79,7 +79,7 @@ def write_pack(
     upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
     overwrite, progress = flag("overwrite", overwrite, False), flag("progress", progress, False)
     unlabelled, skip_doubtful = flag("unlabelled", unlabelled, False), flag("skip_doubtful", skip_doubtful, False)
-    library()  # which the workers need, and could not explain
+    library()  # fail here if the kernels are not built, since a worker process could not report why
 
     found, photos = _find_sources(source, originals, labels, unlabelled, skip_bad)
     old = found if isinstance(found, PackSource) else None
@@ -101,7 +101,7 @@ def write_pack(
         with workspace.locked(overwrite):
             options = Conversion(max_side, max_val_side or MAX_JPEG_SIDE, upright)
             shards = _write_shards(catalogue, options, workspace.folder, workers, progress)
-            del catalogue  # so that it and the index are not in memory together
+            del catalogue  # so that the catalogue and the index are not in memory together
             records, moves = _assemble(workspace, shards, skip_bad, _MEND_COPY if old else _MEND_SOURCE)
             for name in records:
                 if not old:
@@ -213,7 +213,7 @@ def _assemble(
 
 
 def _local_path(name: str, value: object) -> Path:
-    """Absolute, but with its links, since a link's own name may be what says "val"."""
+    """Returns an absolute path with symlinks unresolved, since a symlink's own name may give the split, as in "val"."""
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(text, str) or "\0" in text:
         raise invalid(name, value, "a path")

@@ -63,7 +63,7 @@ def make_catalogue(
     progress: bool = False,
     warn_of_order: bool = True,
 ) -> Catalogue:
-    """Raises UsageError, and warns of whatever it leaves out."""
+    """Lists and labels the sources' images. Raises UsageError for a bad layout, and warns of anything left out."""
     photos, sources = originals or source, [source, originals] if originals else [source]
     doubtful = source.doubtful() if skip_doubtful else frozenset()
     if doubtful is None:
@@ -74,7 +74,7 @@ def make_catalogue(
     catalogue = Catalogue(sources, settle_classes(list(listings.values()), numbered, warn_of_order), [])
     for name, listing in listings.items():
         labels = label_records(listing, catalogue.classes)
-        # Test splits are often published without labels, and a labels file may leave out any.
+        # Test splits are often published without labels, and a labels file may leave out any split.
         may_lack_labels = name == "test" or name not in source.splits or isinstance(photos, LabelledFolder)
         _check_unlabelled(name, listing, labels, photos, is_needed=len(listings) == 1 or not may_lack_labels)
         if len(split := JoinedSplit(name, listing, labels, catalogue.classes, photos.is_sequential)):
@@ -137,7 +137,7 @@ def _only_originals_add_ids(listings: list[Listing]) -> bool:
 
 
 def _splits_of(originals: Source, pairs: Source) -> dict[str, str]:
-    """For each split of the pack that takes originals, what they call it."""
+    """Maps each split of the pack that gets originals to that split's name in `originals`."""
     if originals.is_unsplit and len(pairs.splits) == 1:
         return {pairs.splits[0]: originals.splits[0]}
     if not set(originals.splits) & set(pairs.splits):
@@ -145,7 +145,7 @@ def _splits_of(originals: Source, pairs: Source) -> dict[str, str]:
             f"the originals in {originals.path} match no pair: they have {', '.join(originals.splits) or 'no split'}, "
             f"and {pairs.path} has {', '.join(pairs.splits)}. {_REMEDY}"
         )
-    # Validation needs no pairs. But whoever has only val's pairs does not expect all of train in the pack.
+    # Validation needs no pairs. But a user who has only val's pairs does not expect all of train in the pack.
     is_one_split = pairs.path.name.lower() in SPLIT_BY_NAME
     return {name: name for name in originals.splits if name in pairs.splits or (name != "train" and not is_one_split)}
 
@@ -220,7 +220,7 @@ def _add_ratios(split: JoinedSplit, ratios: Ratios, classes: set[str]) -> None:
 
 def _drop_rejected(splits: list[JoinedSplit], source: Source) -> None:
     rejected = source.rejected()
-    # Those of a split that is not being packed are no mistake.
+    # Keys of a split that is not being packed get no warning.
     strays = {key for key in rejected if key.partition("/")[0] not in SPLITS}
     for split in splits:
         prefix = f"{split.name}/"

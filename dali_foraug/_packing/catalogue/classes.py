@@ -1,4 +1,4 @@
-"""Settles the classes of a pack, and the label of each record."""
+"""Determines the classes of a pack, and the label of each source record."""
 
 import logging
 import re
@@ -20,7 +20,7 @@ NO_LABEL = -1
 
 
 def settle_classes(listings: list[Listing], numbered: list[str] | None, warn_of_order: bool) -> list[str]:
-    """The names in label order: a source's own numbering if it has one, and else sorted as torchvision does."""
+    """Returns the class names in label order: the source's own numbering if it has one, or else torchvision's order."""
     named = {key for listing in listings for key in listing.class_keys if isinstance(key, str)}
     if numbered is None:
         classes = sorted(named)
@@ -39,7 +39,7 @@ def settle_classes(listings: list[Listing], numbered: list[str] | None, warn_of_
 
 
 def label_records(listing: Listing, classes: list[str]) -> NDArray[np.int32]:
-    """An original without a class takes that of the pair with its stem, and else gets NO_LABEL."""
+    """Returns each record's label. An original with no class takes that of the pair with its stem, or NO_LABEL."""
     by_key: dict[str | int | None, int] = {None: NO_LABEL, **{name: label for label, name in enumerate(classes)}}
     known = np.array([key if isinstance(key, int) else by_key[key] for key in listing.class_keys], np.int32)
     labels = known[listing.classes]
@@ -49,7 +49,7 @@ def label_records(listing: Listing, classes: list[str]) -> NDArray[np.int32]:
 
 
 def _pairs_by_stem(listing: Listing, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, int]]:
-    """Each chosen original with a record of its pair, unless pairs of several classes have that stem."""
+    """Yields each chosen original and a pair record with its stem, unless pairs of several classes have that stem."""
     is_original, classes = listing.kinds == ORIGINAL, listing.classes
     if not np.any(chosen & is_original):
         return
@@ -64,8 +64,8 @@ def _pairs_by_stem(listing: Listing, chosen: NDArray[np.bool_]) -> Iterator[tupl
 
 
 def _names_from_pairs(listings: list[Listing]) -> dict[int, str]:
-    """What the pairs call the classes that the originals number."""
-    firsts: dict[str | int, tuple[tuple[int, str], str]] = {}  # by number and by name: both, and a file that has them
+    """Maps the originals' numeric labels to the class names of their pairs."""
+    firsts: dict[str | int, tuple[tuple[int, str], str]] = {}  # by label and by name: (label, name), and a file
     for listing in listings:
         keys, seen = list(listing.class_keys), set()
         for original, pair in _pairs_by_stem(listing, listing.kinds == ORIGINAL):

@@ -37,7 +37,7 @@ class SourceImage(NamedTuple):
 class JoinedSplit:
     """A split's images, each with at most one file for a part. Records without a label are left out.
 
-    They come by label and stem, or with `keep_order` in the order of their first records.
+    Images are sorted by label and stem, or with `keep_order` are in the order of their first records.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class JoinedSplit:
         if self._new_stems:
             renamed = list(self._new_stems.values())
             log.warning("%s: photos of a class that share a stem get longer names: %s", name, first_few(renamed))
-        self._records = np.frombuffer(records, np.int32).reshape(-1, len(KINDS))  # for each image and part
+        self._records = np.frombuffer(records, np.int32).reshape(-1, len(KINDS))  # record numbers, by image and part
         if keep_order:
             self._records = self._records[np.argsort(self._first_records())]
         self.labels = labels[self._first_records()]
@@ -81,7 +81,7 @@ class JoinedSplit:
         return SourceImage(label, self._classes[label], stem, files, ratio if ratio >= 0 else None)
 
     def has(self, *parts: str) -> NDArray[np.bool_]:
-        """For each image, whether it has any of these."""
+        """Returns, for each image, whether it has any of these parts."""
         return np.asarray(np.any(self._records[:, [KINDS.index(part) for part in parts]] != _ABSENT, axis=1))
 
     def keys(self) -> Iterator[str]:
@@ -89,7 +89,7 @@ class JoinedSplit:
             yield f"{self._classes[label]}/{self._stem(int(number))}"
 
     def take_ratios(self, keys: Iterable[str], values: NDArray[np.floating], path: Path) -> NDArray[np.bool_]:
-        """Returns which of them name an image. Keys are compared by their 64-bit hashes, which need little memory."""
+        """Stores the ratios, and returns which keys name an image. Keys are compared by 64-bit hash to save memory."""
         own, given = (np.fromiter(map(hash, each), np.int64) for each in (self.keys(), keys))
         order = np.argsort(own)
         places = order.take(np.searchsorted(own, given, sorter=order), mode="clip")
@@ -111,7 +111,7 @@ class JoinedSplit:
         return set(places)
 
     def _first_records(self) -> NDArray[np.uint32]:
-        return self._records.view(np.uint32).min(axis=1)  # unsigned, _ABSENT is the highest
+        return self._records.view(np.uint32).min(axis=1)  # as an unsigned value, _ABSENT is the largest
 
     def _stem(self, number: int) -> str:
         return self._new_stems.get(number) or self._listing.stem(number)
@@ -137,7 +137,7 @@ class JoinedSplit:
             records += by_stem[stem]
 
     def _disambiguate(self, stem: str, originals: list[int], by_stem: dict[str, array]) -> None:
-        """N.jpg and N.png keep their suffixes. Photos with the very same name are numbered."""
+        """Makes stems unique: N.jpg and N.png keep their extensions, and photos with identical names are numbered."""
         counts: Counter[str] = Counter()
         for number in originals:
             name = new = stem + suffix_of(self._listing.file(number).name)

@@ -18,7 +18,7 @@ class Listing:
     """Records by number, in the order added. As objects, ImageNet's three million would take over a gigabyte."""
 
     def __init__(self) -> None:
-        self.class_keys: dict[str | int | None, int] = {}  # each with its position
+        self.class_keys: dict[str | int | None, int] = {}  # maps each key to its index, in order of arrival
         self._classes, self._kinds = array("i"), array("B")
         self._data, self._bounds = bytearray(), array("q", [0])
         self._homes: list[tuple[type, str]] = []  # the type and the path of a run of files
@@ -51,7 +51,7 @@ class Listing:
         return imagenet_stem(stem)[0] if self._drops_wordnet_ids else stem
 
     def name_as_imagenet_does(self) -> None:
-        """Takes Hugging Face's addition off each stem."""
+        """Makes `stem` drop the WordNet id that Hugging Face appends to ImageNet's file names."""
         self._drops_wordnet_ids = True
 
     def file(self, number: int) -> File:

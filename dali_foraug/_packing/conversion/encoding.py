@@ -11,8 +11,8 @@ from ..image_files import BadImage, exif_turn, opened, to_8_bits
 from .foreground import encode_foreground, is_close
 from .jpeg import PlainJpeg, plain_jpeg
 
-_MIN_PSNR = 45.0  # for a photo that was no JPEG
-_FINER_STEPS = (3, 2, 1)  # of flat quantisation tables, tried in turn where quality 95 misses that
+_MIN_PSNR = 45.0  # for a photo whose source is not a JPEG
+_FINER_STEPS = (3, 2, 1)  # steps of flat quantisation tables, tried in turn if quality 95 misses _MIN_PSNR
 
 
 class Converted(NamedTuple):
@@ -23,8 +23,8 @@ class Converted(NamedTuple):
     source_size: tuple[int, int]
     mask: bytes = b""
     mean_alpha: float = 0.0
-    is_sideways: bool = False  # it has an EXIF rotation, which was not applied
-    is_dark: bool = False  # it is deep grey that uses next to none of its range
+    is_sideways: bool = False  # the image has an EXIF rotation that was not applied
+    is_dark: bool = False  # the image is high-bit-depth greyscale that uses under a sixteenth of its range
 
 
 def convert(data: bytes, part: str, max_side: int, upright: bool = False) -> Converted:
@@ -71,7 +71,7 @@ def _reencode(image: Image.Image, max_side: int, was_jpeg: bool) -> Converted:
 
 
 def _with_seek_table(jpeg: bytes) -> PlainJpeg:
-    """For a JPEG that was encoded here, and so is plain."""
+    """Adds the seek table to a JPEG that was encoded here, and so is plain unless it is too large."""
     if plain := plain_jpeg(jpeg):
         return plain
     raise BadImage("as a JPEG it is past the limit of 256 MiB")

@@ -1,4 +1,4 @@
-"""A foreground's colours as a JPEG that is small, quick to decode and close to the source where it shows."""
+"""Encodes a foreground's colours as a JPEG that is small, quick to decode, and accurate in its visible pixels."""
 
 import io
 
@@ -31,7 +31,7 @@ def encode_foreground(rgba: NDArray[np.uint8]) -> bytes:
 def _fill_hidden(pixels: NDArray[np.uint32], steps: tuple[int, ...]) -> NDArray[np.uint32]:
     """Gives each hidden pixel the mean visible colour of the smallest cell around it that has any, or else black.
 
-    So no edge rings into the object, and blocks away from it are flat, which costs a decoder next to nothing.
+    This prevents ringing at the object's edge, and makes distant blocks flat, so they cost almost nothing to decode.
     """
     visible = pixels >= 1 << 24
     shown = pixels | _OPAQUE

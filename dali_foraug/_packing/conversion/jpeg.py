@@ -1,4 +1,4 @@
-"""Tells the JPEGs that every decoder reads alike from those that need re-encoding, and makes their seek tables."""
+"""Recognises "plain" JPEGs, which all decoders read alike and which need no re-encoding, and builds seek tables."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class _NotPlain(Exception):
 
 
 def plain_jpeg(data: bytes) -> PlainJpeg | None:
-    """For one whole, undamaged baseline scan of grey or of YCbCr in 4:4:4, 4:2:2 or 4:2:0. Anything else gives None."""
+    """Returns None unless the data is one complete, intact baseline scan of grey, or YCbCr 4:4:4, 4:2:2 or 4:2:0."""
     try:
         header, scan_start = _read_header(data)
     except _NotPlain:
@@ -50,7 +50,7 @@ def _expect(condition: object) -> None:
 
 
 def _marker_segments(data: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """Each marker up to the scan's, with the place and the bytes of its content."""
+    """Yields each marker up to the start of scan, with the offset and the bytes of its segment's content."""
     _expect(data.startswith(_START))
     position, marker = len(_START), 0
     while marker != _SCAN:
@@ -62,14 +62,14 @@ def _marker_segments(data: bytes) -> Iterator[tuple[int, int, bytes]]:
 
 
 def _read_header(data: bytes) -> tuple[NDArray[np.void], int]:
-    """The seek table's header and the scan's start. It is at least as strict as libjpeg."""
+    """Returns the seek table's header and the scan's offset. Parsing is at least as strict as libjpeg's."""
     header = np.zeros((), SEEK_HEADER)
     quantisers: dict[int, int] = {}
     huffman: dict[int, int] = {}
     frame, is_ycbcr = b"", True
     for marker, start, content in _marker_segments(data):
         if marker == _QUANTISATION_TABLES:
-            _expect(len(content) % 65 == 0 and all(name < 4 for name in content[::65]))  # of 8-bit steps
+            _expect(len(content) % 65 == 0 and all(name < 4 for name in content[::65]))  # only 8-bit tables
             quantisers |= {content[place]: start + place + 1 for place in range(0, len(content), 65)}
         elif marker == _HUFFMAN_TABLES:
             huffman |= {name: start + place for name, place in _huffman_tables(content)}
@@ -102,7 +102,7 @@ def _read_header(data: bytes) -> tuple[NDArray[np.void], int]:
 
 
 def _huffman_tables(content: bytes) -> Iterator[tuple[int, int]]:
-    """Each table's name, and the place of its counts of codes."""
+    """Yields each Huffman table's class and id byte, and the offset of its code counts."""
     place = 0
     while place < len(content):
         name, counts = content[place], content[place + 1 : place + 17]

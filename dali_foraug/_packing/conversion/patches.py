@@ -11,12 +11,12 @@ from PIL import Image
 from ..image_files import MAX_FILE_BYTES, BadImage, check_file_size, check_image_size
 from .unpickle import load_arrays
 
-_LONGEST_SIDE = 512  # of the picture that a foreground was cut from, where no background says otherwise
+_LONGEST_SIDE = 512  # of the resized original that a foreground was cut from, if the patch has no background
 _GZIP_START, _GZIP_WINDOW = b"\x1f\x8b", 16 + zlib.MAX_WBITS
 
 
 def apply_patch(data: bytes, original: Image.Image) -> dict[str, Image.Image]:
-    """The "background" in RGB and the "foreground" in RGBA, of which a patch may lack either. Raises BadImage."""
+    """Returns the "background" in RGB and the "foreground" in RGBA. A patch may lack either. Raises BadImage."""
     patch = load_arrays(_gunzipped(data) if data.startswith(_GZIP_START) else data)
     if patch and not patch.keys() & {"bg_diff", "fg_mask"}:
         raise BadImage("it holds neither bg_diff nor fg_mask")

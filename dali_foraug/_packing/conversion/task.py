@@ -34,7 +34,7 @@ class Packable(NamedTuple):
 
 
 def convert_image(image: SourceImage, options: Conversion) -> Packable:
-    """A file that cannot be used is noted, and the image keeps its other parts."""
+    """Converts each part of an image. An unusable file goes into `bad_files`, and the other parts are kept."""
     parts: dict[str, Converted] = {}
     errors: dict[str, BadImage] = {}
     for part, file in image.files.items():
@@ -60,14 +60,14 @@ def convert_image(image: SourceImage, options: Conversion) -> Packable:
 def _convert_file(file: File, part: str, options: Conversion) -> Converted:
     if part == "foreground" and isinstance(file, PackedPart):
         jpeg, mask = file.read_with_mask()
-        # As an original, since a plain JPEG then keeps its bytes.
+        # Converted as if it were an original, so that a plain JPEG keeps its bytes.
         return convert(jpeg, "original", MAX_JPEG_SIDE)._replace(reencoded=False, mask=mask, mean_alpha=file.mean_alpha)
     max_side = options.max_original_side if part == "original" else options.max_side
     return convert(file.read(), part, max_side, options.upright)
 
 
 def _convert_patch(patch: File, original: File, options: Conversion) -> Iterator[tuple[str, Converted]]:
-    # Patches fit the pixels as they are stored, so a pair is turned after it is rebuilt.
+    # A patch applies to the pixels as stored, so the EXIF rotation comes after the pair is rebuilt.
     photo, turn = decode_photo(original.read())
     for part, pixels in apply_patch(patch.read(), photo).items():
         pixels = pixels.transpose(turn) if options.upright and turn is not None else pixels
@@ -78,7 +78,7 @@ def _convert_patch(patch: File, original: File, options: Conversion) -> Iterator
 
 
 def _measure_ratio(parts: dict[str, Converted]) -> float:
-    """NaN for a foreground that came alone."""
+    """Returns the foreground's share of its photo's area, or NaN if it has neither a background nor an original."""
     foreground, whole = parts.get("foreground"), parts.get("background") or parts.get("original")
     if not foreground:
         return 0.0

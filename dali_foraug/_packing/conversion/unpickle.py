@@ -1,7 +1,7 @@
 """Loads a pickle of NumPy's arrays and scalars, and runs none of the code that a pickle can name.
 
-Not even NumPy's own: its constructors can be made to treat bytes as pointers. Stand-ins note their arguments, and the
-arrays are then made as views of the pickle's bytes, so none is larger than the file.
+Even NumPy's constructors are unsafe, since they can be made to treat bytes as pointers. Stand-ins record their
+arguments instead, and the arrays are built as views of the pickle's bytes, so none is larger than the file.
 """
 
 import io
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ..._support.messages import first_line
 from ..image_files import BadImage
 
-_MOST_STEPS = 1000  # a patch has about a hundred
+_MOST_STEPS = 1000  # pickle opcodes; a patch has about a hundred
 _LONGEST_SHARED_TEXT = 100
 _MAKES_STAND_IN = ("GLOBAL", "STACK_GLOBAL", "REDUCE")
 _NUMBER_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
@@ -37,7 +37,7 @@ class _Array:
     array: NDArray[Any]
 
     def __init__(self, *_: object) -> None:
-        """The content follows as its state."""
+        """Ignores its arguments, since the array's content arrives through `__setstate__`."""
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         _, shape, dtype, is_fortran, data = state
@@ -68,14 +68,14 @@ _STAND_INS: dict[str, Callable[..., object]] = {
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if stand_in := _STAND_INS.get(f"{module.replace('numpy._core', 'numpy.core')}.{name}"):
-            # A new object, since a pickle can set attributes on what it is given.
+            # Wrapped in a new function, since a pickle can set attributes on the object returned here.
             return lambda *arguments: stand_in(*arguments)
         refused = f"{module}.{name}"[:100]
         raise BadImage(f"it asks for {refused!r}, and only NumPy's arrays and scalars are admitted")
 
 
 def load_arrays(data: bytes) -> dict[object, object]:
-    """A pickled dict, with its arrays read-only and its scalars as Python's. Raises BadImage for anything else."""
+    """Loads a pickled dict, with read-only arrays and Python scalars. Raises BadImage for anything else."""
     try:
         _check_steps(data)
         loaded = _Unpickler(io.BytesIO(data)).load()
@@ -84,22 +84,22 @@ def load_arrays(data: bytes) -> dict[object, object]:
         return {key: value.array if isinstance(value, _Array) else value for key, value in loaded.items()}
     except BadImage:
         raise
-    except Exception as error:  # the unpickler raises all kinds on damaged data
+    except Exception as error:  # the unpickler raises many exception types for damaged data
         raise BadImage(f"it is not a whole pickle ({first_line(error)})") from None
 
 
 def _check_steps(data: bytes) -> None:
-    """Refuses what would cost the unpickler far more than the pickle's size.
+    """Rejects a pickle that would cost far more memory or time to load than its size suggests.
 
-    The unpickler allocates whatever a length or a memo's position asks for. And a tuple that holds another one twice,
-    60 levels deep, takes 2**60 steps to hash. So only names and stand-ins may be used twice, as NumPy's pickles do.
+    The unpickler allocates whatever a length or a memo index asks for. And a tuple that holds another tuple twice,
+    60 levels deep, takes 2**60 steps to hash. So only short strings and stand-ins may be reused, as in NumPy's pickles.
     """
     may_be_shared: dict[object, bool] = {}  # by position in the memo
-    is_shareable = False  # what the step before has made
+    is_shareable = False  # whether the previous opcode's result may be reused
     for count, (step, argument, _) in enumerate(pickletools.genops(data)):
         if count > _MOST_STEPS or (step.name.endswith("PUT") and not 0 <= int(argument or 0) <= _MOST_STEPS):
             raise BadImage("it holds far more objects than a patch does")
-        if step.name.startswith("EXT"):  # which would get round `find_class`
+        if step.name.startswith("EXT"):  # these opcodes could bypass `find_class`
             raise BadImage("it asks for a registered extension, and only NumPy's arrays and scalars are admitted")
         if step.name == "DUP" or (step.name.endswith("GET") and not may_be_shared.get(argument)):
             raise BadImage("it uses a container or a long text twice, which no patch does")

@@ -1,4 +1,4 @@
-"""Converts images in child processes, which threads keep supplied.
+"""Converts images in worker processes, which threads feed with tasks.
 
 Threads alone do not scale, as Pillow holds the GIL for WebP and for encoding. multiprocessing and concurrent.futures
 would either fork a process that has torch's threads or import the user's script again. Fresh interpreters also keep
@@ -25,14 +25,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Pillow's many readers trust some of a file's counts, so a small file may ask for any amount of memory or time.
-# A patch at the limit of pixels needs 6 GiB, and the largest foreground 4.
+# A patch at the pixel limit needs 6 GiB, and the largest foreground needs 4 GiB.
 _MOST_MEMORY = 8 << 30
 _MOST_CPU_SECONDS = 300  # for one call
 
 _CHILD_SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONWARNINGS": "ignore",
-    # Or else glibc hands each image's buffers back to the kernel, and faults them in again for the next.
+    # Otherwise glibc returns each image's buffers to the kernel, and page-faults them in again for the next image.
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
@@ -43,9 +43,9 @@ class WorkerDied(Exception):
 
 
 class Workers:
-    """Threads, each of which can borrow a child process. One thread calls `map`, whose functions may use `call`.
+    """A thread pool whose threads borrow worker processes. One thread calls `map`, whose functions may use `call`.
 
-    It is made by `start_workers`. No child outlives that block, or a parent that is killed.
+    Create it with `start_workers`. No worker process outlives that `with` block, or a parent that is killed.
     """
 
     def __init__(self, children: "list[_Child]", threads: ThreadPoolExecutor) -> None:
@@ -56,7 +56,7 @@ class Workers:
             self._idle.put(child)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """On the threads. In order, and with a bounded number of results in memory."""
+        """Maps `function` over `items` on the threads, in order, with a bounded number of results in memory."""
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(self._threads.submit(function, item))
@@ -66,7 +66,7 @@ class Workers:
             yield pending.popleft().result()
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """In the next child that is free. The function must be importable, and an exception in it ends the child."""
+        """Runs an importable function in the next free worker process. An exception in it ends that process."""
         child = self._idle.get()
         try:
             child.connection.send((function, arguments))
@@ -88,7 +88,7 @@ def _cause(status: int) -> str:
 @contextmanager
 def start_workers(count: int) -> Iterator[Workers]:
     children: list[_Child] = []
-    threads = ThreadPoolExecutor(2 * count, "dali-foraug-pack")  # so that one is always waiting for a free child
+    threads = ThreadPoolExecutor(2 * count, "dali-foraug-pack")  # so that a free worker always has a task waiting
     try:
         children.extend(_Child() for _ in range(count))
         yield Workers(children, threads)
@@ -119,7 +119,7 @@ class _Child:
 
 
 def serve(descriptor: int, most_memory: int, most_cpu_seconds: float) -> None:
-    """The child's loop. It ends with its connection, so it does not outlive a parent that is killed."""
+    """The worker process's main loop. It ends when the connection closes, so it does not outlive a killed parent."""
     connection = Connection(descriptor)
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if soft == resource.RLIM_INFINITY or soft > most_memory:

@@ -16,7 +16,7 @@ _CHUNK_ROWS = 1 << 16
 
 
 def assemble_split(name: str, shards: list[Shard], skipped: list[dict[str, str]], folder: Path) -> SplitRecord:
-    """Sorts the rows, so that an image's id does not depend on the order in which its source lay."""
+    """Writes a split's index and keys. Rows are sorted, so an image's id does not depend on the source's order."""
     counts, shard_records = empty_counts(), []
     stems: list[str] = []
     rows = np.empty(sum(len(shard.rows()) for shard in shards), ROW)
@@ -48,7 +48,7 @@ def assemble_split(name: str, shards: list[Shard], skipped: list[dict[str, str]]
 
 
 def _fill_unknown_ratios(rows: NDArray[np.void]) -> None:
-    """A foreground that came alone has no picture to be a share of."""
+    """Gives a foreground with no background or original the median ratio, or its mean alpha if no ratio is known."""
     ratios = rows["ratio"]
     known, unknown = ratios[ratios > 0], np.isnan(ratios)
     ratios[unknown] = np.median(known) if len(known) else rows["mean_alpha"][unknown]

@@ -1,4 +1,4 @@
-"""Tells the user what converting the images brought to light."""
+"""Reports the problems that were found while converting the images."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""Writes one tar shard, and the receipt that lets a later run keep it."""
+"""Writes one tar shard, and a JSON summary (its receipt) that lets a resumed run reuse the shard."""
 
 import errno
 import hashlib
@@ -30,8 +30,8 @@ class Receipt:
     stems: list[str] = field(default_factory=list)
     counts: dict[str, dict[str, int]] = field(default_factory=empty_counts)
     bad_files: list[dict[str, str]] = field(default_factory=list)
-    notes: dict[str, list[str]] = field(default_factory=dict)  # the keys that each of the warnings is about
-    read_failed: bool = False  # the storage may work next time, so the shard is not kept
+    notes: dict[str, list[str]] = field(default_factory=dict)  # for each kind of warning, the affected images' keys
+    read_failed: bool = False  # a read may succeed next time, so the shard is not reused
 
     def add(self, packable: Packable) -> None:
         self.stems.append(packable.stem)
@@ -46,7 +46,7 @@ class Receipt:
 
 
 class Shard:
-    """A shard in the work folder, named for its inputs. The receipt is written last and marks it as whole."""
+    """A shard in the work folder, named by a hash of its inputs. The receipt is written last and marks it complete."""
 
     def __init__(self, folder: Path, digest: str) -> None:
         self.tar_path, self._rows_path, self._receipt_path = (
@@ -97,14 +97,14 @@ def sync(path: Path) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):  # some file systems cannot, for a folder
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):  # some file systems cannot fsync a folder
             raise
     finally:
         os.close(descriptor)
 
 
 def _lay_out(packable: Packable, offset: int) -> tuple[bytes, NDArray[np.void]]:
-    """An image's tar members and its row, for this place in a shard. The shard's number is not known yet."""
+    """Returns an image's tar members and its index row at this offset. The shard number is filled in later."""
     row = np.zeros((), ROW)
     row["label"], row["ratio"] = packable.label, packable.ratio
     contents: dict[str, bytes] = {}

@@ -21,12 +21,12 @@ from ..conversion.workers import WorkerDied, Workers
 from ..sources.files import File, location
 from .shards import Shard
 
-_RELEASES = (FORMAT_VERSION, __version__, PIL.__version__)  # a shard that other ones wrote is not kept
+_RELEASES = (FORMAT_VERSION, __version__, PIL.__version__)  # a shard written by other versions is not reused
 _READ_AHEAD_BYTES = 128 << 20
 
 
 class _ReadAhead:
-    """Counts the bytes that were fetched from Parquet or gzip, until a worker is done with them."""
+    """Limits the bytes that have been fetched from Parquet or gzip files but not yet converted by a worker."""
 
     def __init__(self) -> None:
         self._bytes, self._changed = 0, threading.Condition()
@@ -42,7 +42,7 @@ class _ReadAhead:
 
 
 class SplitWriter:
-    """Writes a split's shards in the split's order. Each is named for all that its bytes depend on."""
+    """Writes a split's shards in order. Each is named by a hash of everything that its bytes depend on."""
 
     def __init__(
         self, split: JoinedSplit, options: Conversion, fetch: Callable[[File], File], pool: Workers, bar: tqdm
@@ -53,7 +53,7 @@ class SplitWriter:
     def write(self, folder: Path) -> list[Shard]:
         shards = []
         sealing: Future[None] | None = None
-        with ThreadPoolExecutor(1) as sealer:  # waits for the disk while the workers get on with the next shard
+        with ThreadPoolExecutor(1) as sealer:  # runs fsync while the workers convert the next shard
             for group in _group_into_shards(self._split, len(self._split)):
                 shard = Shard(folder, self._digest(group)[:32])
                 shards.append(shard)
@@ -73,7 +73,7 @@ class SplitWriter:
             return ascii((images, [file.stamp() for image in images for file in image.files.values()])).encode()
 
         digest = hashlib.sha256(ascii((_RELEASES, self._split.name, self._options)).encode())
-        # On the threads, since asking for a file's size and time is a round trip on network storage.
+        # Run on the threads, since each stat call is a round trip on network storage.
         for description in self._pool.map(describe, (group[start : start + 64] for start in range(0, len(group), 64))):
             digest.update(description)
         return digest.hexdigest()

@@ -6,7 +6,7 @@ from ...pack.format import TAR_BLOCK
 from ...pack.keys import encode_name
 
 END_OF_TAR = bytes(2 * TAR_BLOCK)
-# In the order of the members. A JPEG is followed by what goes with it, so that one read gets it all.
+# In the order of the archive members. A JPEG's seek table and mask follow it, so that one read gets them all.
 _SUFFIXES = {
     "key": "txt",
     "label": "cls",
@@ -21,7 +21,7 @@ _SUFFIXES = {
 
 
 def tar_record(key: str, label: int, parts: dict[str, bytes]) -> tuple[bytes, dict[str, int]]:
-    """The members with their headers and padding, and where each one's data starts."""
+    """Returns an image's archive members with their headers and padding, and the offset of each member's data."""
     contents = {"key": encode_name(key), "label": b"%d" % label, **parts}
     # A hash has no dots and fits any header. Unlike a row number, it does not depend on the shards before.
     name = hashlib.sha256(contents["key"]).hexdigest()[:20]
@@ -35,7 +35,7 @@ def tar_record(key: str, label: int, parts: dict[str, bytes]) -> tuple[bytes, di
 
 
 def _header(name: str, size: int) -> bytes:
-    """A ustar header with no time and no owner. tarfile's takes ten times as long, in the one thread that writes."""
+    """Builds a ustar header with no time or owner. tarfile is ten times slower, and only one thread writes shards."""
     before = b"0000644\0" + b"0000000\0" * 2 + b"%011o\0" % size + b"00000000000\0"
     after = b"0" + bytes(100) + b"ustar\x0000"
     checksum = sum(name.encode() + before + b" " * 8 + after)

@@ -21,7 +21,7 @@ _WORK_FILE = re.compile(rf"[0-9a-f]{{32}}\.(tar|rows|json)|lock|moves\.json|mani
 
 
 def check_target(target: Path, overwrite: bool) -> None:
-    """Refuses a target that is not ours, since files in it will be deleted."""
+    """Rejects a target that holds unrelated files, since packing deletes files in the target."""
     if target.exists() and not target.is_dir():
         raise UsageError(f"{target} is a file, and a pack is a folder. Choose another name.")
     names = _visible_names(target)
@@ -42,7 +42,7 @@ def _visible_names(folder: Path) -> list[str]:
 
 
 class Workspace:
-    """Holds the work of one run at a time. At any moment the target is the old pack, unfinished, or the new pack."""
+    """The work folder, used by one run at a time. The target is always the old pack, unfinished, or the new pack."""
 
     def __init__(self, target: Path) -> None:
         self.target = target
@@ -56,14 +56,14 @@ class Workspace:
         with ExitStack() as stack:
             stack.callback(self._remove_folder_if_empty)
             try:
-                # A soft lock would outlast a run that is killed.
+                # A soft lock (a marker file) would stay held after its process is killed.
                 stack.enter_context(FileLock(path, blocking=False, fallback_to_soft=False))
-            except (Timeout, FileNotFoundError):  # the latter if its holder has just removed the folder
+            except (Timeout, FileNotFoundError):  # the latter if the lock's holder has just removed the folder
                 raise UsageError(
                     f"another `dali-foraug pack` is writing {self.target}. Wait for it, or choose another name."
                 ) from None
             except OSError as error:
-                if error.filename:  # opening it failed, and not locking it
+                if error.filename:  # opening the lock file failed, and not the locking itself
                     raise
                 log.warning("cannot lock %s (%s). Going on: start no second `pack` on it.", self.target, error.strerror)
             stack.callback(path.unlink, missing_ok=True)
@@ -99,8 +99,8 @@ class Workspace:
             self.folder.rmdir()
 
     def _undo_moves(self) -> None:
-        """Takes back the shards of a run that was stopped in `commit`."""
-        with suppress(FileNotFoundError, ValueError):  # half written: then nothing had moved
+        """Moves files back into the work folder if an earlier run was interrupted during `commit`."""
+        with suppress(FileNotFoundError, ValueError):  # if moves.json is missing or partial, nothing was moved
             moves = json.loads(self._moves_path.read_bytes())
             if not (self.target / MANIFEST_NAME).exists():
                 for name, final_name in moves.items():

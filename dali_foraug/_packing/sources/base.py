@@ -1,4 +1,4 @@
-"""What packing needs to know of a layout."""
+"""The interface that each source layout implements."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -11,7 +11,7 @@ from .files import File
 from .ratios import Ratios
 from .tars import GzipReader
 
-ONE_CLASS = "unlabelled"  # of every photo that is packed with --unlabelled
+ONE_CLASS = "unlabelled"  # the class of every photo that is packed with --unlabelled
 
 
 class SourceRecord(NamedTuple):
@@ -19,41 +19,41 @@ class SourceRecord(NamedTuple):
 
     class_key: str | int | None  # a name, a position in `Source.numbered_classes`, or None if it has no label
     stem: str
-    part: str  # "original", "background", "foreground", or "patch" for the difference that gives the last two
+    part: str  # "original", "background", "foreground", or "patch", from which the last two are rebuilt
     file: File
 
 
 class Source(ABC):
     """A data set in one layout. It lists files without reading images, and never writes. Use it from one thread.
 
-    The constructor finds the splits. It and `records` raise UsageError for a fault of the layout.
+    The constructor finds the splits. Both the constructor and `records` raise UsageError if the layout is invalid.
     """
 
-    layout: str  # its name, for the user
+    layout: str  # the layout's name in messages
     has_pairs = False
     labels_remedy = "Sort them into class folders, or give --labels with a CSV file of file and class."
     is_sequential = False  # whether its files are best read in the order of `records`
-    is_unlabelled = False  # if set before `records`, labels go unread where they can, and all photos are ONE_CLASS
+    is_unlabelled = False  # if set before `records`, labels are skipped where possible and all photos are ONE_CLASS
 
     def __init__(self, path: Path, splits: list[str], *, is_unsplit: bool = False) -> None:
         self.path, self.splits = path, splits
         self.is_unsplit = is_unsplit  # whether no folder or file in it names a split
-        self.unsplit_goes_into = "train"  # unless it holds the originals of another split's pairs
+        self.unsplit_goes_into = "train"  # changed if this source holds the originals for another split's pairs
         self.folders: list[Path] = []  # where any new subfolder would be read as part of the source
-        self.class_folders: set[str] = set()  # with images or without
-        self.passed_over: Counter[str] = Counter()  # files that are no images, by suffix
+        self.class_folders: set[str] = set()  # the names of all class folders, including empty ones
+        self.passed_over: Counter[str] = Counter()  # counts the files that are not images, by suffix
         self._gzip = GzipReader()
 
     @abstractmethod
     def records(self, split: str) -> Iterator[SourceRecord]:
-        """In the same order on every run. Call it once for each split."""
+        """Yields the split's files, in the same order on every run. Call it once for each split."""
 
     def numbered_classes(self) -> list[str] | None:
         """The names in label order, if the source numbers its classes. Call it after `records`."""
         return None
 
     def part_folders(self, split: str) -> dict[str, Path]:
-        """For an ImageFolder and ForNet's folders, which other loaders read too: where each part's classes lie."""
+        """Maps each part to the folder of its classes, for ImageFolder and ForNet folders, which other loaders read."""
         return {}
 
     def ratios(self, split: str) -> Ratios | None:
@@ -64,7 +64,7 @@ class Source(ABC):
         return frozenset()
 
     def doubtful(self) -> Set[str] | None:
-        """The same for the pairs that `segment` doubts, or None if it left no journal here."""
+        """Returns the keys of the pairs that `segment` flagged as doubtful, or None if the source has no journal."""
         return None
 
     def fetch(self, file: File) -> File:
@@ -72,7 +72,7 @@ class Source(ABC):
         return self._gzip.fetch(file)
 
     def _takes(self, name: str) -> bool:
-        """Whether this is an image's name. Other visible files are counted."""
+        """Whether this is an image's name. Other visible files are counted in `passed_over`."""
         name = name.rpartition("/")[2]
         if is_image_name(name):
             return True

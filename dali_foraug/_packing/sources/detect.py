@@ -23,14 +23,14 @@ from .webdataset import WebDataset
 
 log = logging.getLogger("dali_foraug")
 
-_SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts them, if not in a folder for each split
-# With the endings of those that are compressed, or still being downloaded.
+_SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts shards, if not in a folder for each split
+# Also matches archives that are compressed, or still being downloaded.
 _ARCHIVE = re.compile(r".*\.(tar|tgz|parquet|zip)(\.(gz|bz2|xz|zst|part|crdownload|incomplete|aria2))?")
 _NUMBER_ONWARDS = re.compile(r"\d+\.\D+\d?$")  # 0003.tar.part of shard-0003.tar.part
 
 
 def find_source(path: Path, labels: Path | None = None) -> Source:
-    """Pairs if it holds any, and otherwise photos, which `labels` is for."""
+    """Returns the path's pack or pairs if it holds any, and otherwise its photos. `labels` applies only to photos."""
     _check(path)
     if is_pack(path):
         return _without_labels(PackSource(path, originals_only=False), labels)
@@ -52,7 +52,7 @@ def find_originals(path: Path, labels: Path | None = None) -> Source:
 
 
 def find_unlabelled(path: Path) -> Source:
-    """Photos in any layout, whose labels do not count."""
+    """Returns a source for photos in any layout, ignoring their labels."""
     _check(path)
     if is_pack(path):
         raise UsageError(f"{path} is a pack, and is copied as it is. Leave --unlabelled out, or pack its source again.")
@@ -105,7 +105,7 @@ def _photo_folder(root: Path, labels: Path | None) -> Source:
 
 
 def _find_download(path: Path, labels: Path | None) -> Source | None:
-    """Any layout of photos but a plain folder."""
+    """Detects every layout of photos except a plain folder: Kaggle's, ImageNet's tars, WebDataset and Parquet."""
     if path.is_dir() and (kaggle := KaggleFolder.find(path, labels)):
         return kaggle
     files = _without_descriptions(list(_archives(path))) if path.is_dir() else [path]
@@ -117,7 +117,7 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
     if path.is_dir() and (archives := tars + tables + kaggle_zips) and _was_extracted(path, labels):
         log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
         return None
-    # Beside anything else, a gzipped tar is a copy of it, or holds annotations.
+    # A gzipped tar beside plain tars, Parquet files or images is a copy of them, or holds annotations.
     gzipped = [file for file in files if file.name.endswith(GZIPPED)]
     if gzipped and not (tars or tables or (path.is_dir() and holds_images(path))):
         tars = gzipped
@@ -140,13 +140,13 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
 
 
 def _without_descriptions(files: list[Path]) -> list[Path]:
-    """Without ImageNet's devkit, and the NUMBER.parquet in which img2dataset describes each of its shards."""
+    """Filters out ImageNet's devkit, and the NUMBER.parquet in which img2dataset describes each of its shards."""
     tables = {file.with_suffix(".parquet") for file in files if file.suffix in ("", ".tar") and file.stem.isdecimal()}
     return [file for file in files if file not in tables and file.name not in DEVKIT_NAMES]
 
 
 def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
-    """Of what may be more of the data set. ForNet's zips may share the folder."""
+    """Warns about unused files and folders that may belong to the data set. ForNet's zips are expected, and exempt."""
     if not root.is_dir():
         return
     series = {_NUMBER_ONWARDS.sub("", file.name) for file in used}
@@ -172,12 +172,12 @@ def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
 def _holds_data(folder: Path) -> bool:
     try:
         return not is_pack(folder) and (any(_archives(folder)) or holds_images(folder))
-    except UsageError:  # it is not packed, so a link to nothing in it must not stop the rest
+    except UsageError:  # the folder is not being packed, so a broken symlink in it must not stop the run
         return True
 
 
 def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
-    """And the folders that are shards."""
+    """Yields the archives, and img2dataset's shard folders, in the folder and in its split or data subfolders."""
     folders, files = list_folder(folder)
     yield from (folder / name for name in files if _ARCHIVE.fullmatch(name))
     for name in folders:
@@ -188,7 +188,7 @@ def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
 
 
 def _was_extracted(root: Path, labels: Path | None) -> bool:
-    """Whether it holds loose photos too, and not just a folder of pictures for a README."""
+    """Whether the folder also holds extracted photos, and not just one folder of pictures for a README."""
     filled = (name for name in list_folder(root)[0] if holds_images(root / name))
     first = next(filled, None)
     is_data_set = first and (split_in(first) or next(filled, None))

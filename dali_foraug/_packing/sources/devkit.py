@@ -10,14 +10,14 @@ from ...errors import UsageError
 from .tars import GZIPPED, list_tar
 
 DEVKIT_NAME = "ILSVRC2012_devkit_t12.tar.gz"
-DEVKIT_NAMES = (DEVKIT_NAME, DEVKIT_NAME.removesuffix(".gz"))  # Safari takes the gzip off
+DEVKIT_NAMES = (DEVKIT_NAME, DEVKIT_NAME.removesuffix(".gz"))  # Safari decompresses downloads
 _CLASSES, _TRUTH = "meta.mat", "ilsvrc2012_validation_ground_truth.txt"
 _MOST_BYTES = 16 << 20
-_MAT_HEADER_BYTES = 136  # of the file, and the tag of its one compressed variable
+_MAT_HEADER_BYTES = 136  # the file's header, plus the tag of its one compressed variable
 
 
 def labels_in(path: Path) -> Iterable[Label]:
-    """Of a file that --labels may name: the devkit, or a table."""
+    """Reads the labels from a --labels file, which is either the devkit or a CSV file."""
     return _read_devkit(path) if path.name.endswith((".tar", *GZIPPED)) else read_labels(path)
 
 
@@ -40,5 +40,5 @@ def _read_devkit(path: Path) -> list[Label]:
 def _wordnet_ids(mat: bytes) -> list[str]:
     """The MATLAB file lists the classes in the order of their numbers, so the ids can be picked out without SciPy."""
     table = zlib.decompressobj().decompress(mat[_MAT_HEADER_BYTES:], _MOST_BYTES)
-    # An id is a string of its own: after the tag that gives its type as UTF-8, and its length as 9.
+    # Each id is a separate string, after a tag that gives its type as UTF-8 and its length as 9.
     return [found.decode() for found in re.findall(rb"\x10\0\0\0\x09\0\0\0(n\d{8})", table)]

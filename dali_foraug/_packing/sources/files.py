@@ -1,4 +1,4 @@
-"""Where a source's bytes lie, in values that can be sent to a worker."""
+"""Picklable references to a source's files, which can be sent to a worker process."""
 
 import os
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +10,7 @@ MOST_INFLATION = 100
 
 
 class File(Protocol):
-    """A named tuple of plain values. The first is a path that many files share."""
+    """A named tuple of plain values that locates a file. Its first field is a path that many files share."""
 
     @property
     def path(self) -> str: ...
@@ -22,7 +22,7 @@ class File(Protocol):
         """Raises BadImage."""
 
     def stamp(self) -> object:
-        """With the fields, it changes whenever the bytes do."""
+        """Returns a value that, together with the tuple's fields, changes whenever the file's content does."""
 
 
 def location(file: File) -> str:
@@ -49,7 +49,7 @@ def read_range(path: str, offset: int, size: int) -> bytes:
 
 
 class LooseFile(NamedTuple):
-    path: str  # of a folder above it
+    path: str  # a folder that contains the file, at any depth
     name: str
 
     def read(self) -> bytes:

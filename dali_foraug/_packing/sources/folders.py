@@ -1,4 +1,4 @@
-"""Lists folders, and tells those of splits from those of classes."""
+"""Lists folders, and distinguishes split folders from class folders."""
 
 import os
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ def list_folder(folder: Path) -> tuple[list[str], list[str]]:
             for entry in entries:
                 if is_hidden(entry.name):
                     continue
-                # It may be a class on a disk that is not mounted. Leaving it out would shift the labels.
+                # A broken symlink may be a class on a disk that is not mounted. Leaving it out would shift the labels.
                 if entry.is_symlink() and "." not in entry.name and not os.path.exists(entry.path):
                     raise UsageError(f"{entry.path} is a link to nothing. Mend or remove it.")
                 (folders if entry.is_dir() else files).append(entry.name)
@@ -27,7 +27,7 @@ def list_folder(folder: Path) -> tuple[list[str], list[str]]:
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The paths of all visible files below the folder, through links too."""
+    """Yields the relative paths of all visible files below the folder, following symlinks."""
     real = folder.resolve()
     if real in above:
         raise UsageError(f"{folder} links back to {real}, which holds it. Remove the link.")
@@ -42,13 +42,13 @@ def holds_images(folder: Path) -> bool:
 
 
 def holds_classes(folder: Path) -> bool:
-    """Whether it has more subfolders than images of its own."""
+    """Whether the folder directly contains more subfolders than images."""
     folders, files = list_folder(folder)
     return len(folders) > sum(map(is_image_name, files))
 
 
 def is_shard_folder(folder: Path) -> bool:
-    """Whether it is one of img2dataset's numbered folders, beside each of which it writes two files."""
+    """Whether the folder is one of img2dataset's numbered shards, which have a .parquet or _stats.json beside them."""
     endings = ".parquet", "_stats.json"
     return (
         len(folder.name) >= 5

@@ -28,7 +28,7 @@ _PUBLISHED_TRAIN_ZIPS = [f"train_{number}.zip" for number in range(20)]
 
 
 class _Pairs(FolderSource):
-    """What ForNet's layouts share: the files that lie beside the splits."""
+    """The base of ForNet's layouts, which reads the ratios, rejected list and journal beside the splits."""
 
     has_pairs = True
 
@@ -64,11 +64,11 @@ class ForNet(_Pairs):
         places: dict[tuple[str, str], Path] = {}
         folders_by_split = [*named_split_folders(root).items(), (own_split(root), root)]
         listings = [(split, folder, *list_folder(folder)) for split, folder in folders_by_split]
-        # Folders first, so that a zip which was extracted and kept is passed over.
+        # Folders come first, so that a zip is ignored if it has been extracted.
         for split, folder, names, _ in listings:
             has_others = any(name.lower() not in PART_BY_FOLDER for name in names)
             for name in names:
-                # Beside other folders and with none of its own, "backgrounds" is just a class.
+                # A "backgrounds" folder with no subfolders, beside unrelated folders, is just a class.
                 if (part := PART_BY_FOLDER.get(name.lower())) and (not has_others or list_folder(folder / name)[0]):
                     for own, path in (_splits_below(folder / name) or {split: folder / name}).items():
                         if not (first := places.setdefault((own, part), path)).samefile(path):
@@ -94,7 +94,7 @@ class ForNet(_Pairs):
         return {part: path for (own, part), path in self._places.items() if own == split and path.is_dir()}
 
     def _zip_records(self, path: Path, part: str, split: str) -> Iterator[SourceRecord]:
-        # The prefix that all images share may be anything, hidden folders too.
+        # The leading folders that all images share may have any names, even hidden ones.
         shared = _shared_depth(_steps(member.name)[:-2] for member in list_zip(path) if is_image_name(member.name))
         prefixes: set[str] = set()
         for member in list_zip(path):
@@ -121,7 +121,7 @@ class Patches(_Pairs):
         zips: dict[str, list[Path]] = {}
         for match in filter(None, map(PATCH_ZIP.fullmatch, list_folder(root)[1])):
             zips.setdefault((match[1] or match[2]).lower(), []).append(root / match[0])
-        # Any data set may come with a val.zip. Once that is extracted, it need not be one that can be read here.
+        # Any data set may come with a val.zip. If the splits are already extracted, an unreadable one is no error.
         try:
             has_patches = any(_PATCH.search(each.name) for paths in zips.values() for each in list_zip(paths[0]))
         except UsageError:
@@ -156,13 +156,13 @@ class Patches(_Pairs):
 
 
 def _splits_below(folder: Path) -> dict[str, Path]:
-    """For foregrounds/train/CLASS."""
+    """Returns the split folders of the layout foregrounds/train/CLASS, or nothing for any other layout."""
     found = named_split_folders(folder)
     return found if len(found) == len(list_folder(folder)[0]) and all(map(holds_classes, found.values())) else {}
 
 
 def _check_prefixes(prefixes: list[str], path: Path, split: str) -> None:
-    """The folders above the classes are dropped, so they should be the same for all, and name no other split."""
+    """The folders above the classes are dropped, so all members should share them, and none may name another split."""
     named = {SPLIT_BY_NAME.get(step.lower(), split) for prefix in prefixes for step in prefix.split("/")[-2:]}
     places = first_few([f"{prefix}/" for prefix in prefixes])
     if len(prefixes) > 1 and named != {split}:

@@ -51,7 +51,7 @@ class _SplitFolders(FolderSource):
             self._warn_of_the_rest()
 
     def _warn_of_the_rest(self) -> None:
-        """Of the folders and images that lie beside the splits."""
+        """Warns about folders and images that lie beside the split folders, and so are not packed."""
         above = {parent for folder in self.folders for parent in folder.parents if parent.is_relative_to(self.path)}
         for folder in sorted(above):
             names, files = list_folder(folder)
@@ -62,7 +62,7 @@ class _SplitFolders(FolderSource):
 
 
 class UnlabelledFolder(_SplitFolders):
-    """[SPLIT/]IMAGE, at any depth. A stem keeps its folders, so photos of one name stay apart."""
+    """[SPLIT/]IMAGE, at any depth. A stem includes its folders, so photos with the same file name stay distinct."""
 
     layout = "a folder of photos"
 
@@ -87,7 +87,7 @@ class ImageFolder(_SplitFolders):
     def __init__(self, root: Path) -> None:
         super().__init__(root)
         self._classes = {split: list_folder(folder)[0] for split, folder in self._paths.items()}
-        # Tiny ImageNet's val/images is as flat as ImageNet's val.
+        # Tiny ImageNet's val/images is not a class, but a flat folder like ImageNet's val.
         train = self._classes.get("train", [])
         self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
         self._check_level()
@@ -102,7 +102,7 @@ class ImageFolder(_SplitFolders):
         return {"original": self._paths[split]}
 
     def _check_level(self) -> None:
-        """One level too high, a data set would pass for a class with many subfolders."""
+        """Detects a path that is one level too high, where a data set would look like a class with many subfolders."""
         root, names = self.folders[0], self._classes[self.splits[0]]
         if [name.lower() for name in names] == ["backgrounds", "foregrounds"]:
             raise UsageError(f"{root} holds pairs. Give that folder, or name the folders of the splits train and val.")
@@ -138,7 +138,7 @@ class ImageFolder(_SplitFolders):
 
 
 class LabelledFolder(FolderSource):
-    """Photos at any depth, with a file that labels them. A split folder that it omits keeps its class folders."""
+    """Photos at any depth, with a labels file. A split that the file omits takes its classes from its folders."""
 
     layout = "a folder with a labels file"
     labels_remedy = "Give each a row in the labels file to pack it."
@@ -175,7 +175,7 @@ class LabelledFolder(FolderSource):
     def records(self, split: str) -> Iterator[SourceRecord]:
         path = str(self.path)
         for class_name, name in self._photos.pop(split):
-            # Without the folders of its split and its class, so that it has the key that an ImageFolder gives it.
+            # Drop the split and class folders, so that the photo has the same key as in an ImageFolder.
             stem = stem_of(self._in_split(name)[1]).removeprefix(f"{class_name}/")
             yield SourceRecord(class_name, stem, "original", LooseFile(path, name))
 
@@ -189,7 +189,7 @@ class LabelledFolder(FolderSource):
 
 
 def _split_tops(root: Path) -> dict[str, tuple[str, str]]:
-    """For each subfolder that is a split: which one, and the path to its photos, such as "train/train"."""
+    """Maps each subfolder that is a split to the split's name and the path to its photos, such as "train/train"."""
     tops = {name: (split, name) for name in list_folder(root)[0] if (split := SPLIT_BY_NAME.get(name.lower()))}
     with suppress(UsageError):  # with a labels file, a split may have several folders
         for split, folder in split_folders(root).items():

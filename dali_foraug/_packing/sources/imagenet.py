@@ -1,4 +1,4 @@
-"""ImageNet as image-net.org and Kaggle give it out. In both, `val` is flat, and `test` has no labels anywhere."""
+"""ImageNet as image-net.org and Kaggle distribute it. In both, `val` has no class folders and `test` has no labels."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ _KAGGLE_MEMBER = re.compile(r"(?:^|/)Data/CLS-LOC/(train|val)/(?:([^/]+)/)?([^/]
 class OfficialTars(Source):
     """ILSVRC2012_img_train.tar, which holds a tar for each class, or those tars; and ILSVRC2012_img_val.tar.
 
-    ImageNet-21k's one tar is built like the first.
+    ImageNet-21k's single tar has the same structure as ILSVRC2012_img_train.tar.
     """
 
     layout = "ImageNet's tars"
@@ -95,7 +95,7 @@ class KaggleFolder(FolderSource):
 
 
 class KaggleZip(Source):
-    """The same, as it is downloaded."""
+    """The layout of `KaggleFolder`, still inside the downloaded zip."""
 
     layout = "Kaggle's ImageNet zip"
     labels_remedy = _LABELS_REMEDY

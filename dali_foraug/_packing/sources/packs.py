@@ -28,7 +28,7 @@ _CHUNK_ROWS = 4096
 
 
 class PackedPart(NamedTuple):
-    path: str  # of its shard
+    path: str  # the path of the shard
     name: str
     offset: int
     size: int
@@ -47,11 +47,11 @@ class PackedPart(NamedTuple):
         return data[: self.jpeg_size], data[self.size - self.mask_size :]
 
     def stamp(self) -> object:
-        return None  # the checksum is a field
+        return None  # the checksum is already one of the fields
 
 
 class PackSource(Source):
-    """A copy keeps every name, label and ratio. For pairs from elsewhere, it gives the originals alone."""
+    """A copy keeps every name, label and ratio. With `originals_only`, it supplies originals for another source."""
 
     layout = "a pack"
     is_sequential = True
@@ -103,7 +103,7 @@ class PackSource(Source):
             )
 
     def with_history(self, copy: Manifest) -> Manifest:
-        """Adds what the first packing re-encoded, resized and skipped, and the packs whose loader states apply."""
+        """Adds the old pack's counts and skipped files, and in `copy_of` the packs whose loader states still apply."""
         old = self.pack.manifest
         splits = {name: _with_history(record, old.splits[name]) for name, record in copy.splits.items()}
         is_changed = any(record.skipped or record.counts["original"]["resized"] for record in copy.splits.values())
@@ -112,13 +112,13 @@ class PackSource(Source):
 
 
 def _column(split: Split, pick: Callable[[NDArray[np.void]], NDArray[Any]]) -> NDArray[Any]:
-    """A value for each row, without the whole index in memory."""
+    """Computes a value for each row in chunks, so that the whole index is never in memory."""
     chunks = np.array_split(np.arange(len(split.keys)), len(split.keys) // _CHUNK_ROWS + 1)
     return np.concatenate([pick(split.rows(numbers)).copy() for numbers in chunks])
 
 
 def _place(rows: NDArray[np.void]) -> NDArray[np.int64]:
-    """A number that grows through a shard, and from one to the next."""
+    """Returns a sort key that orders rows by shard, and then by offset."""
     return np.max(
         [(rows[part]["shard"].astype(np.int64) << 42) + rows[part]["offset"].astype(np.int64) for part in PARTS], axis=0
     )

@@ -21,7 +21,7 @@ log = logging.getLogger("dali_foraug")
 
 _BYTES_TYPES = ("binary", "large_binary", "binary_view")
 _BATCH_BYTES, _MOST_BATCH_ROWS = 8 << 20, 256
-_FREE_ROWS = 100_000  # past these, each row must take a byte of its file, or a tiny one could list billions
+_FREE_ROWS = 100_000  # beyond this, a file may have at most one row per byte, or a tiny file could list billions
 
 
 class ParquetCell(NamedTuple):
@@ -112,19 +112,19 @@ class Parquet(ShardedSource):
     @contextmanager
     def _opened(self, path: Path) -> Iterator[Any]:
         try:
-            # Through a small buffer, since one row group may be the whole file.
+            # Read through a small buffer, since one row group may be the whole file.
             with path.open("rb") as stream:
                 yield self._reader.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
         except (UsageError, MemoryError):
             raise
-        except Exception as error:  # pyarrow raises all kinds on damaged data
+        except Exception as error:  # pyarrow raises many exception types for damaged data
             raise UsageError(
                 f"cannot read {path} as Parquet ({first_line(error)}). Download or copy it again."
             ) from error
 
 
 def _values(file: Any, group: int, column: str | None, path: Path) -> Iterator[Any]:
-    """Of a column, or of one field of it, in a row group. With no column, each is None."""
+    """Yields the values of a column, or of a struct's field, in a row group. With no column, yields None per row."""
     stored = file.metadata.row_group(group)
     if column is None:
         yield from repeat(None, stored.num_rows)
@@ -145,7 +145,7 @@ def _values(file: Any, group: int, column: str | None, path: Path) -> Iterator[A
 def _find_columns(schema: Any, path: Path, is_unlabelled: bool) -> _Columns:
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
     names = {name: kind["names"] for name, kind in features.items() if isinstance(kind, dict) and "names" in kind}
-    fields = {  # of each column that has any: their types
+    fields = {  # for each struct column, the types of its fields
         column.name: {field.name: str(field.type) for field in column.type}
         for column in schema
         if str(column.type).startswith("struct<")

@@ -24,7 +24,7 @@ _REMEDY = "Mend it, or remove it to have the ratios computed."
 
 
 class Ratios(NamedTuple):
-    """What a source states for one split."""
+    """The foreground-to-background area ratios that a source provides for one split."""
 
     path: Path
     values: NDArray[np.floating]
@@ -76,7 +76,7 @@ def _keys(names: str, classes: Set[str]) -> Iterator[str]:
 
 
 def _key(name: str, classes: Set[str]) -> str:
-    """Any prefix may come before the class, and subfolders after it."""
+    """Returns the "class/stem" of a file name. Any prefix may come before the class, and subfolders after it."""
     parts = composed(name).replace("\\", "/").split("/")
     starts = [place for place, part in enumerate(parts[:-1]) if part in classes] or [0]
     start = next((place for place in starts if parts[place - 1] == "backgrounds"), starts[-1])

@@ -20,7 +20,7 @@ _NUMBERED_SHARD = re.compile(r"(.*?)(\d+)(?:-of-(\d+)(?:-[0-9a-f]+)?)?(?:\.[a-z]
 
 
 class ShardedSource(Source):
-    """Its labels stay the shards' own numbers, so that they fit whatever was trained on those shards."""
+    """A source of shards. Numeric labels are kept, so that they match models that were trained on those shards."""
 
     is_sequential = True
 
@@ -37,7 +37,7 @@ class ShardedSource(Source):
             _check_series(split, paths, root)
         self._stated_names: list[str] = []
         self._ids: dict[int, set[str]] = {}  # for each label seen, the WordNet ids in its files' names
-        self._texts: dict[str, str] = {}  # for each class that a label names, how the label spells it
+        self._texts: dict[str, str] = {}  # for each class with a text label, that label as written
 
     def numbered_classes(self) -> list[str] | None:
         if not self._ids:
@@ -56,7 +56,7 @@ class ShardedSource(Source):
         return list(labels)
 
     def _class_key(self, label: object, wordnet_id: str | None, where: str) -> str | int | None:
-        """`wordnet_id` is what the file's name says of its class."""
+        """Returns the class name or number for a label. `wordnet_id` is the id in the file's name, if any."""
         if label is None or label in ("", -1):
             return None
         limit = len(self._stated_names) or _MOST_CLASSES
@@ -80,7 +80,7 @@ class ShardedSource(Source):
 
 
 def checked_name(name: str, where: str) -> str:
-    """For a name from a shard's metadata, which can hold text that no file's name can."""
+    """Validates a name from a shard's metadata, which can hold text that is impossible in a file name."""
     with suppress(UnicodeError):
         if len(encode_name(name)) <= _LONGEST_NAME:
             return name
@@ -91,7 +91,7 @@ def checked_name(name: str, where: str) -> str:
 
 
 def _split_of(shard: Path, root: Path) -> str | None:
-    """What its name says, or else the nearest folder's."""
+    """Returns the split in the shard's file name, or else in the name of its nearest folder that has one."""
     folders = [folder for folder in shard.parents if root in folder.parents] or [shard.parent]
     named = [(split, place) for place in (shard, *folders) if (split := split_in(place.name))]
     if others := [place.name for split, place in named if split != named[0][0] and root in place.parents]:
@@ -106,7 +106,7 @@ def _check_series(split: str, paths: list[Path], root: Path) -> None:
     for path, match in zip(paths, matches, strict=True):
         name, count = (match[1], match[3]) if match else (path.name, None)
         series.setdefault((path.parent, name, count), str(path.relative_to(root)))
-    # NAME-00000-of-00003 says that those three are all of a split, which is named NAME.
+    # A name such as NAME-00000-of-00003 means that three shards make up the whole split NAME.
     if len(whole := [first for (_, _, count), first in series.items() if count]) > 1:
         raise UsageError(
             f"{first_few(whole)} in {root} each begin a whole split, and would all be {split}. Move all but one series "

@@ -25,7 +25,7 @@ _LONG_NUMBER = re.compile(rb"(?<!\d)\d{300}")
 class TarMember(NamedTuple):
     path: str
     name: str
-    offset: int  # in a gzipped tar, after unpacking
+    offset: int  # in a gzipped tar, the offset in the decompressed stream
     size: int
     data: bytes | None = None  # a `GzipReader` fills it in, since gzip can only be read from its start
 
@@ -38,18 +38,18 @@ class TarMember(NamedTuple):
 
 
 class GzipReader:
-    """Gives the members of gzipped tars their bytes. Asked in the tar's order, it unpacks each tar once."""
+    """Reads members of gzipped tars. If members are fetched in archive order, each tar is decompressed only once."""
 
     def __init__(self) -> None:
         self._path: str | None = None
         self._files: Iterator[IO[bytes]] = iter(())
 
     def fetch(self, file: File) -> File:
-        """Any other file comes back as it is."""
+        """Returns a member of a gzipped tar with its data filled in, and any other file unchanged."""
         if not isinstance(file, TarMember) or not file.path.endswith(GZIPPED):
             return file
         if file.size > MAX_FILE_BYTES:
-            return file._replace(data=b"")  # which `read` refuses
+            return file._replace(data=b"")  # `read` will reject the member for its size
         if file.path != self._path:
             self._path, self._files = file.path, _held_open(file.path)
         with _explained(file.path):
@@ -59,10 +59,10 @@ class GzipReader:
 
 
 def list_tar(tar: Path, *, nested: bool = False, read: tuple[str, ...] = (), most: int = 0) -> Iterator[TarMember]:
-    """The files, in one pass.
+    """Yields the tar's file members, in one pass.
 
-    With `nested`, an inner tar gives its own files, which have its name as their folder. Files whose names end as in
-    `read` come with their data, if they have at most `most` bytes.
+    With `nested`, an inner tar's members are listed too, with its name as their folder. Members whose names end with
+    a suffix in `read` come with their data, if they have at most `most` bytes.
     """
     path = str(tar)
     with _explained(path), _opened(path) as file:
@@ -80,7 +80,7 @@ def list_tar(tar: Path, *, nested: bool = False, read: tuple[str, ...] = (), mos
 
 
 class _Span:
-    """The part of a file from its position up to `end`, for tarfile, which believes any size that a header states."""
+    """Limits tarfile to the file's bytes up to `end`, since tarfile trusts any size that a header states."""
 
     def __init__(self, file: IO[bytes], end: int, path: str = "") -> None:
         self._file, self._end, self._path = file, end, path
@@ -103,7 +103,7 @@ class _Span:
             raise tarfile.ReadError(f"a header is past the limit of {_MOST_HEADER_BYTES >> 10} KiB")
         self.check(self.tell() + size)
         self.last_read = self._file.read(size)
-        if size > TAR_BLOCK and _LONG_NUMBER.search(self.last_read):  # which takes older Pythons quadratic time
+        if size > TAR_BLOCK and _LONG_NUMBER.search(self.last_read):  # older Pythons parse these in quadratic time
             raise tarfile.ReadError("a header is damaged")
         return self.last_read
 
@@ -115,10 +115,10 @@ class _Span:
 
 
 def _members(span: _Span, path: str, prefix: str) -> Iterator[TarMember]:
-    """Never seeks backwards, which would make gzip start again."""
+    """Yields the members without seeking backwards, which would make gzip decompress from the start again."""
     with tarfile.open(fileobj=span, mode="r:") as tar:  # type: ignore[call-overload]
         for info in tar:
-            tar.members.clear()  # or it would keep every header
+            tar.members.clear()  # otherwise tarfile keeps every header in memory
             if info.size < 0:
                 raise tarfile.ReadError("a header is damaged")
             if info.isreg() and not info.issparse():
@@ -129,7 +129,7 @@ def _members(span: _Span, path: str, prefix: str) -> Iterator[TarMember]:
                     f"{path} holds {prefix}{info.name} as a link or a special file. Make it again with "
                     "tar --dereference --hard-dereference."
                 )
-    # tarfile takes a header that is damaged or cut off for the end, which would lose the rest in silence.
+    # tarfile treats a damaged or truncated header as the end of the archive, which would silently lose the rest.
     if span.last_read != bytes(TAR_BLOCK):
         raise tarfile.ReadError("it is cut short, or a header is damaged")
     if any(b"ustar" in block for block in span.rest()):  # reading to the end also checks gzip's checksum
@@ -144,7 +144,7 @@ def _opened(path: str) -> IO[bytes]:
 
 
 def _held_open(path: str) -> Iterator[IO[bytes]]:
-    """The same open file each time. It is closed when the generator is dropped."""
+    """Yields the same open file each time, and closes it when the generator is garbage-collected."""
     with _opened(path) as file:
         while True:
             yield file
@@ -156,7 +156,7 @@ def _explained(where: str) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except Exception as error:  # tarfile raises all kinds on damaged headers
+    except Exception as error:  # tarfile raises many exception types for damaged headers
         if isinstance(error, OSError) and error.filename:
             raise UsageError(f"cannot read {where}: {error.strerror}. Check the path and its permissions.") from error
         raise UsageError(

@@ -41,7 +41,7 @@ class WebDataset(ShardedSource):
 
     def __init__(self, root: Path, shards: list[Path]) -> None:
         super().__init__(root, shards)
-        self._doubts: dict[str, list[str]] = defaultdict(list)  # for each warning, the first places that it is about
+        self._doubts: dict[str, list[str]] = defaultdict(list)  # for each warning, the first files that caused it
         if (path := root / _CLASS_NAMES).is_file():
             try:
                 self._stated_names = [line.strip() for line in path.read_text("utf-8-sig").rstrip().splitlines()]
@@ -87,7 +87,7 @@ class WebDataset(ShardedSource):
             self._doubt("this split takes the images of folders that are named for another", f"{path.name}/{folder}")
 
     def _record(self, key: str, sample: dict[str, File]) -> SourceRecord | None:
-        # Of several images, such as KEY.jpg and KEY.seg.png, the photo is the JPEG with the plainest name.
+        # Among several images, such as KEY.jpg and KEY.seg.png, prefer one with a single extension, then a JPEG.
         images = sorted((f for f in sample if is_image_name(f"_.{f}")), key=lambda f: ("." in f, f[0] != "j"))
         if not images:
             self.passed_over.update(f".{field}" if field else "" for field in sample)
@@ -113,7 +113,7 @@ class WebDataset(ShardedSource):
     def _label(self, sample: dict[str, File], images: list[str], in_json: object, where: str) -> object:
         fields = _label_fields(sample)
         chosen = "cls" if "cls" in fields else fields[0] if fields and in_json is None else None
-        # Such as frame.1.jpg, frame.2.jpg and frame.2.cls, which may be meant as two samples.
+        # Members such as frame.1.jpg, frame.2.jpg and frame.2.cls share one key, but may be meant as two samples.
         if chosen and chosen != "cls" and (len(fields) > 1 or (len(images) > 1 and "." in images[0])):
             raise UsageError(
                 f"{where} is in one sample with the images {first_few(images)} and the labels {first_few(fields)}, "
@@ -134,7 +134,7 @@ class WebDataset(ShardedSource):
 
 
 def _samples(shard: Path) -> Iterator[tuple[str, dict[str, File]]]:
-    """Each key, with its files by what follows the first dot of their names."""
+    """Yields each sample's key, and its files by field, which is the part of a name after the first dot."""
     members: Iterator[File]
     if shard.is_dir():
         members = (LooseFile(str(shard), name) for name in walk(shard))

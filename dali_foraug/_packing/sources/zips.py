@@ -1,8 +1,8 @@
 """Lists and reads the members of a zip.
 
-`zipfile.ZipFile` reads the whole directory into objects whenever it opens a file. For ImageNet's zips that takes a
-gigabyte in each process, so the directory is walked here. zipfile also inflates bzip2 and LZMA past the size that a
-member states, so it is not asked to decompress either.
+`zipfile.ZipFile` reads the whole central directory into objects whenever it opens a file. For ImageNet's zips that
+takes a gigabyte in each process, so this module parses the directory itself. It also does its own decompression,
+since zipfile inflates bzip2 and LZMA past the size that a member states.
 """
 
 import bz2
@@ -19,9 +19,9 @@ from typing import BinaryIO, NamedTuple
 from ...errors import UsageError
 from ..image_files import ReadFailed, check_file_size, reading
 
-# The fields that are needed of the records in PKWARE's APPNOTE.TXT, each after its signature.
+# The records of PKWARE's APPNOTE.TXT, reduced to their signatures and the fields that are needed here.
 _END = struct.Struct("<4s6xHII2x")  # the directory's count of entries, size and offset
-_END_64 = struct.Struct("<4s28xQQQ20x")  # the same, and the locator that follows
+_END_64 = struct.Struct("<4s28xQQQ20x")  # the same fields for Zip64, and the locator that follows
 _ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
 _LOCAL_HEADER = struct.Struct("<4s2xH18xHH")  # the flags, and the sizes of the name and of the extra fields
 _LZMA_HEADER = struct.Struct("<4xBI")  # the coder's settings and the size of its dictionary
@@ -47,7 +47,7 @@ class ZipMember(NamedTuple):
             with reading(), open(self.path, "rb") as file:
                 file.seek(self.offset)
                 flags, name_size, extra_size = _unpack(_LOCAL_HEADER, b"PK\3\4", file.read(_LOCAL_HEADER.size))
-                if _decode_name(file.read(name_size), flags) != self.name:  # which holds the class, and has no checksum
+                if _decode_name(file.read(name_size), flags) != self.name:  # the name holds the class, and has no CRC
                     raise zipfile.BadZipFile
                 file.seek(extra_size, os.SEEK_CUR)
                 stored = file.read(self.stored_size)
@@ -59,7 +59,7 @@ class ZipMember(NamedTuple):
         return data
 
     def stamp(self) -> object:
-        return None  # the checksum is a field
+        return None  # the CRC is already one of the fields
 
 
 def _inflated(stored: bytes, method: int, size: int) -> bytes:
@@ -70,14 +70,14 @@ def _inflated(stored: bytes, method: int, size: int) -> bytes:
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, size)
     if method == zipfile.ZIP_BZIP2:
         return bz2.BZ2Decompressor().decompress(stored, size)
-    # As a .lzma file of unknown length. The decoder allocates the whole dictionary, and needs no more than `size`.
+    # Decode as a .lzma file of unknown length. The decoder allocates the whole dictionary, so cap that at `size`.
     settings, dictionary_size = _LZMA_HEADER.unpack_from(stored)
     header = struct.pack("<BIq", settings, min(dictionary_size, size), -1)
     return lzma.LZMADecompressor(lzma.FORMAT_ALONE).decompress(header + stored[_LZMA_HEADER.size :], size)
 
 
 def list_zip(path: Path) -> Iterator[ZipMember]:
-    """The files, without the ones that macOS adds. A name that the zip holds twice comes twice."""
+    """Yields the file members, except those that macOS adds. A name that the zip holds twice is yielded twice."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise zipfile.BadZipFile("it is not a regular file")
@@ -95,7 +95,7 @@ def _members(file: BinaryIO, path: str) -> Iterator[ZipMember]:
     start, end, shift, count = _find_directory(file)
     if shift >= _END.size:
         file.seek(shift - _END.size)
-        if file.read(4) == b"PK\5\6":  # the directory lists only the last one's members
+        if file.read(4) == b"PK\5\6":  # an earlier zip ends here, and the directory does not list its members
             raise UsageError(f"{path} is several zips joined end to end. Extract each of those, and pack the folder.")
     file.seek(start)
     while start < end:
@@ -116,12 +116,12 @@ def _members(file: BinaryIO, path: str) -> Iterator[ZipMember]:
 
 
 def _decode_name(name: bytes, flags: int) -> str:
-    # Most zip tools store the file system's bytes, without the flag.
+    # Most zip tools store the file system's raw bytes, and leave the UTF-8 flag unset.
     return (name.decode() if flags & _UTF8_NAME else os.fsdecode(name)).replace("\\", "/")
 
 
 def _find_directory(file: BinaryIO) -> tuple[int, int, int, int]:
-    """Its start and end, how many bytes were put before the zip after it was made, and its count of entries."""
+    """Returns the central directory's start and end, the number of bytes prepended to the zip, and the entry count."""
     tail_start = file.seek(max(0, file.seek(0, os.SEEK_END) - _END_64.size - _END.size - _LONGEST_COMMENT))
     tail = file.read()
     end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
