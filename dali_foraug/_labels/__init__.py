@@ -1,1 +1,1 @@
-"""What the names of files and classes mean, and the files in which users label and annotate photos."""
+"""Interprets the names of files and classes, and reads the label and annotation files that users supply."""

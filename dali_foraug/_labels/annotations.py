@@ -24,12 +24,12 @@ T = TypeVar("T")
 def files_below(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
         raise UsageError(f"there is no {'file' if folder.suffix else 'folder'} {folder}. Check the path.")
-    # For each folder to come: where it and those above it really lie.
+    # For each folder still to be visited: the resolved paths of its ancestors and of itself.
     above: dict[str, tuple[Path, ...]] = {str(folder): (folder.resolve(),)}
     for root, folders, names in os.walk(folder, followlinks=True):
         chain = above.pop(root)
         places = {name: Path(os.path.realpath(Path(root, name))) for name in sorted(folders) if not is_hidden(name)}
-        # A link back to a folder above would never end.
+        # Following a symlink to an ancestor would loop forever.
         folders[:] = [name for name, place in places.items() if not _leads_back(place, chain)]
         above |= {os.path.join(root, name): (*chain, places[name]) for name in folders}
         yield from (Path(root, name) for name in sorted(names) if not is_hidden(name))
@@ -40,9 +40,9 @@ def _leads_back(place: Path, chain: tuple[Path, ...]) -> bool:
 
 
 def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what: str, source: Path) -> dict[str, T]:
-    """From annotations by file name to annotations by photo key.
+    """Takes annotations keyed by file name, and returns them keyed by `Photo.key`.
 
-    A name may leave out the photo's folders, or have others before them. All names may share a suffix such as _mask.
+    A name may omit the photo's folders, or have extra leading ones. All names may share a suffix such as _mask.
     """
     if not annotations:
         hint = "Name a COCO file itself, not its folder" if any(source.glob("*.json")) else "Check the path"
@@ -70,7 +70,7 @@ def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what:
     if suffix:
         log.warning("the %s in %s are named as their photos, with the suffix %s", what, source, suffix)
     used = set(names.values())
-    # Such as a_mask_2.png, a second object. Annotations of photos that were not given are no mistake.
+    # Warn of names such as a_mask_2.png, a second object, but not of annotations whose photos were not given.
     if others := [name for name, own in suffixes.items() if own and suffix not in own and name not in used]:
         log.warning(
             "passing over %s in %s, which have a photo's name and another suffix. A photo takes one of the %s: unite "
@@ -85,7 +85,7 @@ def _matcher(photos: Sequence[Photo], own_split: str | None) -> PhotoMatcher:
 
     def names(photo: Photo) -> set[str]:
         endings = {photo.stem, f"{photo.class_name}/{photo.stem}", *_file_stems(photo)}
-        # With backslashes turned, as the annotations are read.
+        # Backslashes become slashes, as they do in the annotations' names.
         return {f"{split}{ending}".replace("\\", "/") for split in ("", f"{photo.split}/") for ending in endings}
 
     def spellings(stem: str) -> list[str]:
@@ -97,23 +97,23 @@ def _matcher(photos: Sequence[Photo], own_split: str | None) -> PhotoMatcher:
 
 
 def _file_stems(photo: Photo) -> tuple[str, str]:
-    """These differ where photos share a stem, and so keep their suffixes."""
+    """Returns the last part of the key and the file's stem. Photos that share a stem keep their suffixes in the key."""
     return photo.stem.rpartition("/")[2], stem_of(os.path.basename(photo.path))
 
 
 def _suffixes(stem: str, file_stems: Set[str]) -> list[str]:
-    """Each suffix, perhaps empty, without which the name is a photo's."""
+    """Returns each suffix, possibly empty, whose removal leaves the file stem of a photo."""
     name = stem.rpartition("/")[2]
     cuts = [len(name), *(match.start() for match in _SUFFIX_START.finditer(name))]
     return [name[cut:] for cut in cuts if name[:cut] in file_stems]
 
 
 def _shared_suffix(suffixes: Iterable[list[str]], what: str, source: Path) -> str:
-    """The one that most names have."""
+    """Returns the suffix that most annotation names have."""
     counts = Counter(suffix for own in suffixes for suffix in own)
     most = max(counts.values(), default=0)
     best = sorted(suffix for suffix, count in counts.items() if count == most)
-    # Downloads keep a.jpg, a_mask.png and a_overlay.png side by side.
+    # Downloaded data sets may keep a.jpg, a_mask.png and a_overlay.png side by side.
     best = [suffix for suffix in best if "mask" in suffix.lower()] or best
     if len(best) > 1 and best[0]:
         raise UsageError(f"the {what} in {source} come with the suffixes {first_few(best)}. Give a folder of one kind.")

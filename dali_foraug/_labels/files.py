@@ -16,7 +16,7 @@ SPLIT_BY_NAME = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _WITH_ITS_CLASS = re.compile(r"((?:n\d{8}|ILSVRC2012_val)_\d+)_(n\d{8})")
-# What operating systems, file servers and Python leave among photos.
+# Files and folders that operating systems, file servers and Python leave among photos.
 _LITTER = {"__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "system volume information", "lost+found"}
 _LITTER |= {"@recycle", "#snapshot", "thumbs.db", "desktop.ini"}
 # EPS starts Ghostscript, and IPTC can hold an EPS. Pillow recognises the others but cannot decode them.
@@ -25,7 +25,7 @@ _UNREAD_FORMATS = {"EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF"}
 
 @cache
 def image_formats() -> tuple[str, ...]:
-    """What the installed Pillow decodes, the usual formats first."""
+    """Returns the formats that the installed Pillow decodes, the common ones first."""
     with suppress(ImportError):
         import pillow_heif
 
@@ -37,7 +37,7 @@ def image_formats() -> tuple[str, ...]:
 
 @cache
 def _image_suffixes() -> frozenset[str]:
-    formats = {*image_formats(), "MPO"}  # which the JPEG reader opens
+    formats = {*image_formats(), "MPO"}  # Pillow opens MPO files through its JPEG reader
     return frozenset(suffix for suffix, name in Image.registered_extensions().items() if name in formats)
 
 
@@ -46,7 +46,7 @@ def is_hidden(name: str) -> bool:
 
 
 def suffix_of(name: str) -> str:
-    """In lower case, with its dot."""
+    """Returns the file extension in lower case, with its dot, or "" if there is none."""
     _, dot, suffix = name.rpartition(".")
     return dot + suffix.lower() if dot and "/" not in suffix else ""
 
@@ -56,24 +56,24 @@ def is_image_name(name: str) -> bool:
 
 
 def stem_of(name: str) -> str:
-    """The composed name without its suffix, if that is an image's."""
+    """Returns the name in Unicode NFC, without its extension if that is an image's."""
     return composed(name.rpartition(".")[0] if suffix_of(name) in _image_suffixes() else name)
 
 
 def imagenet_stem(stem: str) -> tuple[str, str | None]:
-    """The stem without the WordNet id that Hugging Face's ImageNet adds to each name, and that id if it is there."""
+    """Splits off the WordNet id that Hugging Face's ImageNet appends to each stem. The id is None if absent."""
     match = _WITH_ITS_CLASS.fullmatch(stem)
     return (match[1], match[2]) if match else (stem, None)
 
 
 def as_class_name(text: str) -> str:
-    """Makes free text fit to be a visible folder's name, which a class must be in keys and in `segment`'s output."""
+    """Makes free text a valid, non-hidden folder name, since classes are folders in keys and in `segment`'s output."""
     name = re.sub(r"[/\\\0]", "_", composed(text))
     return f"_{name}" if is_hidden(name) or not name else name
 
 
 def split_in(name: str) -> str | None:
-    """The one split that a name such as "seg_train" or "validation-00001-of-00014" speaks of."""
+    """Returns the split in a name such as "seg_train" or "validation-00001-of-00014", if it mentions exactly one."""
     splits = {SPLIT_BY_NAME[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_BY_NAME}
     return splits.pop() if len(splits) == 1 else None
 

@@ -18,8 +18,8 @@ log = logging.getLogger("dali_foraug")
 
 _KAGGLE_COLUMNS = ("imageid", "predictionstring")
 _OTHER_HEADINGS = {"file": ("filename", "file_name", "image"), "class": ("label",)}
-_NO_VALUE = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!|NaN")  # what spreadsheets and pandas write
-_WHOLE_NUMBER = re.compile(r"\d+\.0")  # as pandas writes a column that has a gap
+_NO_VALUE = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!|NaN")  # how spreadsheets and pandas write a missing value
+_WHOLE_NUMBER = re.compile(r"\d+\.0")  # pandas writes integers this way in a column with missing values
 
 
 class Label(NamedTuple):
@@ -30,10 +30,10 @@ class Label(NamedTuple):
 
 
 def read_labels(path: Path) -> Iterator[Label]:
-    """Also reads Kaggle's LOC_val_solution.csv."""
+    """Yields the rows of a labels file, or of Kaggle's LOC_val_solution.csv."""
     if has_columns(path, _KAGGLE_COLUMNS):
         for row in iter_table(path, _KAGGLE_COLUMNS):
-            first, *others = row["predictionstring"].split()[::5] or [""]  # each is followed by its box
+            first, *others = row["predictionstring"].split()[::5] or [""]  # each class is followed by its box
             if set(others) - {first}:
                 log.warning("%s: of the classes of %s, taking the first, %s", row.where, row["imageid"], first)
             yield Label(row["imageid"], as_class_name(first), None, row.line)
@@ -47,7 +47,7 @@ def read_labels(path: Path) -> Iterator[Label]:
         written = written.removesuffix(".0") if _WHOLE_NUMBER.fullmatch(written) else written
         name = sys.intern(as_class_name(written))
         if "class" in row.marked:
-            written = f"'{written}"  # or '90s and 90s would become one class
+            written = f"'{written}"  # otherwise '90s and 90s would become one class
         first, line = spellings.setdefault(lookalike_key(name), (written, row.line))
         if first != written:
             raise UsageError(
@@ -58,12 +58,12 @@ def read_labels(path: Path) -> Iterator[Label]:
         line_by_has_split.setdefault(bool(split), row.line)
         if len(line_by_has_split) > 1:
             raise UsageError(f"{path}, line {line_by_has_split[False]}: no split is given, though other rows have one.")
-        file = f"'{row['file']}" if "file" in row.marked else row["file"]  # a photo's name may begin so
+        file = f"'{row['file']}" if "file" in row.marked else row["file"]  # a file name may begin with an apostrophe
         yield Label(file.replace("\\", "/"), name, split, row.line)
 
 
 def match_labels(path: Path, labels: Iterable[Label], names: Sequence[str], folder: Path) -> list[Label | None]:
-    """Of the labels from `path`, the one for each of these photos, which are named by their paths below `folder`."""
+    """Returns each photo's label from the file `path`, or None. `names` are the photos' paths below `folder`."""
     own_split = SPLIT_BY_NAME.get(folder.name.lower())
     matcher = PhotoMatcher(
         (tails(_folded(stem_of(name))) for name in names),
@@ -100,7 +100,7 @@ def match_labels(path: Path, labels: Iterable[Label], names: Sequence[str], fold
 
 
 def _photos_of(file: str, matcher: PhotoMatcher, names: Sequence[str]) -> list[int]:
-    """A row may leave out the suffix. It may leave out the first folders, or add folders, but not both."""
+    """Finds a row's photos. The row may omit the extension, and may omit or add leading folders, but not do both."""
     file = "/".join(part for part in composed(file).split("/") if part not in ("", "."))
     stem = stem_of(file)
     suffix = suffix_of(file) if stem != file else ""
@@ -113,6 +113,6 @@ def _photos_of(file: str, matcher: PhotoMatcher, names: Sequence[str]) -> list[i
 
 
 def _folded(stem: str) -> str:
-    """Without what a spreadsheet may change: letter case, kinds of space, and the zeros before a number."""
+    """Normalises what a spreadsheet may change: letter case, whitespace, and a number's leading zeros."""
     folder, slash, name = lookalike_key(stem).casefold().rpartition("/")
     return folder + slash + (name.lstrip("0") if name.isdecimal() else name)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 
 
 class PhotoMatcher:
-    """A written name may have more folders than its photo. They are dropped, one by one from the left, until it fits.
+    """Looks up a written name, dropping its leading folders one at a time until the rest matches a photo.
 
     Args:
-        names: for each photo, all the names that it goes by.
-        spellings: the names to look up for a written one, the likeliest first.
-        is_kept: whether a folder may not be dropped, since the rest would then be another photo's name.
+        names: for each photo, all the names that may refer to it.
+        spellings: gives the variants to look up for a written name, the likeliest first.
+        is_kept: whether a folder must not be dropped, because the rest would then name a different photo.
     """
 
     def __init__(
@@ -17,14 +17,14 @@ class PhotoMatcher:
     ) -> None:
         self._spellings, self._is_kept = spellings, is_kept
         self._first: dict[str, int] = {}
-        self._others: dict[str, list[int]] = {}  # apart, since a list for each of a million photos is large
+        self._others: dict[str, list[int]] = {}  # separate, since a list for each of a million photos is large
         for number, own in enumerate(names):
             for name in own:
                 if self._first.setdefault(name, number) != number:
                     self._others.setdefault(name, []).append(number)
 
     def fits(self, written: str) -> Iterator[tuple[str, list[int]]]:
-        """Each tail of the name that fits, the longest first, with the positions of its photos."""
+        """Yields each trailing part of the path that matches, longest first, with the indices of its photos."""
         for tail in tails(written):
             for name in self._spellings(tail):
                 if name in self._first:
@@ -34,6 +34,6 @@ class PhotoMatcher:
 
 
 def tails(path: str) -> list[str]:
-    """For "a/b/c": itself, "b/c" and "c"."""
+    """For "a/b/c", returns "a/b/c", "b/c" and "c"."""
     parts = path.split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]
