@@ -48,7 +48,7 @@ def _read(location: str) -> Any:
             return super().open(file)
 
         def map_wn(self, version: str = "wordnet") -> None:
-            """The map serves other languages only, and takes seconds and NLTK's own download to build."""
+            """Skips NLTK's synset map, which only other languages need, is slow, and requires NLTK's own download."""
 
     if Path(location).is_dir():
         nltk.data.path.append(location)  # NLTK reads only folders on its path
@@ -57,7 +57,7 @@ def _read(location: str) -> Any:
         try:
             reader = EnglishReader(location, None)
             version = reader.get_version()
-        except Exception as error:  # NLTK raises all kinds on a missing or damaged file
+        except Exception as error:  # NLTK raises many exception types for a missing or damaged file
             raise UsageError(f"{location} is not a whole WordNet ({first_line(error)}). Copy it again.") from None
     if version != "3.0":
         raise UsageError(f"{location} holds WordNet {version}, but ImageNet's ids are those of 3.0. Use a copy of 3.0.")

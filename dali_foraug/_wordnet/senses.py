@@ -24,14 +24,14 @@ _MOST_CLASSES = 0.9
 
 
 class Sense(NamedTuple):
-    """`match` says what the synset is: the class itself, what its last words name, or only its category."""
+    """A class's synset. `match` says whether it stands for the whole name, its last words, or only its category."""
 
     synset: Any
     match: Literal["name", "last words", "category"]
     choices: int = 1  # how many senses the name has
 
     def explanation(self) -> str | None:
-        """What was guessed, if anything was."""
+        """Describes the guess that was made, or returns None if the sense was unambiguous."""
         meaning = f'{wordnet_id(self.synset)}, "{self.synset.definition()}"'
         if self.match != "name":
             return f"WordNet has no such object, so took it for a kind of {meaning}"
@@ -50,7 +50,7 @@ def plain_words(class_name: str) -> str:
 
 
 def choose_senses(wordnet: Any, class_names: Sequence[str], category: str | None = None) -> dict[str, Sense | None]:
-    """Each class's sense, or None if nothing fits. With a `category`, only its kinds count."""
+    """Returns each class's sense, or None if nothing fits. With a `category`, only its hyponyms are considered."""
     options = {name: _options(wordnet, name) for name in class_names}
     if category is not None:
         return _within_category(wordnet, options, category)
@@ -81,7 +81,7 @@ def _options(wordnet: Any, class_name: str) -> list[Sense]:
 
 
 def _look_up(wordnet: Any, words: Sequence[str]) -> list[Any]:
-    """WordNet joins words in three ways, as in black-footed_albatross and Staffordshire_bullterrier."""
+    """Tries WordNet's three ways of joining words, as in black-footed_albatross and Staffordshire_bullterrier."""
     if not words:
         return []
     joints = ("_", "-", "") if len(words) <= _MOST_JOINED_WORDS else ("_",)
@@ -93,7 +93,7 @@ def _look_up(wordnet: Any, words: Sequence[str]) -> list[Any]:
 
 @cache
 def _imagenet_by_short_name(wordnet: Any) -> dict[str, list[Any]]:
-    """ImageNet's breeds as people name them. WordNet has Persian cat, but no cat under Persian."""
+    """Maps everyday breed names to ImageNet's synsets. WordNet has "Persian cat", but no cat under "Persian"."""
     breeds: dict[str, list[Any]] = {}
     for synset in filter(None, (synset_of(wordnet, noun_id) for noun_id in imagenet_ids())):
         for lemma in synset.lemma_names():
@@ -104,7 +104,7 @@ def _imagenet_by_short_name(wordnet: Any) -> dict[str, list[Any]]:
 
 
 def _choose_together(wordnet: Any, options: Mapping[str, list[Sense]]) -> dict[str, Sense | None]:
-    """Weighs how likely a sense is alone by how many hypernyms it shares with the other classes' likely senses."""
+    """Picks senses by their prior, weighted by the hypernyms that they share with the other classes' likely senses."""
     priors = {name: _priors(wordnet, name, senses) for name, senses in options.items()}
     votes = {name: _votes(prior) for name, prior in priors.items()}
     totals: dict[str, float] = defaultdict(float)
@@ -122,7 +122,7 @@ def _choose_together(wordnet: Any, options: Mapping[str, list[Sense]]) -> dict[s
 
 
 def _votes(priors: Mapping[Sense, float]) -> dict[str, float]:
-    """How well a class fits each hypernym. The root lets a rarer sense count: beef is meat, if more often cattle."""
+    """Scores a class's hypernyms. The square root lets rarer senses count: beef is meat, though more often cattle."""
     probabilities: dict[str, float] = defaultdict(float)
     for sense, probability in priors.items():
         for kind in _kinds(sense.synset) - _TOO_GENERAL:
@@ -131,7 +131,7 @@ def _votes(priors: Mapping[Sense, float]) -> dict[str, float]:
 
 
 def _priors(wordnet: Any, class_name: str, senses: Sequence[Sense]) -> dict[Sense, float]:
-    """How likely each sense is to be a class of photos, with no other class to go by."""
+    """Returns the probability of each sense as a class of photos, ignoring the other classes."""
     words = plain_words(class_name).lower().replace(" ", "_")
     spellings = (words, wordnet.morphy(words, "n"))
     weights = {}
@@ -141,11 +141,11 @@ def _priors(wordnet: Any, class_name: str, senses: Sequence[Sense]) -> dict[Sens
         weight = (1 + uses) ** 0.8
         weight *= 1 if _is_a(synset, _PHYSICAL_ENTITY) else 0.002
         weight *= 3 if imagenet_positions(wordnet, wordnet_id(synset)) else 1
-        # Many an animal's name is also slang for a person, or the name of its meat.
+        # Many animal names are also slang for a person, or the name of the animal's meat.
         weight *= 0.25 if _is_a(synset, _PERSON) or _is_a(synset, _MEAT) else 1
-        # WordNet counts rooms and broadcasting as physical. What can be cut out is the toilet's bowl, or the TV set.
+        # WordNet counts rooms and broadcasting as physical, but only a toilet bowl or a TV set can be cut out.
         weight *= 0.25 if _is_a(synset, _ROOM) else 0.1 if _is_a(synset, _MEDIUM) else 1
-        # A word that is only another name for a thing, as cat is for a Caterpillar, is seldom chosen to label it.
+        # A secondary synonym, such as "cat" for a Caterpillar tractor, is seldom used as a label.
         weight *= 1 if uses or _is_named(synset, spellings) else 0.25
         weight *= 0.1 if synset.instance_hypernyms() else 1
         weights[sense] = weight
@@ -158,7 +158,7 @@ def _is_named(synset: Any, spellings: Sequence[str | None]) -> bool:
 
 
 def _common_kind(wordnet: Any, things: Sequence[Any]) -> Any | None:
-    """The narrowest thing that most of the classes are, and at least two."""
+    """Returns the narrowest hypernym shared by most of the classes, and by at least two, or None."""
     counts = Counter(kind for synset in things for kind in _kinds(synset) - _TOO_GENERAL)
     common = [
         wordnet.synset_from_pos_and_offset("n", int(kind[1:]))
@@ -191,7 +191,7 @@ def _likeliest_kind_of(wordnet: Any, class_name: str, senses: Sequence[Sense], k
 
 
 def _is_place_name(synset: Any) -> bool:
-    """A class named Bengal or Bombay shows something named after the place, which cannot itself be cut out."""
+    """Place names are excluded: a class such as Bengal or Bombay shows something named after the place."""
     return bool(synset.instance_hypernyms()) and _is_a(synset, _LOCATION)
 
 
