@@ -1,1 +1,1 @@
-"""The records in `segment`'s output that `pack` reads too: the journal, the rejections and the doubts."""
+"""The parts of `segment`'s output that `pack` also reads: the journal, and the rejected and doubtful cut-outs."""

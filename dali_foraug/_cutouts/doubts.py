@@ -1,4 +1,4 @@
-"""The signs that a cut-out is wrong, which `segment` shows and `pack --skip-doubtful` acts on."""
+"""Heuristics that flag a cut-out as probably wrong. `segment` shows them, and `pack --skip-doubtful` uses them."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _LEAST_ON_FOREGROUND = 0.01
 
 
 class Doubt(NamedTuple):
-    weight: float  # over 1, and the larger the worse
+    weight: float  # above 1 means past the limit, and larger is worse
     reason: str
 
 

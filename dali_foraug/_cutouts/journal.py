@@ -1,4 +1,4 @@
-"""Reads `segment`'s journal of what became of each photo, for `segment` and `pack`."""
+"""Reads the journal in which `segment` records each photo's outcome. Both `segment` and `pack` use it."""
 
 import json
 import math
@@ -14,19 +14,19 @@ DONE, NOTHING_FOUND, FAILED = "done", "nothing found", "failed"
 
 
 class Entry(NamedTuple):
-    """What the journal says of one photo. Version 1 has only the first three."""
+    """One photo's journal entry. Version 1 of `segment`'s output has only the first three fields."""
 
     status: str
     ratio: float = 0.0
     reason: str = ""
-    sideways: bool | None = None  # whether it was cut with an EXIF rotation not applied
+    sideways: bool | None = None  # whether the photo was segmented without applying its EXIF rotation
     edge_share: float = 0.0
     pieces: int = 1
     probabilities: list[float] | None = None  # of the class, on the foreground and on the background
 
 
 def read_journal(folder: Path) -> Iterator[tuple[str, int, Entry]]:
-    """Each line's photo, the checksum of its prompts, and its entry. A photo's last line is the one that holds."""
+    """Yields each line's photo key, prompt checksum and entry. A photo's last line overrides its earlier ones."""
     for path in sorted((folder / JOURNAL_NAME).glob("*.jsonl")):
         yield from _read_file(path)
 
@@ -41,7 +41,7 @@ def _read_file(path: Path) -> Iterator[tuple[str, int, Entry]]:
             try:
                 fields = json.loads(line)
             except (ValueError, RecursionError):
-                continue  # cut short by a kill, or still being written
+                continue  # truncated by a killed process, or still being written
             try:
                 key, prompts, entry = composed(fields.pop("photo")), int(fields.pop("prompts")), Entry(**fields)
                 is_sound = key.count("/") >= 2 and _is_sound(entry)
@@ -53,7 +53,7 @@ def _read_file(path: Path) -> Iterator[tuple[str, int, Entry]]:
 
 
 def _is_sound(entry: Entry) -> bool:
-    """A value of the wrong type may raise instead."""
+    """Whether the entry's values are valid. A value of the wrong type may raise instead."""
     on_foreground, on_background = entry.probabilities or (0, 0)
     numbers = entry.pieces, entry.edge_share, on_foreground, on_background
     is_known = entry.status in (DONE, NOTHING_FOUND, FAILED) and isinstance(entry.reason, str)

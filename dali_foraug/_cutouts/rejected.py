@@ -19,12 +19,12 @@ _PAIR_FILE = re.compile(r"(?:^|/)(train|val|test)/(?:foregrounds|backgrounds)/(.
 _MASK_FILE = re.compile(r"(?:^|/)masks/(train|val|test)/(.+)\.png$", re.IGNORECASE)
 _LOST_IN_A_LINE = re.compile(r'[\0-\x1f\x85\u2028\u2029\ud800-\udfff\\]|[\s"]\Z')
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
-# Any other backslash is from a path on Windows.
+# Matches a key with \uXXXX escapes. Any other backslash is taken for a Windows path separator.
 _ESCAPED_KEY = re.compile(rf"(?:train|val|test)/(?=.+/)(?:[^\\]*{_ESCAPE.pattern})+[^\\]*")
 
 
 def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
-    """The keys, "SPLIT/CLASS/STEM" in composed Unicode, in the folder's list.
+    """Returns the keys in the folder's rejected.txt, as "SPLIT/CLASS/STEM" in Unicode NFC.
 
     With `check`, it warns of lines that name no cut-out among the folder's files.
     A line is a key, or the path of a foreground, background or mask. Empty lines and # comments are skipped.
@@ -40,7 +40,7 @@ def rejected_lines(folder: Path, *, check: bool = True) -> Iterator[tuple[str, s
 
 
 def line_for(key: str) -> str:
-    """Spells out the characters that would not come back from a line of the list, as in "train/cup/caf\\udce9"."""
+    """Escapes the characters that would be lost when the line is read back, as in "train/cup/caf\\udce9"."""
     return escaped(key, _LOST_IN_A_LINE)
 
 
