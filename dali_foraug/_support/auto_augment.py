@@ -26,7 +26,7 @@ _WORKING = (
 
 @dataclass(frozen=True)
 class Policy:
-    """The defaults are timm's."""
+    """A parsed `auto_augment` string. The defaults are timm's."""
 
     name: str
     magnitude: int = 10

@@ -1,4 +1,4 @@
-"""Checks of arguments. Each refuses a bad value by name, and gives a good one in its one canonical form."""
+"""Argument validators. Each names the argument when it rejects a value, and returns a valid one in canonical form."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -30,7 +30,7 @@ def number(low: float, high: float, *, whole: bool = False, above_low: bool = Fa
 
 def _integer_from(low: int) -> Check:
     def check(name: str, value: Any) -> int:
-        if (integer := number(low, math.inf, whole=True)(name, value)) >= 1 << 62:  # NumPy's int64 must hold sums of it
+        if (integer := number(low, math.inf, whole=True)(name, value)) >= 1 << 62:  # sums must fit NumPy's int64
             raise invalid(name, value, "a smaller integer")
         return int(integer)
 

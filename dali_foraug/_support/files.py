@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-MAX_TEXT_BYTES = 2 << 30  # ImageNet-1k's ratios take a twentieth of this
+MAX_TEXT_BYTES = 2 << 30  # ImageNet-1k's ratios file is a twentieth of this
 
 
 def read_whole(path: Path) -> bytes:
-    """Raises OSError, whose `strerror` says why. It has no `errno` if the file is too large or may never end."""
+    """Reads a file, or raises OSError with a `strerror`. `errno` is None for an oversized or non-regular file."""
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise OSError(None, "it is not a regular file", str(path))
@@ -22,7 +22,7 @@ def read_whole(path: Path) -> bytes:
 
 
 def sha256_of(path: str | os.PathLike[str]) -> str:
-    """hashlib.file_digest, which Python 3.10 lacks."""
+    """Stands in for hashlib.file_digest, which Python 3.10 lacks."""
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while piece := file.read(1 << 20):
@@ -38,7 +38,7 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     try:
         yield scratch
         with scratch.open("ab") as file:
-            os.fsync(file.fileno())  # or a power cut could leave the right size without the bytes
+            os.fsync(file.fileno())  # otherwise a power cut could leave a file of the right size without its data
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Which vector instructions the CPU's kernels use. All give the same bytes."""
+"""Chooses the vector instruction set of the CPU kernels. Every choice gives the same output."""
 
 import os
 from enum import IntEnum
@@ -10,7 +10,7 @@ VARIABLE = "FORAUG_INSTRUCTION_SET"
 
 
 class InstructionSet(IntEnum):
-    """Mirrors kernels/instruction_set.h. Each has all that those before it have."""
+    """Mirrors kernels/instruction_set.h. Each instruction set includes the ones before it."""
 
     PORTABLE = 0
     AVX2 = 1
@@ -21,7 +21,7 @@ class InstructionSet(IntEnum):
 
 
 def instruction_set() -> InstructionSet:
-    """The best that this processor has, unless the environment asks for a lower one."""
+    """Returns the best instruction set of this processor, unless FORAUG_INSTRUCTION_SET asks for a lower one."""
     best = InstructionSet(library().best_instruction_set())
     if not (asked := os.environ.get(VARIABLE)):
         return best

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def lazy_getattr(package: str, **modules: str) -> Callable[[str], Any]:
-    """A package's `__getattr__`. Each keyword is a name, and its value the module that has it or is it."""
+    """Returns a package's `__getattr__`. Each keyword maps a submodule, or a name defined in one, to its module."""
 
     def __getattr__(name: str) -> Any:
         if name not in modules:

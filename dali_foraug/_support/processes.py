@@ -10,8 +10,8 @@ from typing import Any
 def start_python(
     function: Callable[..., None], *arguments: str | float, variables: Mapping[str, str], **options: Any
 ) -> subprocess.Popen[bytes]:
-    """Calls a module's function in a child process. `variables` join its environment, and `options` go to Popen."""
-    # With this process's path alone. Python would put the current folder first, which may shadow our modules.
+    """Calls a top-level function in a child process. `variables` add to its environment; `options` go to Popen."""
+    # The child gets exactly our sys.path. Python would put the current folder first, which may shadow our modules.
     call = f"import {function.__module__} as module; module.{function.__name__}(*{arguments!a})"
     command = [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; {call}", *map(str, sys.path)]
     return subprocess.Popen(command, env={**os.environ, **variables}, **options)

@@ -1,4 +1,4 @@
-"""Which spellings count as one name. Each function gives what those spellings have in common."""
+"""Normalises names, so that different spellings of the same name compare equal."""
 
 import re
 import unicodedata
@@ -8,29 +8,29 @@ _LOST_IN_A_CELL = re.compile(r"\A\s|\s\Z|[\0\r\ud800-\udfff]")  # surrogates sta
 
 
 def composed(name: str) -> str:
-    """One spelling for each name. macOS writes an accent apart from its letter, and other systems do not."""
+    """Applies Unicode normalisation (NFC), since macOS stores an accent separately from its letter."""
     return unicodedata.normalize("NFC", name)
 
 
 def escaped(text: str, lost: re.Pattern[str] = _LOST_IN_A_CELL) -> str:
-    """Spells out the characters that would be `lost`, by default in a spreadsheet's cell, as in "caf\\udce9"."""
+    """Escapes the characters that match `lost`, as in "caf\\udce9". The default is those that a CSV cell loses."""
     return lost.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def lookalike_key(name: str) -> str:
-    """For finding classes that look alike, such as cat, Cat and "cat."."""
-    if len(name) == 1:  # single letters are classes in both cases in sets of handwriting
+    """Returns a key shared by class names that look alike, such as cat, Cat and "cat."."""
+    if len(name) == 1:  # in handwriting data sets, "a" and "A" are separate classes
         return name
     return _folded(name).rstrip(".") or name
 
 
 def lookup_key(name: str) -> str:
-    """For finding the class that a user means. Spreadsheets save 007 as 7, and people type Hot dog for hot_dog."""
+    """Returns a key to look up a user's class name. Spreadsheets save 007 as 7, and people type Hot dog for hot_dog."""
     return re.sub(r"^0+(?=\d+$)", "", " ".join(_folded(name).replace("_", " ").split()))
 
 
 def caseless(name: str) -> str:
-    """For names that differ only in letter case and spacing."""
+    """Returns a key shared by names that differ only in letter case and spacing."""
     return " ".join(composed(name).casefold().split())
 
 
@@ -39,9 +39,9 @@ def _folded(name: str) -> str:
 
 
 def pack_spellings(names: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
-    """The class that each name means, or the name itself if it means none.
+    """Maps each name to the class that it spells, or to itself if it matches no class.
 
-    Accents may be composed or not, and a name may have been through a CSV file of ours.
+    A name may differ from its class in Unicode normalisation, or by the escapes that `write_table` adds.
     """
     exact, by_spelling = set(classes), {_spelling(name): name for name in classes}
     return {name: name if name in exact else by_spelling.get(_spelling(name), name) for name in names}

@@ -24,7 +24,7 @@ _Headings = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class Row:
-    """One row of data. `row["class"]` is that cell without surrounding space; "" if optional and left out."""
+    """One row of data. `row["class"]` is that column's cell, stripped, or "" if an optional column is left out."""
 
     path: Path
     line: int
@@ -47,7 +47,7 @@ class _Header:
     names: list[str]  # as written, in lower case
 
     def places(self, column: str, others: Sequence[str]) -> list[int]:
-        """Of the column's own heading, or else of the others that may stand for it."""
+        """Returns the positions of the heading `column`, or if it is absent, of its alternative headings `others`."""
         wanted = [column] if column in self.names else others
         return [place for place, name in enumerate(self.names) if name in wanted]
 
@@ -63,7 +63,7 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str], optional: S
 def iter_table(
     path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = (), others: _Headings | None = None
 ) -> Iterator[Row]:
-    """`read_table`, a row at a time. A column that is missing may go by one of its `others`."""
+    """Like `read_table`, but yields rows. `others` gives alternative headings for each column."""
     path, others = Path(path), others or {}
     text = _read_text(path)
     header = _find_header(path, text, columns, optional, others)
@@ -73,7 +73,7 @@ def iter_table(
             continue
         found = {name: cells[place] if place < len(cells) else "" for name, place in places.items()}
         if all(cell.casefold() == header.names[places[name]] for name, cell in found.items()):
-            continue  # the header again, where files were joined
+            continue  # a repeated header, from concatenated files
         marked = {name: cell[1:] for name, cell in found.items() if cell.startswith("'")}
         row = Row(path, line, dict.fromkeys(optional, "") | found | marked, tuple(marked))
         if any(cells[len(header.names) :]):
@@ -100,7 +100,7 @@ def write_table(path: str | os.PathLike[str], columns: Sequence[str], rows: Iter
 
 
 def append_table(path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    """Adds rows to a file in its own separator and column order, or starts the file."""
+    """Appends rows using the file's existing separator and column order, or creates the file."""
     path = Path(path)
     text = _read_text(path) if path.exists() else ""
     if text.strip():
@@ -138,7 +138,7 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
 def _find_header(
     path: Path, text: str, columns: Sequence[str], optional: Sequence[str], others: _Headings | None = None
 ) -> _Header:
-    """The separator and the row are those that give the most of the wanted names."""
+    """Picks the separator and header row that match the most column names."""
     wanted = {name: (others or {}).get(name, ()) for name in (*columns, *optional)}
 
     def fit(header: _Header) -> tuple[int, int]:
@@ -173,7 +173,7 @@ def _format(rows: Iterable[Sequence[Cell]], delimiter: str) -> str:
 
 
 def _as_text(cell: str) -> str:
-    """Puts an apostrophe, which `read_table` takes off, before what a spreadsheet would run or rewrite."""
+    """Prefixes an apostrophe to text that a spreadsheet would evaluate or reformat. `read_table` removes it."""
     cell = escaped(cell)
     survives = (cell[:1].isalpha() and not _TRUTH_OR_DATE.fullmatch(cell)) or _PLAIN_INTEGER.fullmatch(cell)
     return cell if survives or not cell else f"'{cell}"

@@ -4,7 +4,7 @@ import re
 
 _SCHEME = r"[a-z][a-z0-9+.-]+"
 _URL = re.compile(rf"({_SCHEME}::)*{_SCHEME}://", re.IGNORECASE)  # fsspec chains file systems with "::"
-# A password may hold slashes. One slash after the scheme is what pathlib leaves of two.
+# A password may contain slashes. The scheme may have one slash after it, since pathlib collapses "//".
 _USER = re.compile(rf"({_SCHEME}://?)([^/\s]*:\S*|[^/\s]+)@", re.IGNORECASE)
 _QUERY = re.compile(rf"({_SCHEME}:/[^\s?]*)\?([^\s'\"]*)", re.IGNORECASE)
 
@@ -18,7 +18,7 @@ def is_url_made_a_path(text: str) -> bool:
 
 
 def may_be_url(text: str) -> bool:
-    """With any number of slashes after the scheme, or WebDataset's pipe: prefix."""
+    """Whether the text starts with a scheme and any number of slashes, or with WebDataset's pipe: prefix."""
     return bool(re.match(rf"{_SCHEME}:/|pipe:", text, re.IGNORECASE))
 
 

@@ -15,7 +15,10 @@ def _log_no_gpu() -> None:
 
 
 def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool = False) -> torch.device:
-    """A program that `runs_alone`, as in a sweep under srun, puts its model on GPU 0 whichever task it is."""
+    """Resolves a `device` argument to a torch.device.
+
+    A program that `runs_alone`, as in a sweep under srun, defaults to GPU 0 in every task, unless LOCAL_RANK is set.
+    """
     if wanted is None and not torch.cuda.is_available():
         _log_no_gpu()
         return torch.device("cpu")
@@ -32,11 +35,11 @@ def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool =
         raise SetupError(f"device={wanted!r}, but torch finds {count} GPU(s). They are numbered from 0.")
     if number:
         return torch.device(name)
-    # A device that the program has chosen comes before the launcher's.
+    # A GPU that the program has already selected takes precedence over the launcher's local rank.
     chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
     return torch.device("cuda", chosen or ((variable("LOCAL_RANK") or 0) if runs_alone else local_rank()) % count)
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether it is a GPU with native bfloat16. A V100 only emulates it."""
+    """Whether the device is a GPU with native bfloat16. A V100 only emulates bfloat16."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

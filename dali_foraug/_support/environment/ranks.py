@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def variable(*names: str) -> int | None:
-    """The first of these that is set."""
+    """Returns the first of these environment variables that is set, as an integer."""
     for name in names:
         if value := os.environ.get(name):
             try:
@@ -23,7 +23,7 @@ def variable(*names: str) -> int | None:
 
 
 def _place(rank_name: str, size_name: str) -> tuple[int, int] | None:
-    """A launcher's number for this process and its count, if that launcher is in use."""
+    """Returns the rank and world size in a launcher's two variables, or None if that launcher is not in use."""
     rank, size = variable(rank_name), variable(size_name)
     if (size or 1) == 1 and (rank or 0) <= 0:  # some scripts mark a lone process with RANK=-1
         return (0, 1) if size else None
@@ -44,20 +44,20 @@ def group_ranks() -> tuple[int, int] | None:
 
 
 def launched_ranks() -> tuple[int, int]:
-    """This process's rank, and how many share its training run.
+    """Returns this process's rank and the world size of its training run.
 
-    Tasks of srun or mpirun count only once they form a process group, since they may as well be separate runs.
+    Tasks of srun or mpirun count only once they form a process group, since they could also be separate runs.
     """
     return group_ranks() or _place("RANK", "WORLD_SIZE") or (0, 1)
 
 
 def launched_size() -> int:
-    """How many share this training run. Unlike `launched_ranks`, it does not need to know this process's rank."""
+    """Returns the world size of this training run. Unlike `launched_ranks`, it does not need the rank to be set."""
     return group[1] if (group := group_ranks()) else max(variable("WORLD_SIZE") or 1, 1)
 
 
 def launched_tasks() -> tuple[int, int]:
-    """This process's number, and how many any launcher started. For work that needs no process group.
+    """Returns this process's task number and the task count from any launcher, for work that needs no process group.
 
     The innermost launcher comes first, as srun may start torchrun or mpirun.
     """
@@ -65,7 +65,7 @@ def launched_tasks() -> tuple[int, int]:
 
 
 def launched_task_count() -> int:
-    """As `launched_tasks`, without needing this process's number."""
+    """Returns the count of `launched_tasks`, even where RANK is not set."""
     return variable("WORLD_SIZE") or (mpirun_tasks() or _srun_tasks() or (0, 1))[1]
 
 
@@ -87,7 +87,7 @@ def _is_in_sruns_shell() -> bool:
     task = variable("SLURM_TASK_PID")
     if "SLURM_PTY_PORT" not in os.environ or variable("SLURM_PROCID") or task == os.getpid():
         return False
-    # An srun or sbatch typed in that shell hands the port on to its own tasks, which have no terminal.
+    # An srun or sbatch typed in that shell passes SLURM_PTY_PORT on to its own tasks, which have no terminal.
     try:
         return os.readlink(f"/proc/{task}/fd/0").startswith("/dev/pts/")
     except OSError:
@@ -108,22 +108,22 @@ def array_task() -> tuple[int, int]:
 
 
 def find_shard(given: tuple[int, int] | None = None) -> tuple[int, int]:
-    """This process's number and their count. torchrun or srun splits the `given` shard, or a SLURM array task's."""
+    """Returns this process's shard and the shard count. Tasks subdivide the `given` shard, or the SLURM array's."""
     shard, shards = given or array_task()
     if not 0 <= shard < shards:
         raise UsageError(f"there is no shard {shard}/{shards}. Shards count from 0, as in 0/2 and 1/2.")
     rank, ranks = launched_tasks()
-    # A shard's ranks get neighbouring numbers, so it has the same work with any number of ranks.
+    # A shard's ranks get consecutive numbers, so the shard covers the same work with any number of ranks.
     return shard * ranks + rank, shards * ranks
 
 
 def share_of(work: Sequence[T], index: int, shards: int) -> Sequence[T]:
-    """A shard's stretch of the list. It depends on nothing else, so shards may differ in batch size and hardware."""
+    """Returns a shard's slice of `work`. It depends on nothing else, so shards may vary in batch size and hardware."""
     return work[len(work) * index // shards : len(work) * (index + 1) // shards]
 
 
 def local_rank() -> int:
-    """Among this node's processes, by the innermost launcher."""
+    """Returns this process's rank on its node, according to the innermost launcher."""
     return variable("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID") or 0
 
 
@@ -138,5 +138,5 @@ def slurm_tasks_on_node() -> int | None:
 
 
 def local_ranks() -> int | None:
-    """How many processes the launcher started on this node, where it says."""
+    """Returns how many processes the launcher started on this node, or None if the launcher does not say."""
     return variable("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or slurm_tasks_on_node()

@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, under pinning, a container's limits and other ranks."""
+"""The cores and memory that this process may use, given CPU affinity, cgroup limits and other ranks on the node."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from .ranks import launched_size, local_ranks, slurm_tasks_on_node, variable
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_MOST_LOADER_THREADS = 16  # each costs DALI its buffers, and a batch has too few samples for more
+_MOST_LOADER_THREADS = 16  # each thread needs its own DALI buffers, and a batch has too few samples for more
 
 
 def cgroup_limits(controller: str, v1_files: Sequence[str], v2_file: str) -> Iterator[list[int]]:
@@ -19,29 +19,29 @@ def cgroup_limits(controller: str, v1_files: Sequence[str], v2_file: str) -> Ite
         _, controllers, name = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
-        # Version 2 lists no controllers. A container may see its own group as the root, whatever the name says.
+        # cgroup v2 lists no controllers. A container may see its own group as the root, whatever the name says.
         root, files = (CGROUP_ROOT / controller, v1_files) if controllers else (CGROUP_ROOT, [v2_file])
         group = Path(name.lstrip("/"))
         for folder in (group, *group.parents):
             with suppress(OSError):
                 words = " ".join((root / folder / file).read_text() for file in files).split()
-                if words[0].isdigit():  # and else "max" or -1
+                if words[0].isdigit():  # "max" or -1 means no limit
                     yield [int(word) for word in words]
 
 
 def cpu_quota() -> float:
-    """In cores: the tightest limit on this process's cgroup and on those above it, or infinity."""
+    """Returns the tightest CPU limit, in cores, on this process's cgroup and its ancestors, or infinity."""
     limits = cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], "cpu.max")
     return min((limit / period for limit, period in limits), default=math.inf)
 
 
 def usable_cores() -> int:
-    """For a process that has no other ranks beside it."""
+    """Returns the cores that this process may use, assuming that no other rank shares them."""
     return math.ceil(min(len(os.sched_getaffinity(0)), cpu_quota()))
 
 
 def cores_of_node() -> int:
-    """What the node's ranks have together. That is more than each sees, where the launcher has pinned them."""
+    """Returns the cores of all the node's ranks together. A rank that the launcher has pinned sees fewer."""
     if allocated := variable("SLURM_CPUS_ON_NODE"):
         return allocated
     if (per_task := variable("SLURM_CPUS_PER_TASK")) and (tasks := slurm_tasks_on_node()):
@@ -66,12 +66,12 @@ def cores_of_rank() -> int:
 
 
 def default_threads() -> int:
-    """The loader's."""
+    """Returns the loader's default number of threads."""
     return min(cores_of_rank(), _MOST_LOADER_THREADS)
 
 
 def limit_torch_threads() -> None:
-    """For commands that run models. torch itself knows neither quotas nor other ranks."""
+    """Limits torch's threads for commands that run models, since torch ignores CPU quotas and other ranks."""
     import torch
 
     if "OMP_NUM_THREADS" not in os.environ:
@@ -79,7 +79,7 @@ def limit_torch_threads() -> None:
 
 
 def host_memory() -> int:
-    """In bytes: the least of the machine's memory, the cgroup's limit, and what `ulimit -v` has left."""
+    """Returns, in bytes, the least of the machine's memory, the cgroup's limit, and what is left of `ulimit -v`."""
     page = os.sysconf("SC_PAGE_SIZE")
     limits = [page * os.sysconf("SC_PHYS_PAGES")]
     limits += [limit for (limit,) in cgroup_limits("memory", ["memory.limit_in_bytes"], "memory.max")]
