@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["BiasReport", "ClassAccuracy", "Estimate", "class_effects", "format_bias", "measure_bias", "plot_bias"]
 
-# ClassAccuracy needs no analysis extra, and class-effects needs no torch.
+# Imported lazily, so that ClassAccuracy needs no analysis extra and class-effects needs no torch.
 __getattr__ = lazy_getattr(
     __name__,
     BiasReport=".bias.report",

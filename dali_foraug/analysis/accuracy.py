@@ -17,7 +17,7 @@ log = logging.getLogger("dali_foraug")
 
 
 class ClassAccuracy:
-    """Counts top-1 hits per class, on the batches' device and without waiting for it.
+    """Counts top-1 hits per class on the batches' device, without synchronising with the host.
 
     Under torch.distributed every rank must call `compute`, `overall` and `append_to`, which sum the counts of all
     ranks. The result is exact if each image is served once, as `ForAugLoader` serves its validation split.
@@ -31,7 +31,7 @@ class ClassAccuracy:
 
     def reset(self) -> None:
         """Forgets all batches."""
-        # Hits and images. The last column takes labels that are out of range, to be reported without a sync per batch.
+        # Row 0 counts hits and row 1 images. The last column counts out-of-range labels, to avoid a sync per batch.
         self._counts = torch.zeros(2, len(self.classes) + 1, dtype=torch.int64)
 
     def update(self, outputs: torch.Tensor, labels: torch.Tensor) -> None:
@@ -47,7 +47,7 @@ class ClassAccuracy:
         labels = labels.to(predicted.device, torch.int64)
         stray = len(self.classes)
         columns = torch.where((labels >= 0) & (labels < stray), labels, stray)
-        with torch.inference_mode():  # else counts begun in inference mode could not be added to outside it
+        with torch.inference_mode():  # counts created in inference mode cannot be updated outside it
             self._counts = self._counts.to(predicted.device)
             self._counts.index_add_(1, columns, torch.stack([(predicted == labels).long(), torch.ones_like(labels)]))
 
@@ -68,7 +68,7 @@ class ClassAccuracy:
             raise UsageError("the run's name is empty. Name it, by its seed for instance.")
         if dist.is_initialized() and dist.get_rank():
             return
-        # Faults in earlier rows are not errors here, which would throw away the result of a whole training run.
+        # A fault in earlier rows only warns, since an error would discard the result of a whole training run.
         try:
             if holds_runs(path) and any(row["run"] == run for row in read_table(path, COLUMNS)):
                 log.warning("%s now has run %r twice. Rename or delete one before class-effects reads it.", path, run)

@@ -21,12 +21,12 @@ _STYLE = {
 
 
 def printable(text: str) -> str:
-    """Spells out line breaks and terminal escapes, so that a user's name for something stays text."""
+    """Escapes line breaks and terminal control codes, so that a user-supplied name prints as plain text."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """Each file's stem, or its whole path where another has that stem."""
+    """Each file's stem, or its whole path if another file has the same stem."""
     stems = Counter(Path(path).stem for path in set(paths))
     return [Path(path).stem if stems[Path(path).stem] == 1 else path for path in paths]
 
@@ -50,7 +50,7 @@ def with_interval(numbers: Sequence[float | None], digits: int, sign: str = "") 
 
 
 def check_chart_path(path: str | os.PathLike[str], extra: str) -> None:
-    """Makes the chart's folder. Call it before the measurements, so that they are not lost to a bad path."""
+    """Checks the path and makes its folder. Call it before measuring, so that a bad path loses no results."""
     require("matplotlib", extra)
     if Path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UsageError(f"cannot save the chart as {path}. End its name with .png, .pdf or .svg.")
@@ -59,7 +59,7 @@ def check_chart_path(path: str | os.PathLike[str], extra: str) -> None:
 
 @contextmanager
 def chart(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Any]:
-    """A figure of so many inches, which is saved on leaving."""
+    """Yields a figure of `width` by `height` inches, and saves it on exit."""
     check_chart_path(path, "analysis")
     with require("matplotlib", "analysis").rc_context(_STYLE):
         figure = require("matplotlib.figure", "analysis").Figure(figsize=(width, height), layout="constrained")

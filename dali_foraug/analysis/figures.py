@@ -65,12 +65,12 @@ def plot_effects(comparisons: Sequence[Comparison], path: str | os.PathLike[str]
 
 
 def _colour(place: int) -> Any:
-    """Ten strong colours, then their pale counterparts."""
+    """Cycles through tab20's ten strong colours, then their pale counterparts."""
     return require("matplotlib", "analysis").colormaps["tab20"](2 * place % 20 + place // 10 % 2)
 
 
 def _numbers(estimates: Sequence[Estimate | None]) -> np.ndarray:
-    """Rows of values, lower and upper bounds. Matplotlib skips the NaNs that stand for undefined ones."""
+    """Returns three rows: values, lower bounds and upper bounds. Undefined entries are NaN, which is not drawn."""
     return np.array([(e.value, e.low, e.high) if e else (None,) * 3 for e in estimates], dtype=float).reshape(-1, 3).T
 
 

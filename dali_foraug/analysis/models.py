@@ -72,7 +72,7 @@ def _warn_of_other_normalisation(checkpoint: Path, config: dict[str, Any]) -> No
 
 
 def blank_model(name: str) -> Any:
-    """Without weights or memory, for its layers' names and its `pretrained_cfg`."""
+    """Builds the model on the meta device, without weights, to read its layer names and `pretrained_cfg`."""
     _check_name(name)
     with torch.device("meta"):
         return create_model(name, "Check the name.", pretrained=False)
@@ -90,7 +90,7 @@ def _check_name(name: str) -> None:
     timm = require("timm", "analysis")
     try:
         source, architecture = timm.models.parse_model_name(name)
-    except (AssertionError, ValueError):  # what stands before a colon is no source of timm's
+    except (AssertionError, ValueError):  # the prefix before a colon is not a source that timm knows
         source, architecture = None, name
     if not source and not timm.is_model(architecture):
         raise UsageError(f"timm has no model named {name!r}. See timm.list_models() for the names.")
@@ -120,7 +120,7 @@ def _read_checkpoint(path: Path) -> tuple[dict[str, torch.Tensor], Recipe | None
 
 
 def _recipe_in(saved: dict[str, Any], path: Path) -> Recipe | None:
-    """The input size and normalisation of the first loader's state, wherever the trainer put it."""
+    """Reads the input size and normalisation from the first loader state found nested in the checkpoint."""
     level = [saved]
     for _ in range(_DEEPEST_STATE):
         for each in level:
@@ -136,7 +136,7 @@ def _recipe_in(saved: dict[str, Any], path: Path) -> Recipe | None:
 
 
 def _without_prefix(weights: dict[str, torch.Tensor], first_key: str) -> dict[str, torch.Tensor]:
-    """Takes off what DDP, torch.compile or a Lightning module put before the names."""
+    """Strips the prefix that DDP, torch.compile or a Lightning module adds to parameter names."""
     ours = [key for key in weights if f".{key}".endswith(f".{first_key}")]
     prefix = min(ours, key=len, default=first_key).removesuffix(first_key)
     return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}

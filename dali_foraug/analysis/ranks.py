@@ -21,10 +21,10 @@ def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
                 "To share one measurement, start the command with torchrun, or call init_process_group in your "
                 "script. For separate runs, set WORLD_SIZE=1.",
                 NoProcessGroupWarning,
-                stacklevel=1,  # so that it shows once, whoever calls
+                stacklevel=1,  # so that the warning shows once, regardless of the caller
             )
         return values.to("cpu", copy=True)
-    # The backend picks the device, since ranks may differ: one that had no batch still has its counts on the CPU.
+    # Choose the device by the backend, not by `values`: a rank that had no batch still has its counts on the CPU.
     total = values.to("cuda" if "nccl" in dist.get_backend() else "cpu", copy=True)
     dist.all_reduce(total)
     return total.cpu()

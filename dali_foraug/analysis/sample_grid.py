@@ -51,7 +51,7 @@ def captioned(
     epochs: int | None = None,
     decoder: str | None = None,
 ) -> list[Tile]:
-    """The first `count` samples from `epoch` on, shuffled, and unmixed so that each shows one class.
+    """Returns tiles of the first `count` shuffled samples from `epoch` on. Mixing is off, so each shows one class.
 
     With `views`, each sample gives a tile for every view in turn.
     """
@@ -86,7 +86,7 @@ def captioned(
 
 
 def _tiles(images: torch.Tensor, planner: Planner, epoch: int, with_names: bool) -> Iterator[Tile]:
-    """One view of an epoch's first batch."""
+    """Yields the tiles for one view of an epoch's first batch."""
     plan = planner.plan_positions(np.full(len(images), epoch), np.arange(len(images)))
     classes, keys = planner.selection.pack.classes, planner.split.keys
     operations = plan.scene.operations
@@ -94,13 +94,13 @@ def _tiles(images: torch.Tensor, planner: Planner, epoch: int, with_names: bool)
     for i, pixels in enumerate(images.permute(0, 2, 3, 1).cpu().numpy()):
         source = "original" if plan.is_original[i] else f"on {classes[plan.backgrounds['label'][i]]}"
         details = ", ".join([source, *_changes(operations[i], planner.recipe)])
-        if with_names:  # without the class, which has the line above and would push the name off the tile
+        if with_names:  # omit the class: it is in the title, and would push the file name off the tile
             details = f"{keys[int(plan.image_rows[i])].partition('/')[2]}\n{details}"
         yield Image.fromarray(pixels), classes[plan.images["label"][i]], details
 
 
 def _changes(operations: Operations, recipe: Recipe) -> list[str]:
-    """A sample's operations by name. The jitter's count as one, which goes unsaid if every sample has it."""
+    """Names a sample's operations. Colour jitter counts as one, and is omitted if every sample gets it."""
     names = [_name_of(each) for each in operations]
     if columns := jitter_columns(recipe, len(names)):
         is_news = recipe.color_jitter_prob < 1 and operations["kind"][columns[-1]] != Kind.NOTHING
@@ -116,7 +116,7 @@ def _name_of(operation: np.void) -> str:
 
 
 def write_grid(tiles: list[Tile], path: str, views: int = 1) -> None:
-    """A sample's `views` stay in one row."""
+    """Saves the tiles as a grid, keeping each sample's `views` in one row."""
     if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UsageError(f"cannot write a picture to {path}. Give a name that ends in .png, .jpg or .webp.")
     columns = min(len(tiles), max(_COLUMNS // views, 1) * views)
@@ -131,7 +131,7 @@ def write_grid(tiles: list[Tile], path: str, views: int = 1) -> None:
     font = ImageFont.load_default(12)
     for i, ((picture, title, _), lines) in enumerate(zip(tiles, details, strict=True)):
         row, column = divmod(i, columns)
-        cell = Image.new("RGB", (widths[column], height), "white")  # of its own, to clip long captions
+        cell = Image.new("RGB", (widths[column], height), "white")  # a separate image clips long captions
         cell.paste(picture)
         pen = ImageDraw.Draw(cell)
         pen.text((0, picture.height + 2), title, "black", font)

@@ -1,4 +1,4 @@
-"""Which pixels matter to a model, and how much of that falls on the object."""
+"""Attribution maps, which show the pixels that matter to a model, and the share that falls on the object."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from ...errors import UsageError, require
 
 
 def foreground_focus(importance: Tensor, masks: Tensor) -> Tensor:
-    """The object's share of the importance over its share of the area, per image; NaN where either is nothing."""
+    """Per image, the object's share of the attribution divided by its share of the area. NaN if a total is 0."""
     weights = masks.float() / 255
     return (importance * weights).sum((1, 2)) / importance.sum((1, 2)) / weights.mean((1, 2))
 
@@ -26,7 +26,7 @@ def class_scores(logits: Tensor, targets: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def class_activation_maps(model: nn.Module, layer: nn.Module, images: Tensor, targets: Tensor) -> dict[str, Tensor]:
-    """Grad-CAM and Grad-CAM++ as N×H×W maps, both from one pass. Captum has neither the second nor token maps."""
+    """Grad-CAM and Grad-CAM++ as N×H×W maps, from one pass. Captum supports neither Grad-CAM++ nor tokens."""
     with _tap(layer) as outputs:
         scores = class_scores(model(images), targets)
     gradient = None
@@ -49,7 +49,7 @@ def class_activation_maps(model: nn.Module, layer: nn.Module, images: Tensor, ta
 
 
 def integrated_gradients(model: nn.Module, images: Tensor, targets: Tensor, steps: int, batch_size: int) -> Tensor:
-    """Absolute attributions summed over colours, along the path from an image of the mean colour."""
+    """Absolute attributions summed over the channels. The baseline is an image of the mean colour."""
     method = require("captum.attr", "analysis").IntegratedGradients(lambda x, marks: class_scores(model(x), marks))
     attributions = method.attribute(
         images.detach(), additional_forward_args=(targets,), n_steps=steps, internal_batch_size=batch_size
@@ -58,10 +58,10 @@ def integrated_gradients(model: nn.Module, images: Tensor, targets: Tensor, step
 
 
 def choose_layer(model: nn.Module, images: Tensor, name: str | None = None) -> nn.Module:
-    """The named module, or else the last one that keeps positions apart and still bears on the output.
+    """Returns the named module, or else the last module whose output is spatial and affects the logits.
 
-    That is a ResNet's last stage, a Swin's last norm, and the norm before a ViT's last attention: after that,
-    only the class token counts.
+    The default is a ResNet's last stage, a Swin's last norm, or the norm before a ViT's last attention, after which
+    only the class token matters.
     """
     if name is not None:
         try:
@@ -93,7 +93,7 @@ def choose_layer(model: nn.Module, images: Tensor, name: str | None = None) -> n
 
 @contextmanager
 def _tap(layer: nn.Module) -> Iterator[list[Tensor]]:
-    """Collects the layer's outputs as leaves, so that the backward pass stops there and frozen models work."""
+    """Captures the layer's outputs as leaf tensors, so the backward pass stops there and frozen models work."""
     outputs: list[Tensor] = []
 
     def tap(module: nn.Module, _: Any, output: Any) -> Tensor:
@@ -114,11 +114,11 @@ def _has_positions(model: nn.Module, features: Tensor, images: Tensor) -> bool:
 
 
 def _as_map(model: nn.Module, features: Tensor, images: Tensor) -> Tensor:
-    """N×C×H×W from that, from N×H×W×C, or from tokens that follow any class and register tokens."""
+    """Converts N×C×H×W features, N×H×W×C features or tokens to N×C×H×W, dropping class and register tokens."""
     height, width = images.shape[2:]
 
     def has_images_shape(rows: int, columns: int) -> bool:
-        return abs(rows * width - columns * height) < max(height, width)  # a stride rounds each by less than one
+        return abs(rows * width - columns * height) < max(height, width)  # striding rounds a side by under 1
 
     shape = features.shape
     if len(shape) == 3:

@@ -1,4 +1,4 @@
-"""Serves a split under one condition after another, and gathers a score per image from all ranks."""
+"""Serves a split under each test condition, and gathers a score per image from all ranks."""
 
 import os
 from collections.abc import Callable, Generator
@@ -26,13 +26,16 @@ class MaskedBatch(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
-    """The loader gives each random choice its own counter, so a change of recipe leaves the other draws alone."""
+    """The loader settings that all conditions share.
+
+    Each random choice has its own counter, so changing one recipe field leaves the other random draws unchanged.
+    """
 
     pack: str | os.PathLike[str]
     split: str
     recipe: Recipe
     image_ids: np.ndarray  # the images to score, ascending
-    subset: np.ndarray | None = None  # the loader's, to which the ids then refer
+    subset: np.ndarray | None = None  # the loader's `subset`; if set, `image_ids` are positions in it
     draws: int
     seed: int
     batch_size: int
@@ -41,14 +44,14 @@ class Conditions:
     dtype: torch.dtype
 
     def first(self, chosen: np.ndarray, among: np.ndarray) -> "Conditions":
-        """Scores only the `chosen` rows of the split. The others are never reached, but still give backgrounds."""
+        """Scores only the `chosen` rows of the split. The other rows of `among` only supply backgrounds."""
         subset = np.concatenate([chosen, np.setdiff1d(among, chosen)])
         return replace(self, image_ids=np.arange(len(chosen)), subset=subset)
 
     def scores(
         self, title: str, score: Callable[[MaskedBatch], torch.Tensor], width: int = 1, **changes: Any
     ) -> np.ndarray:
-        """width×images means over the draws. `score` gives N×width numbers, with NaN for those to leave out."""
+        """Returns width×images scores, averaged over the draws. `score` gives N×width values, and NaNs are skipped."""
         places = torch.from_numpy(self.image_ids).to(self.device)
         totals = torch.zeros(2, len(places), width, dtype=torch.float64, device=self.device)
         with closing(self._batches(title, replace(self.recipe, **changes))) as batches:
@@ -64,7 +67,7 @@ class Conditions:
         return (sums / counts).T.numpy()
 
     def samples(self, places: np.ndarray, **changes: Any) -> MaskedBatch:
-        """The first draw of the images at these places of `image_ids`, all on this rank."""
+        """Loads the first draw of the images at these positions in `image_ids`, all on this rank."""
         with self._loader(replace(self.recipe, **changes), 0, 1) as loader:
             parts = default_collate([loader.dataset[int(image_id)] for image_id in self.image_ids[places]])
         batch = MaskedBatch(*(part.to(self.device) for part in parts))

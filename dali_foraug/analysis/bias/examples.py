@@ -1,4 +1,4 @@
-"""A picture of what the model was shown, what it answered, and where it looked."""
+"""Draws example inputs with the model's predictions and attribution maps."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,7 @@ def plot_examples(
     batches: Mapping[str, MaskedBatch],
     maps: Mapping[str, torch.Tensor],
 ) -> None:
-    """A column for each image. A row for each of `batches`, then one for each method's maps of `SAME_CLASS`."""
+    """Draws a column per image, a row per entry of `batches`, and a row per method's maps of `SAME_CLASS`."""
     names = [printable(name)[:24] for name in classes]
     explained = batches[SAME_CLASS]
     shape = len(batches) + len(maps), len(explained.labels)
@@ -48,7 +48,7 @@ def plot_examples(
         for row, heats in zip(grid[len(batches) :], maps.values(), strict=True):
             for axes, grey, mask, heat in zip(row, greys, masks, heats.cpu(), strict=True):
                 axes.imshow(grey.numpy(), cmap="gray", vmin=0, vmax=1)
-                # A few very hot pixels would leave the rest of the map black.
+                # Clip at the 99th percentile, or a few extreme pixels would leave the rest of the map black.
                 top = float(heat.quantile(0.99)) or float(heat.max()) or 1
                 axes.imshow(heat.numpy(), cmap="inferno", alpha=0.7, vmin=0, vmax=top)
                 if mask.min() < 128 <= mask.max():

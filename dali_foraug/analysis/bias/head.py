@@ -38,15 +38,15 @@ def class_outputs(classes: Sequence[str], outputs: int, head: str | None, catego
 
 
 def _imagenet_positions(classes: Sequence[str], category: str | None) -> list[list[int]]:
-    """Names are read as `segment` reads them."""
-    require("timm", "analysis")  # before wordnet.py, which would name the segment extra
+    """Finds each class's ImageNet outputs, resolving class names as `segment` does."""
+    require("timm", "analysis")  # checked first, since _wordnet's error would name the segment extra
     by_id = {noun_id: [position] for position, noun_id in enumerate(wordnet.imagenet_ids())}
     positions = {name: by_id.get(embedded_id(name) or "", []) for name in classes}
     if not all(positions.values()):  # only plain names and hypernyms need WordNet
         require("nltk", "analysis")
         corpus = wordnet.open_wordnet()
         for name, sense in choose_senses(corpus, classes, category).items():
-            # A class known only by its category would count the other classes' outputs as right.
+            # Skip a match on the category alone, which would count the other classes' outputs as correct.
             if not positions[name] and sense and sense.match != "category":
                 positions[name] = wordnet.imagenet_positions(corpus, wordnet.wordnet_id(sense.synset))
                 if guess := sense.explanation():

@@ -1,8 +1,8 @@
-"""95% intervals from a score per image.
+"""95% confidence intervals from per-image scores, by a Bayesian bootstrap.
 
-Each end is a quantile of the figure under random (Dirichlet) weights on the images and on one more, made-up image
-that is as bad for that end as an image can be. So a sample without a single miss does not pass for certainty. For
-hits and misses this is Clopper and Pearson's interval.
+Each bound is a quantile of the statistic under random (Dirichlet) weights on the images plus one pseudo-observation,
+which has the most extreme score possible in that bound's direction. A sample without errors therefore still gets an
+interval of non-zero width. For binary scores this is the Clopper-Pearson interval.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 _RESAMPLES, _AT_ONCE = 4000, 200
-_TAIL = _RESAMPLES // 40  # 2.5% of them lie beyond each end
+_TAIL = _RESAMPLES // 40  # 2.5% of the resamples lie beyond each bound
 _CENTRE, _SIDES, _CORNERS = 4, [1, 3, 5, 7], [0, 2, 6, 8]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% interval over images. None stands for a division by zero, or for too few images."""
+    """A value and its 95% confidence interval over images. None means a division by zero or too few images."""
 
     value: float | None
     low: float | None
@@ -25,7 +25,7 @@ class Estimate:
 
 
 def mean(scores: np.ndarray, least: float = 0, most: float = 1) -> Estimate:
-    """Of scores that lie between `least` and `most`."""
+    """Estimates the mean of scores that lie between `least` and `most`."""
     if len(scores) < 2:
         return Estimate(float(scores[0]) if len(scores) else None, None, None)
     (total, weight), extra = _weighted_sums([scores, np.ones(len(scores))])
@@ -34,17 +34,17 @@ def mean(scores: np.ndarray, least: float = 0, most: float = 1) -> Estimate:
 
 
 def unbounded_mean(scores: np.ndarray) -> Estimate:
-    """Of scores from 0 up. The fewer there are, the further the largest is stretched to stand for unseen ones."""
+    """Estimates the mean of non-negative scores. The assumed maximum exceeds the largest, more so for few scores."""
     return mean(scores, 0, scores.max(initial=0) * (1 + 5 / max(len(scores), 1)))
 
 
 def ratio(hits: np.ndarray, reference: np.ndarray) -> Estimate:
-    """One accuracy over another, on the same images."""
+    """Estimates the ratio of two accuracies that were measured on the same images."""
     return _least_ratio([hits], reference)
 
 
 def centre_bias(cells: Sequence[np.ndarray]) -> Estimate:
-    """From the hits in each of the nine cells."""
+    """Estimates the centre bias from the per-image hits in each of the nine cells."""
     least = _least_ratio([(cells[side] + cells[corner]) / 2 for side in _SIDES for corner in _CORNERS], cells[_CENTRE])
     return Estimate(*(None if end is None else 1 - end for end in (least.value, least.high, least.low)))
 
@@ -57,16 +57,16 @@ def _least_ratio(candidates: Sequence[np.ndarray], reference: np.ndarray) -> Est
         return Estimate(value, None, None)
     sums, extra = _weighted_sums([*candidates, reference])
     lows, highs = sums[:-1] / (sums[-1] + extra), (sums[:-1] + extra) / sums[-1]
-    # The least of several noisy figures is low by chance, so the upper ends must hold for all candidates at once:
-    # they move out until only the tail's share of the resamples passes any of them.
+    # The minimum of several noisy estimates is biased low, so the upper bounds must hold simultaneously. They are
+    # widened until only 2.5% of the resamples exceed any of them.
     highest_ranks = highs.argsort(kind="stable").argsort().max(0)
     rank = np.sort(highest_ranks)[-1 - _TAIL]
     return Estimate(value, float(np.sort(lows)[:, _TAIL].min()), float(np.sort(highs)[:, rank].min()))
 
 
 def _weighted_sums(conditions: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Conditions×resamples sums, which are paired by sharing their weights; and the made-up image's weights."""
-    # Images with the same scores take one weight between them, as a sum of exponentials is a gamma variate.
+    """Returns conditions×resamples sums, paired by shared weights, and the pseudo-observation's weights."""
+    # Images with equal scores share one gamma-distributed weight, which is the sum of their exponential weights.
     scores, counts = np.unique(np.array(conditions), axis=1, return_counts=True)
     generator = np.random.default_rng(0)
     extra = generator.standard_exponential(_RESAMPLES)

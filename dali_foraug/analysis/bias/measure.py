@@ -63,11 +63,11 @@ def measure_bias(
 ) -> BiasReport:
     """Runs `model`, on the device where it is, over the pack's images under each condition. See docs/bias.md.
 
-    `image_size`, `mean` and `std` default to those of a timm model's `pretrained_cfg`, and else to `Recipe`'s.
-    `subset` is the loader's: it keeps only these images of the split, and their backgrounds.
-    `limit` measures only so many images. `examples` names a file for a picture of composites and their heat maps.
-    Images without a foreground are left out, and the size curve uses `foreground_size="mean"`.
-    Under torch.distributed every rank calls this, does a share of the images, and gets the whole report.
+    `image_size`, `mean` and `std` default to a timm model's `pretrained_cfg`, or else to `Recipe`'s defaults. `subset`
+    keeps only these images of the split and their backgrounds, as in the loader. `limit` caps the number of images
+    measured. `examples` names a file for a picture of composites and their heat maps. Images without a foreground are
+    left out, and the size curve uses `foreground_size="mean"`. Under torch.distributed every rank calls this function,
+    measures a share of the images, and gets the whole report.
     """
     _check_choices("measure", measures, MEASURES)
     _check_choices("focus method", focus_methods, tuple(FOCUS_METHODS))
@@ -82,7 +82,7 @@ def measure_bias(
     recipe = _recipe(model, image_size, mean, std)
     factors = sorted({1.0, *map(float, size_factors)}) if "size" in measures else []
     for factor in factors:
-        replace(recipe, size_factor=factor)  # a bad one is refused before the long work
+        replace(recipe, size_factor=factor)  # rejects an invalid factor before the slow measurements
     pack = as_pack(pack, cache_dir, storage_options)
     selection = Selection(pack, split, subset=subset)
     classes, rows, kept = pack.classes, selection.split, np.sort(selection.rows_of(np.arange(len(selection))))
@@ -191,7 +191,7 @@ class _Scorer:
         return dict(zip(methods, conditions.scores(FOCUS_METHODS[methods[0]], score, len(methods)), strict=True))
 
     def check_above_chance(self, hits: np.ndarray, is_error: bool) -> None:
-        """Catches a head of the right size whose outputs mean other classes: its answers, shuffled, do as well."""
+        """Detects a head of the right size but for other classes: shuffled predictions would score as well."""
         labels, answers = sum_over_ranks(self.labels), sum_over_ranks(self.answers)
         rows, columns = self.outputs.cpu().nonzero().T
         chance = float((labels[rows] * answers[columns]).sum() / labels.sum() ** 2)
@@ -215,7 +215,7 @@ def _check_choices(kind: str, given: Sequence[str], choices: Sequence[str]) -> N
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
-    """DDP would wait for the other ranks at each pass, and a compiled model would skip hooks."""
+    """Unwraps DDP, which would wait for the other ranks at each pass, and torch.compile, which would skip hooks."""
     inner = (
         model.module if isinstance(model, nn.parallel.DistributedDataParallel) else getattr(model, "_orig_mod", None)
     )
@@ -232,7 +232,7 @@ def _recipe(
         order="crop-paste",
         background="same-class",
         image_size=sized.image_size,
-        # Here sigma counts output pixels, and would wipe out the objects of a small image unless it shrank too.
+        # The blur's sigma is in output pixels here, so it must shrink with the image or it would erase small objects.
         feather=defaults.feather * min(sized.output_size) / min(defaults.output_size),
         mean=tuple(config.get("mean", defaults.mean) if mean is None else mean),
         std=tuple(config.get("std", defaults.std) if std is None else std),
@@ -240,19 +240,19 @@ def _recipe(
 
 
 def _recombinable(index: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """An object whose class has no background would be served as its untouched photo, and hide the biases."""
+    """Drops objects whose class has no background: they would be served as originals, which hides the biases."""
     objects, backgrounds = (kept[index[part]["size"][kept] > 0] for part in ("foreground", "background"))
     is_pasted = np.isin(index["label"][objects], index["label"][backgrounds]) | (
         index["original"]["size"][objects] == 0
     )
-    if is_pasted.all() or not is_pasted.any():  # with none, the loader says what is missing
+    if is_pasted.all() or not is_pasted.any():  # if none can be pasted, the loader reports what is missing
         return objects
     log.warning("leaving out %d object(s), whose class has no background.", np.count_nonzero(~is_pasted))
     return objects[is_pasted]
 
 
 def _spread_over_classes(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Ascending places of a random sample in which each class keeps its share, so that it stands for the whole."""
+    """Returns the sorted positions of a random sample that is stratified by class."""
     generator = np.random.default_rng(seed % 2**64)
     by_class = np.lexsort((generator.random(len(labels)), labels))
     return np.sort(by_class[(generator.integers(len(labels)) + np.arange(count) * len(labels)) // count])

@@ -22,15 +22,15 @@ class BiasReport:
     any: Estimate | None = None  # accuracy on backgrounds of any class
     background_gap: Estimate | None = None
     focus: dict[str, Estimate] = field(default_factory=dict)  # by method
-    focus_images: dict[str, int] = field(default_factory=dict)  # how many images had any importance
+    focus_images: dict[str, int] = field(default_factory=dict)  # how many images had a non-zero attribution map
     centre_bias: Estimate | None = None
     grid: list[Estimate] = field(default_factory=list)  # accuracy in each of the 3×3 cells, by rows
-    sizes: dict[float, Estimate] = field(default_factory=dict)  # accuracy at each size factor over that at 1
+    sizes: dict[float, Estimate] = field(default_factory=dict)  # accuracy by size factor, relative to factor 1
     image_size: tuple[int, int] | None = None  # the height and width that the model was served
-    mean: tuple[float, float, float] | None = None  # and the normalisation
+    mean: tuple[float, float, float] | None = None  # the normalisation that the model was served
     std: tuple[float, float, float] | None = None
     originals: Estimate | None = None  # accuracy on the untouched photos of the same images
-    original_images: int = 0  # how many of the images have one
+    original_images: int = 0  # how many of the images have an untouched photo
     class_gaps: dict[str, Estimate] = field(default_factory=dict)  # the background gap, by class
     class_images: dict[str, int] = field(default_factory=dict)
 
@@ -44,7 +44,7 @@ def summarise(
     originals: np.ndarray,
     classes: Mapping[str, np.ndarray],
 ) -> BiasReport:
-    """Each array holds one score per image, with NaN for no focus. `classes` has the places of each one's images."""
+    """Each array has a score per image (NaN for undefined focus). `classes` gives each class's image positions."""
     focus = {method: scores[~np.isnan(scores)] for method, scores in focus.items()}
     return BiasReport(
         images=len(same_class),
@@ -87,7 +87,7 @@ def _class_rows(reports: Sequence[BiasReport]) -> list[list[str]]:
     def cell(report: BiasReport, name: str) -> str:
         if not (gap := report.class_gaps.get(name)):
             return ""
-        # Gaps that were picked for their size are high by chance, so their intervals would not hold.
+        # Selecting the largest gaps biases them upwards, so their confidence intervals would be invalid.
         return _text(Estimate(gap.value, None, None) if is_cut else gap, 100)
 
     title = f"gap, largest {_MOST_CLASSES} of {len(names)} classes" if is_cut else "gap by class"

@@ -1,4 +1,4 @@
-"""The recipes that are compared. The first arm is the baseline."""
+"""The arms of a comparison: one recipe each. The first arm is the baseline."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ from ...recipe import Recipe
 
 
 class Arm(NamedTuple):
-    name: str  # fit for a file's stem
+    name: str  # safe to use in a file name
     title: str
     recipe: Recipe
 
@@ -36,7 +36,7 @@ def along(sweep: Sweep, recipe: Recipe) -> list[Arm]:
         changed = replace(recipe, **change)
         title = f"{sweep.field}={value}"
         name = re.sub(r"[^\w=.+-]+", "_", title, flags=re.ASCII).replace("=_", "=").rstrip("_")[:100]
-        if isinstance(value, dict):  # its name may have lost what sets it apart, and a rerun finds runs by name
+        if isinstance(value, dict):  # sanitising can make two names equal, and a rerun finds runs by name
             name += f"-{hashlib.sha256(title.encode()).hexdigest()[:8]}"
         if any(changed == arm.recipe for arm in arms):
             raise UsageError(f"--sweep has {title} twice. Give each value once.")

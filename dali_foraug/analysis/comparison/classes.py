@@ -16,16 +16,16 @@ _LEAST_PART_OF_A_LOSS = 0.25
 class ClassChanges(NamedTuple):
     effects: list[ClassEffect]  # the greatest loss first
     intervals: dict[str, Mean]
-    twins: dict[str, str]  # the classes that are harmed only together with another, and that other
+    twins: dict[str, str]  # maps a class that is harmed only as part of a confused pair to the other class
 
 
 def class_changes(
     before: Sequence[Result], after: Sequence[Result], photos: Mapping[str, int], alpha: float
 ) -> ClassChanges:
-    """From each seed's runs, and each class's number of photos.
+    """Tests each class's change in accuracy, given each seed's runs and each class's number of photos.
 
-    A model that cannot tell two classes apart favours one in some seeds and the other in the rest. Each class's loss
-    is then too unsteady to show, but their sum is not. So such twins are also tested as one.
+    A model that confuses two classes favours one in some seeds and the other in the rest. Each class's loss is then too
+    noisy to be significant, but their sum is not, so such pairs ("twins") are also tested together.
     """
     groups: list[tuple[str, ...]] = [*((name,) for name in photos), *_most_confused([*before, *after], photos)]
     effects, intervals = [], {}
@@ -34,7 +34,7 @@ def class_changes(
         intervals[group] = mean = change(old, new, step=1 / (len(group) * min(photos[name] for name in group)))
         figures = fmean(old), fmean(new), mean.value, len(old), len(new)
         effects.append(ClassEffect(group[0], *figures, "paired", mean.p_below, mean.p_above))
-    # Half for each direction, so that equal arms name any class at all no more often than `alpha`.
+    # Each direction gets half of `alpha`, so that identical arms flag any class with probability at most `alpha`.
     judged = dict(zip(groups, judge(effects, alpha / 2), strict=True))
     alone, twins = {name: judged[name,] for name in photos}, {}
     for pair in groups[len(photos) :]:
@@ -47,7 +47,7 @@ def class_changes(
 
 
 def _most_confused(runs: Sequence[Result], photos: Mapping[str, int]) -> list[tuple[str, str]]:
-    """Pairs in which each is mistaken for the other most often. Both arms count, so that neither is favoured."""
+    """Finds pairs of classes that are each other's commonest mistake. Both arms count, so neither is favoured."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for run in runs:
         for name, answers in run.mistakes.items():

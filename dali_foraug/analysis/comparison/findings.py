@@ -1,4 +1,4 @@
-"""What the finished seeds show, in numbers."""
+"""Computes the means and changes over the seeds that have finished."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from .results import Result, Results
 from .study import Study
 
 ACCURACY = "accuracy on untouched photos (%)"
-# A result's key, then the row's label and its factor.
+# Maps a key of `Result.biases` to its table row's label and scale factor.
 BIASES = {
     "any background": ("accuracy on any background (%)", 100),
     "background gap": ("background gap (points)", 100),
@@ -27,7 +27,7 @@ class Measure(NamedTuple):
 
     values: list[list[float]]  # by arm, then by seed
     means: list[Mean]
-    changes: list[Mean]  # of each later arm, against the first
+    changes: list[Mean]  # each later arm's difference from the baseline
     digits: int
 
 
@@ -41,21 +41,21 @@ class Findings(NamedTuple):
     seeds: list[int]
     runs: list[list[Result]]  # by arm, then by seed
     measures: dict[str, Measure]
-    undefined: list[str]  # the labels of those that some run lacks
-    classes: list[ClassFindings]  # for each later arm
-    alpha: float  # of each change
+    undefined: list[str]  # labels of the measures that some run lacks
+    classes: list[ClassFindings]  # one for each arm after the baseline
+    alpha: float  # the significance level for each change
 
 
 def whole_seeds(study: Study, results: Results) -> list[int]:
-    """Those that every arm has finished."""
+    """Returns the seeds that every arm has finished."""
     return [seed for seed in range(study.seeds) if all((arm.name, seed) in results for arm in study.arms)]
 
 
 def find(study: Study, results: Results) -> Findings:
-    """Needs two whole seeds."""
+    """Needs at least two seeds that every arm has finished."""
     seeds, (baseline, *others) = whole_seeds(study, results), study.arms
     runs = [[results[arm.name, seed] for seed in seeds] for arm in study.arms]
-    alpha = ALPHA / len(others)  # or a long sweep would find something by chance
+    alpha = ALPHA / len(others)  # Bonferroni correction, or a long sweep would find an effect by chance
 
     def measure(label: str, values: list[list[float]], factor: int, step: float) -> Measure:
         values, step = [[factor * value for value in own] for own in values], factor * step

@@ -1,4 +1,4 @@
-"""Statistics over seeds. Runs of one seed have much of their luck in common, so their differences are tested."""
+"""Statistics over seeds. Runs with the same seed are correlated, so the tests use paired differences."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ ALPHA = 0.05
 
 
 class Mean(NamedTuple):
-    """A mean over seeds with Student's interval, and the one-sided p-values for its lying below and above 0."""
+    """A mean over seeds, with its Student's t interval and the one-sided p-values for below 0 and above 0."""
 
     value: float
     low: float
@@ -20,15 +20,15 @@ class Mean(NamedTuple):
     p_above: float
 
     def within(self, least: float, most: float) -> "Mean":
-        """Cuts the interval to the values that are possible."""
+        """Clips the interval to the range of possible values."""
         return self._replace(low=max(self.low, least), high=min(self.high, most))
 
 
 def mean_of(values: Sequence[float], *, step: float = 0.0, alpha: float = ALPHA) -> Mean:
-    """`step` is what one photo adds to a value.
+    """Estimates the mean over seeds. `step` is the amount by which one photo changes a value.
 
-    Counts of a few photos often agree in every seed by chance, which must not pass for certainty. So the deviation is
-    taken to be at least half a step.
+    With few photos, all seeds often give the same value by chance, which would give an interval of zero width. The
+    standard deviation is therefore at least half a step.
     """
     student = require("scipy.stats", "analysis").t(len(values) - 1)
     mean = round(fmean(values), 12) + 0.0

@@ -15,7 +15,7 @@ class Part(NamedTuple):
     split: str
     subset: np.ndarray | None  # None for the whole split
     labels: np.ndarray
-    pairs: int  # how many have an object and a background
+    pairs: int  # how many images have both a foreground and a background
 
 
 class Photos(NamedTuple):
@@ -25,7 +25,7 @@ class Photos(NamedTuple):
 
 
 def choose_photos(pack: Pack) -> Photos:
-    """Only images with an original take part: the others would be recombined on both sides."""
+    """Uses only images that have an original, since any other would be recombined in the baseline too."""
     pack.stage("train", *{"val"}.intersection(pack.splits), in_job=False)
     notes: list[str] = []
     rows = pack.split("train")  # once, since opening a split checks its whole index
@@ -62,7 +62,7 @@ def _with_originals(pack: Pack, rows: Split, notes: list[str]) -> np.ndarray:
 
 
 def _stratified_share(labels: np.ndarray) -> np.ndarray:
-    """The same for every seed. A class of two or more photos has at least one on each side."""
+    """Marks the photos to hold out, alike for every seed. A class of two or more has a photo in each part."""
     # RandomState's stream is frozen, so runs from before and after an upgrade of NumPy hold out the same photos.
     by_class = np.lexsort((np.random.RandomState(0).random_sample(len(labels)), labels))
     sizes = np.bincount(labels)

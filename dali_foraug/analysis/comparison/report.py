@@ -26,7 +26,7 @@ def file_names(study: Study) -> list[str]:
 
 
 def policy_for(study: Study, findings: Findings) -> dict[str, Mapping[str, Any]]:
-    """`Recipe.per_class` that treats the last arm's harmed classes as the baseline does, as far as it can say that."""
+    """Builds a `Recipe.per_class` that gives the last arm's harmed classes the baseline's settings, if it can."""
     first, last = study.arms[0].recipe, study.arms[-1].recipe
     undone = {}
     for name in sorted(findings.classes[-1].comparison.named("harmed")):
@@ -41,7 +41,7 @@ def _treatment(name: str, recipe: Recipe) -> dict[str, Any]:
 
 
 def write_report(study: Study, findings: Findings, folder: Path) -> None:
-    """Each file is replaced in one step, since another process may be writing the same ones."""
+    """Each file is replaced atomically, since another process may be writing the same files."""
     policy, comparisons = policy_for(study, findings), [found.comparison for found in findings.classes]
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as name:
         scratch = Path(name)

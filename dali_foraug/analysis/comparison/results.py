@@ -1,4 +1,4 @@
-"""The finished runs in an output folder: a file for each, which carries the settings that it was made with."""
+"""Stores finished runs in the output folder: one file per run, with the run's settings."""
 
 import json
 import os
@@ -15,8 +15,8 @@ RUNS_NAME = "finished-runs"
 
 class Result(NamedTuple):
     accuracy: float  # on the untouched validation photos, from 0 to 1
-    classes: dict[str, float]  # the same for each class that has any
-    mistakes: dict[str, dict[str, int]]  # for a class, how often each other class was the answer
+    classes: dict[str, float]  # the accuracy of each class that has validation photos
+    mistakes: dict[str, dict[str, int]]  # for each class, how often each other class was predicted
     biases: dict[str, float | None]
 
 
@@ -24,7 +24,7 @@ Results = dict[tuple[str, int], Result]  # by the arm's name and the seed
 
 
 class ResultFolder:
-    """Any number of processes may share one, with no locks. A run's file appears whole or not at all."""
+    """Any number of processes may share the folder without locks, since each run's file is written atomically."""
 
     def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
         self.path, self._runs, self._settings = path, path / RUNS_NAME, settings

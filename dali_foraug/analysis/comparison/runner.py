@@ -1,4 +1,4 @@
-"""Does this process's share of a study's runs, and reports on all that are finished."""
+"""Trains this process's share of a study's runs, and reports on all finished runs."""
 
 import logging
 import warnings
@@ -28,7 +28,7 @@ def run_study(study: Study, out: Path, device: torch.device, shard: tuple[int, i
     folder = ResultFolder(out, study.settings())
     folder.refuse_to_overwrite(file_names(study))
     finished = folder.read()
-    # Seed by seed, so that an early look has whole pairs, and a pair seldom lies on two machines.
+    # Ordered by seed, so that interim reports have complete pairs and a pair is seldom split across machines.
     runs = [Training(study, arm, seed, device) for seed in range(study.seeds) for arm in study.arms]
     _say(*describe(study))
     if wanted := [run for run in share_of(runs, *shard) if (run.arm.name, run.seed) not in finished]:
@@ -50,7 +50,7 @@ def _train(study: Study, runs: list[Training], folder: ResultFolder, title: str)
     folder.create()
     total = sum(seconds[run.arm.name] for run in runs)
     _say(f"Training {title} on {device} will take about {_duration(total)}. The same command goes on after a stop.")
-    # In a job's log file the line after each run is enough.
+    # The bar shows only in a terminal. In a job's log, the line after each run is enough.
     with tqdm(total=len(runs) * study.steps, unit="step", smoothing=0, disable=None) as bar, logging_redirect_tqdm():
         for number, run in enumerate(runs, 1):
             name = f"{run.arm.title}, seed {run.seed}"
@@ -65,7 +65,7 @@ def _train(study: Study, runs: list[Training], folder: ResultFolder, title: str)
 
 def _report(study: Study, folder: ResultFolder) -> Findings | None:
     findings = None
-    # Again if another shard has finished a seed meanwhile, since we may have written over its newer report.
+    # Repeat if another shard finished a seed meanwhile, since this process may have overwritten a newer report.
     while len(seeds := whole_seeds(study, results := folder.read())) >= 2 and (not findings or findings.seeds != seeds):
         findings = find(study, results)
         write_report(study, findings, folder.path)
@@ -86,7 +86,7 @@ def _duration(seconds: float) -> str:
 
 @contextmanager
 def _each_warning_once() -> Iterator[None]:
-    """Every run builds the same loaders."""
+    """Logs each warning once, since every run builds the same loaders and would repeat their warnings."""
     seen: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -97,7 +97,7 @@ def _each_warning_once() -> Iterator[None]:
     log.addFilter(is_new)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NoProcessGroupWarning)  # each is meant to measure on its own
+            warnings.simplefilter("ignore", NoProcessGroupWarning)  # each process measures its own runs
             yield
     finally:
         log.removeFilter(is_new)

@@ -25,12 +25,12 @@ _MOST_SEEDS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """A run of it is one arm and one seed. Runs of one seed share their first weights, order of images and crops."""
+    """A run is one arm with one seed. Runs of one seed share their initial weights, image order and crops."""
 
     pack: Pack
     photos: Photos
     arms: list[Arm]
-    recipe: Recipe  # what the arms are made from
+    recipe: Recipe  # the base recipe from which the arms are derived
     swept: str | None
     model: str
     from_scratch: bool
@@ -42,16 +42,16 @@ class Study:
 
     @property
     def steps(self) -> int:
-        """Of one run."""
+        """The number of training steps in one run."""
         return self.epochs * (len(self.photos.train.labels) // self.batch_size)
 
     @property
     def bias_images(self) -> int:
-        """Each is shown some fifteen times, so this keeps the biases to about a quarter of a run's time."""
+        """How many images to measure biases on. At about 15 passes each, they take about a quarter of a run."""
         return min(self.photos.val.pairs, 2000, max(100, self.steps * self.batch_size // 20))
 
     def settings(self) -> dict[str, Any]:
-        """What all runs in a folder must share, by the option that sets it. Seeds and swept values may be added."""
+        """The settings that all runs in a folder must share, by option. Seeds and swept values may be added."""
         defaults = asdict(Recipe())
         options = {
             "the pack's fingerprint": self.pack.fingerprint,
@@ -63,7 +63,7 @@ class Study:
             "--decoder": self.decoder,
             "--sweep": self.swept,
         }
-        # Defaults are left out, so that a field which Recipe gains later does not set old runs apart.
+        # Defaults are left out, so that finished runs still match after Recipe gains a field.
         changes = {f"--set {name}": value for name, value in asdict(self.recipe).items() if value != defaults[name]}
         return json.loads(json.dumps(options | changes))
 

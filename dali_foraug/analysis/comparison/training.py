@@ -23,12 +23,12 @@ from .study import Study
 
 _WEIGHT_DECAY = 0.05
 _WARM_UP_SHARE = 0.1
-_NEW_HEAD_SPEED_UP = 10  # it starts from noise, and a short fine-tuning would end before it has caught up
+_NEW_HEAD_SPEED_UP = 10  # a new head starts from random weights, and would lag in a short fine-tuning
 _SMALL_SIZE = 0.25
 
 
 class Training(NamedTuple):
-    """Its result depends on the study, the arm and the seed, and in its last bits on the hardware and thread count."""
+    """One run. Its result depends on the study, arm and seed, and its rounding on the hardware and thread count."""
 
     study: Study
     arm: Arm
@@ -63,7 +63,7 @@ class Training(NamedTuple):
         return self._loader(study.photos.train, self.arm.recipe, training=True, epochs=study.epochs, seed=self.seed)
 
     def stepper(self, model: Any) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
-        """A function that takes one step of AdamW, on a schedule that warms up and then follows a cosine."""
+        """Returns a function that takes one AdamW step, with a linear warm-up and a cosine schedule."""
         steps, rate = self.study.steps, self.study.learning_rate
         heads = model.get_classifier()  # a distilled model has two
         head = set(nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).parameters())
@@ -92,13 +92,13 @@ class Training(NamedTuple):
         return step
 
     def biases_of(self, model: nn.Module, images: int) -> dict[str, float | None]:
-        """By the keys of `findings.BIASES`. Every run sees the same composites."""
+        """Measures the biases, keyed as in `findings.BIASES`. Every run sees the same composites."""
         if not images:
             return {}
         recipe, val, measures = self.arm.recipe, self.study.photos.val, list(MEASURES)
         try:
             choose_layer(model.eval(), torch.ones(1, 3, *recipe.output_size, device=self.device))
-        except UsageError:  # the report says that there is no focus
+        except UsageError:  # no layer suits Grad-CAM, so the report lists focus as left out
             measures.remove("focus")
         report = measure_bias(
             model,

@@ -1,4 +1,4 @@
-"""A few steps of each arm before the real runs: they meet any error early, and tell how long a run takes."""
+"""Trains each arm for a few steps before the real runs, to surface errors early and estimate the run time."""
 
 import hashlib
 import logging
@@ -18,18 +18,18 @@ log = logging.getLogger("dali_foraug")
 
 _STEPS = 5
 _BIAS_PASSES = 16
-_FORWARD_SHARE = 1 / 3  # of a training step
+_FORWARD_SHARE = 1 / 3  # a forward pass's share of a training step's time
 
 
 def seconds_per_run(study: Study, arms: Sequence[Arm], device: torch.device) -> dict[str, float]:
-    """An estimate for each arm, by its name."""
+    """Estimates the seconds that one run of each arm takes, keyed by the arm's name."""
     forward_batches = (len(study.photos.val.labels) + _BIAS_PASSES * study.bias_images) / study.batch_size
     seconds = {}
     served: dict[bytes, Arm] = {}
     for arm in arms:
         training = Training(study, arm, 0, device)
         with training.training_loader() as loader:
-            loader.set_epoch((study.epochs - 1) // 2)  # schedules agree at their start
+            loader.set_epoch((study.epochs - 1) // 2)  # mid-run, since different schedules are equal at epoch 0
             images, labels = loader.peek()
         digest = hashlib.sha256(images.cpu().numpy().tobytes() + labels.cpu().numpy().tobytes()).digest()
         if (twin := served.setdefault(digest, arm)) is not arm:

@@ -57,7 +57,7 @@ def as_markdown(study: Study, findings: Findings, has_policy: bool) -> str:
 
 
 def _measures(study: Study, findings: Findings) -> list[list[str]]:
-    """A sweep has too many arms for columns, so there each measure has a row for each arm."""
+    """A column per arm. A sweep has too many arms for that, so it gets a row per measure and arm."""
     if not study.swept:
         rows = [["", *(arm.title for arm in study.arms), "change"]]
         for label, each in findings.measures.items():
@@ -148,5 +148,5 @@ def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """A class's name must not turn into a link, a tag or a table's cell. An interval's brackets are harmless."""
+    """Escapes Markdown, so a class name cannot become a link, tag or cell. Intervals keep their brackets."""
     return re.sub(r"[\\`*|<>&~$!]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]|:(?=//)|@", r"\\\g<0>", printable(text))

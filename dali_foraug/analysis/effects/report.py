@@ -23,7 +23,7 @@ def write_effects(comparisons: Sequence[Comparison], path: Path) -> None:
 
 
 def sweep_curves(comparisons: Sequence[Comparison]) -> dict[str, list[ClassEffect | None]]:
-    """Each class's effect in each file, the class that falls furthest first."""
+    """Each class's effect in each file, with the classes sorted by their worst loss."""
     by_name = [{effect.name: effect for effect in comparison.classes} for comparison in comparisons]
     curves = {name: [effects.get(name) for effects in by_name] for known in by_name for name in known}
     return dict(sorted(curves.items(), key=lambda item: min(effect.difference for effect in item[1] if effect)))

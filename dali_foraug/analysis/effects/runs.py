@@ -24,7 +24,7 @@ class Runs:
 
 
 def read_runs(*paths: str | os.PathLike[str]) -> list[Runs]:
-    """Class names that differ only in letter case are one class, in its first spelling, unless a run has both."""
+    """Class names that differ only in case are merged under the first spelling, unless one run has both."""
     tables = [read_table(path, COLUMNS) for path in paths]
     spellings = defaultdict(set)
     for path, rows in zip(paths, tables, strict=True):
@@ -41,7 +41,7 @@ def read_runs(*paths: str | os.PathLike[str]) -> list[Runs]:
 
 
 def holds_runs(path: Path) -> bool:
-    """Whether this is a file of results, which may have taken days of training."""
+    """Whether the file holds run results, which may have taken days of training and must not be overwritten."""
     return path.is_file() and has_columns(path, COLUMNS)
 
 
@@ -65,7 +65,7 @@ def _fractions(rows: list[Row]) -> list[float]:
     bare = [(number, row) for row, (number, has_sign) in zip(rows, parsed, strict=True) if number and not has_sign]
     in_percent = [row for number, row in bare if number > 1]
     runs_in_fractions = {row["run"] for _, row in bare} - {row["run"] for row in in_percent}
-    # A class may well score under 1%, but hardly a whole run or most of a file.
+    # One class may score under 1%, but a whole run or most of a file doing so suggests mixed scales.
     if in_percent and (runs_in_fractions or len(in_percent) < len(bare) / 2):
         row = in_percent[0]
         raise UsageError(
@@ -76,7 +76,7 @@ def _fractions(rows: list[Row]) -> list[float]:
 
 
 def _parse(row: Row) -> tuple[float, bool]:
-    # No accuracy has a thousands separator, so a comma is a decimal one.
+    # No accuracy has a thousands separator, so a comma is a decimal separator.
     match = _NUMBER.fullmatch(row["accuracy"])
     if not match or (number := float(match["number"].replace(",", "."))) > 100:
         raise UsageError(

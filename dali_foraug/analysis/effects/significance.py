@@ -14,7 +14,7 @@ _ROUNDING = 1e-12  # 57% and 0.57 differ in their last bits
 
 @dataclass(frozen=True)
 class ClassEffect:
-    """One class in one comparison. Accuracies are means over runs, from 0 to 1; untested classes have no p."""
+    """One class in one comparison. Accuracies are means over runs, 0 to 1. Untested classes have no p-values."""
 
     name: str
     without: float
@@ -77,8 +77,8 @@ def _test(name: str, without: list[float], augmented: list[float]) -> ClassEffec
     if min(len(without), len(augmented)) < 2:
         test, p_harm, p_help = "none", None, None
     elif all(max(side) - min(side) < _ROUNDING for side in (without, augmented)):
-        # Welch's t would be infinite, yet a few runs on a few images agree by chance. Of all the ways
-        # to deal these runs into two groups, just one is as extreme as this.
+        # Welch's t would be infinite, but a few runs on a few images can agree by chance. Use a permutation test: only
+        # one way of splitting these runs into two groups is this extreme.
         extreme = 1 / math.comb(len(without) + len(augmented), len(without))
         test, p_harm, p_help = "permutation", extreme if difference < 0 else 1.0, extreme if difference > 0 else 1.0
     else:
@@ -89,10 +89,10 @@ def _test(name: str, without: list[float], augmented: list[float]) -> ClassEffec
 
 
 def _welch(without: list[float], augmented: list[float]) -> tuple[float, float]:
-    """Welch's t and its degrees of freedom, exactly so for equal numbers of runs.
+    """Returns Welch's t and its degrees of freedom, made conservative for unequal numbers of runs.
 
-    With unequal ones, the few runs of one side often agree by chance, and his test then trusts them as it would the
-    many. So the error is at least the pooled one, and both sides count as having the smaller number of runs.
+    The smaller group's runs often agree by chance, and Welch's test then underestimates the error. So the standard
+    error is at least the pooled standard error, and both groups count as having the smaller number of runs.
     """
     n, m, before, after = len(without), len(augmented), variance(without), variance(augmented)
     a, b = before / n, after / m
