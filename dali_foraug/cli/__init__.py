@@ -1,7 +1,7 @@
 """The `dali-foraug` command.
 
-Each subcommand is a module with `add_arguments(parser)` and `run(args)`, which returns an exit status or None.
-Only the chosen one is imported, and it keeps its slow imports inside `run`, so that `--help` is instant.
+Each subcommand is a module with `add_arguments(parser)` and `run(args)`, which returns an exit status or None. Only the
+chosen module is imported, and it keeps its slow imports inside `run`, so that `--help` is instant.
 """
 
 import argparse
@@ -52,10 +52,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
     logging.basicConfig(format="%(message)s")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # class names come in any script
+        sys.stdout.reconfigure(errors="backslashreplace")  # class names may hold any Unicode character
     try:
         return args.run_command(args) or 0
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+    except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ForAugError, OSError) as error:

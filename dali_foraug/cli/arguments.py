@@ -70,7 +70,7 @@ def add_shard_argument(add: Callable[..., object]) -> None:
 
 
 def given_shard(args: argparse.Namespace) -> tuple[int, int] | None:
-    """Ranks split the shard that they are given, unless a script has already given each its own."""
+    """Returns `--shard` for the ranks to split, or None if a script has set it to this mpirun task's own rank."""
     return None if args.shard == mpirun_tasks() else args.shard
 
 

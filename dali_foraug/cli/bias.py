@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _AddCheckpoint(argparse.Action):
-    """Gives the checkpoint to the model named before it; a second one makes a second model."""
+    """Attaches the checkpoint to the preceding --model. A further checkpoint adds another copy of that model."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, path: Any, option: str | None = None) -> None:
         if not namespace.models:
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--device", choices=["cpu", "cuda"], help="default: cuda if there is a GPU")
 
-    # These go to measure_bias, which holds their defaults.
+    # These options are passed to measure_bias, which defines their defaults.
     add = parser.add_argument_group("measurement", argument_default=argparse.SUPPRESS).add_argument
     own = "default: the checkpoint's, or else the model's"
     options = [
@@ -108,13 +108,13 @@ def run(args: argparse.Namespace) -> None:
             raise UsageError(f"--plot and --examples would both write {args.plot}. Give each a file of its own.")
     pack = open_pack(args)  # a mistyped path fails before any download
     stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
-    # All are loaded first, so that a bad last checkpoint does not cost the others' results.
+    # Load every model first, so that a bad checkpoint fails before any slow measurement.
     size, normalisation_given = options.get("image_size"), "mean" in options or "std" in options
     models = {
         f"{name} {next(stems)}" if checkpoint else name: load_model(name, checkpoint, size, normalisation_given)
         for name, checkpoint in entries
     }
-    pack.stage(options.get("split", "val"), in_job=False)  # before there is a process group to time out
+    pack.stage(options.get("split", "val"), in_job=False)  # first, or a process group could time out
     reports = {}
     with _rank(args.device) as (rank, device):
         try:
@@ -124,7 +124,7 @@ def run(args: argparse.Namespace) -> None:
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from error
         finally:
-            if reports and not rank:  # what was measured is shown even if a later model fails
+            if reports and not rank:  # print the finished reports even if a later model fails
                 as_json = {"models": {name: asdict(report) for name, report in reports.items()}}
                 print(json.dumps(as_json, indent=2, allow_nan=False) if args.json else format_bias(reports))
                 plot_bias(reports, args.plot)
@@ -155,7 +155,7 @@ def _rank(kind: str | None) -> Iterator[tuple[int, "torch.device"]]:
     if launched_ranks()[1] == 1:
         yield 0, device
         return
-    dist.init_process_group("gloo")  # only a few scores per image travel
+    dist.init_process_group("gloo")  # the ranks exchange only a few scores per image
     try:
         yield dist.get_rank(), device
     finally:

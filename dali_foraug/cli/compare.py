@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     changes, sweep = read_changes(args), args.sweep and _read_sweep(*args.sweep)
     pack = open_pack(args)
-    for module in "timm", "scipy", "matplotlib":  # not only once the training is over
+    for module in "timm", "scipy", "matplotlib":  # fail now, not after the training
         require(module, "analysis")
 
     import torch
@@ -81,7 +81,7 @@ def _read_sweep(text: str, *others: str) -> tuple[str, list[Any]]:
         raise UsageError("--sweep is given twice. Sweep one field at a time, each into a folder of its own.")
     name, listed = split_field("--sweep", text)
     values = read_value(f"[{listed}]")
-    if not isinstance(values, list):  # there are bare words
+    if not isinstance(values, list):  # the list has unquoted words, so it is not a Python literal
         values = [read_value(each.strip()) for each in listed.split(",") if each.strip()]
     if len(values) < 2:
         raise UsageError(f"--sweep {text}: give two or more values with commas between them, the baseline first.")

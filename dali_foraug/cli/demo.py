@@ -1,4 +1,4 @@
-"""dali-foraug demo"""
+"""`dali-foraug demo`: times the loader on the bundled photos and draws its samples."""
 
 import argparse
 import json
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
             served, start = 0, time.perf_counter()
             while (seconds := time.perf_counter() - start) < _SECONDS:
                 served += sum(len(images) for images, _ in loader)
-        # Two rows with the object in view and its colours kept, which shows the method, and one of the default recipe.
+        # Two rows show the method, with the object in view and its colours kept. A third shows the default recipe.
         plain = replace(recipe, order="crop-paste", three_augment=False, color_jitter=0.0)
         write_grid(captioned(pack, plain, count=12) + captioned(pack, recipe, count=6), args.output)
     rate, device, threads = served / seconds, str(loader.device), loader.num_threads

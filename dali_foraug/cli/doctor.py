@@ -1,4 +1,4 @@
-"""dali-foraug doctor"""
+"""`dali-foraug doctor`: checks the installation and tries each decoder."""
 
 import argparse
 import json
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     from .._support.checks import number
     from .._support.instruction_set import instruction_set
 
-    windows_asked(), instruction_set()  # or a mistake in the environment would be blamed on the decoders
+    windows_asked(), instruction_set()  # a bad environment variable must not be blamed on the decoders
     seconds, found = number(1, 86400)("--timeout", args.timeout), find_installation()
 
     def examine() -> Iterator[Finding]:

@@ -37,7 +37,7 @@ def summarise(pack: "Pack") -> dict[str, Any]:
 
     splits = {}
     for name in pack.splits:
-        split = Split(pack, name) if pack.url else pack.split(name)  # the first downloads no shard
+        split = Split(pack, name) if pack.url else pack.split(name)  # Split() downloads no shard
         is_pair = (split.index["foreground"]["size"] > 0) & (split.index["background"]["size"] > 0)
         splits[split.name] = {
             "images": split.num_images,

@@ -1,4 +1,4 @@
-"""dali-foraug preview"""
+"""`dali-foraug preview`: draws a grid of a recipe's samples."""
 
 import argparse
 import math
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
 
     pack = open_pack(args)
     pack.stage(args.split, in_job=False)
-    # So that the command works as it is on a pack of ForNet's files alone.
+    # A pack made from ForNet's files alone has no originals, and should preview without extra options.
     if "original_prob" not in changes and not pack.split(args.split).index["original"]["size"].any():
         recipes = [replace(each, original_prob=0.0) for each in recipes]
 
