@@ -1,1 +1,1 @@
-"""What other trainers need to take a ForAugLoader. Each module imports its own trainer. See docs/trainers.md."""
+"""Adapters for training frameworks. Each module imports the framework that it serves. See docs/trainers.md."""

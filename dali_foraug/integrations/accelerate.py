@@ -21,7 +21,7 @@ __all__ = ["ForAugAccelerator"]
 class ForAugAccelerator(Accelerator):
     """An Accelerator whose `prepare` also takes ForAugLoaders. Other loaders behave as they always do.
 
-    Accumulation sees the end of a prepared loader, `gather_for_metrics` gives each image once and in order,
+    Gradient accumulation detects the end of a prepared loader, `gather_for_metrics` gives each image once and in order,
     `skip_first_batches` decodes nothing, and `save_state` keeps a training loader's epoch and position.
     """
 
@@ -57,7 +57,7 @@ class ForAugAccelerator(Accelerator):
         return super().skip_first_batches(dataloader, num_batches)
 
     def gather_for_metrics(self, input_data: Any, use_gather_object: bool = False) -> Any:
-        # Also after a loop, where a script gathers all that each rank has collected.
+        # No loader is active after a loop, when a script may gather everything that each rank collected.
         if self._has_foraug_loader and isinstance(self.gradient_state.active_dataloader, _Iteration | None):
             return gather_samples(self, input_data, use_gather_object)
         return super().gather_for_metrics(input_data, use_gather_object)
@@ -65,7 +65,7 @@ class ForAugAccelerator(Accelerator):
 
 @dataclass(eq=False)
 class _Iteration:
-    """What Accelerate reads of the loader that is being iterated."""
+    """The attributes that Accelerate's gradient state reads from the active loader."""
 
     full_batch: int
     samples: int = 0  # in this rank's current batch
@@ -74,7 +74,7 @@ class _Iteration:
 
 
 class PreparedLoader(LoaderWrapper):
-    """A ForAugLoader that tells Accelerate where its epoch ends. Its attributes are the loader's."""
+    """Wraps a ForAugLoader to tell Accelerate where the epoch ends. Attributes are forwarded to the loader."""
 
     def __init__(
         self, loader: ForAugLoader, accelerator: Accelerator, first_batch: int | None = None, moves_batches: bool = True
@@ -88,7 +88,7 @@ class PreparedLoader(LoaderWrapper):
         return max(len(self.loader) - (self._first_batch or 0), 0)
 
     def from_batch(self, number: int) -> "PreparedLoader":
-        """The epoch from that batch on. It counts from the epoch's start, even where a state has been restored."""
+        """Returns a loader that starts at batch `number`, counted from the epoch's start even after a restore."""
         first_batch = count_from_zero("num_batches", number)
         return PreparedLoader(self.loader, self._accelerator, first_batch, self._moves_batches)
 
@@ -110,7 +110,7 @@ class PreparedLoader(LoaderWrapper):
 
 
 def gather_samples(accelerator: Accelerator, data: Any, use_gather_object: bool = False) -> Any:
-    """All ranks' values for their samples, in the dataset's order. The ranks may have different numbers of them."""
+    """Gathers per-sample values from all ranks, in the dataset's order. The ranks' sample counts may differ."""
     iteration = accelerator.gradient_state.active_dataloader
 
     def own(values: Any) -> Any:
@@ -122,7 +122,7 @@ def gather_samples(accelerator: Accelerator, data: Any, use_gather_object: bool 
         counts = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device))
         padded = tensor.new_zeros(int(counts.max()), *tensor.shape[1:])
         padded[: len(tensor)] = tensor
-        # The loader deals images to the ranks in turn.
+        # The loader assigns images to the ranks round-robin, so interleaving restores the order.
         in_turn = accelerator.gather(padded).view(len(counts), *padded.shape).transpose(0, 1)
         return in_turn[torch.arange(len(padded), device=tensor.device)[:, None] < counts]
 

@@ -64,7 +64,7 @@ def create_loaders(
 
 
 def _check_loop_takes(rows: NDArray[Any], args: Namespace) -> None:
-    """The script's mixing and smoothing take every target for a class number, and would cut off a fraction."""
+    """Refuses mixing and smoothing unless targets are class indices: the script would truncate fractions."""
     if rows.ndim == 1 and rows.dtype == np.int64:
         return
     for flag in ("--mixup", "--cutmix", "--cutmix-minmax", "--smoothing"):

@@ -1,4 +1,4 @@
-"""From a training script's flags to a recipe and an epoch's length, with refusals that name the flag."""
+"""Turns a training script's flags into a recipe and an epoch length. Errors name the offending flag."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -8,7 +8,7 @@ from .._engine.plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
 from ..errors import UsageError
 from ..recipe import Recipe, recipe_or_default
 
-# The recombination's fields, which no script has a flag for.
+# The recipe's recombination fields, for which no script has a flag.
 _FORAUG_FIELDS = (*CHOOSING_FIELDS, *PASTING_FIELDS, "order", "min_visible", "per_class")
 REPEATED_EPOCH_MULTIPLE = 256
 URL_OPTIONS = ("cache_dir", "storage_options")  # in the order that `open_packs` takes them
@@ -17,9 +17,9 @@ URL_OPTIONS = ("cache_dir", "storage_options")  # in the order that `open_packs`
 class Setting(NamedTuple):
     """The value of one of the recipe's fields."""
 
-    flag: str  # what the user gave, in the user's words
+    flag: str  # the flag as the user gave it, for error messages
     value: Any
-    remedy: str = ""  # if the recipe refuses the value, where its own remedy would not suit the flag
+    remedy: str = ""  # replaces the recipe's own advice for an invalid value, where that would not suit the flag
 
 
 Settings = dict[str, Setting]
@@ -32,7 +32,7 @@ def unsupported(flag: str, remedy: str) -> UsageError:
 def build_recipe(
     settings: Mapping[str, Setting], foraug: Recipe | None, *, training: bool, recombine: bool = True
 ) -> Recipe:
-    """`foraug` gives the recombination, and `settings` everything after it. A step that they leave out is off."""
+    """Takes the recombination from `foraug` and all later steps from `settings`. Steps not in `settings` are off."""
     for field, (flag, value, remedy) in settings.items():
         try:
             Recipe(**{field: value})
@@ -60,7 +60,7 @@ def crop_share(flag: str, crop: int, resize: int) -> Setting:
 
 
 def timm_colours(policy: Setting, jitter: Setting) -> Settings:
-    """In timm's transform, any policy but "3a" takes the jitter's place."""
+    """In timm's transform, any policy other than "3a" replaces colour jitter."""
     strength = 0.0 if policy.value and "3a" not in policy.value else jitter.value or 0.0
     policies = "Give '3a', or 'rand' with any of m, n (up to 16), p, mstd, mmax and inc, as in 'rand-m9-mstd0.5-inc1'."
     return {
@@ -70,16 +70,16 @@ def timm_colours(policy: Setting, jitter: Setting) -> Settings:
 
 
 def sampler_epoch_size(images: int, ranks: int, *, repeated: bool) -> int:
-    """The samples that the scripts' samplers deal to all ranks in an epoch.
+    """The number of samples per epoch, over all ranks, that the scripts' samplers give.
 
-    torch's pads until the ranks have equal shares. The one for repeated augmentation rounds down instead, alike in
-    timm, DeiT and torchvision. Where that would leave nothing, timm's pads too.
+    torch's DistributedSampler pads until the ranks have equal shares. The repeated-augmentation samplers of timm, DeiT
+    and torchvision round down instead. If rounding down would leave no samples, timm's sampler pads too.
     """
     rounded = images - images % REPEATED_EPOCH_MULTIPLE
     return rounded - rounded % ranks if repeated and rounded else images + -images % ranks
 
 
 def check_fills_a_step(batch_flag: str, batch_size: int, samples: int, ranks: int) -> None:
-    """For the scripts that drop an epoch's last, short batch."""
+    """Refuses an epoch with no full batch, since a script that drops the last, short batch would take no step."""
     if batch_size * ranks > samples:
         raise unsupported(batch_flag, f"An epoch has only {samples // ranks} images for each of {ranks} rank(s).")

@@ -17,7 +17,7 @@ __all__ = ["ForAugFabric", "prepare"]
 class ForAugFabric(Fabric):
     """A Fabric whose `setup_dataloaders` also takes ForAugLoaders. Other loaders behave as they always do.
 
-    A ForAugLoader comes back as it is, once its ranks and device are checked. Fabric's own wrapper counts epochs from
+    A ForAugLoader is returned unwrapped, once its ranks and device are checked. Fabric's own wrapper counts epochs from
     0, which would undo a restored state.
     """
 
@@ -45,10 +45,10 @@ class ForAugFabric(Fabric):
 
 
 def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
-    """What to hand to `trainer` for this loader, from a dataloader hook or to `fit`.
+    """Returns the iterable to give `trainer` for this loader, from a dataloader hook or as an argument to `fit`.
 
-    With it, a model may read `trainer.estimated_stepping_batches` and still resume in mid-epoch, every checkpoint
-    restores what `set_recipe` chose, and `overfit_batches` works.
+    A model may then read `trainer.estimated_stepping_batches` and still resume in mid-epoch, every checkpoint restores
+    what `set_recipe` chose, and `overfit_batches` works.
     """
     require_version(lightning, "2.2")
     if not any(isinstance(each, _LateRestore) for each in trainer.callbacks):
@@ -57,15 +57,15 @@ def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
 
 
 class _LateRestore(Callback):
-    """Lightning gives a loader its saved state while it sets the loader up.
+    """Restores loader state in two cases where Lightning does not.
 
-    `estimated_stepping_batches` sets it up before the checkpoint has been read, which leaves that state waiting.
-    A state from an epoch's end it never gives back, though that holds the recipes that were set.
+    Lightning restores the state while setting a loader up, but `estimated_stepping_batches` does that before the
+    checkpoint is read. It also never restores a state saved at an epoch's end, which holds `set_recipe`'s choices.
     """
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         loop = trainer.fit_loop
-        loop._load_combined_loader_states()  # does nothing unless a state is waiting
+        loop._load_combined_loader_states()  # does nothing unless a state is pending
         left, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
         loaders = loop._combined_loader.flattened if loop._combined_loader is not None else []
         for loader, state in zip((each for each in loaders if hasattr(each, "load_state_dict")), left, strict=False):

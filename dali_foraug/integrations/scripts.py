@@ -26,7 +26,7 @@ def require_flags(args: Namespace, names: Iterable[str], script: str) -> None:
 
 
 def flag_setting(args: Namespace, flag: str, remedy: str = "") -> Setting:
-    """For a field that takes the flag's value as it is."""
+    """Returns the Setting for a recipe field that takes the flag's value unchanged."""
     value = getattr(args, flag.removeprefix("--").replace("-", "_"))
     return Setting(f"{flag} {value}", value, remedy)
 
@@ -34,8 +34,8 @@ def flag_setting(args: Namespace, flag: str, remedy: str = "") -> Setting:
 class _TrainingLoader(ForAugLoader):
     """Starts no earlier than `args.start_epoch`.
 
-    The scripts read that from a checkpoint after they have built the loaders, and call `set_epoch` only when
-    distributed. So a resumed run on one device would start the schedule of originals again.
+    The scripts read the start epoch from a checkpoint after building the loaders, and call `set_epoch` only when
+    distributed. A resumed run on one device would otherwise restart the `original_prob` schedule.
     """
 
     def __init__(self, pack: Packs, args: Namespace, **arguments: Any) -> None:
@@ -71,7 +71,7 @@ def loader_pair(
     shared = {"device": args.device, "num_threads": workers or None, "decoder": default_decoder()}
     shared |= {name: options[name] for name in _SHARED_OPTIONS if name in options}
 
-    # Opened once, so that both loaders read the same pack even if its URL is given another meanwhile.
+    # Opened once, so that both loaders read the same pack even if the pack at the URL is replaced meanwhile.
     opened = packs_in(open_packs(args.data_path, options.get("backgrounds"), *map(options.get, URL_OPTIONS)))
     options = {name: value for name, value in options.items() if name not in URL_OPTIONS}
     options["backgrounds"] = next(iter(opened["backgrounds"]), None)

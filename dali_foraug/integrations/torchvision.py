@@ -33,7 +33,7 @@ def create_loaders(
         raise unsupported(f"--backend {backend}", "Leave it out: the loader's operations are Pillow's.")
     if args.interpolation not in ("bilinear", "bicubic"):
         raise unsupported(f"--interpolation {args.interpolation}", "Give bilinear or bicubic.")
-    if args.auto_augment not in (None, "ta_wide"):  # its "ra" has other operations and magnitudes than timm's "rand"
+    if args.auto_augment not in (None, "ta_wide"):  # torchvision's "ra" differs from timm's "rand"
         raise unsupported(f"--auto-augment {args.auto_augment}", "Give ta_wide, or leave it out.")
 
     training = {

@@ -29,7 +29,7 @@ class ForAugTrainer(Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_version(accelerate, "1.3")
         require_version(transformers, "4.57")
-        if not hasattr(Trainer, "get_resumed_dataloader"):  # before transformers 5.25 it calls this function itself
+        if not hasattr(Trainer, "get_resumed_dataloader"):  # transformers < 5.25 calls skip_first_batches itself
             transformers.trainer.skip_first_batches = _skip_first_batches
         super().__init__(*args, **kwargs)
 
@@ -54,7 +54,10 @@ class ForAugTrainer(Trainer):
         return super().get_batch_samples(*args, **kwargs)
 
     def _choose_loss(self, loader: ForAugLoader) -> None:
-        """The models' own loss would take soft labels for a multi-label problem. What targets mean, only it knows."""
+        """Uses cross-entropy for soft labels, which the model's loss would take for a multi-label problem.
+
+        With `targets`, the model's loss stays, since only the model knows what they mean.
+        """
         if self.compute_loss_func or loader._has_targets:
             return
         if loader.recipe.has_soft_labels:
@@ -91,7 +94,7 @@ class ForAugTrainer(Trainer):
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(dataloader, PreparedLoader):
             return super().evaluation_loop(dataloader, *args, **kwargs)
-        # The Trainer puts its own function back afterwards.
+        # The Trainer restores its own gather function afterwards.
         self.gather_function = partial(
             gather_samples, self.accelerator, use_gather_object=self.args.eval_use_gather_object
         )

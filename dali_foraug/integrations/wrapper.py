@@ -1,4 +1,4 @@
-"""The base of what the adapters hand to a trainer in a loader's place."""
+"""The base class of the wrappers that the adapters give a trainer in place of a loader."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class LoaderWrapper:
-    """Iterates in a way of its own. Attributes, assignments and `with` go to the loader, which copies share."""
+    """Subclasses define iteration. Attributes, assignments and `with` go to the loader, which copies share."""
 
     loader: ForAugLoader
 
@@ -17,7 +17,7 @@ class LoaderWrapper:
         vars(self).update(own, loader=loader)
 
     def __getattr__(self, name: str) -> Any:
-        # `copy` asks for attributes before it has filled the copy in.
+        # `copy` looks up attributes before `loader` is set, where `self.loader` would recurse forever.
         return getattr(object.__getattribute__(self, "loader"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:

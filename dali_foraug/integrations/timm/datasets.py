@@ -24,17 +24,17 @@ from .keywords import bind
 # The last two are hints for timm's streaming readers.
 _HONOURED = ("root", "split", "search_split", "class_map", "seed", "is_training", "batch_size")
 _SPLIT_SYNONYMS = (("train", "training"), ("val", "valid", "validation", "eval", "evaluation"))
-# A pack, whole or not, and ForNet's layout, whose cut-outs and backgrounds timm would take for photos.
+# Patterns that identify a pack, finished or not, or ForNet's layout, whose files timm would mistake for photos.
 _NOT_FOR_TIMM = ("*-index.npy", WORK_FOLDER_NAME, "*/foregrounds")
 
 
 def filenames_of(keys: Iterable[str], basename: bool = False) -> list[str]:
-    """A pack keeps no extensions, so each name has ImageNet's, as `--real-labels` needs."""
+    """A pack stores no file extensions, so each name gets ImageNet's ".JPEG", which `--real-labels` needs."""
     return [f"{key.rpartition('/')[2] if basename else key}.JPEG" for key in keys]
 
 
 class PackDataset:
-    """What `create_dataset` tells `create_loader`. It serves no images itself, and refuses every assignment."""
+    """Describes a pack's split to `create_loader`. It serves no images itself, and is read-only."""
 
     pack: Pack | JoinedPack
     split: str
@@ -60,7 +60,7 @@ class PackDataset:
         return len(self._selection)
 
     def filenames(self, basename: bool = False) -> list[str]:
-        """In the order of evaluation."""
+        """The images' file names, in evaluation order."""
         return filenames_of(self._selection.keys_of(range(len(self))), basename)
 
     def class_groups(self) -> list[tuple[str, ...]]:
@@ -79,8 +79,8 @@ class PackDataset:
 def create_dataset(name: str, root: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Takes the arguments of `timm.data.create_dataset`. With a pack as `root`, it honours each or refuses it by name.
 
-    Labels follow `class_map`, or else the natural order of the pack's classes. Any other `root` gives timm's dataset.
-    A URL with no `name` is a pack's, and takes ForAugLoader's `cache_dir` and `storage_options`.
+    Labels follow `class_map`, or else the natural order of the pack's classes. Any other `root` gives timm's dataset. A
+    URL with no `name` is opened as a pack, and takes ForAugLoader's `cache_dir` and `storage_options`.
     """
     if _is_for_timm(name, root):
         return timm.data.create_dataset(name, root, *args, **kwargs)
@@ -107,7 +107,7 @@ def _is_for_timm(name: str, root: Any) -> bool:
 
 def _read_class_map(source: Any, pack: Pack | JoinedPack) -> dict[str, int]:
     """As in timm, the map may name classes that the pack lacks, and leave out some that it has."""
-    from timm.data.readers.class_map import load_class_map  # here, so that an old timm is refused by its version
+    from timm.data.readers.class_map import load_class_map  # late import: an old timm fails the version check first
 
     class_map = load_class_map(source, str(pack.path))
     left_out = [repr(name) for name in pack.classes if name not in class_map]

@@ -1,4 +1,4 @@
-"""Reads a call by the installed timm's own signature, so that no keyword of any release is ignored."""
+"""Binds arguments with the installed timm's signature, so that no keyword of any release is silently ignored."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 from ..flags import unsupported
 
-# The flags of train.py, validate.py and inference.py that are not their keyword with dashes. None: it has no flag.
+# Keywords whose flag in train.py, validate.py or inference.py is not the keyword with dashes. None means no flag.
 _FLAGS = {
     "name": "--dataset",
     "download": "--dataset-download",
@@ -32,7 +32,7 @@ _FLAGS = {
     "batch_schedule_random_mix": "--train-size-random-mix",
     "num_batches": "--train-batches-per-epoch",
     "collate_fn": None,
-    # FastCollateMixup's.
+    # FastCollateMixup's keywords.
     "mixup_alpha": "--mixup",
     "cutmix_alpha": "--cutmix",
     "mix_prob": "--mixup-prob",
@@ -46,7 +46,7 @@ _FLAGS = {
 def bind(
     function: Callable[..., Any], honoured: Collection[str], args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> tuple[dict[str, Any], set[str]]:
-    """Every argument by name, and the names that were passed. One that is not `honoured` must have its default."""
+    """Returns all arguments by name, and the names passed. An argument outside `honoured` must have its default."""
     signature = inspect.signature(function)
     passed = signature.bind(*args, **kwargs).arguments
     passed |= passed.pop("kwargs", {})  # timm hands these to its readers, unless they are None
@@ -59,6 +59,6 @@ def bind(
 
 
 def flag_for(keyword: str, value: Any, flag: str | None = None) -> str:
-    """The scripts' flag, and the keyword too, since other programs call timm's functions without such flags."""
+    """Names both the flag and the keyword for an error message, since other programs call timm without flags."""
     flag = flag or _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
     return f"{flag} (timm's {keyword}={value!r})" if flag else f"timm's {keyword}={value!r}"

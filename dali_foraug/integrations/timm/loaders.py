@@ -25,7 +25,7 @@ _HONOURED = (
     *("train_crop_mode", "scale", "ratio", "hflip", "vflip", "color_jitter", "auto_augment", "num_aug_repeats"),
     *("interpolation", "mean", "std", "num_workers", "distributed", "crop_pct", "crop_mode", "collate_fn", "fp16"),
     *("img_dtype", "device", "use_prefetcher", "color_jitter_prob", "grayscale_prob", "gaussian_blur_prob"),
-    # These change no data: they tune timm's worker processes, or seed nothing without `input_size_choices`.
+    # These do not affect the data: they tune timm's workers, or set a seed that only `input_size_choices` uses.
     *("pin_memory", "use_multi_epochs_loader", "persistent_workers", "worker_seeding", "batch_choice_seed"),
 )
 _NEED_A_PACK = ("backgrounds", "subset", "weights", "transform", "targets")
@@ -55,7 +55,7 @@ def create_loader(
     batch_size, batch_flag = given["batch_size"], flag_for("batch_size", given["batch_size"])
     if has_schedule:
         batch_size, batch_flag = scheduled_batch_size(given)
-        if isinstance(side := given["input_size"], int):  # timm makes pairs of scheduled sizes, which no_aug squashes
+        if isinstance(side := given["input_size"], int):  # with no_aug, timm squashes to a scheduled size, a pair
             given["input_size"] = side, side
     recipe = recipe_for(given, recipe)
 
@@ -64,14 +64,14 @@ def create_loader(
         if recipe.label_smoothing:
             flag = flag_for("label_smoothing", recipe.label_smoothing)
             raise unsupported(f"{flag} with targets=", "Give 0, and smooth the targets yourself.")
-    elif mixer:  # its soft labels are as wide as the model's head
+    elif mixer:  # the mixer's soft labels are as wide as the model's head
         if mixer.num_classes < len(classes):
             raise unsupported(flag_for("num_classes", mixer.num_classes), f"The dataset has {len(classes)} labels.")
         classes += [()] * (mixer.num_classes - len(classes))
     if training:
         samples = len(Selection(dataset.pack, dataset.split, classes=classes, subset=options.get("subset")))
         ranks = launched_ranks()[1] if given["distributed"] else 1
-        if given["distributed"]:  # timm's schedules count the steps
+        if given["distributed"]:  # match timm's epoch length, since its schedules count steps
             samples = sampler_epoch_size(samples, ranks, repeated=bool(given["num_aug_repeats"]))
             options["epoch_size"] = samples
         if (steps := given.get("num_batches")) is not None:
@@ -107,7 +107,7 @@ def create_loader(
 
 
 def _note_timms_loader(options: Mapping[str, Any]) -> None:
-    """A script keeps its keywords for both arms of a comparison, unless they would give the arms different images."""
+    """Warns that ForAug's keywords are unused, so one script can run a baseline. Refuses those that need a pack."""
     unused = [name for name, value in options.items() if value is not None]
     for name in _NEED_A_PACK:
         if name in unused:

@@ -10,8 +10,8 @@ from ...recipe import Recipe
 from ..flags import Setting, Settings, build_recipe, crop_share, timm_colours, unsupported
 from .keywords import flag_for
 
-Arguments = Mapping[str, Any]  # of create_loader
-_CHANCES = ("color_jitter_prob", "grayscale_prob", "gaussian_blur_prob")  # a recipe has the same names and order
+Arguments = Mapping[str, Any]  # create_loader's arguments, by name
+_CHANCES = ("color_jitter_prob", "grayscale_prob", "gaussian_blur_prob")  # Recipe has the same names and order
 
 
 def recipe_for(given: Arguments, foraug: Recipe | None) -> Recipe:
@@ -26,7 +26,7 @@ def recipe_for(given: Arguments, foraug: Recipe | None) -> Recipe:
 
 
 def _setting(given: Arguments, keyword: str, value: Any = None) -> Setting:
-    """What the keyword decides: `value`, or else its own."""
+    """A Setting attributed to `keyword`. Its value is `value` if given, or else the keyword's value."""
     return Setting(flag_for(keyword, given[keyword]), given[keyword] if value is None else value)
 
 
@@ -46,7 +46,7 @@ def _evaluation(given: Arguments) -> Settings:
     if (mode := given["crop_mode"] or "center") not in ("center", "squash"):
         raise unsupported(flag_for("crop_mode", mode), "Give 'center' or 'squash'.")
     # timm rounds the resized sides down, even where a quotient such as 192 / (192 / 236) falls just short of a whole
-    # number. A recipe does not, so it gets the share that leads to timm's sides.
+    # number. A recipe does not, so it gets the `crop_pct` that reproduces timm's sides.
     size, crop_pct = given["input_size"], given["crop_pct"] or DEFAULT_CROP_PCT
     sides = size[-2:] if isinstance(size, tuple | list) else [size]
     flag = flag_for("crop_pct", crop_pct, "--crop-pct, or the model's default for it")

@@ -28,7 +28,7 @@ SCHEDULE_KEYWORDS = ("input_size_choices", "batch_size_choices", *_FOR_THE_SAMPL
 
 
 def scheduled_batch_size(given: Mapping[str, Any]) -> tuple[int, str]:
-    """The one batch size of all the image sizes, and the flag that gave it."""
+    """Returns the batch size, which all image sizes must share, and the flag that set it."""
     if not given["is_training"]:
         raise unsupported(_flag(given, "input_size_choices"), "It needs is_training=True.")
     if (steps := given["num_batches"]) is not None and not (isinstance(steps, int) and steps > 0):
@@ -43,7 +43,7 @@ def scheduled_batch_size(given: Mapping[str, Any]) -> tuple[int, str]:
 
 
 def follow_schedule(loader: ForAugLoader, given: Mapping[str, Any]) -> None:
-    """Also gives the loader timm's `batch_sampler`, of which the script reads the length and the batch sizes."""
+    """Makes the loader follow timm's size schedule, and adds the `batch_sampler` that the script reads."""
     sizes, source = _sizes(given), _flag(given, "input_size_choices")
     options = {name: given[keyword] for keyword, name in _FOR_THE_SAMPLER.items()}
     try:
