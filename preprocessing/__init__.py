@@ -23,5 +23,5 @@ __all__ = [
     "segment",
 ]
 
-# So that --help needs no NumPy.
+# Imported lazily, so that --help needs no NumPy.
 __getattr__ = lazy_getattr(__name__, Report=".runner", segment=".runner")

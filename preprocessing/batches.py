@@ -1,4 +1,4 @@
-"""Shares the photos among processes, and takes one process's batches from their files to the output."""
+"""Runs one process's batches: reads the photos, passes them through the pipeline and writes the results."""
 
 import logging
 from collections.abc import Sequence, Set
@@ -25,15 +25,15 @@ from .stages import Concept
 log = logging.getLogger("dali_foraug")
 
 _READERS = 4
-_MOST_FAILURES = 20  # of the models, with no cut-out between them
-_MOST_FIRST_FAILURES = 100  # of any kind, before anything else has come of a photo
+_MOST_FAILURES = 20  # model failures with no successful cut-out in between
+_MOST_FIRST_FAILURES = 100  # failures of any kind before the first photo that does not fail
 
 
 def batches_with(photos: Sequence[Photo], wanted: Set[str], batch_size: int) -> list[Sequence[Photo]]:
     """The batches that hold a wanted photo.
 
-    A result depends, in its last bits, on the rest of its batch. So batches are cut from the whole list and run whole,
-    whichever of their photos are finished or belong to another shard.
+    Floating-point rounding depends on the rest of the batch. So batches are cut from the whole list and run whole, even
+    if some of their photos are finished or belong to another shard.
     """
     batches = (photos[start : start + batch_size] for start in range(0, len(photos), batch_size))
     return [batch for batch in batches if any(photo.key in wanted for photo in batch)]
@@ -41,7 +41,7 @@ def batches_with(photos: Sequence[Photo], wanted: Set[str], batch_size: int) -> 
 
 @dataclass
 class BatchRunner:
-    """Writes the outcomes of the wanted photos. Threads read the next batch and write the last meanwhile."""
+    """Processes and writes the wanted photos. Other threads read the next batch and write the previous batch."""
 
     pipeline: Pipeline
     output: Output
@@ -72,12 +72,12 @@ class BatchRunner:
             writing.result()
 
     def _read(self, photo: Photo) -> tuple[Subject | Failed | NothingFound, bool]:
-        """The pipeline's input or the reason that there is none, and whether the photo lies sideways."""
+        """Returns the pipeline's input or the reason for none, and whether an EXIF rotation was left unapplied."""
         try:
             read = read_photo(photo, self.settings.max_side, self.settings.upright)
             given = self.annotations.read(read) if self.annotations else None
         except BadImage as error:
-            return Failed(str(error)), False  # whole, since its remedy comes last
+            return Failed(str(error)), False  # the full message, since it ends with the remedy
         except Exception as error:  # one damaged file must not end a run of days
             return Failed(first_line(error)), False
         if self.annotations and given is None:
@@ -95,7 +95,7 @@ class BatchRunner:
     def _stop_if_broken(
         self, batch: Sequence[Photo], inputs: Sequence[Subject | Failed | NothingFound], outcomes: Sequence[Outcome]
     ) -> None:
-        """A bad file or annotation does not count. Nor does a photo that failed before, so a rerun gets further."""
+        """Stops on repeated model failures. Bad inputs and earlier failures do not count, so a rerun gets further."""
         error = ""
         for photo, each, outcome in zip(batch, inputs, outcomes, strict=True):
             if not isinstance(outcome, Failed | NothingFound):
@@ -110,7 +110,7 @@ class BatchRunner:
             )
 
     def _stop_if_all_fail(self, batch: Sequence[Photo], outcomes: Sequence[Outcome]) -> None:
-        """So many bad files or annotations from the start are a fault of the whole input."""
+        """Stops if the first photos all fail, which points to a fault in the whole input."""
         for photo, outcome in zip(batch, outcomes, strict=True):
             if not isinstance(outcome, Failed):
                 self._only_failed &= photo.key not in self.wanted

@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(asdict(report), indent=2, default=str))
     else:
         _print_report(args, report)
-    # A few bad photos are no failure. Nor is an unfinished run, or torchrun would stop the other shards.
+    # A few bad photos still exit with 0. So does an unfinished run, or torchrun would stop the other shards.
     return int(not report.done and not report.remaining)
 
 

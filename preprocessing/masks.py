@@ -12,7 +12,7 @@ from dali_foraug.errors import require
 cv2 = require("cv2", "segment")
 
 _SAME_OBJECT_IOU = 0.9
-_MOST_BORDER_PIXELS = 300_000  # more than a photo has at the default size. Solving takes memory for each.
+_MOST_BORDER_PIXELS = 300_000  # exceeds a whole photo at the default size; matting takes memory per pixel
 
 
 class Trimap(NamedTuple):
@@ -21,7 +21,7 @@ class Trimap(NamedTuple):
 
 
 def make_trimap(inside: np.ndarray, border: np.ndarray, size: tuple[int, int]) -> Trimap:
-    """At `size`, and without borders that touch no object: VOC draws them round the other classes too."""
+    """Resizes to `size`, and drops borders that touch no object, since VOC draws them round other classes too."""
     mask, inside = resize(inside | border, size), resize(inside, size)
     pieces = cv2.connectedComponents(mask.astype(np.uint8))[1]
     mask = np.isin(pieces, np.unique(pieces[inside]))
@@ -43,7 +43,7 @@ def largest_outline(mask: np.ndarray) -> np.ndarray:
 
 
 def merge_alike(masks: Iterable[np.ndarray]) -> list[np.ndarray]:
-    """Drops empty masks, and unites those of nearly the same pixels."""
+    """Drops empty masks, and merges masks that overlap almost completely."""
     merged: list[np.ndarray] = []
     for mask in filter(np.any, masks):
         for place, other in enumerate(merged):
@@ -60,7 +60,7 @@ def grow(mask: np.ndarray, pixels: int) -> np.ndarray:
 
 
 def edge_share(mask: np.ndarray) -> float:
-    """How much of the picture's outermost pixels the mask covers."""
+    """The fraction of the image's outermost pixels that the mask covers."""
     return float(outermost(mask).mean())
 
 
@@ -69,7 +69,7 @@ def outermost(pixels: np.ndarray) -> np.ndarray:
 
 
 def count_pieces(mask: np.ndarray) -> int:
-    """Specks of under a hundredth of the mask do not count."""
+    """Counts connected components, ignoring those under 1% of the mask's area."""
     areas = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
     return int(np.count_nonzero(areas >= areas.sum() / 100))
 
@@ -79,7 +79,7 @@ def resize(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def paste_weights(mask: np.ndarray, hole: np.ndarray, feather: float) -> Image.Image:
-    """How much of the infill each pixel takes. However soft the hole's edge, nothing of the object shows through."""
+    """The infill's blend weight at each pixel. It is 255 inside the mask, so the object never shows through."""
     weights = Image.fromarray(hole).convert("L").filter(ImageFilter.GaussianBlur(feather))
     weights.paste(255, mask=Image.fromarray(mask))
     return weights

@@ -1,4 +1,4 @@
-"""Solves a trimap's border into soft alpha and the object's own colours.
+"""Alpha matting: estimates soft alpha and foreground colours in a trimap's border.
 
 PyMatting does the same, but its first import compiles for minutes.
 """
@@ -10,8 +10,8 @@ from dali_foraug.errors import require
 
 from .masks import Trimap, cv2
 
-_EPSILON = 1e-7  # how much a window's alpha is held to be flat. Larger values blur the edge.
-_PRIOR = 1e-6  # a pull towards half, which settles a pixel that nothing else does
+_EPSILON = 1e-7  # regularises alpha towards a constant in each window; larger values blur the edge
+_PRIOR = 1e-6  # a weak prior towards alpha 0.5, which determines otherwise unconstrained pixels
 _BLUR_SIDES = (91, 7)  # the first reaches across the border, and the second restores detail
 
 
@@ -35,7 +35,7 @@ class Matting:
         numbers = np.arange(size).reshape(trimap.border.shape)
         is_touched = cv2.dilate(trimap.border.astype(np.uint8), np.ones((3, 3), np.uint8))[1:-1, 1:-1] > 0
         offsets = np.add.outer(np.arange(-1, 2) * pixels.shape[1], np.arange(-1, 2)).ravel()
-        windows = numbers[1:-1, 1:-1][is_touched][:, None] + offsets  # none, in a photo under 3 pixels wide or high
+        windows = numbers[1:-1, 1:-1][is_touched][:, None] + offsets  # empty if a side is under 3 pixels
         colours = pixels.reshape(-1, 3)[windows]
         centred = colours - colours.mean(axis=1, keepdims=True)
         across = centred.transpose(0, 2, 1)

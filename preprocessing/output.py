@@ -1,4 +1,4 @@
-"""The output folder: ForNet's files, the record of settings, and the journal of what became of each photo."""
+"""The output folder: ForNet's files, the record of settings, and the journal of each photo's outcome."""
 
 import io
 import json
@@ -30,9 +30,9 @@ RECORD_NAME = "segment.json"
 MASKS_NAME = "masks"
 BORDERS_NAME = "borders"
 _THUMBNAILS_NAME = "thumbnails"  # as in page.html
-# A photo that fails may ask for one of these, so a later run may add it. It is recorded only once it is given.
+# A failed photo's error may ask for one of these settings, so a later run may add it. Each is recorded only if given.
 _LATE_SETTINGS = ("upright", "mask_values", "border_values", "category")
-# A retry may find objects in any way, but its pairs must be like the others.
+# A retry may change how objects are found, but not these settings, so that its pairs match the existing pairs.
 _KEPT_IN_RETRIES = ("infill", "infill_model", "grow", "max_side", "upright")
 
 
@@ -40,7 +40,7 @@ class RunRecord(NamedTuple):
     version: int
     settings: dict[str, Any]
     prompts: dict[str, list[str]]
-    retries: list[dict[str, Any]]  # the settings of the runs that tried only the misses. Version 3 adds them.
+    retries: list[dict[str, Any]]  # the settings of each --retry-misses run; added in version 3
 
 
 def read_record(folder: Path) -> RunRecord | None:
@@ -55,7 +55,7 @@ def read_record(folder: Path) -> RunRecord | None:
                 raise ValueError
             settings = dict(record["settings"])
             if settings.get("detector") == LIGHT_DETECTOR and settings.get("threshold") is None:
-                settings["threshold"] = 0.05  # releases up to 0.3 left it unrecorded, and a refusal must print it
+                settings["threshold"] = 0.05  # releases up to 0.3 did not record it, and a mismatch error prints it
             return RunRecord(record["version"], settings, prompts, list(record.get("retries", ())))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Restore it, or give a new folder.") from None
@@ -90,11 +90,11 @@ def thumbnail_path(folder: Path, key: str) -> Path:
 
 
 class Output:
-    """One run's view of the folder. Each file appears whole or not at all, and the journal names only whole pairs.
+    """One run's view of the folder. Files are written atomically, and the journal lists only complete pairs.
 
-    Any number of processes may share a folder, with no locks: each appends to a journal file of its own. Within a
-    process, one thread at a time may write. A retry leaves the recorded settings and prompts in force, and adds its
-    own to the record's `retries`.
+    Any number of processes may share a folder without locks, since each appends to its own journal file. Within a
+    process, one thread at a time may write. A retry leaves the recorded settings and prompts in force, and adds its own
+    to the record's `retries`.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class Output:
                 self._settings = settings | {"prompts": other}
             self._prompts |= record.prompts
         self._prompt_sums = {name: zlib.crc32(json.dumps(texts).encode()) for name, texts in self._prompts.items()}
-        # Named by time, so that a later run's entry for a photo replaces an earlier one's.
+        # Named by time, so that a later run's entry for a photo overrides an earlier run's.
         self._journal = path / JOURNAL_NAME / f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.jsonl"
 
     def check(self) -> RunRecord | None:
@@ -149,7 +149,7 @@ class Output:
         return record
 
     def claim(self) -> None:
-        """Records the settings, and so brings a folder of an earlier version up to date."""
+        """Records the settings, which also upgrades a folder of an earlier format version."""
         self._journal.parent.mkdir(parents=True, exist_ok=True)
         old = self.check()
         new = RunRecord(
@@ -162,7 +162,7 @@ class Output:
         if new != old:
             record = {"written_by": f"dali-foraug {__version__}", **new._asdict()}
             self.write(self.path / RECORD_NAME, json.dumps(record, indent=1, sort_keys=True).encode())
-            self.check()  # another process may have claimed it at the same moment
+            self.check()  # another process may have claimed the folder at the same moment
 
     def save_pair(
         self, key: str, foreground: Image.Image, background: Image.Image, mask: np.ndarray, border: np.ndarray | None
@@ -170,7 +170,7 @@ class Output:
         foreground_path, background_path = pair_paths(self.path, key)
         files = {
             kept_mask_path(self.path, key): encode(Image.fromarray(mask), "PNG"),
-            # `exact` keeps the colour under transparent pixels, which a lossy edge would otherwise bleed from.
+            # `exact` keeps the colour under transparent pixels, or lossy compression would discolour the edge.
             foreground_path: encode(foreground, "WEBP", quality=95, exact=True),
         }
         if self.has_backgrounds:
@@ -188,7 +188,7 @@ class Output:
             path.unlink(missing_ok=True)
 
     def note(self, key: str, entry: Entry) -> None:
-        thumbnail_path(self.path, key).unlink(missing_ok=True)  # the photo may have been mended or turned
+        thumbnail_path(self.path, key).unlink(missing_ok=True)  # the photo may have been fixed or rotated
         facts = {name: value for name, value in entry._asdict().items() if value != Entry._field_defaults.get(name)}
         with self._journal.open("a") as file:
             file.write(json.dumps({"photo": key, "prompts": self._prompt_sums[key.split("/")[1]], **facts}) + "\n")
@@ -205,7 +205,7 @@ class Output:
         return {key: entry for key, entry in entries.items() if entry.status != DONE or key in whole}
 
     def inherited(self) -> frozenset[str]:
-        """The rejections of the output that this one took its masks from. A retry is not given that output."""
+        """Returns the rejected keys inherited from the output that supplied the masks. A retry has only this copy."""
         return read_rejected(self._journal.parent, check=False)
 
     def keep_inherited(self, keys: Set[str]) -> None:
@@ -231,11 +231,11 @@ class Output:
             part.write_bytes(data)
 
     def replacing(self, path: Path) -> AbstractContextManager[Path]:
-        """The scratch file lies beside the journal, so a killed run leaves nothing among the images."""
+        """Writes atomically through a file beside the journal, so a killed run leaves no debris among the images."""
         return atomic_write(path, self._journal.with_suffix(".part"))
 
     def _keys_in(self, kind: str, suffix: str) -> set[str]:
-        """By listing: a million calls of stat would take many minutes on network storage."""
+        """Lists the folders, since a million stat calls would take many minutes on network storage."""
         return {
             composed(f"{root.parent.name}{folder.removeprefix(str(root))}/{name.removesuffix(suffix)}")
             for root in self.path.glob(f"*/{kind}")

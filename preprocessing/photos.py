@@ -1,4 +1,4 @@
-"""Reads a photo as the models are to see it."""
+"""Reads a photo and shrinks it for the models."""
 
 from typing import NamedTuple
 
@@ -22,9 +22,10 @@ class ReadPhoto(NamedTuple):
     sideways: bool  # whether it has an EXIF rotation that was not applied
 
     def check_annotation(self, what: str, size: tuple[int, int] | None) -> None:
-        """Raises BadImage unless a mask or boxes, drawn on a picture of `size`, are sure to lie as this photo does."""
+        """Raises BadImage unless an annotation drawn on an image of `size` is certain to align with this photo."""
         width, height = self.full_size
-        # Tools draw either on the stored pixels or on the upright ones. Only an oblong's quarter turn tells which.
+        # Tools annotate either the stored or the upright pixels. The size shows which only if a non-square photo is
+        # rotated by 90 degrees.
         if self.sideways and not (
             size == self.full_size and width != height and turn_of(self.source) in _QUARTER_TURNS
         ):
@@ -36,7 +37,7 @@ class ReadPhoto(NamedTuple):
 
 
 def read_photo(photo: Photo, max_side: int, upright: bool) -> ReadPhoto:
-    """Raises BadImage."""
+    """Raises BadImage if the file cannot be read or decoded."""
     image, turn = decode_photo(read_file(photo.path))
     if upright and turn is not None:
         image = image.transpose(turn)
@@ -47,7 +48,7 @@ def read_photo(photo: Photo, max_side: int, upright: bool) -> ReadPhoto:
 
 
 def turn_of(photo: Photo) -> Image.Transpose | None:
-    """What EXIF asks for. None also for a photo that cannot be read."""
+    """Returns the transpose that the photo's EXIF asks for, or None if there is none or the file is unreadable."""
     try:
         with opened(read_file(photo.path)) as image:
             return exif_turn(image)

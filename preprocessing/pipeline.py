@@ -34,7 +34,7 @@ class Subject(NamedTuple):
     photo: Image.Image
     concept: Concept
     given: np.ndarray | None = None  # the user's H×W mask or N×4 boxes, as the settings say
-    border: np.ndarray | None = None  # the part of that mask to solve into soft alpha
+    border: np.ndarray | None = None  # the part of the given mask that gets soft alpha by matting
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class Stopwatch:
 
 
 class Pipeline:
-    """Gives each photo an outcome, and never raises for one. One thread at a time may call `run`.
+    """Gives each photo an outcome, and never raises because of a photo. One thread at a time may call `run`.
 
-    Every model is loaded at once, so that a missing one stops the run before it starts.
+    All models are loaded up front, so that a missing model stops the run before it starts.
     """
 
     def __init__(
@@ -178,7 +178,7 @@ def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: tor
         classifier = settings.classifiers
     elif not settings.classifiers:
         return None
-    elif any(concept.imagenet_outputs for concept in concepts):  # even with no choice to make, they raise doubts
+    elif any(concept.imagenet_outputs for concept in concepts):  # the scores also flag doubtful cut-outs
         try:
             classifier = TimmEnsemble(settings.classifiers, device)
         except SetupError as error:

@@ -27,7 +27,7 @@ _REMEDY = "--category, or --prompts FILE (CSV: class,name,category)"
 def describe_classes(
     class_names: Sequence[str], settings: Settings, used: Mapping[str, Sequence[str]] | None = None
 ) -> dict[str, Concept]:
-    """`used` has the prompts of the classes that the output holds cut-outs of."""
+    """Finds each class's prompts. `used` holds the prompts of the classes that already have cut-outs."""
     if settings.masks is not None or settings.boxes is not None:
         return {name: Concept(name, ()) for name in class_names}
     prompter = settings.prompts
@@ -37,9 +37,9 @@ def describe_classes(
 
 
 class WordNetPrompter:
-    """A class's prompts are the first of these that it has: the table's rows, the category's, `used`, WordNet's.
+    """Takes each class's prompts from the first source that has any: the table, the category, `used`, WordNet.
 
-    So a run can go on though WordNet's choice has changed, as it may when a class is added.
+    `used` precedes WordNet so that a run can resume after WordNet's choice changes, as it may when a class is added.
     """
 
     def __init__(
@@ -111,7 +111,7 @@ class WordNetPrompter:
         synset = sense.synset
         names = [words] if sense.match == "name" else [words, _name_of(synset)]
         while len(names) <= _LEVELS and (parents := synset.hypernyms() or synset.instance_hypernyms()):
-            # The deepest is the most telling: a dog is a canine before it is a domestic animal.
+            # The deepest hypernym is the most specific: for a dog, "canine" rather than "domestic animal".
             synset = max(parents, key=lambda parent: (parent.max_depth(), -parent.offset()))
             names.append(_name_of(synset))
         return tuple(map(Prompt, names, names[1:])) or (Prompt(words),)

@@ -1,4 +1,4 @@
-"""How a run's settings stand to those that its output was begun with."""
+"""Reconciles a run's settings with the settings recorded in its output folder."""
 
 import os
 from dataclasses import replace
@@ -13,17 +13,17 @@ from .output import RunRecord
 from .settings import LIGHT_DETECTOR, Settings
 
 _DEFAULT_INFILL_MODELS = {"lama": f"sha256:{LAMA_SHA256}", "eraser": SDXL}
-_LIGHT_THRESHOLD = 0.02  # every photo is known to show its class, and this detector often scores it under 0.05
+_LIGHT_THRESHOLD = 0.02  # every photo is known to show its class, and OWL-ViT often scores the class under 0.05
 
 
 def with_light_threshold(settings: Settings) -> Settings:
-    """It belongs to the light preset's detector, so another detector under that preset keeps its own default."""
+    """Sets the light preset's threshold only for that preset's detector. Other detectors keep their defaults."""
     is_open = settings.threshold is None and settings.detector == LIGHT_DETECTOR
     return replace(settings, threshold=_LIGHT_THRESHOLD) if is_open else settings
 
 
 def spelt_as_recorded(described: dict[str, Any], settings: Settings, record: RunRecord | None) -> dict[str, Any]:
-    """A default is recorded as None, and naming it is no change."""
+    """Treats None and an explicit default as equal, by taking whichever form the record has."""
     ours = dict(described)
     for name in "threshold", "infill_model":
         if record and name in ours and (recorded := record.settings.get(name)) != ours[name]:
@@ -40,7 +40,7 @@ def _default(name: str, settings: Settings) -> float | str | None:
 
 
 def retries_misses(is_asked: bool, described: dict[str, Any], record: RunRecord | None, out: Path) -> bool:
-    """Masks or boxes that the output was not made from can only be for its misses, so they need no flag."""
+    """Whether this run retries only the misses. New masks or boxes can only be for misses, so need no flag."""
     if record is None:
         if is_asked:
             raise UsageError(f"{out} holds no earlier run, so --retry-misses has nothing to try. Leave it out.")

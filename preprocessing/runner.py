@@ -1,4 +1,4 @@
-"""`segment`: works out what this process has left to do, has it done, and sums up all shards' work."""
+"""`segment`: finds this process's remaining photos, processes them, and summarises all shards' work."""
 
 import logging
 import time
@@ -40,9 +40,10 @@ _GPU_BATCH_SIZE = 4
 
 @dataclass(frozen=True)
 class Report:
-    """`processed`, `embedded` and `seconds` are of this call. The other counts are of all runs and shards.
+    """`processed`, `embedded` and `seconds` cover this call. The other counts cover all runs and shards.
 
-    Each photo is done, nothing found, failed, remaining or rejected. The doubtful ones are among the done.
+    Each photo counts as one of `done`, `nothing_found`, `failed`, `remaining` or `rejected`. `doubtful` is part of
+    `done`.
     """
 
     done: int
@@ -121,10 +122,10 @@ def segment(
     share = [photo for photo in own if photo.key not in rejected]
     if is_retry:
         uncut = {photo.key for photo in share if photo.key not in entries or entries[photo.key].status != DONE}
-        wanted = uncut & latest_entries(out).keys()  # also those whose foreground was deleted
+        wanted = uncut & latest_entries(out).keys()  # includes photos whose foreground was deleted
         if untried := sorted(uncut - wanted):
             log.warning("a retry leaves out photos that no run has tried: %s", first_few(untried))
-        if annotations:  # a miss that they lack keeps its reason
+        if annotations:  # a miss with no annotation keeps its recorded reason
             wanted = (wanted & annotations.keys) - inherited
         if not wanted:
             log.warning("no miss to try. To redo a photo, delete its foreground and keep it off %s.", REJECTED_NAME)
@@ -134,7 +135,7 @@ def segment(
         return _conclude(output, everything, own, rejected, settings.upright, progress)
 
     pipeline = Pipeline(settings, list(concepts.values()), device, bool(annotations and annotations.has_borders))
-    output.claim()  # only now, so that a model which fails to load leaves the folder free for other settings
+    output.claim()  # after loading, so that a model which fails to load leaves the folder free for other settings
     new = {key for key in wanted if key not in entries or entries[key].status != FAILED}
     title = f"shard {index}/{shards}" if shards > 1 else "segment"
     start = time.perf_counter()
@@ -151,7 +152,7 @@ def _is_finished(photo: Photo, entry: Entry | None, settings: Settings) -> bool:
         return False
     if entry.status == NOTHING_FOUND and (settings.masks is not None or settings.boxes is not None):
         return False  # its annotation may have been mended since
-    if settings.upright and entry.sideways is None:  # version 1 did not note it
+    if settings.upright and entry.sideways is None:  # output version 1 did not record `sideways`
         return turn_of(photo) is None
     return not (settings.upright and entry.sideways)
 
@@ -159,7 +160,7 @@ def _is_finished(photo: Photo, entry: Entry | None, settings: Settings) -> bool:
 def _conclude(
     output: Output, photos: Sequence[Photo], own: Sequence[Photo], rejected: Set[str], upright: bool, progress: bool
 ) -> Report:
-    """Writes the ratios, the review, the sheet and the page from all shards' work so far, and its `own` thumbnails."""
+    """Writes the ratios and review files from all shards' work so far, and thumbnails for the `own` photos."""
     kept = {photo.key: photo for photo in photos if photo.key not in rejected}
     entries = output.entries()
     while True:
@@ -173,7 +174,7 @@ def _conclude(
             write_sheet(output, notes, kept, upright)
         if has_page := bool(entries):
             write_page(output, with_rejected, photos, entries, rejected, upright)
-        # The last shard may have ended meanwhile, and we may have written over its files.
+        # Repeat if the last shard finished meanwhile, since this process may have overwritten that shard's files.
         written, entries = entries, output.entries()
         if entries == written or not kept.keys() <= entries.keys():
             break

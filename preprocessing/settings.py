@@ -34,9 +34,9 @@ _DEFAULT_ENSEMBLE = (
 class Settings:
     """What `segment` does to each photo. `dali-foraug segment --help` and docs/segment.md explain the fields.
 
-    The defaults are the paper's detector and SAM, LaMa, and an ensemble like the paper's. A stage is a built-in one's
-    name or path, or an object of your own. `masks` replaces the prompts, detector, SAM and classifiers, and `boxes`
-    all of those but SAM. Settings that contradict each other raise UsageError.
+    The defaults are the paper's detector and SAM, LaMa, and an ensemble like the paper's. A stage is a built-in model's
+    name or path, or an object of your own. `masks` replaces the prompts, detector, SAM and classifiers. `boxes`
+    replaces the same stages except SAM. Settings that contradict each other raise UsageError.
     """
 
     prompts: PathLike | Prompter | None = None
@@ -104,7 +104,7 @@ class Settings:
 
 
 def unused_fields(settings: Settings) -> list[str]:
-    """The fields that differ from both presets, though given masks or boxes leave them nothing to do."""
+    """Lists the fields that the user changed from both presets, but that given masks or boxes make unused."""
     if settings.masks is None and settings.boxes is None:
         return []
     names = ["wordnet", "detector", "threshold", "classifiers"] + ["sam"] * (settings.boxes is None)
@@ -113,7 +113,7 @@ def unused_fields(settings: Settings) -> list[str]:
 
 
 def describe(settings: Settings) -> dict[str, Any]:
-    """What must stay the same throughout one output, as JSON. The prompts are compared class by class instead."""
+    """The settings that must stay the same throughout one output, as JSON. Prompts are compared per class."""
     names = ["infill", "infill_model", "grow", "max_side"] + ["upright"] * settings.upright
     if settings.masks is not None:
         masks = "given"

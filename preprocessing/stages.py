@@ -48,7 +48,7 @@ class Detector(Protocol):
 
 class Masker(Protocol):
     def embed(self, photos: Sequence[Image]) -> Sequence[Any]:
-        """For each photo, whatever `mask` needs to know of it."""
+        """For each photo, the embedding that `mask` needs."""
 
     def mask(self, embedding: Any, boxes: np.ndarray) -> np.ndarray:
         """An N×H×W boolean array: the object in each box."""

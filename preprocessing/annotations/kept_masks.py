@@ -15,13 +15,14 @@ from ..masks import Trimap, cv2, make_trimap, resize
 from ..output import BORDERS_NAME, RunRecord, kept_border_path, kept_mask_path, pair_paths
 from ..photos import ReadPhoto
 
-_MOST_MISMATCH = 25  # in levels, root mean square. WebP's loss is far less.
+_MOST_MISMATCH = 25  # root mean square error, in 8-bit levels; WebP's compression error is far smaller
 
 
 class KeptMasks:
-    """Each mask has the size that the earlier run shrank its photo to.
+    """Reads an earlier output's masks, each of which has the size that the earlier run shrank its photo to.
 
-    `read` puts the classifiers' verdict on each unedited mask into `probabilities`, so that a doubt lasts.
+    `read` copies the class probabilities of each unedited mask into `probabilities`, so that a doubtful cut-out stays
+    flagged.
     """
 
     def __init__(self, output: Path, record: RunRecord, photos: Sequence[Photo], upright: bool) -> None:
@@ -37,7 +38,7 @@ class KeptMasks:
         self.probabilities: dict[str, list[float] | None] = {}
 
     def read(self, photo: ReadPhoto) -> np.ndarray | Trimap | None:
-        """None where that run made no cut-out."""
+        """Returns the photo's mask or trimap, or None if the earlier run made no cut-out."""
         key = photo.source.key
         path, pair = kept_mask_path(self._output, key), pair_paths(self._output, key)
         if path.exists():
@@ -58,11 +59,11 @@ class KeptMasks:
 
 
 def _read_mask(path: Path) -> np.ndarray:
-    return np.asarray(_open(path, "LA")).min(axis=2) > 127  # an editor's eraser leaves white, but transparent
+    return np.asarray(_open(path, "LA")).min(axis=2) > 127  # an image editor's eraser leaves transparent white
 
 
 def _recover_mask(photo: Image.Image, foreground_path: Path, background_path: Path) -> np.ndarray:
-    """Version 1 kept no masks. But a cut-out's alpha is its mask, and its colours tell where in the photo it lay."""
+    """Output version 1 kept no masks, so this takes the cut-out's alpha and locates it by template matching."""
     foreground = np.asarray(_open(foreground_path, "RGBA"))
     pixels = np.asarray(photo.resize(_open(background_path, "L").size))
     errors = cv2.matchTemplate(pixels, foreground[..., :3].copy(), cv2.TM_SQDIFF)

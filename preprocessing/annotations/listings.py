@@ -18,7 +18,7 @@ _COCO_REMEDY = "Give COCO's JSON, or a folder of masks or VOC files."
 
 
 class ListedObject(NamedTuple):
-    category: str  # its id, where the file has no name for it
+    category: str  # the category's id if the file gives no name
     is_named: bool
     box: Sequence[float] | None  # left, top, right and bottom
     segmentation: Any = None
@@ -28,7 +28,7 @@ class ListedObject(NamedTuple):
 class Listing(NamedTuple):
     size: tuple[int, int] | None
     objects: list[ListedObject]
-    ids: list[str]  # of the COCO images that have this file name
+    ids: list[str]  # ids of the COCO images that have this file name
 
 
 class _Ambiguous(Exception):
@@ -36,7 +36,7 @@ class _Ambiguous(Exception):
 
 
 def read_coco(path: Path) -> dict[str, Listing]:
-    """By file name. Raises UsageError."""
+    """Returns each image's listing by file name. Raises UsageError for an unusable file."""
     try:
         if path.stat().st_size > _MOST_COCO_BYTES:
             raise UsageError(f"{path} is past the limit of {_MOST_COCO_BYTES >> 30} GiB. Split it, and run each part.")
@@ -98,7 +98,7 @@ def _image(image: Any) -> tuple[str, tuple[int, int] | None]:
 
 
 def read_voc(path: Path) -> Listing:
-    """Raises BadImage."""
+    """Raises BadImage if the file is not a valid VOC annotation."""
     try:
         data = read_file(path)
         if b"<!ENTITY" in data.replace(b"\0", b""):  # in UTF-16 too
@@ -109,7 +109,7 @@ def read_voc(path: Path) -> Listing:
         for each in root.findall("object"):
             left, top, right, bottom = (float(_text(each, f"bndbox/{end}")) for end in ("xmin", "ymin", "xmax", "ymax"))
             name = _text(each, "name")
-            # VOC counts pixels from 1, and includes the last.
+            # VOC's coordinates start at 1, and a box includes its last pixel.
             objects.append(ListedObject(name, bool(name), (left - 1, top - 1, right, bottom)))
     except (BadImage, ElementTree.ParseError, ValueError, OverflowError, LookupError) as error:
         raise BadImage(f"its annotation {path} is not a VOC file ({first_line(error)})") from None

@@ -21,7 +21,7 @@ _SURVEYED_MASKS = 100
 
 
 class MaskFolder:
-    """The user's masks. One rule, decided from a sample spread over the folder, says what the object is in all."""
+    """The user's masks. A sample of the folder decides one rule for which values are the object in every mask."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class MaskFolder:
         self._paths = match_to_photos(paths, photos, "masks", folder)
         survey, matched = MaskSurvey(str(folder)), list(self._paths.values())
         for path in matched[:: -(-len(matched) // _SURVEYED_MASKS)]:
-            with suppress(BadImage):  # its photo will fail, with the reason
+            with suppress(BadImage):  # reported later, when the mask's photo is read
                 survey.add(path.name, self._open(path)[0])
         self._rule = survey.rule(values)
         if borders:
@@ -60,7 +60,7 @@ class MaskFolder:
             inside = self._rule.inside(mask, photo.source.class_name)
         except BadImage as error:
             raise BadImage(f"its mask {path} cannot be used: {error}") from None
-        # A mask that carries the same rotation lies as the photo's stored pixels do.
+        # A mask with its own unapplied EXIF rotation is aligned with the photo's stored pixels.
         photo._replace(sideways=photo.sideways and not sideways).check_annotation(
             f"its mask {path}", inside.shape[::-1]
         )

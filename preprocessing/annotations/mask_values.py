@@ -20,8 +20,8 @@ from ..masks import cv2, edge_share, outermost
 log = logging.getLogger("dali_foraug")
 
 _COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour equals a label
-_MOST_LABELS = 32  # in one mask; more are the shades of a soft edge
-_MOST_SURVEYED_VALUES = 4096  # of one mask: a photo among the masks has millions
+_MOST_LABELS = 32  # per mask; more distinct values are taken for the shades of a soft edge
+_MOST_SURVEYED_VALUES = 4096  # per mask, since a stray photo among the masks has millions of colours
 _MOST_BITS = 6.5  # the entropy of grey levels. A photo has about 7.4, and even a blurred mask under 6.
 _VALUE = re.compile(r"#([0-9a-f]{6})|([0-9]{1,5})(?:-([0-9]{1,5}))?", re.IGNORECASE)
 _AGREEMENT = 0.9
@@ -44,8 +44,8 @@ class MaskPixels(NamedTuple):
 
 
 def mask_pixels(image: Image.Image, is_trimap: bool = False) -> MaskPixels:
-    """A trimap keeps its values, though a thin grey border looks like a soft edge."""
-    if image.format != "PSD" and getattr(image, "is_animated", False):  # Photoshop's layers come united
+    """Reads and classifies a mask. A trimap keeps its values, though a thin grey border looks like a soft edge."""
+    if image.format != "PSD" and getattr(image, "is_animated", False):  # Pillow reads a PSD's merged layers
         raise BadImage("it has several pages or frames. Unite them in one picture")
     if is_trimap:
         if image.format == "JPEG":
@@ -96,7 +96,7 @@ def _values(image: Image.Image) -> np.ndarray:
 
 
 def _is_soft(levels: np.ndarray, found: np.ndarray) -> bool:
-    """Whether the values between the least and the greatest are an edge's shades. A label would fill some patch."""
+    """Whether the intermediate values are an edge's shades. A label would instead fill some uniform region."""
     if len(found) > _MOST_LABELS:
         return bool(((levels > 31) & (levels < 224)).mean() < 0.5)
     is_flat = cv2.morphologyEx(levels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
@@ -122,7 +122,7 @@ class MaskRule:
 
 
 class MaskSurvey:
-    """Gathers what a sample of a folder's masks holds, and then decides on the folder's rule."""
+    """Collects statistics on a sample of a folder's masks, and then decides the folder's rule."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -144,14 +144,14 @@ class MaskSurvey:
             self._marked_edges.append(edge_share(mask.marked))
 
     def rule(self, values: ValuesByClass | None) -> MaskRule:
-        """Says what it has decided, or raises UsageError with the values that it found."""
+        """Returns the rule and logs any guess, or raises UsageError listing the values found."""
         if values is not None:
             if self._lacks(values):
                 raise self._refusal("have none of the given values")
             return MaskRule(values)
         if self._with_labels:
             raise self._refusal(f"have several labels each, as {self._with_labels[0]} does")
-        # What surrounds the object is the background. A mask whose edge is divided has no say.
+        # The value along the image's edge is the background. A mask with a mixed edge does not vote.
         as_marked = sum(share < 0.5 for share in self._marked_edges)
         inverted = sum(share > 0.9 for share in self._marked_edges)
         if self._marked_edges and max(as_marked, inverted) < _AGREEMENT * max(1, as_marked + inverted):
@@ -184,8 +184,8 @@ class MaskSurvey:
 
 
 def parse_values(words: Sequence[int | str], class_names: Sequence[str], what: str = "mask") -> ValuesByClass:
-    """Each class's values, from words such as 1, "1,3", "1-20", "#ff0000" and "cat=8". Bare ones hold for all."""
-    by_class: dict[str, set[int]] = {}  # under "", those for all
+    """Parses each class's values from words like 1, "1,3", "1-20", "#ff0000" and "cat=8". No class means all."""
+    by_class: dict[str, set[int]] = {}  # the key "" holds the values for all classes
     for word in map(str, words):
         given_class, _, items = word.rpartition("=")
         owner = given_class and _class_named(given_class, class_names, word)

@@ -25,7 +25,7 @@ _MOST_BOXES = 1000  # in one photo: SAM makes masks of the whole photo for each
 
 
 class _ListedObjects:
-    """Picks a photo's own objects: those of its class, or of `category`, or all if they are of one other category."""
+    """Picks the objects of a photo's class or of `category`, or else all objects if they share one category."""
 
     def __init__(self, source: Path, photos: Sequence[Photo], category: str | None, what: str) -> None:
         self._source = source
@@ -68,7 +68,7 @@ class _ListedObjects:
         return own or objects
 
     def _is_other(self, listed: ListedObject, wanted: str) -> bool:
-        """Classes such as a and A are typed alike, but a category with the very name of one is not the other."""
+        """Whether the category is exactly another class's name, which separates classes such as "a" and "A"."""
         return not self._category and listed.category != wanted and listed.category in self._classes
 
 
@@ -79,7 +79,7 @@ class GivenBoxes(_ListedObjects):
         super().__init__(source, photos, category, "boxes")
 
     def read(self, photo: ReadPhoto) -> np.ndarray | None:
-        """N×4 corners in the shrunk photo, or None if it has no box."""
+        """Returns N×4 box corners in the shrunk photo's pixels, or None if the photo has no box."""
         own = self._own_objects(photo)
         singles = [each for each in own if not each.is_crowd]  # SAM would find one object in a crowd's box
         if not all(each.box for each in singles):

@@ -1,7 +1,7 @@
 """Turns COCO's segmentations into a mask.
 
-pycocotools only traces the polygons. It allocates by whatever sizes it is given, and where runs end early it leaves
-the rest of a mask as the memory happened to be. So runs are checked and drawn here.
+pycocotools only rasterises the polygons. It allocates whatever sizes it is given, and leaves a mask uninitialised where
+the run lengths end early. So the run-length encoding (RLE) is checked and decoded here.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,22 +11,22 @@ import numpy as np
 
 from dali_foraug.errors import require
 
-_LONGEST_OUTLINES = 4_000_000  # pixels in one photo. Tracing takes about 100 bytes for each.
+_LONGEST_OUTLINES = 4_000_000  # total pixels of outline per photo; rasterising takes about 100 bytes a pixel
 _MOST_RUN_BITS = 35
 
 
 def has_outline(segmentation: Any) -> bool:
-    """Whether it has runs, or a polygon of three corners. It raises as `united_mask` does."""
+    """Whether the segmentation is RLE or has a polygon of three or more corners. Raises as `united_mask` does."""
     return bool(segmentation and (isinstance(segmentation, dict) or _polygons(segmentation)))
 
 
 def united_mask(segmentations: Iterable[Any], height: int, width: int) -> np.ndarray:
-    """For a damaged segmentation it raises ValueError, TypeError, KeyError or OverflowError."""
-    steps = np.zeros(height * width + 1, np.int32)  # in how many objects cover a pixel, column by column
+    """Returns the segmentations' union. A damaged one raises ValueError, TypeError, KeyError or OverflowError."""
+    steps = np.zeros(height * width + 1, np.int32)  # changes in the number of objects over a pixel, column-major
     for runs in _runs(segmentations, height, width):
         if min(runs, default=0) < 0 or sum(runs) != height * width:
             raise ValueError("its runs do not add up to the photo")
-        ends = np.cumsum(runs, dtype=np.int64)[: len(runs) // 2 * 2]  # runs alternate, from the background on
+        ends = np.cumsum(runs, dtype=np.int64)[: len(runs) // 2 * 2]  # runs alternate, background first
         np.add.at(steps, ends[::2], np.int32(1))
         np.add.at(steps, ends[1::2], np.int32(-1))
     return (np.cumsum(steps, out=steps)[:-1] > 0).reshape(width, height).T
@@ -52,7 +52,7 @@ def _runs(segmentations: Iterable[Any], height: int, width: int) -> Iterator[lis
 
 
 def _polygons(segmentation: Any) -> list[np.ndarray]:
-    """The N×2 corners of each that has an area."""
+    """Returns the N×2 corners of each polygon that has at least three."""
     wrong = ValueError("a polygon must be a list of numbers, [x1, y1, x2, y2, ...]")
     if not isinstance(segmentation, list):
         raise wrong
@@ -68,7 +68,7 @@ def _polygons(segmentation: Any) -> list[np.ndarray]:
 
 
 def _unpacked(text: str) -> list[int]:
-    """Each character holds five bits of a signed number, lowest first, and a sixth that says whether more follow."""
+    """Decodes COCO's RLE text. A character holds five bits of a signed number, lowest first, and a continue bit."""
     runs: list[int] = []
     number = bits = 0
     for character in text:
@@ -78,6 +78,6 @@ def _unpacked(text: str) -> list[int]:
             raise ValueError("its runs are not in COCO's encoding")
         if not code & 32:
             number -= (code & 16) << bits - 4
-            runs.append(number + runs[-2] if len(runs) > 2 else number)  # later ones are stored as differences
+            runs.append(number + runs[-2] if len(runs) > 2 else number)  # later runs are stored as differences
             number = bits = 0
     return runs

@@ -23,18 +23,18 @@ from .objects import CocoMasks, GivenBoxes
 
 @dataclass(frozen=True)
 class Annotations:
-    """`read` gives the shrunk photo's mask, trimap or boxes, or None if it has no object. Any thread may call it.
+    """`read` returns the shrunk photo's mask, trimap or boxes, or None if there is no object. It is thread-safe.
 
-    It raises BadImage if the annotation is missing or cannot be trusted.
+    `read` raises BadImage if the annotation is missing or cannot be trusted.
     """
 
     read: Callable[[ReadPhoto], np.ndarray | Trimap | None]
     source: Path
-    keys: Set[str]  # of the photos that it covers
+    keys: Set[str]  # the keys of the annotated photos
     settings: dict[str, Any] = field(default_factory=dict)  # for the output's record
     rejected: frozenset[str] = frozenset()
     has_borders: bool = False
-    probabilities: Mapping[str, list[float] | None] = field(default_factory=dict)  # an earlier run's, once it is read
+    probabilities: Mapping[str, list[float] | None] = field(default_factory=dict)  # an earlier run's; `read` fills it
 
 
 def open_annotations(settings: Settings, photos: Sequence[Photo]) -> Annotations | None:

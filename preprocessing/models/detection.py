@@ -14,7 +14,7 @@ from ..settings import PathLike
 from ..stages import Detector, Prompt
 from .loading import finite, half_precision, load_pretrained, loading
 
-_MOST_BOXES = 16  # for one prompt: each costs a pass of SAM's decoder
+_MOST_BOXES = 16  # per prompt, since each box costs a pass of SAM's decoder
 _REMEDY = "Check the name and the network, give --detector a folder, or try --preset light."
 
 
@@ -26,7 +26,7 @@ def load_detector(name: PathLike, threshold: float | None, device: torch.device)
 
 
 def family_of(name: PathLike) -> "type[GroundingDino] | type[OwlVit]":
-    """It reads no weights."""
+    """Finds the detector's class from its config, without loading weights."""
     transformers = require("transformers", "segment")
     with loading("detector", name, _REMEDY):
         kind = transformers.AutoConfig.from_pretrained(name).model_type
@@ -36,7 +36,7 @@ def family_of(name: PathLike) -> "type[GroundingDino] | type[OwlVit]":
 
 
 class GroundingDino:
-    """Its image features depend on the text, so each prompt takes a pass of its own."""
+    """Grounding DINO's image features depend on the text, so each prompt needs a separate forward pass."""
 
     default_threshold = 0.3
 
@@ -62,7 +62,7 @@ class GroundingDino:
 
 
 class OwlVit:
-    """One pass serves all of a photo's prompts. It scores "a type of" low, so it is asked for the name alone."""
+    """OWL-ViT takes all of a photo's prompts in one pass. It scores "a type of" low, so it gets only the name."""
 
     default_threshold = 0.05
 
@@ -85,7 +85,7 @@ class OwlVit:
             output = self._model(**pixels.to(device), **tokens.to(device))
         return [
             [
-                # Its scores are poorly calibrated: beside a sure box, the faint ones are parts and clutter.
+                # Scores are poorly calibrated: boxes under half the best score are object parts and clutter.
                 _best_boxes(column, boxes, max(self._threshold, column.max().sigmoid().item() / 2), photo.size)
                 for column in logits.T[: len(own)]
             ]
@@ -97,7 +97,7 @@ _FAMILIES: dict[str, type[GroundingDino] | type[OwlVit]] = {"grounding-dino": Gr
 
 
 def _best_boxes(logits: torch.Tensor, boxes: torch.Tensor, threshold: float, size: tuple[int, int]) -> np.ndarray:
-    """From centres and sizes as shares of the photo, to corners in pixels."""
+    """Keeps the best boxes above the threshold, converted from relative centres and sizes to pixel corners."""
     scores = finite(logits.float().sigmoid(), "the detector").cpu().numpy()
     best = np.argsort(-scores, kind="stable")[:_MOST_BOXES]
     centres, extents = np.split(boxes.float().cpu().numpy()[best[scores[best] > threshold]], 2, axis=1)

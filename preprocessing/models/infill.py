@@ -34,7 +34,7 @@ def load_infiller(kind: str, model: PathLike | None, device: torch.device) -> In
 
 
 class NoInfill:
-    """Leaves the object black. Only the classifiers see that background."""
+    """Leaves the object's pixels black. Such a background is never saved, only shown to the classifiers."""
 
     def infill(self, photos: Sequence[Image.Image], holes: Sequence[np.ndarray]) -> list[Image.Image]:
         return list(photos)
@@ -72,7 +72,7 @@ class PatchMatch:
         return [self._fill(photo, hole) for photo, hole in zip(photos, holes, strict=True)]
 
     def _fill(self, photo: Image.Image, hole: np.ndarray) -> Image.Image:
-        # A pixel that covers any of the hole is hole, or the blanked object would darken the fill.
+        # A halved pixel that overlaps the hole counts as hole, or the blacked-out object would darken the fill.
         halved = np.asarray(Image.fromarray(hole).convert("L").reduce(2)) > 0
         source = photo
         if max(photo.size) > self._MOST_AT_FULL_SIZE and not halved.all():
@@ -96,7 +96,7 @@ def download_lama(url: str = LAMA_URL, sha256: str = LAMA_SHA256) -> Path:
 
 
 class Lama:
-    """In single precision everywhere: CUDA's half-precision FFT takes only powers of two."""
+    """LaMa always runs in float32, because CUDA's half-precision FFT takes only sizes that are powers of two."""
 
     def __init__(self, path: PathLike, device: torch.device) -> None:
         self._device = device
@@ -126,7 +126,7 @@ class AttentiveEraser:
     """diffusers' community pipeline, which takes one 1024×1024 image at a time."""
 
     _SIDE = 1024
-    # The authors' values. The model also repaints a margin round the hole, and the paste fades out across the edge.
+    # The authors' values. The model also repaints a margin round the hole, so the fill is feathered into the photo.
     _MARGIN_KERNEL, _MARGIN_LEVEL = 77, 0.1
     feather = 10
 
@@ -163,9 +163,9 @@ class AttentiveEraser:
         mask = torch.from_numpy(blurred >= self._MARGIN_LEVEL).to(self._device)[None, None]
         pixels = self._pipeline(
             prompt="",
-            # It multiplies the image by the mask before it moves either, and itself scales 0 to 1 to the VAE's range.
+            # The pipeline masks the image before moving either to the device, and rescales 0 to 1 for the VAE itself.
             image=to_tensor(photo.resize(square, Image.Resampling.BICUBIC), self._device)[None],
-            mask_image=mask.to(self._dtype),  # it pools this, so it must be a tensor
+            mask_image=mask.to(self._dtype),  # the pipeline pools the mask, so it must be a tensor
             height=self._SIDE,
             width=self._SIDE,
             num_inference_steps=50,

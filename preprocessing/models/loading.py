@@ -30,7 +30,7 @@ def loading(what: str, name: PathLike, remedy: str) -> Iterator[None]:
 
 
 def load_pretrained(model_class: Any, name: PathLike, device: torch.device, **options: Any) -> Any:
-    """transformers fills missing weights with random numbers, which would waste a whole run."""
+    """Refuses missing weights, which transformers would initialise randomly and so waste a whole run."""
     model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **options)
     if report["missing_keys"]:
         raise ValueError(f"it lacks {len(report['missing_keys'])} of {type(model).__name__}'s weights")
@@ -42,14 +42,14 @@ def half_precision(device: torch.device) -> torch.autocast:
 
 
 def finite(values: torch.Tensor, what: str) -> torch.Tensor:
-    """An overflow in half precision must not pass for a photo with nothing in it."""
+    """Raises on NaN or infinity, so that a half-precision overflow is not mistaken for an empty photo."""
     if not values.isfinite().all():
         raise FloatingPointError(f"{what} gave numbers that are not finite")
     return values
 
 
 def to_tensor(image: Image.Image, device: torch.device) -> torch.Tensor:
-    """3×H×W, from 0 to 1."""
+    """Converts an image to a 3×H×W tensor with values from 0 to 1."""
     return torch.from_numpy(np.array(image)).to(device).permute(2, 0, 1) / 255
 
 

@@ -24,7 +24,7 @@ _BOXES_AT_ONCE = 8
 
 
 def load_sam(name: PathLike, device: torch.device, max_side: int = 1024) -> Masker:
-    """`max_side` is the most that a photo will measure."""
+    """`max_side` is the longest side that any photo will have."""
     with loading(
         "SAM model", name, "Give --sam a hub name, a transformers folder or SAM 1's official .pth checkpoint."
     ):
@@ -43,7 +43,7 @@ def load_sam(name: PathLike, device: torch.device, max_side: int = 1024) -> Mask
 
 
 def _image_config(transformers: Any, published: dict[str, Any], max_side: int) -> Any:
-    """SAM 2 is published with its parts for video, which are left out."""
+    """Builds SAM 2's config for images, leaving out the video modules that it is published with."""
     parts = "vision_config", "prompt_encoder_config", "mask_decoder_config"
     config = transformers.Sam2Config(**{name: published[name] for name in parts})
     vision, prompts = config.vision_config, config.prompt_encoder_config
@@ -57,7 +57,7 @@ def _image_config(transformers: Any, published: dict[str, Any], max_side: int) -
 class _Embedding(NamedTuple):
     features: Sequence[torch.Tensor]  # at one or more scales
     size: tuple[int, int]  # the photo's width and height
-    scaled_size: tuple[int, int]  # the same, in the encoder's input
+    scaled_size: tuple[int, int]  # the photo's width and height in the encoder's input
 
 
 class _Sam(ABC):
@@ -70,7 +70,7 @@ class _Sam(ABC):
 
     @abstractmethod
     def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
-        """For each box, the logits of the candidates that are to be united, at a quarter of the input's side."""
+        """Returns the logits of each box's candidate masks, at a quarter of the input's side. `mask` unites them."""
 
     def _scaled_size(self, photo: Image.Image) -> tuple[int, int]:
         width, height = (max(1, int(side * self._side / max(photo.size) + 0.5)) for side in photo.size)
@@ -114,7 +114,7 @@ class TransformersSam(_Sam):
 
 
 class Sam2(_Sam):
-    """It takes a photo squeezed to a square. Its single mask for a box is right more often than its three united."""
+    """SAM 2 takes a photo squashed to a square. Its single mask is right more often than the union of its three."""
 
     def __init__(self, model: Any) -> None:
         super().__init__(model, model.config.prompt_encoder_config.image_size)

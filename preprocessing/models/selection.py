@@ -1,4 +1,4 @@
-"""Chooses among a photo's variants by the paper's score."""
+"""Chooses the best of a photo's candidate cut-outs (variants) by the paper's score."""
 
 import math
 import os
@@ -16,7 +16,7 @@ from ..stages import Classifier, Concept
 from .loading import finite, half_precision, loading, normalise, to_tensor
 
 _BEST_RATIO = 0.1
-_GREYS = (64, 128, 192)  # an object may vanish on any one of them
+_GREYS = (64, 128, 192)  # several backdrops, since an object may blend into any one grey
 _CANVAS_SIDE, _OBJECT_SIDE = 224, 180
 _IMAGES_AT_ONCE = 64
 
@@ -27,11 +27,11 @@ class Variant(NamedTuple):
     ratio: float
     mask: np.ndarray
     border: np.ndarray | None = None  # the part of the mask whose alpha was solved for
-    probabilities: tuple[float, float] | None = None  # of the class, on the foreground and on the background
+    probabilities: tuple[float, float] | None = None  # the class's probability on foreground and background
 
 
 def score(ratio: float, on_foreground: float = 1.0, on_background: float = 0.0) -> float:
-    """From the class's mean probability on each half. Without them, the size term alone."""
+    """Scores a variant from its area and the class probability on each layer. The defaults score area alone."""
 
     def log(value: float) -> float:
         return math.log(max(value, 1e-12))
@@ -42,7 +42,7 @@ def score(ratio: float, on_foreground: float = 1.0, on_background: float = 0.0) 
 def select(
     choices: Sequence[Sequence[Variant]], concepts: Sequence[Concept], classifier: Classifier | None
 ) -> list[Variant]:
-    """The best of each photo's variants, with the classifier's verdict. A tie goes to the more specific prompt."""
+    """Returns each photo's best variant, with its class probabilities. A tie goes to the more specific prompt."""
     asked = [
         (row, place)
         for row, variants in enumerate(choices)
@@ -91,7 +91,7 @@ class TimmEnsemble:
         for model in self._models:
             config = model.pretrained_cfg
             size = (config["input_size"][2], config["input_size"][1])
-            if size not in by_size:  # squeezed and not cropped: what is left of the object may lie at an edge
+            if size not in by_size:  # resized, not cropped, since remnants of the object may lie at an edge
                 by_size[size] = torch.stack([to_tensor(image.resize(size), self._device) for image in images])
             pixels = normalise(by_size[size], config["mean"], config["std"])
             with half_precision(self._device):

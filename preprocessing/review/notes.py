@@ -10,7 +10,7 @@ REVIEW_NAME = "review.csv"
 
 
 class Review(NamedTuple):
-    """Photos' keys, each with a note."""
+    """Maps each photo's key to a note, in three groups."""
 
     doubtful: dict[str, str]  # the worst first
     missed: dict[str, str]

@@ -25,7 +25,7 @@ def write_page(
     rejected: Set[str],
     upright: bool,
 ) -> None:
-    """`review` is of the rejected photos too, so that they can be taken back."""
+    """`review` includes the rejected photos, so that the user can undo a rejection."""
     by_key = {photo.key: photo for photo in photos}
     uncut = {key: "not cut, since it was rejected" for key in sorted(rejected) if key in by_key and key not in entries}
     folders: dict[str, int] = {}
@@ -43,10 +43,10 @@ def write_page(
         "hasBackgrounds": output.has_backgrounds,
         # Read again, since the list may have grown during a run of days.
         "lines": [(line, key and line_for(key)) for line, key in rejected_lines(output.path, check=False)],
-        # The first holds if both folders are moved or mounted elsewhere, and the second if only the output is.
+        # The relative path works if both folders are moved or remounted, and the absolute path if only the output is.
         "folders": [(os.path.relpath(path, home), path) for path in map(os.path.realpath, folders)],
         "rows": rows,
     }
-    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # or a name could end the script
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # or a name could close the <script>
     template = Path(__file__).with_name("page.html").read_bytes()
     output.write(output.path / PAGE_NAME, template.replace(b"{{data}}", text.encode()))

@@ -41,7 +41,7 @@ def write_sheet(output: Output, review: Review, photos: Mapping[str, Photo], upr
 
 
 def _spread(keys: list[str], most: int) -> list[str]:
-    """Evenly through the classes."""
+    """Picks at most `most` evenly spaced keys, so that they span the classes."""
     count = min(len(keys), most)
     return [keys[place * len(keys) // count] for place in range(count)]
 

@@ -1,4 +1,4 @@
-"""Small copies of the photos that a browser would not show as they were cut."""
+"""Thumbnails for photos that a browser cannot show, or would show in another orientation than the cut-out."""
 
 from collections.abc import Iterable, Mapping
 
@@ -17,20 +17,20 @@ _SHOWN_BY_BROWSERS = (*_TURNED_BY_BROWSERS, ".png", ".webp", ".gif", ".bmp")
 
 
 def needs_thumbnail(photo: Photo, entry: Entry | None, upright: bool) -> bool:
-    """Goes by the journal and the name, since no shard can afford to open all photos.
+    """Decides from the journal and the file name, since opening every photo would be too slow for a shard.
 
-    A page on the disk cannot stop a browser from applying a JPEG's EXIF rotation, nor count on it for other formats.
+    A local page cannot stop a browser from applying a JPEG's EXIF rotation, nor rely on that for other formats.
     """
     if entry is None:
         return False
     is_shown = photo.path.lower().endswith(_TURNED_BY_BROWSERS if upright else _SHOWN_BY_BROWSERS)
-    return not is_shown or entry.sideways is not False  # version 1 did not note it
+    return not is_shown or entry.sideways is not False  # output version 1 did not record `sideways`
 
 
 def write_thumbnails(
     output: Output, photos: Iterable[Photo], entries: Mapping[str, Entry], upright: bool, progress: bool
 ) -> None:
-    """Writes those that are missing."""
+    """Writes the thumbnails that are needed and do not exist yet."""
     needed = [photo for photo in photos if needs_thumbnail(photo, entries.get(photo.key), upright)]
     present = output.thumbnail_keys() if needed else set()
     missing = [photo for photo in needed if photo.key not in present]
@@ -38,5 +38,5 @@ def write_thumbnails(
         try:
             image = read_photo(photo, _SIDE, upright and entries[photo.key].sideways is False).image
         except BadImage:
-            continue  # the page says that it cannot be shown
+            continue  # the page says that the photo cannot be shown
         output.write(thumbnail_path(output.path, photo.key), encode(image, "JPEG", quality=85))
