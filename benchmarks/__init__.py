@@ -1,1 +1,1 @@
-"""Each module here is a script, run with `python -m`. `harness` and `peers` make `dali-foraug bench`."""
+"""Each top-level module is a script for `python -m`. `harness` and `peers` implement `dali-foraug bench`."""

@@ -36,14 +36,14 @@ from .peers.workload import RECIPE, RECIPES
 from .support.synthetic import pack_of_at_least
 from .support.torch_steps import render_in_torch
 
-_BATCHES = 8  # different ones, so that no run finds its input in the cache
+_BATCHES = 8  # distinct batches, so that no run finds its input in the cache
 _TURNS = 5
 
 
 @dataclass
 class Decoded:
     fetched: Fetched
-    capsules: list[list[Any]]  # of the windows, packed HWC, as DALI hands them over
+    capsules: list[list[Any]]  # DLPack capsules of the decoded windows, in packed HWC as DALI gives them
     window_bytes: int
 
 
@@ -115,7 +115,7 @@ class Bench:
         )
 
     def torch_steps(self) -> Callable[[int], torch.Tensor]:
-        """The first batch again, from whole decoded images with their masks already expanded."""
+        """Returns a function that renders the first batch in torch, from decoded images and expanded masks."""
         split, count = self.feed.split, self.batch_size
         plan = self.feed.planner.plan_positions(np.zeros(count, np.int64), np.arange(count))
         foregrounds = []

@@ -30,13 +30,13 @@ from .support.synthetic import pack_of_at_least
 
 BATCH = 256
 _STEPS_PER_EPOCH = 4  # few, so that a short run crosses many boundaries
-_COPIES = 16  # of a small pack's shards, so that its bytes do not stay in the processor's cache
+_COPIES = 16  # copies of a small pack's shards, so that its bytes do not stay in the processor's cache
 _NAP = 100e-6
 
 
 @contextmanager
 def _batches(pack: Path, threads: int | None = None) -> Iterator[tuple[Iterator[Any], int]]:
-    """A warm, endless stream, and the length of its epochs."""
+    """Yields an endless, warmed-up stream of batches, and the number of batches in an epoch."""
     with ForAugLoader(pack, batch_size=BATCH, recipe=RECIPE, num_threads=threads) as loader:
         batches = chain.from_iterable(repeat(loader))
         _take(batches, min(len(loader), 16))
@@ -59,7 +59,7 @@ def planning(pack: Path) -> dict[str, float]:
 
 
 def _beside(work: Callable[[], object], turn: Callable[[], object]) -> list[float]:
-    """Repeats `turn` on this thread while `work` runs on another, and returns how long each took."""
+    """Repeats `turn` on this thread while `work` runs on another, and returns the seconds of each repeat."""
     worker = threading.Thread(target=work)
     worker.start()
     times = [time.perf_counter()]
@@ -89,7 +89,7 @@ def python_time(pack: Path, steps: int) -> dict[str, float]:
 
 
 def gil(pack: Path, steps: int) -> dict[str, float]:
-    """With one loader thread, so that the thread that measures has a core to itself."""
+    """Measures GIL contention, with one loader thread so that the measuring thread has a core to itself."""
 
     blocked = []
 
@@ -102,7 +102,7 @@ def gil(pack: Path, steps: int) -> dict[str, float]:
         return sum(i * i for i in range(10_000))
 
     with _batches(pack, threads=1) as (batches, _):
-        # A napping thread that may not ask for the GIL back blocks a second time for as long as another holds it.
+        # With a long switch interval, a thread waking from sleep blocks again until the holder releases the GIL.
         interval = sys.getswitchinterval()
         sys.setswitchinterval(1)
         naps = _beside(lambda: _take(batches, steps), nap)

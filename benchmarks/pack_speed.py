@@ -3,7 +3,7 @@
     python -m dali_foraug.benchmarks.pack_speed speed FORNET_FOLDER IMAGEFOLDER --authors apply_patch.py
     python -m dali_foraug.benchmarks.pack_speed growth --images 6400 64000
 
-`speed` repeats a real sample. `growth` uses tiny pictures, so that what it shows is the cost of each image's record.
+`speed` repeats a real sample. `growth` uses tiny pictures, so that it shows the bookkeeping cost per image.
 """
 
 import argparse
@@ -38,7 +38,7 @@ class Run(NamedTuple):
     what: str
     images: int
     seconds: float
-    cpu_seconds: float  # of all its processes
+    cpu_seconds: float  # summed over all the command's processes
     peak_mb: float  # of the main process of `pack`
 
 
@@ -98,7 +98,7 @@ def _growth(args: argparse.Namespace) -> Iterator[Run]:
 
 
 def tiny_samples(count: int) -> list[Sample]:
-    """With ImageNet's names, its share of validation images and its 1,300 images a class."""
+    """Makes samples with ImageNet's naming, its share of validation images and its 1,300 images a class."""
     picture, buffer = Image.radial_gradient("L").resize((8, 8)), io.BytesIO()
     picture.save(buffer, "JPEG", optimize=True)
     photo, patch = buffer.getvalue(), gzip.compress(pickle.dumps(make_patch(picture, picture, picture)), mtime=0)

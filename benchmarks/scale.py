@@ -23,7 +23,7 @@ _IMAGENET = 1_281_167
 
 
 def _loader(pack: Path, batch_size: int = 6) -> ForAugLoader:
-    # Small batches, so that the memory measured is not theirs.
+    # Small batches, so that they add little to the measured memory.
     return ForAugLoader(pack, batch_size=batch_size, epochs=300, dtype=torch.uint8)
 
 
@@ -38,7 +38,7 @@ def _allocated_bytes() -> int:
 
 
 def _footprint() -> dict[str, float]:
-    """Anonymous memory is a rank's own. The mapped index is not: a node's ranks share it."""
+    """Counts anonymous memory, which is private to a rank, and not the mapped index, which a node's ranks share."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return {
         "private MB": int(status["RssAnon"].split()[0]) * 1024 / 1e6,
@@ -91,7 +91,7 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     figures = {}
     for images in args.images:
-        # A new process for each, as a rank is.
+        # Measure each size in a fresh process, like a rank's.
         with pack_of_at_least(args.pack, images) as pack, ProcessPoolExecutor(1, get_context("spawn")) as process:
             figures[f"{images:,} images"] = process.submit(at_size, pack).result()
     with demo_pack() as pack:

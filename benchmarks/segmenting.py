@@ -29,7 +29,7 @@ from dali_foraug.preprocessing.output import kept_mask_path, pair_paths
 _LISTS = {"tuning": "trainval.txt", "reporting": "test.txt"}
 _OBJECT, _BORDER = 1, 3
 _GOOD_IOU = 0.8
-_JUDGE = "resnet50.a1_in1k"  # not the light preset's own, which has chosen among the cut-outs
+_JUDGE = "resnet50.a1_in1k"  # not the light preset's classifier, which selected the cut-outs
 # ImageNet's domestic cats and dogs, by the lists' number for the species.
 _SPECIES = {"1": Concept("cat", (), tuple(range(281, 286))), "2": Concept("dog", (), tuple(range(151, 269)))}
 
@@ -50,7 +50,7 @@ class Cut(NamedTuple):
 
 
 def list_pets(download: Path, half: str, count: int) -> list[Pet]:
-    """Evenly through the half's photos, of those that the folder has."""
+    """Picks `count` evenly spaced photos from those in the half's list that the folder has."""
     rows = (line.split() for line in (download / "annotations" / _LISTS[half]).read_text().splitlines())
     pets = [Pet(row[0], _SPECIES[row[2]]) for row in rows if row and (download / f"images/{row[0]}.jpg").exists()]
     if not 1 <= count <= len(pets):
@@ -59,14 +59,14 @@ def list_pets(download: Path, half: str, count: int) -> list[Pet]:
 
 
 def iou(mask: np.ndarray, trimap: Image.Image) -> float:
-    """The border counts for neither side."""
+    """Intersection over union, ignoring the trimap's border pixels."""
     truth = np.asarray(trimap.resize(mask.shape[::-1], Image.Resampling.NEAREST))
     union = int(((mask & (truth != _BORDER)) | (truth == _OBJECT)).sum())
     return int((mask & (truth == _OBJECT)).sum()) / max(union, 1)
 
 
 def summarise(cuts: list[Cut], photos: int) -> dict[str, str]:
-    """A photo without a pair has an IoU of 0. The flags are judged on the others, since every miss is listed anyway."""
+    """A photo without a pair has an IoU of 0. Flags are scored only on pairs, since every miss is listed anyway."""
     poor, flagged = [cut for cut in cuts if cut.iou <= _GOOD_IOU], [cut for cut in cuts if cut.is_flagged]
     caught = sum(cut.is_flagged for cut in poor)
     backgrounds = [cut.class_in_background for cut in cuts if cut.class_in_background is not None]
@@ -81,7 +81,7 @@ def summarise(cuts: list[Cut], photos: int) -> dict[str, str]:
 
 
 def measure(download: Path, out: Path, pets: list[Pet], options: list[str]) -> dict[str, str]:
-    out.mkdir(parents=True)  # a resumed run would give no time
+    out.mkdir(parents=True)  # the folder must be new, since a resumed run would give no timing
     labels, cut = out / "labels.csv", out / "cut"
     write_table(labels, ("file", "class"), [(f"{pet.stem}.jpg", pet.breed) for pet in pets])
     with redirect_stdout(io.StringIO()) as printed:

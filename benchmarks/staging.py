@@ -26,12 +26,12 @@ from dali_foraug.pack.remote.transfers import TRANSFERS
 from .support.s3_server import KEY, SECRET, S3Server, isolated_environment
 from .support.synthetic import pack_of_at_least
 
-_SMALLER_BY = 4  # the second pack, which shows whether memory grows with the size
+_SMALLER_BY = 4  # a second, smaller pack shows whether memory grows with the size
 _OPEN = "import json, sys, dali_foraug.pack as p; p.Pack(sys.argv[1], **json.loads(sys.argv[2])).split('train')"
 
 
 def grow_pack(small: Pack, folder: Path, size: float, shard_size: int) -> int:
-    """Copies the training split, and adds shards that no row uses until it has that size. Returns its size."""
+    """Copies the training split, pads it with unused shards to `size` bytes, and returns the actual size."""
     folder.mkdir(parents=True)
     record, paths = small.manifest.splits["train"], small.split("train").shard_paths
     for path in (*paths, small.path / index_name("train"), small.path / keys_name("train")):
@@ -47,11 +47,11 @@ def grow_pack(small: Pack, folder: Path, size: float, shard_size: int) -> int:
 
 
 def _run(command: list[str]) -> tuple[float, float]:
-    """Its seconds, and its peak memory in MB."""
+    """Runs the command, and returns its seconds and its peak memory in MB."""
     start, peak = time.perf_counter(), 0
     with subprocess.Popen(command, env=isolated_environment(), stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            # Not from getrusage, whose peak starts at that of the process that forked.
+            # getrusage is not used, since its peak starts at the parent process's.
             for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
                 peak = int(line.split()[1]) if line.startswith("VmHWM") else peak
             time.sleep(0.02)
@@ -76,7 +76,7 @@ def measure(small: Pack, scratch: Path, size: float, shard_size: int, turns: int
             "rclone copy": (rclone, sizes["whole"]),
             f"rclone copy --transfers {TRANSFERS}": ([*rclone, "--transfers", str(TRANSFERS)], sizes["whole"]),
             f"stage, 1/{_SMALLER_BY} of the size": ([*stage, "s3://bucket/part"], sizes["part"]),
-            "stage": ([*stage, "s3://bucket/whole"], sizes["whole"]),  # last, so that its cache is there for the start
+            "stage": ([*stage, "s3://bucket/whole"], sizes["whole"]),  # last, so the warm start finds its cache
         }
         remote = json.dumps({"cache_dir": str(target), "storage_options": server.options})
         starts = {

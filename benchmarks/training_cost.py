@@ -1,4 +1,4 @@
-"""Measures what each decoder's loader takes from a training step.
+"""Measures how much the loader slows a training step, with each decoder.
 
 python -m dali_foraug.benchmarks.training_cost [PACK] [--model NAME] [--decoder NAME] [--json]
 """
@@ -27,7 +27,7 @@ _TURNS, _UNTIMED_STEPS = 3, 4
 
 
 def measure(pack: Pack, model: str, batch_size: int, steps: int, decoders: Sequence[str]) -> dict[str, float]:
-    """Milliseconds a step. With no loader, the model trains on one batch again and again."""
+    """Returns milliseconds per step. The baseline, with no loader, trains on one batch repeatedly."""
     device = choose_device(None)
     step = training_step(model, device, len(pack.classes))
 

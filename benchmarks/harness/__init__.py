@@ -1,1 +1,1 @@
-"""`dali-foraug bench`: runs each contender in a process of its own, times them in turns, and reports."""
+"""`dali-foraug bench`: runs each contender (a loader under test) in its own process, and times them in turns."""

@@ -28,7 +28,7 @@ def bench(args: argparse.Namespace) -> dict[str, Any]:
     device, cores = str(choose_device(args.device)), inputs.own_cores(args.cores)
     if args.hw_decoder_load is not None and device == "cpu":
         raise UsageError("--hw-decoder-load is a setting of the GPU's decoder, and this run is on the CPU. Drop it.")
-    instruction_set()  # refuses a bad choice now, and not after the turns
+    instruction_set()  # rejects an invalid choice before the measurements
     if args.model:
         check_model(args.model)
     with joined_ranks(), TemporaryDirectory(prefix="dali-foraug-") as scratch:
@@ -36,7 +36,7 @@ def bench(args: argparse.Namespace) -> dict[str, Any]:
         if args.pack:
             folders = args.pack, args.originals, args.fornet
             split_among = {"shard": rank, "shards": ranks}
-        else:  # every rank has a copy to itself, so the nodes need no shared folder
+        else:  # every rank writes its own copy, so the nodes need no shared folder
             folders = inputs.write_demo(Path(scratch), args.batch_size or inputs.usual_batch_size(device))
             split_among = {"seed": rank, "shards": 1}
         return _bench_on(args, *folders, Path(scratch), device, cores, split_among)

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
     report = bench(args)
     if launched_ranks()[0] > 0:
-        return 0  # torchrun would stop rank 0 before it had printed
+        return 0  # on a non-zero status, torchrun would stop rank 0 before it had printed
     print(json.dumps(report, indent=2) if args.json else format_report(report), flush=True)
     statuses = {result["status"] for result in report["contenders"].values()}
     if args.chart and "ok" in statuses:

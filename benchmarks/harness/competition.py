@@ -1,4 +1,4 @@
-"""Lets the contenders take turns, in step on all ranks."""
+"""Times the contenders one after another, synchronised across ranks. A turn is one timed run of one contender."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ def joined_ranks() -> Iterator[None]:
     if launched_ranks()[1] == 1:
         yield
         return
-    dist.init_process_group("gloo")  # the contenders' processes have the GPUs
+    dist.init_process_group("gloo")  # leaves the GPUs to the contenders' processes
     try:
         yield
     finally:
@@ -55,7 +55,7 @@ def joined_ranks() -> Iterator[None]:
 
 
 def from_all_ranks(value: T) -> list[T]:
-    """No rank gets past this before the others reach it."""
+    """Gathers `value` from every rank, which also acts as a barrier."""
     if not dist.is_initialized():
         return [value]
     values: list[Any] = [None] * dist.get_world_size()
@@ -77,7 +77,7 @@ def compete(contenders: Sequence[Contender], work: Workload, schedule: Schedule)
         warm = _interleaved(present, "warm", schedule.turns)
         training = _interleaved(loaders, "training", schedule.turns if schedule.model else 0)
         readers = [entry for entry in loaders if entry.process.contender.runs_cold]
-        cold = _interleaved(readers, "cold", schedule.cold_turns)  # last, since they empty the cache
+        cold = _interleaved(readers, "cold", schedule.cold_turns)  # last, since cold turns empty the page cache
         for entry, kind in _with_progress([(entry, "start") for entry in present] + warm + training + cold):
             if kind == "start":
                 entry.start(schedule)
@@ -109,12 +109,12 @@ def _with_progress(turns: list[tuple["_Entry", str]]) -> Iterator[tuple["_Entry"
 
 
 def _interleaved(entries: list["_Entry"], kind: str, rounds: int) -> list[tuple["_Entry", str]]:
-    """Back and forth, so that a drift in the machine's speed favours nobody."""
+    """Reverses the order in every other round, so that a drift in the machine's speed favours no contender."""
     return [(entry, kind) for number in range(rounds) for entry in entries[:: -1 if number % 2 else 1]]
 
 
 class _Entry:
-    """A contender that drops out on one rank does so on all, and its further calls do nothing."""
+    """A contender's process and results. If it fails on one rank, it is dropped on all and later calls do nothing."""
 
     def __init__(self, contender: Contender, work: Workload) -> None:
         self.process, self.record = ContenderProcess(contender, work), Measurements()
@@ -147,7 +147,7 @@ class _Entry:
         timing = self._call(f"{kind}_turn", schedule.seconds, *[schedule.model] * (kind == "training"))
         if self.record.unavailable:
             return
-        # The queues are as full as before the turn, so this is the cost of exactly the batches taken.
+        # Once idle, the queues are as full as before the turn, so this is the cost of exactly the batches taken.
         used = self.process.rest().since(before)
         if kind == "warm":
             self.process.sample_memory()

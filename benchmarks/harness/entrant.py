@@ -25,7 +25,7 @@ class Entrant:
         self._stream: Stream
 
     def prepare(self) -> None:
-        """What a trainer has done before it builds its loader: the imports, any conversion, and the CUDA context."""
+        """Does the untimed setup that precedes building a loader: imports, any data conversion, the CUDA context."""
         module = import_module(f"..peers.{self._contender.module}", __package__)
         self._opener = getattr(module, self._contender.opener)
         if hasattr(module, "prepare"):
@@ -37,7 +37,7 @@ class Entrant:
             torch.zeros(1, device=self._work.device).item()
 
     def open(self) -> float:
-        """The seconds to the first batch."""
+        """Builds the loader, and returns the seconds until its first batch."""
         with self._watching_gpu():
             start = perf_counter()
             self._stream = self._opener(self._work, **self._contender.options)
@@ -59,7 +59,7 @@ class Entrant:
             return take_turn(self._stream, seconds, synchronise=self._synchronise)
 
     def cold_turn(self, seconds: float) -> Timing:
-        """A small dataset would be cached again after one pass, so each pass ends by dropping it."""
+        """Drops the files from the page cache after each pass, or a small dataset would be cached again."""
         epoch = self._work.images // self._work.shards
         served = self._stream.backlog * self._work.batch_size
 
@@ -73,10 +73,10 @@ class Entrant:
         return take_turn(self._stream, seconds, consume=drop_after_each_pass, synchronise=self._synchronise)
 
     def training_turn(self, seconds: float, model: str) -> Timing:
-        """The model lives for one turn, since a GPU would not hold one for every contender."""
+        """The model is built for each turn, since a GPU could not hold a model for every contender."""
         torch.set_num_threads(self._work.threads)
         step = training_step(model, torch.device(self._work.device), self._work.classes)
-        step(*next(self._stream.batches))  # the first is slow, and would let the queues fill
+        step(*next(self._stream.batches))  # warm-up: the first step is slow, and would let the queues fill
         self._synchronise()
         timing = take_turn(self._stream, seconds, consume=step, synchronise=self._synchronise)
         del step
@@ -92,13 +92,13 @@ class Entrant:
             self._stream.batches.close()
 
     def _synchronise(self) -> None:
-        """Waits for the trainer's stream alone, so that the loader's own run on."""
+        """Waits only for the trainer's CUDA stream, so that the loader's streams keep running."""
         if self._on_gpu:
             torch.cuda.current_stream().synchronize()
 
     @contextmanager
     def _watching_gpu(self) -> Iterator[None]:
-        """torch counts neither DALI's memory nor CuPy's. But the others rest, so any change on the card is ours."""
+        """Tracks free GPU memory, since torch counts neither DALI's nor CuPy's. Other contenders are idle meanwhile."""
         free = torch.cuda.mem_get_info()[0] if self._on_gpu else 0
         yield
         if self._on_gpu:

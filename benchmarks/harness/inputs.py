@@ -13,7 +13,7 @@ from dali_foraug.pack import Split, write_pack
 
 from ..peers.contenders import Contender
 
-_STEPS_IN_AN_EPOCH = 3  # at the least, where the batch size is ours to choose
+_STEPS_IN_AN_EPOCH = 3  # the minimum, unless the user sets the batch size
 
 
 def usual_batch_size(device: str) -> int:
@@ -83,7 +83,7 @@ def write_demo(folder: Path, batch_size: int) -> tuple[Path, Path, Path]:
     """The pack, the ImageFolder and ForNet's folder, of the bundled photos repeated to fill a few batches."""
     originals, fornet = folder / "originals", folder / "fornet"
     copies = -(-_STEPS_IN_AN_EPOCH * batch_size // len(list(demo.ORIGINALS.glob("train/*/*"))))
-    # Not links, which would share their pages in the cache.
+    # Copies, since links would share their pages in the page cache.
     for source, target, pattern in (demo.ORIGINALS, originals, "train/*/*"), (demo.FORNET, fornet, "train/*/*/*"):
         for path in source.glob(pattern):
             place = target / path.relative_to(source)

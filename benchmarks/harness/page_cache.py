@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def load(files: Iterable[str | Path]) -> None:
-    """Also writes out what is new, since pages that are not yet on disk cannot be dropped."""
+    """Reads the files into the page cache. It also flushes them, since dirty pages cannot be dropped."""
     for path in files:
         with open(path, "rb", buffering=0) as file:
             with suppress(OSError):  # read-only file systems refuse

@@ -21,7 +21,7 @@ from .usage import Usage, memory_of, usage_of
 log = logging.getLogger("dali_foraug")
 
 _SAMPLE_SECONDS = 0.1
-_IDLE_CPU_SECONDS = 0.015  # in one sampling period. An idle process may still use a single clock tick
+_IDLE_CPU_SECONDS = 0.015  # per sampling period; an idle process may still use one clock tick
 _MOST_SECONDS_TO_REST = 60
 _MOST_SECONDS_TO_EXIT = 15
 
@@ -47,11 +47,11 @@ class ContenderProcess:
         theirs.close()
 
     def send(self, method: str, *arguments: Any) -> None:
-        with suppress(ConnectionError):  # reply() says why
+        with suppress(ConnectionError):  # reply() reports why the process ended
             self._connection.send((method, arguments))
 
     def reply(self, *, watch_memory: bool = False) -> Any:
-        """What the Entrant's method returned, or a Unavailable. Watching memory slows the contender down."""
+        """Returns the Entrant method's result, or an Unavailable. Watching memory slows the contender down."""
         while watch_memory and not self._connection.poll(_SAMPLE_SECONDS):
             self.sample_memory()
         try:
@@ -64,7 +64,7 @@ class ContenderProcess:
         self.peak_memory = max(self.peak_memory, memory_of(self.pids))
 
     def rest(self) -> Usage:
-        """Waits until its queues are full and it has stopped working. Returns all that it has used so far."""
+        """Waits until the contender has filled its queues and is idle, and returns its total usage so far."""
         deadline, now = time.monotonic() + _MOST_SECONDS_TO_REST, usage_of(self.pids)
         while time.monotonic() < deadline:
             time.sleep(_SAMPLE_SECONDS)
@@ -90,7 +90,7 @@ def _serve(connection: Connection, contender: Contender, work: Workload) -> None
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the harness gets Ctrl-C too, and sends SIGTERM
     os.dup2(2, 1)  # standard output is for the report
     os.sched_setaffinity(0, work.cores)  # before torch and DALI start their threads
-    multiprocessing.set_start_method("fork", force=True)  # the workers' quickest and smallest start
+    multiprocessing.set_start_method("fork", force=True)  # fork starts workers fastest, with least memory
     from .entrant import Entrant
 
     entrant = Entrant(contender, work)

@@ -9,7 +9,7 @@ from dali_foraug.analysis.display import align, printable
 from ..peers.contenders import MOST_FFCV_IMAGES
 from .verdicts import Figures
 
-Columns = Mapping[tuple[str, str], Callable[[Figures], str]]  # by the two lines of their headings
+Columns = Mapping[tuple[str, str], Callable[[Figures], str]]  # keyed by the two lines of each column's heading
 
 _RATE: Columns = {
     ("images", "per second"): lambda row: f"{row['images_per_second']:,.0f}",
@@ -65,7 +65,7 @@ def describe_verdict(report: Figures) -> str:
 
 
 def warnings_of(report: Figures) -> list[str]:
-    """What a reader of the figures must know, in the tables and the chart alike."""
+    """Returns the failures and warnings that both the text report and the chart show."""
     failures = [printable(f"{name} failed: {reason}") for name, reason in _reasons(report["contenders"], "failed")]
     return [f"Warning: {warning}" for warning in (*failures, *report["warnings"])]
 

@@ -1,4 +1,4 @@
-"""From the measurements of every turn and rank to each contender's figures."""
+"""Reduces the measurements of every turn and rank to each contender's figures."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median

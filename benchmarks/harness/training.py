@@ -1,4 +1,4 @@
-"""The training step that `--model` puts behind each loader."""
+"""The training step that `--model` runs on each loader's batches."""
 
 from collections.abc import Callable
 

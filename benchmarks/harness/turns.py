@@ -27,7 +27,7 @@ def take_turn(
     synchronise: Callable[[], None] = lambda: None,
     clock: Callable[[], float] = perf_counter,
 ) -> Timing:
-    """Times only batches that are made during the turn, and whole bursts of them, so it may run past `seconds`."""
+    """Drains the prefetched batches untimed, then times whole bursts of batches, so it may run past `seconds`."""
     untimed = sum(len(labels) for _, labels in islice(stream.batches, stream.backlog))
     for images, labels in islice(stream.batches, stream.burst):
         consume(images, labels)

@@ -1,4 +1,4 @@
-"""What processes have used, from /proc."""
+"""Reads processes' CPU time, disk reads and memory from /proc."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def usage_of(pids: Sequence[int]) -> Usage:
 
 
 def memory_of(pids: Sequence[int]) -> int:
-    """PSS in bytes, less mapped files: libraries are shared with the other contenders, so their part would vary."""
+    """PSS in bytes, without mapped files: the contenders share libraries, so each one's share would vary."""
     texts = "".join(_read(pid, "smaps_rollup") for pid in pids)
     return 1024 * (_sum_of(texts, "Pss") - _sum_of(texts, "Pss_File"))
 

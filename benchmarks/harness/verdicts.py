@@ -1,4 +1,4 @@
-"""What a run of `dali-foraug bench` lets one conclude, and what it does not."""
+"""Draws the conclusions that a run of `dali-foraug bench` supports, and warns of noisy measurements."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,18 +11,18 @@ Results = Mapping[str, Figures]
 
 _MOST_SPREAD = 0.3
 _FEWEST_TURNS = 3
-_MOST_WAITING = 0.03  # of its time, for a training step to count as fed
-_DECODER_PAIRS = (("ours", "builtin"), ("ours-1", "builtin-1"))  # the same work, by DALI's decoder and by the built-in
+_MOST_WAITING = 0.03  # the largest share of training time spent waiting for data that still counts as keeping up
+_DECODER_PAIRS = (("ours", "builtin"), ("ours-1", "builtin-1"))  # the same work, by DALI's and the built-in decoder
 
 
 def verdict(results: Results, model: str | None) -> str:
-    """One sentence: which decoder to use, how it compares with the best peer, and whether it keeps the model fed."""
+    """One sentence: which decoder to use, how it compares with the best peer, and if it keeps up with the model."""
     warm = {name: result["warm"] for name, result in results.items() if result.get("warm")}
     ranked = sorted(warm, key=lambda name: warm[name]["images_per_second"], reverse=True)
-    ours = [name for name in ranked if CONTENDERS[name].module == "ours"]  # the loader, and not a graph of fn's
+    ours = [name for name in ranked if CONTENDERS[name].module == "ours"]  # ForAugLoader, not the `fn` graph
     if not ours:
         return "This run measured none of dali-foraug's loaders, so it says nothing of them."
-    best = next((name for name in ours if name in ("ours", "builtin")), ours[0])  # the others do other work
+    best = next((name for name in ours if name in ("ours", "builtin")), ours[0])  # the others serve originals too
     decoder = f'decoder="{CONTENDERS[best].options.get("decoder", "dali")}"'
     if not (decoders := faster_decoder(results)):
         choice = f"This run did not compare the decoders: with {decoder}"
@@ -56,7 +56,7 @@ def _feeding(training: Figures, model: str | None) -> str:
 
 
 def _all_above(turns: Sequence[float], others: Sequence[float]) -> bool | None:
-    """True if every turn is above all the others, False if below, and None where they overlap or are too few."""
+    """True if all `turns` exceed all `others`, False if all are below, and None if they overlap or are too few."""
     if len(turns) < _FEWEST_TURNS or (min(turns) <= max(others) and min(others) <= max(turns)):
         return None
     return turns[0] > others[0]
@@ -67,7 +67,7 @@ def _doubt(turns: Sequence[float]) -> str:
 
 
 def faster_decoder(results: Results) -> dict[str, Any] | None:
-    """Which of the two is faster, and by what ratio. It is neither where their turns overlap or are too few."""
+    """Returns the faster decoder and the speed ratio. `faster` is None if the turns overlap or are too few."""
     pairs = [names for names in _DECODER_PAIRS if all(results.get(name, {}).get("warm") for name in names)]
     if not pairs:
         return None

@@ -1,10 +1,10 @@
-"""Who takes part in `dali-foraug bench`, and what each needs. Naming them imports none of them."""
+"""The loaders that `dali-foraug bench` compares, and what each needs. This module imports none of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-COSINE_MEAN = 0.36  # of 1 − cos(πx/2) from 0 to 1
+COSINE_MEAN = 0.36  # the mean of 1 − cos(πx/2) for x from 0 to 1
 MOST_FFCV_IMAGES = 20_000  # for each rank, since FFCV's file is written anew in every run
 _ONE_VIEW = ("3-augment", "randaugment")
 _ANY_RECIPE = (*_ONE_VIEW, "dino")
@@ -15,12 +15,12 @@ class Contender:
     name: str
     title: str
     module: str
-    opener: str  # that module's function from a Workload and `options` to a Stream
+    opener: str  # the name of the function in `module` that makes a Stream from a Workload and `options`
     needs: Sequence[str] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
-    is_loader: bool = True  # the floor reads no files and gives nothing to train on
-    recipes: Sequence[str] = _ONE_VIEW  # the choices of --recipe that it takes part in
-    runs_cold: bool = True  # the page cache does not give up a file that is mapped
+    is_loader: bool = True  # False for the decode-only contender, which reads no files and gives no training batches
+    recipes: Sequence[str] = _ONE_VIEW  # the choices of --recipe that the contender supports
+    runs_cold: bool = True  # False if the loader maps its file, which then cannot be dropped from the page cache
 
     @property
     def is_ours(self) -> bool:

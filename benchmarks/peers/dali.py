@@ -82,10 +82,10 @@ def _graph(work: Workload, augment: bool, decoder_settings: dict[str, Any]) -> t
     resize = {"size": [SIZE] * 2, "interp_type": types.INTERP_CUBIC, "antialias": True}
     if decodes_windows("cpu" if work.device == "cpu" else "gpu"):
         images = fn.resize(fn.decoders.image_random_crop(jpegs, **decoding, **crop), **resize)
-    else:  # the fused decoder might crash, as ours might
+    else:  # as in the loader, avoid the fused decoder where it might crash
         images = fn.random_resized_crop(fn.decoders.image(jpegs, **decoding), **crop, **resize)
     if augment and work.recipe.auto_augment:
-        # One operation always, where timm's two each come half the time.
+        # Always one operation, to match timm's two operations with probability 0.5 each.
         images = rand_augment(images, n=1, m=27, shape=[SIZE] * 2)
     elif augment:
         images = _colour_steps(images)
@@ -102,7 +102,7 @@ def _colour_steps(images: Any) -> Any:
         images = fn.lookup_table(images, keys=list(range(256)), values=solarised, dtype=types.UINT8)
     else:
         images = blurred(images)
-    # One fused pass. It does less than the method asks: the order is fixed, and contrast pivots on 128.
+    # One fused pass, which does less than 3-Augment specifies: the order is fixed, and contrast pivots on 128.
     factors = (1 - JITTER, 1 + JITTER)
     return fn.color_twist(
         images,

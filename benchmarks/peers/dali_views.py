@@ -41,9 +41,9 @@ def _view(photos: Any, recipe: Recipe) -> Any:
 
 
 def _jittered_and_greyed(images: Any, recipe: Recipe) -> Any:
-    """One fused pass, in which grey is a saturation of 0.
+    """Applies colour jitter and greyscale (a saturation of 0) in one fused pass.
 
-    It does less than the method asks: the order is fixed, contrast pivots on 128, and the hue turns in YIQ.
+    This does less than DINO specifies: the order is fixed, contrast pivots on 128, and the hue rotates in YIQ.
     """
     jitters, greys = _happens(recipe.color_jitter_prob), _happens(recipe.grayscale_prob)
     brightness, contrast, saturation, hue = (
@@ -65,5 +65,5 @@ def _jittered_and_greyed(images: Any, recipe: Recipe) -> Any:
 
 
 def _happens(chance: float) -> Any:
-    """A plain bool where it is certain, which puts no branch in the graph."""
+    """Returns a coin flip, or a plain bool for a probability of 0 or 1, which adds no branch to the graph."""
     return bool(chance) if chance in (0, 1) else fn.random.coin_flip(probability=chance, dtype=types.BOOL)

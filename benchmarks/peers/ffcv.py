@@ -1,4 +1,4 @@
-"""FFCV with crop and flip, on a file of its own that is written from the ImageFolder before the clock starts."""
+"""FFCV with crop and flip, on an FFCV file that is written from the ImageFolder before timing starts."""
 
 import io
 from collections.abc import Generator
@@ -30,12 +30,12 @@ def _file_of(work: Workload) -> Path:
 
 
 def prepare(work: Workload) -> None:
-    """Each rank writes its own share."""
+    """Writes this rank's share of the images to an FFCV file."""
     photos = ImageFolder(work.image_folder, allow_empty=True)
     share = np.random.default_rng(0).permutation(len(photos))[work.shard :: work.shards][:MOST_FFCV_IMAGES]
     images = RGBImageField("jpg", max_resolution=Pack(work.pack).max_side, jpeg_quality=_JPEG_QUALITY)
     writer = DatasetWriter(str(_file_of(work)), {"image": images, "label": IntField()}, num_workers=work.threads)
-    with redirect_stderr(io.StringIO()):  # its progress bar
+    with redirect_stderr(io.StringIO()):  # hides the writer's progress bar
         writer.from_indexed_dataset(torch.utils.data.Subset(photos, share.tolist()))
 
 
@@ -46,7 +46,7 @@ def open_ffcv(work: Workload) -> Stream:
     ]
     labels = [IntDecoder(), transforms.ToTensor(), transforms.Squeeze(1)]
     normalise = transforms.NormalizeImage(255 * np.array(RECIPE.mean), 255 * np.array(RECIPE.std), np.float32)
-    if work.device == "cpu":  # where it is compiled into one loop with the steps before it
+    if work.device == "cpu":  # on the CPU, FFCV compiles the normalisation into one loop with the earlier steps
         images += [normalise, transforms.ToTensor(), transforms.ToTorchImage()]
     else:
         device = torch.device(work.device)
@@ -70,6 +70,6 @@ def open_ffcv(work: Workload) -> Stream:
                 yield from reading
             finally:
                 reading.close()
-                reading.join()  # left running, its thread aborts the process at exit
+                reading.join()  # FFCV's thread would abort the process at exit if left running
 
     return Stream(batches(), lambda: [_file_of(work)], backlog=work.prefetch + 1)

@@ -1,4 +1,4 @@
-"""The contender that only decodes, with DALI."""
+"""A contender that only decodes, with DALI, which gives a lower bound on the cost of the loader's DALI path."""
 
 from collections import deque
 from collections.abc import Generator

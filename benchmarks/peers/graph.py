@@ -1,4 +1,4 @@
-"""A user's DALI graph of `fn.reader`, `fn.augment` and DALI's normalising, run as the stock one is."""
+"""A user's DALI graph of `fn.reader`, `fn.augment` and DALI's normalisation, run like the stock DALI pipeline."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,5 +26,5 @@ def open_graph(work: Workload) -> Stream:
         )
         return normalised(foraug.augment(images, recipe=work.recipe)), labels if work.device == "cpu" else labels.gpu()
 
-    # The reader has three more steps in memory, which have cost it little but must not count as work of the turn.
+    # fn.reader reads three more batches ahead. They are cheap, but must not count as work done during the turn.
     return Stream(batches_of(pipeline()), lambda: Pack(work.pack).split("train").shard_paths, work.prefetch + 4)

@@ -9,7 +9,7 @@ from dali_foraug.pack import Pack
 
 from .workload import Stream, Workload
 
-_STEPS_BEHIND_THE_QUEUE = 6  # in DALI and being read, with one to spare
+_STEPS_BEHIND_THE_QUEUE = 6  # batches in DALI or being read, plus one as a margin
 
 
 def open_loader(work: Workload, *, original_prob: float, decoder: str = "dali") -> Stream:

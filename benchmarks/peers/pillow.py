@@ -35,7 +35,7 @@ def open_pillow(work: Workload) -> Stream:
 
 
 def recombine(foreground: Image.Image, background: Image.Image, box_area: float) -> Image.Image:
-    """Pastes onto `background` itself."""
+    """Pastes the foreground onto `background` in place."""
     scale = math.sqrt(box_area / (foreground.width * foreground.height))
     width, height = (max(round(side * scale), 1) for side in foreground.size)
     foreground = foreground.resize((width, height), Image.Resampling.BICUBIC)

@@ -30,7 +30,7 @@ def augmentation(recipe: Recipe) -> Callable[[Image.Image], torch.Tensor]:
         transforms.RandomResizedCrop(SIZE, recipe.crop_scale, interpolation=bicubic),
         transforms.RandomHorizontalFlip(recipe.flip),
     ]
-    if recipe.auto_augment:  # one operation always, where timm's two each come half the time
+    if recipe.auto_augment:  # always one operation, to match timm's two with probability 0.5 each
         steps.append(transforms.RandAugment(1, 27, interpolation=bicubic))
     else:
         steps += [
@@ -44,7 +44,7 @@ def augmentation(recipe: Recipe) -> Callable[[Image.Image], torch.Tensor]:
 
 
 def _view(recipe: Recipe) -> Callable[[Image.Image], torch.Tensor]:
-    """One of DINO's crops, by the operations that its own code calls."""
+    """Builds the transform for one of DINO's crops, from the operations that DINO's own code calls."""
     bicubic = transforms.InterpolationMode.BICUBIC
     by_chance = [
         (transforms.ColorJitter(*jitter_strengths(recipe)), recipe.color_jitter_prob),

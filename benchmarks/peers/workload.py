@@ -1,4 +1,4 @@
-"""The job that every contender is given, and the form in which it answers."""
+"""The workload that every contender is given, and the stream of batches that each returns."""
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -31,12 +31,12 @@ class Workload:
     cores: tuple[int, ...]
     prefetch: int
     hw_decoder_load: float | None
-    scratch: Path  # this rank's own, for the length of the run
+    scratch: Path  # this rank's temporary folder, which lasts for the run
     recipe: Recipe = RECIPE
     seed: int = 0
     shard: int = 0
     shards: int = 1
-    views: tuple[Recipe, ...] = ()  # in place of `recipe`. A batch's images are then a list
+    views: tuple[Recipe, ...] = ()  # replaces `recipe`, and makes a batch's images a list
 
     @property
     def threads(self) -> int:
@@ -54,6 +54,6 @@ class Workload:
 @dataclass(frozen=True)
 class Stream:
     batches: Generator[tuple[Any, Any], None, None]  # images and labels, without end
-    files: Callable[[], Iterable[str | Path]]  # what it reads
-    backlog: int  # the most batches that it prepares while nobody takes any
-    burst: int = 1  # how many it works on side by side, which then arrive together
+    files: Callable[[], Iterable[str | Path]]  # the files that the loader reads
+    backlog: int  # the most batches that the loader prefetches while none is consumed
+    burst: int = 1  # how many batches are made in parallel, and so arrive together

@@ -1,1 +1,1 @@
-"""What the benchmark scripts measure with: generated data, stand-ins and clocks."""
+"""Helpers for the benchmark scripts: generated data, a local S3 server, reference implementations and timers."""

@@ -1,4 +1,4 @@
-"""CPU time by thread and by function, from which the time under the GIL follows."""
+"""Measures CPU time by thread and by function, to derive the time spent holding the GIL."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ def _cpu_time_of_python_threads() -> float:
 
 @contextmanager
 def clock_under_gil() -> Iterator[Callable[[], float]]:
-    """Tells the CPU time of the Python threads, less that of the calls in which our library releases the GIL."""
+    """Yields a clock of the Python threads' CPU time, excluding the native calls that release the GIL."""
     with ExitStack() as stack:
         released = [stack.enter_context(cpu_time_in(library(), name)) for name in RELEASING_GIL]
         yield lambda: _cpu_time_of_python_threads() - sum(map(sum, released))

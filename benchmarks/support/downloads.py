@@ -1,4 +1,4 @@
-"""Writes stand-ins for the forms in which ImageNet and ForNet are downloaded, to measure and test `pack` on."""
+"""Writes imitations of ImageNet's and ForNet's download formats, to benchmark and test `pack` on."""
 
 import gzip
 import io
@@ -28,7 +28,7 @@ class Sample(NamedTuple):
 
 
 def read_samples(image_folder: Path, fornet: Path | None = None) -> list[Sample]:
-    """Of SPLIT/CLASS/STEM.JPEG, with the patches that give ForNet's folders."""
+    """Reads SPLIT/CLASS/STEM.JPEG files. With `fornet`, also makes the patches that reproduce its images."""
     samples = []
     for path in sorted(image_folder.glob("*/*/*.JPEG")):
         sample = Sample(path.parts[-3], path.parts[-2], path.stem, path.read_bytes())
@@ -75,14 +75,14 @@ def write_image_folder(samples: list[Sample], folder: Path) -> Path:
 
 
 def write_flat(samples: list[Sample], folder: Path) -> Path:
-    """With labels.csv in it."""
+    """Writes all photos into one folder, with a labels.csv."""
     rows = "".join(f"{s.stem}.JPEG,{s.class_name},{s.split}\n" for s in _shuffled(samples))
     _write_files(folder, [("labels.csv", f"file,class,split\n{rows}".encode())])
     return _write_files(folder, ((f"{s.stem}.JPEG", s.photo) for s in samples))
 
 
 def write_tars(samples: list[Sample], folder: Path) -> Path:
-    """With no labels for val."""
+    """Writes ImageNet's tar files, which have no labels for the validation split."""
     folder.mkdir(parents=True)
     for split, own in _by_split(samples):
         members: Iterable[tuple[str, bytes]] = ((f"{s.stem}.JPEG", s.photo) for s in _shuffled(own))

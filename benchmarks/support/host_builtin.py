@@ -24,7 +24,7 @@ TURNS = 5
 
 
 class _NoDevice(Launcher):
-    """Copies and launches nothing. Its staging memory is recycled, as CuPy's pinned memory is."""
+    """A launcher that skips copies and kernels. Its staging memory is recycled, as CuPy's pinned memory is."""
 
     def __init__(self) -> None:
         self._for_jpegs, self._for_records = Recycler(most_kept=8), Recycler(most_kept=8)
@@ -43,7 +43,7 @@ class _NoDevice(Launcher):
 
 
 def builtin_host_share(pack: Path, batch_size: int, steps: int) -> dict[str, float]:
-    """Planning, reading, checksums, binding and staging, by the real feed and launcher."""
+    """Times planning, reading, checksums, binding and staging, with the real feed and launcher."""
     launcher = _NoDevice()
     target = Target(0, 0, batch_size * SIZE**2, UINT8_LEVELS, channels_last=False)
     upcoming = Feed(Pack(pack), "train", RECIPE, batch_size=batch_size).fetched(Cursor(0, 0), launcher.staging)
@@ -54,7 +54,7 @@ def builtin_host_share(pack: Path, batch_size: int, steps: int) -> dict[str, flo
                 if fetched.error:
                     raise fetched.error
                 launcher.render(fetched.encoded(), target)
-            time.sleep(0.2)  # for the reads ahead to end, so that none is half counted
+            time.sleep(0.2)  # lets the read-ahead finish, so that no read is half counted
             return time.process_time(), under_gil()
 
         turns = np.diff([spent_after_a_turn() for _ in range(1 + TURNS)], axis=0) * 1e6 / (steps * batch_size)

@@ -20,7 +20,7 @@ def can_serve_s3() -> bool:
 
 
 def isolated_environment() -> dict[str, str]:
-    """This process's, changed so that no client looks for credentials, settings or a proxy anywhere."""
+    """Returns this process's environment, changed so that no client looks for credentials, settings or a proxy."""
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -45,7 +45,7 @@ class S3Server:
     def start(self) -> None:
         command = ["rclone", "serve", "s3", str(self.root), "--addr", f"127.0.0.1:{self._port}", "--quiet"]
         command += ["--auth-key", f"{KEY},{SECRET}", "--rc", "--rc-addr", f"127.0.0.1:{self._control_port}"]
-        # Without an ETag, since it would hash the whole file for each request, which object stores do not.
+        # Disable ETags: rclone would hash the whole file for each request, which object stores do not.
         command += ["--etag-hash", "", "--dir-cache-time", "0s", *self._flags]
         self._process = subprocess.Popen(command, env=isolated_environment(), stderr=subprocess.DEVNULL)
         while self._process.poll() is None:
@@ -60,7 +60,7 @@ class S3Server:
         self._process.wait()
 
     def bytes_sent(self) -> int:
-        """Of objects since the last start, by the server's own count."""
+        """Returns the bytes of objects sent since the last start, by the server's own count."""
         connection = http.client.HTTPConnection("127.0.0.1", self._control_port)
         try:
             connection.request("POST", "/core/stats")

@@ -25,7 +25,7 @@ _CHUNK_ROWS = 1 << 16
 
 @contextmanager
 def pack_of_at_least(path: str | None, images: int, copies: int = 1) -> Iterator[Path]:
-    """The pack itself if it is large enough, or else a temporary one that repeats it. None is the bundled photos."""
+    """Yields the pack if it is large enough, or else a temporary pack that repeats it. None means the demo pack."""
     with nullcontext(Path(path)) if path else demo_pack() as small, TemporaryDirectory() as folder:
         large_enough = Pack(small).split("train").num_images >= images
         yield small if large_enough else inflate_pack(small, folder, images, copies).path
@@ -36,7 +36,7 @@ def inflate_pack(
 ) -> Pack:
     """Writes a pack with one split, train: `rows` images in 1,000 classes that repeat the small pack's.
 
-    The images' bytes are there so many times as `copies` says, and the rows use each copy in turn.
+    The shards are stored `copies` times, and the rows use each copy in turn.
     """
     small = small_pack if isinstance(small_pack, Pack) else Pack(small_pack)
     split = small.split("train")

@@ -1,4 +1,4 @@
-"""The kernels' steps written per sample in torch: what one would write without them."""
+"""The kernels' steps written per sample in torch, as a baseline for the kernels' speed."""
 
 from collections.abc import Callable
 
@@ -24,7 +24,7 @@ _CHANGES: dict[int, Callable[[torch.Tensor, float], torch.Tensor]] = {
 def render_in_torch(
     scene: Scene, canvases: list[torch.Tensor], foregrounds: list[torch.Tensor], recipe: Recipe
 ) -> torch.Tensor:
-    """From whole uint8 CHW images, RGB and RGBA. For the default recipe's steps."""
+    """Renders the default recipe's steps, from whole uint8 CHW images: RGB canvases and RGBA foregrounds."""
     crop, placement = scene.crop, scene.placement
     assert placement and scene.flips is not None and scene.operations is not None
     samples = []
@@ -60,6 +60,6 @@ def _resized(image: torch.Tensor, size: np.ndarray) -> torch.Tensor:
 def _blurred(image: torch.Tensor, sigma: float) -> torch.Tensor:
     radius = int(3 * sigma) + 1
     taps = torch.arange(-radius, radius + 1, device=image.device).div(sigma).square_().mul_(-0.5).softmax(0)
-    # Windows and a product, since cuDNN would choose an algorithm anew for every ragged shape.
+    # Unfold and multiply, since cuDNN's convolution would choose an algorithm anew for every image size.
     padded = F.pad(image, (radius,) * 4, mode="replicate")
     return (padded.unfold(2, len(taps), 1) @ taps).unfold(1, len(taps), 1) @ taps
