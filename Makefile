@@ -26,7 +26,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# For a GPU machine whose Python has CuPy, torch, torchvision, timm, SciPy, pytest and Hypothesis. It needs no network.
+# For a GPU machine whose Python has CuPy, torch, torchvision, timm, filelock 3.30, SciPy, pytest and Hypothesis. It needs no network.
 gpu-check:
 	PYTHON=$(PYTHON) bash .ci/gpu $(PACK) $(ORIGINALS)
 

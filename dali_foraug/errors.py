@@ -33,7 +33,7 @@ def require(module: str, extra: str) -> ModuleType:
         other = " (or cuda12, to match your torch build)" if extra == "cuda13" else ""
         raise SetupError(
             f"cannot import {module} ({error}). Install the {extra} extra{other}: "
-            f'run pip install -e ".[{extra}]" in the dali-foraug checkout.'
+            f'run pip install -e ".[{extra}]" in the dali-foraug checkout, or add it to your install from git.'
         ) from error
 
 

@@ -22,7 +22,7 @@ def with_light_threshold(settings: Settings) -> Settings:
     return replace(settings, threshold=_LIGHT_THRESHOLD) if is_open else settings
 
 
-def spelt_as_recorded(described: dict[str, Any], settings: Settings, record: RunRecord | None) -> dict[str, Any]:
+def match_recorded_defaults(described: dict[str, Any], settings: Settings, record: RunRecord | None) -> dict[str, Any]:
     """Treats None and an explicit default as equal, by taking whichever form the record has."""
     ours = dict(described)
     for name in "threshold", "infill_model":

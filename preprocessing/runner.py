@@ -26,7 +26,7 @@ from .output import Output, prompts_in_use, read_record
 from .photos import turn_of
 from .pipeline import Pipeline
 from .prompts import describe_classes
-from .reruns import retries_misses, spelt_as_recorded, with_light_threshold
+from .reruns import match_recorded_defaults, retries_misses, with_light_threshold
 from .review.notes import REVIEW_NAME, review
 from .review.page import PAGE_NAME, write_page
 from .review.sheet import SHEET_NAME, write_sheet
@@ -101,7 +101,7 @@ def segment(
     given = annotations.settings if annotations else {}
     record = read_record(out)
     settings = with_light_threshold(settings)
-    described = spelt_as_recorded(describe(settings) | given, settings, record)
+    described = match_recorded_defaults(describe(settings) | given, settings, record)
     is_retry = retries_misses(retry_misses, described, record, out)
     output = Output(out, described, concepts, is_retry)
     output.check()

@@ -19,7 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("pack", metavar="PACK", nargs="?", help="default: the bundled photos, repeated")
     add("--originals", metavar="DIR", type=Path, help="the ImageFolder that was packed, for the stock loaders")
     add("--fornet", metavar="DIR", type=Path, help="ForNet's folder, for the Pillow loader; default: the pack's parts")
-    add("--only", metavar="NAME,...", type=_names, action="extend", help=f"default: all of {', '.join(CONTENDERS)}")
+    add(
+        "--only",
+        metavar="NAME,...",
+        type=_names,
+        action="extend",
+        help=f"from {', '.join(CONTENDERS)}; default: all that suit --recipe",
+    )
     add("--recipe", choices=[*RECIPES, *VIEWS], default="3-augment", help="the augmentation; default: %(default)s")
     add("--turns", metavar="N", type=_within(int, 1), default=5, help="with a warm page cache; default: %(default)s")
     add("--cold-turns", metavar="N", type=_within(int, 0), default=1, help="0 keeps the cache; default: %(default)s")

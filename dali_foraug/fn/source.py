@@ -39,7 +39,7 @@ class Source:
         self.stop_at: int | None = None  # the iteration that ends DALI's epoch. Only fn.Iterator sets one
         self.unrendered: deque[Fetched] = deque()
         self._pipeline = weakref.proxy(pipeline)  # weak, since the pipeline owns this source
-        self._steps = RetryingStream(partial(_sound_steps, feed, self._pipeline, pinned))
+        self._steps = RetryingStream(partial(_fetched_or_raise, feed, self._pipeline, pinned))
         self._final_message = ""  # the message of an error that DALI cannot recover from
         self._uncounted = 0 if self.checkpoint.operator_name else None  # DALI's steps before the reader's first step
         self._last_asked = -1
@@ -92,7 +92,7 @@ class Source:
         return pipeline._api_type == dali.types.PipelineAPIType.BASIC and len(pipeline._input_callbacks) == 1
 
 
-def _sound_steps(feed: Feed, pipeline: Any, pinned: bool, cursor: Cursor) -> Iterator[Fetched]:
+def _fetched_or_raise(feed: Feed, pipeline: Any, pinned: bool, cursor: Cursor) -> Iterator[Fetched]:
     allocate = PinnedMemory(_gpu(pipeline.device_id)).take_on_reading_thread if pinned else host_bytes
     for fetched in feed.fetched(cursor, allocate):
         if fetched.error:

@@ -77,7 +77,7 @@ class Pack:
 
         self.stage(name)
         storage = Storage(self.path)
-        return storage.in_one_wait(opened)
+        return storage.on_reading_thread(opened)
 
     def storage(self, split: str) -> Storage:
         """Returns a new Storage for the split, with its own set of open files."""

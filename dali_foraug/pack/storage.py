@@ -50,12 +50,12 @@ class Storage:
             # Not at exit, when a thread may still be reading.
             weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
-    def in_one_wait(self, reads: Callable[[], T]) -> T:
+    def on_reading_thread(self, reads: Callable[[], T]) -> T:
         """Runs a function that reads many times on one reading thread, instead of starting a thread per read."""
         return watched(reads, self.folder)
 
     def read_manifest(self) -> tuple[Manifest, str]:
-        return self.in_one_wait(lambda: decode_manifest(self._if_present(MANIFEST_NAME, read_whole), self.folder))
+        return self.on_reading_thread(lambda: decode_manifest(self._if_present(MANIFEST_NAME, read_whole), self.folder))
 
     def check_size(self, name: str, expected: int) -> None:
         if (size := self._if_present(name, os.path.getsize)) is None:
@@ -72,7 +72,7 @@ class Storage:
             raise unreadable(self.folder / name, error) from error
 
     def mapped(self, name: str, row: np.dtype, start: int, count: int) -> NDArray[np.void]:
-        return self._patiently(name, lambda path: np.memmap(path, row, "r", start, (count,)))
+        return self._read_with_retries(name, lambda path: np.memmap(path, row, "r", start, (count,)))
 
     def gather(self, name: str, offsets: ArrayLike, size: int) -> tuple[NDArray[np.uint8], Version | None]:
         """Returns `size` bytes from each offset, and the file's version, which is None if the file ended early."""
@@ -90,7 +90,7 @@ class Storage:
             return status, os.fstat(file.descriptor)
 
         while True:
-            status, found = self._patiently(name, read_on)
+            status, found = self._read_with_retries(name, read_on)
             if status <= 0:
                 return pieces, None if status else (found.st_ino, found.st_size, found.st_mtime_ns)
 
@@ -134,9 +134,9 @@ class Storage:
                 return read(path)
             return None
 
-        return self._patiently(name, attempt)
+        return self._read_with_retries(name, attempt)
 
-    def _patiently(self, name: str, read: Callable[[Path], T]) -> T:
+    def _read_with_retries(self, name: str, read: Callable[[Path], T]) -> T:
         def attempt(is_retry: bool) -> T:
             if is_retry:
                 self.forget(name)

@@ -15,7 +15,7 @@ from dali_foraug.pack import Pack, write_pack
 from dali_foraug.preprocessing import Settings, segment
 from dali_foraug.preprocessing.models.infill import SDXL
 from dali_foraug.preprocessing.output import Output, RunRecord
-from dali_foraug.preprocessing.reruns import spelt_as_recorded, with_light_threshold
+from dali_foraug.preprocessing.reruns import match_recorded_defaults, with_light_threshold
 from dali_foraug.preprocessing.settings import describe
 from tests.preprocessing.scenes import (
     Names,
@@ -170,7 +170,7 @@ def test_the_default_infill_model_is_no_change():
     unnamed, named, other = (Settings(infill="eraser", infill_model=model) for model in (None, SDXL, "other/sdxl"))
     for first, second, is_same in (unnamed, named, True), (named, unnamed, True), (unnamed, other, False):
         record = RunRecord(3, describe(first), {}, [])
-        assert (spelt_as_recorded(describe(second), second, record) == record.settings) == is_same
+        assert (match_recorded_defaults(describe(second), second, record) == record.settings) == is_same
 
 
 @pytest.mark.parametrize("old", [VERSION_1, VERSION_2])

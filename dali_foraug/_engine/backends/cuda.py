@@ -25,7 +25,7 @@ NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 _RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 T = TypeVar("T")
-Allocate = Callable[[int], tuple[Any, int]]  # takes a size in bytes; returns the GPU buffer's owner and address
+AllocateOnDevice = Callable[[int], tuple[Any, int]]  # takes a size in bytes; returns the GPU buffer's owner and address
 
 
 def cuda_source() -> str:
@@ -132,7 +132,7 @@ class CudaBackend(Launcher):
 
     export = methodcaller("__dlpack__", stream=-1)  # -1 skips synchronisation: DALI reads on the same stream
 
-    def __init__(self, device_id: int, allocate_scratch: Allocate = _from_driver) -> None:
+    def __init__(self, device_id: int, allocate_scratch: AllocateOnDevice = _from_driver) -> None:
         self._cupy = require("cupy", "cuda13")
         self.device_id, self._allocate_scratch = device_id, allocate_scratch
         self.after_decoding: Callable[[], object] = lambda: None  # called once the decoder's kernels are queued

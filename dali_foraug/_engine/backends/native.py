@@ -69,7 +69,7 @@ class Work:
             raise ValueError(f"the samples do not fit the {target.capacity} pixels of their target")
         if bad >= 0:
             sample, part = divmod(bad, 2)
-            raise UnsoundSample(sample if self.rows is None else int(self.rows[sample, part]), part)
+            raise SampleMismatch(sample if self.rows is None else int(self.rows[sample, part]), part)
         return jobs, stages, scratch_bytes.value
 
 
@@ -96,7 +96,7 @@ class EncodedWork:
         results = decodes.ctypes.data, images.ctypes.data, ctypes.byref(scratch_bytes), ctypes.byref(window_bytes)
         bad = library().bind_jpegs(jpegs.ctypes.data, count, data.ctypes.data, len(data), one_at_a_time, *results)
         if bad >= 0:
-            raise UnsoundSample(*divmod(bad, 2))
+            raise SampleMismatch(*divmod(bad, 2))
         masks = data[: 4 * self.mask_words].view(np.uint32)
         work = Work(self.table, self.operations, images[0], images[1], masks)
         return decodes, work, scratch_bytes.value, window_bytes.value
@@ -119,7 +119,7 @@ class View:
         return Work(self.table, self.operations, backgrounds, foregrounds, shared.masks, self.rows)
 
 
-class UnsoundSample(UsageError):
+class SampleMismatch(UsageError):
     """An image that does not match its plan. The back end can identify it only by its index in the batch."""
 
     def __init__(self, sample: int, part: int) -> None:

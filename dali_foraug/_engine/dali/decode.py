@@ -10,7 +10,7 @@ from nvidia.dali import fn, types
 
 from ..._support.checks import invalid
 from ...errors import UsageError
-from ..backends.native import IMAGE, UnsoundSample, Work, windows_of
+from ..backends.native import IMAGE, SampleMismatch, Work, windows_of
 from ..decoders import WINDOWS_VARIABLE, windows_asked
 from ..feed.fetch import Fetched, blank_jpeg, wanted_windows
 from . import dali
@@ -110,7 +110,7 @@ def work_of(fetched: Fetched, decoded: Sequence[NDArray[np.void]], arguments: De
 def _windows_in(images: NDArray[np.void], jpegs: NDArray[np.void], part: int) -> NDArray[np.void]:
     windows = wanted_windows(jpegs) * (jpegs["size"] > 0)[:, None]  # empty where there is no JPEG
     if (too_small := windows[0] + windows[1] > images["size"]).any():
-        raise UnsoundSample(int(np.argwhere(too_small)[0, 0]), part)
+        raise SampleMismatch(int(np.argwhere(too_small)[0, 0]), part)
     return windows_of(images, windows)
 
 

@@ -8,17 +8,17 @@ from PIL import Image
 
 from ...errors import PackError
 from ...pack import Split
-from ..backends.native import UnsoundSample
+from ..backends.native import SampleMismatch
 from .fetch import Fetched, error_about
 from .steps import Step
 
 
 @contextmanager
 def naming_images(split: Split, step: Step) -> Iterator[None]:
-    """Turns an UnsoundSample, which has only an index in the batch, into an error that names the image."""
+    """Turns an SampleMismatch, which has only an index in the batch, into an error that names the image."""
     try:
         yield
-    except UnsoundSample as error:
+    except SampleMismatch as error:
         cause = "it is not of the size or the form that the index says"
         raise error_about(split, step, error.sample, error.part, "use", cause) from None
 

@@ -98,7 +98,7 @@ class Feed:
         self.decoder = decoder
         self.pack.stage(split)  # first, or the stall detection below would mistake a download for a hung disk
 
-        selection = _in_one_wait(
+        selection = _on_reading_thread(
             self.pack, lambda: Selection(self.pack, split, classes=classes, subset=subset, weights=weights)
         )
         self.split = selection.split
@@ -161,8 +161,8 @@ def feed_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name in (Feed.__init__.__kwdefaults__ or ())}
 
 
-def _in_one_wait(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
-    return Storage(packs_in(pack)["pack"][0].path).in_one_wait(reads)
+def _on_reading_thread(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
+    return Storage(packs_in(pack)["pack"][0].path).on_reading_thread(reads)
 
 
 def _plan_for(
@@ -182,4 +182,4 @@ def _plan_for(
 
     if targets:
         targets.check_fits(views.recipes[0])
-    return _in_one_wait(selection.pack, build_all)
+    return _on_reading_thread(selection.pack, build_all)

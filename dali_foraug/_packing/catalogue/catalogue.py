@@ -18,7 +18,7 @@ from ..sources.files import location
 from ..sources.image_folder import LabelledFolder
 from ..sources.ratios import Ratios
 from .classes import NO_LABEL, label_records, settle_classes
-from .joining import JoinedSplit
+from .joining import SourceSplit
 from .listing import KINDS, ORIGINAL, Listing
 
 log = logging.getLogger("dali_foraug")
@@ -41,7 +41,7 @@ class Catalogue:
 
     sources: list[Source]
     classes: list[str]
-    splits: list[JoinedSplit]
+    splits: list[SourceSplit]
 
     def overview(self) -> Iterator[str]:
         yield from (f"{source.path}: {source.layout}" for source in self.sources)
@@ -77,7 +77,7 @@ def make_catalogue(
         # Test splits are often published without labels, and a labels file may leave out any split.
         may_lack_labels = name == "test" or name not in source.splits or isinstance(photos, LabelledFolder)
         _check_unlabelled(name, listing, labels, photos, is_needed=len(listings) == 1 or not may_lack_labels)
-        if len(split := JoinedSplit(name, listing, labels, catalogue.classes, photos.is_sequential)):
+        if len(split := SourceSplit(name, listing, labels, catalogue.classes, photos.is_sequential)):
             catalogue.splits.append(split)
     passed_over = [text for each in sources if (text := _passed_over(each))]
     if not catalogue.splits:
@@ -172,7 +172,7 @@ def _passed_over(source: Source) -> str:
     return " ".join([text, *hints]) if counts else ""
 
 
-def _check_pairs(split: JoinedSplit, originals: Source | None, skip_bad: bool) -> None:
+def _check_pairs(split: SourceSplit, originals: Source | None, skip_bad: bool) -> None:
     is_pair, has_original = split.has(*KINDS[1:]), split.has("original")
     pairs, matched = int(is_pair.sum()), int((is_pair & has_original).sum())
 
@@ -207,7 +207,7 @@ def _check_pairs(split: JoinedSplit, originals: Source | None, skip_bad: bool) -
         )
 
 
-def _add_ratios(split: JoinedSplit, ratios: Ratios, classes: set[str]) -> None:
+def _add_ratios(split: SourceSplit, ratios: Ratios, classes: set[str]) -> None:
     is_stray = ~split.take_ratios(ratios.keys(classes), ratios.values, ratios.path)
     if is_stray.any() or not len(is_stray):
         strays = first_few(list(islice(compress(ratios.keys(classes), is_stray), 3)), int(is_stray.sum()))
@@ -218,7 +218,7 @@ def _add_ratios(split: JoinedSplit, ratios: Ratios, classes: set[str]) -> None:
         )
 
 
-def _drop_rejected(splits: list[JoinedSplit], source: Source) -> None:
+def _drop_rejected(splits: list[SourceSplit], source: Source) -> None:
     rejected = source.rejected()
     # Keys of a split that is not being packed get no warning.
     strays = {key for key in rejected if key.partition("/")[0] not in SPLITS}
@@ -235,7 +235,7 @@ def _drop_rejected(splits: list[JoinedSplit], source: Source) -> None:
         raise UsageError(f"{REJECTED_NAME} lists every pair in {source.path}. Take some off the list.")
 
 
-def _drop_doubtful(splits: list[JoinedSplit], doubtful: Set[str], source: Source) -> None:
+def _drop_doubtful(splits: list[SourceSplit], doubtful: Set[str], source: Source) -> None:
     for split in splits:
         prefix = f"{split.name}/"
         if dropped := split.drop_pairs({key.removeprefix(prefix) for key in doubtful if key.startswith(prefix)}):

@@ -34,7 +34,7 @@ class SourceImage(NamedTuple):
         return f"{self.class_name}/{self.stem}"
 
 
-class JoinedSplit:
+class SourceSplit:
     """A split's images, each with at most one file for a part. Records without a label are left out.
 
     Images are sorted by label and stem, or with `keep_order` are in the order of their first records.

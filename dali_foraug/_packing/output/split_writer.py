@@ -15,7 +15,7 @@ from ... import __version__
 from ...errors import PackError
 from ...pack.format import FORMAT_VERSION
 from ...pack.keys import encode_name
-from ..catalogue.joining import JoinedSplit, SourceImage
+from ..catalogue.joining import SourceImage, SourceSplit
 from ..conversion.task import Conversion, Packable, convert_image
 from ..conversion.workers import WorkerDied, Workers
 from ..sources.files import File, location
@@ -45,7 +45,7 @@ class SplitWriter:
     """Writes a split's shards in order. Each is named by a hash of everything that its bytes depend on."""
 
     def __init__(
-        self, split: JoinedSplit, options: Conversion, fetch: Callable[[File], File], pool: Workers, bar: tqdm
+        self, split: SourceSplit, options: Conversion, fetch: Callable[[File], File], pool: Workers, bar: tqdm
     ) -> None:
         self._split, self._options, self._fetch, self._pool, self._bar = split, options, fetch, pool, bar
         self._ahead = _ReadAhead()

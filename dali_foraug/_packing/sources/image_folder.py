@@ -89,12 +89,14 @@ class ImageFolder(_SplitFolders):
         self._classes = {split: list_folder(folder)[0] for split, folder in self._paths.items()}
         # Tiny ImageNet's val/images is not a class, but a flat folder like ImageNet's val.
         train = self._classes.get("train", [])
-        self._heaps = {split for split, names in self._classes.items() if names == ["images"] and "images" not in train}
+        self._flat_splits = {
+            split for split, names in self._classes.items() if names == ["images"] and "images" not in train
+        }
         self._check_level()
 
     def records(self, split: str) -> Iterator[SourceRecord]:
         folder = self._paths[split]
-        if split in self._heaps:
+        if split in self._flat_splits:
             return self._records_in(folder / "images", walk(folder / "images"), None, "original")
         return self._class_records(folder, "original")
 

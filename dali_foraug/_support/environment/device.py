@@ -6,7 +6,7 @@ from functools import cache
 import torch
 
 from ...errors import SetupError, UsageError
-from .ranks import local_rank, variable
+from .ranks import env_int, local_rank
 
 
 @cache
@@ -37,7 +37,7 @@ def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool =
         return torch.device(name)
     # A GPU that the program has already selected takes precedence over the launcher's local rank.
     chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    return torch.device("cuda", chosen or ((variable("LOCAL_RANK") or 0) if runs_alone else local_rank()) % count)
+    return torch.device("cuda", chosen or ((env_int("LOCAL_RANK") or 0) if runs_alone else local_rank()) % count)
 
 
 def has_bfloat16(device: torch.device) -> bool:

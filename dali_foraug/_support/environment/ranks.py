@@ -11,7 +11,7 @@ from ...errors import UsageError
 T = TypeVar("T")
 
 
-def variable(*names: str) -> int | None:
+def env_int(*names: str) -> int | None:
     """Returns the first of these environment variables that is set, as an integer."""
     for name in names:
         if value := os.environ.get(name):
@@ -24,7 +24,7 @@ def variable(*names: str) -> int | None:
 
 def _place(rank_name: str, size_name: str) -> tuple[int, int] | None:
     """Returns the rank and world size in a launcher's two variables, or None if that launcher is not in use."""
-    rank, size = variable(rank_name), variable(size_name)
+    rank, size = env_int(rank_name), env_int(size_name)
     if (size or 1) == 1 and (rank or 0) <= 0:  # some scripts mark a lone process with RANK=-1
         return (0, 1) if size else None
     if rank is None or size is None or not 0 <= rank < size:
@@ -53,7 +53,7 @@ def launched_ranks() -> tuple[int, int]:
 
 def launched_size() -> int:
     """Returns the world size of this training run. Unlike `launched_ranks`, it does not need the rank to be set."""
-    return group[1] if (group := group_ranks()) else max(variable("WORLD_SIZE") or 1, 1)
+    return group[1] if (group := group_ranks()) else max(env_int("WORLD_SIZE") or 1, 1)
 
 
 def launched_tasks() -> tuple[int, int]:
@@ -66,26 +66,26 @@ def launched_tasks() -> tuple[int, int]:
 
 def launched_task_count() -> int:
     """Returns the count of `launched_tasks`, even where RANK is not set."""
-    return variable("WORLD_SIZE") or (mpirun_tasks() or _srun_tasks() or (0, 1))[1]
+    return env_int("WORLD_SIZE") or (mpirun_tasks() or _srun_tasks() or (0, 1))[1]
 
 
 def mpirun_tasks() -> tuple[int, int] | None:
-    if variable("MPI_LOCALNRANKS"):  # MPICH's or Intel's mpirun. srun sets the PMI variables too, even for a shell
+    if env_int("MPI_LOCALNRANKS"):  # MPICH's or Intel's mpirun. srun sets the PMI variables too, even for a shell
         return _place("PMI_RANK", "PMI_SIZE")
     return _place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
 
 
 def _srun_tasks() -> tuple[int, int] | None:
     # SLURM_NTASKS and SLURM_PROCID are also set in a batch script, which runs only once.
-    if not variable("SLURM_STEP_NUM_TASKS") or _is_in_sruns_shell():
+    if not env_int("SLURM_STEP_NUM_TASKS") or _is_in_sruns_shell():
         return None
     return _place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 
 
 def _is_in_sruns_shell() -> bool:
     """`srun --ntasks=8 --pty bash` gives only task 0 a terminal, so a command typed there runs once."""
-    task = variable("SLURM_TASK_PID")
-    if "SLURM_PTY_PORT" not in os.environ or variable("SLURM_PROCID") or task == os.getpid():
+    task = env_int("SLURM_TASK_PID")
+    if "SLURM_PTY_PORT" not in os.environ or env_int("SLURM_PROCID") or task == os.getpid():
         return False
     # An srun or sbatch typed in that shell passes SLURM_PTY_PORT on to its own tasks, which have no terminal.
     try:
@@ -97,7 +97,7 @@ def _is_in_sruns_shell() -> bool:
 def array_task() -> tuple[int, int]:
     """This job's place in its SLURM array, and the array's length."""
     own, first, last, step, count = (
-        variable(f"SLURM_ARRAY_TASK_{name}") for name in ("ID", "MIN", "MAX", "STEP", "COUNT")
+        env_int(f"SLURM_ARRAY_TASK_{name}") for name in ("ID", "MIN", "MAX", "STEP", "COUNT")
     )
     if own is None:
         return 0, 1
@@ -124,7 +124,7 @@ def share_of(work: Sequence[T], index: int, shards: int) -> Sequence[T]:
 
 def local_rank() -> int:
     """Returns this process's rank on its node, according to the innermost launcher."""
-    return variable("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID") or 0
+    return env_int("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID") or 0
 
 
 def slurm_tasks_on_node() -> int | None:
@@ -133,10 +133,10 @@ def slurm_tasks_on_node() -> int | None:
         counts = [
             int(tasks) for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", layout) for _ in range(int(nodes or 1))
         ]
-        return counts[min(variable("SLURM_NODEID") or 0, len(counts) - 1)] if counts else None
-    return variable("SLURM_NTASKS_PER_NODE") if launched_size() > 1 else None
+        return counts[min(env_int("SLURM_NODEID") or 0, len(counts) - 1)] if counts else None
+    return env_int("SLURM_NTASKS_PER_NODE") if launched_size() > 1 else None
 
 
 def local_ranks() -> int | None:
     """Returns how many processes the launcher started on this node, or None if the launcher does not say."""
-    return variable("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or slurm_tasks_on_node()
+    return env_int("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS") or slurm_tasks_on_node()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .ranks import launched_size, local_ranks, slurm_tasks_on_node, variable
+from .ranks import env_int, launched_size, local_ranks, slurm_tasks_on_node
 
 OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _MOST_LOADER_THREADS = 16  # each thread needs its own DALI buffers, and a batch has too few samples for more
@@ -42,9 +42,9 @@ def usable_cores() -> int:
 
 def cores_of_node() -> int:
     """Returns the cores of all the node's ranks together. A rank that the launcher has pinned sees fewer."""
-    if allocated := variable("SLURM_CPUS_ON_NODE"):
+    if allocated := env_int("SLURM_CPUS_ON_NODE"):
         return allocated
-    if (per_task := variable("SLURM_CPUS_PER_TASK")) and (tasks := slurm_tasks_on_node()):
+    if (per_task := env_int("SLURM_CPUS_PER_TASK")) and (tasks := slurm_tasks_on_node()):
         return per_task * tasks
     cores = os.sched_getaffinity(0)
     with suppress(OSError):

@@ -28,7 +28,7 @@ def with_and_without(recipe: Recipe) -> list[Arm]:
     return [Arm("without", "without ForAug", without), Arm("with", "with ForAug", recipe)]
 
 
-def along(sweep: Sweep, recipe: Recipe) -> list[Arm]:
+def sweep_arms(sweep: Sweep, recipe: Recipe) -> list[Arm]:
     arms: list[Arm] = []
     for value in sweep.values:
         is_least_area = sweep.field == "crop_scale" and isinstance(value, int | float)

@@ -14,7 +14,7 @@ from ...errors import UsageError
 from ...pack import Pack
 from ...recipe import Recipe
 from ..models import blank_model
-from .arms import Arm, Sweep, along, with_and_without
+from .arms import Arm, Sweep, sweep_arms, with_and_without
 from .photos import Photos, choose_photos
 
 _BATCH_SIZE = 32
@@ -92,7 +92,7 @@ def design_study(
         raise UsageError(f"--set and --sweep both give {sweep.field}. Drop it from one of them.")
 
     recipe = Recipe(**{**_inputs_of(model, device, sweep), **changes})
-    arms = along(sweep, recipe) if sweep else with_and_without(recipe)
+    arms = sweep_arms(sweep, recipe) if sweep else with_and_without(recipe)
     photos = choose_photos(pack)
     if not sweep and not photos.train.pairs:
         raise UsageError(
