@@ -14,7 +14,7 @@ from torch.utils.data import Dataset
 from dali_foraug._engine.plan.backgrounds import BackgroundPool
 from dali_foraug._engine.plan.selection import Selection
 from dali_foraug._labels.files import is_image_name, stem_of
-from dali_foraug._packing import walk
+from dali_foraug._labels.folders import walk
 from dali_foraug._support.spelling import composed
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, Split

@@ -11,7 +11,8 @@ from typing import TypeVar
 from .._support.messages import first_few
 from .._support.spelling import composed
 from ..errors import UsageError
-from .files import SPLIT_BY_NAME, Photo, is_hidden, stem_of
+from .files import SPLIT_BY_NAME, Photo, stem_of
+from .folders import walk
 from .matching import PhotoMatcher
 
 log = logging.getLogger("dali_foraug")
@@ -24,19 +25,7 @@ T = TypeVar("T")
 def files_below(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
         raise UsageError(f"there is no {'file' if folder.suffix else 'folder'} {folder}. Check the path.")
-    # For each folder still to be visited: the resolved paths of its ancestors and of itself.
-    above: dict[str, tuple[Path, ...]] = {str(folder): (folder.resolve(),)}
-    for root, folders, names in os.walk(folder, followlinks=True):
-        chain = above.pop(root)
-        places = {name: Path(os.path.realpath(Path(root, name))) for name in sorted(folders) if not is_hidden(name)}
-        # Following a symlink to an ancestor would loop forever.
-        folders[:] = [name for name, place in places.items() if not _leads_back(place, chain)]
-        above |= {os.path.join(root, name): (*chain, places[name]) for name in folders}
-        yield from (Path(root, name) for name in sorted(names) if not is_hidden(name))
-
-
-def _leads_back(place: Path, chain: tuple[Path, ...]) -> bool:
-    return place in chain or chain[-1].is_relative_to(place)
+    return (folder / name for name in walk(folder))
 
 
 def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what: str, source: Path) -> dict[str, T]:

@@ -13,10 +13,9 @@ if TYPE_CHECKING:
     from .catalogue.catalogue import make_catalogue
     from .catalogue.photo_list import list_photos
     from .sources.detect import find_originals, find_source
-    from .sources.folders import walk
 
 __all__ = ["BadImage", "decode_photo", "exif_turn", "opened", "read_file"]
-__all__ += ["find_originals", "find_source", "list_photos", "make_catalogue", "walk"]
+__all__ += ["find_originals", "find_source", "list_photos", "make_catalogue"]
 
 # Imported lazily, because every worker process imports this package and needs none of these names.
 __getattr__ = lazy_getattr(
@@ -25,5 +24,4 @@ __getattr__ = lazy_getattr(
     find_source=".sources.detect",
     list_photos=".catalogue.photo_list",
     make_catalogue=".catalogue.catalogue",
-    walk=".sources.folders",
 )

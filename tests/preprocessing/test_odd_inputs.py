@@ -105,12 +105,13 @@ def test_what_is_erased_from_a_kept_mask_is_background(tmp_path):
     assert np.array_equal(kept_mask(tmp_path / "out", "train/box/a"), box_mask((30, 20, 50, 44)))
 
 
-def test_folders_that_link_to_each_other_are_walked_once(tmp_path):
+def test_folders_that_link_to_each_other_are_refused(tmp_path):
     for own, other in ("a", "b"), ("b", "a"):
         (tmp_path / own).mkdir()
         (tmp_path / own / f"{own}.png").touch()
         (tmp_path / own / "link").symlink_to(f"../{other}")
-    assert list(files_below(tmp_path / "a")) == [tmp_path / "a/a.png", tmp_path / "a/link/b.png"]
+    with pytest.raises(UsageError, match=r"a/link/link links back.*Remove the link"):
+        list(files_below(tmp_path / "a"))
 
 
 def test_an_endless_prompt_is_refused(tmp_path):

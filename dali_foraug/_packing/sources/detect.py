@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..._labels.files import is_image_name, split_in
+from ..._labels.folders import list_folder
 from ..._support.messages import first_few
 from ...errors import UsageError
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.manifest import is_pack
 from .base import Source
 from .devkit import DEVKIT_NAMES
-from .folders import holds_images, is_shard_folder, list_folder
+from .folders import holds_images, is_shard_folder
 from .fornet import PAIRS_ZIP, PART_BY_FOLDER, PATCH_ZIP, ForNet, Patches
 from .image_folder import ImageFolder, LabelledFolder, UnlabelledFolder
 from .imagenet import KAGGLE_ZIP_NAME, KaggleFolder, KaggleZip, OfficialTars, is_official_tar

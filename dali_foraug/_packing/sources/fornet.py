@@ -9,11 +9,12 @@ from ..._cutouts.doubts import doubt_about
 from ..._cutouts.journal import DONE, latest_entries
 from ..._cutouts.rejected import read_rejected
 from ..._labels.files import SPLIT_BY_NAME, SPLITS, is_hidden, is_image_name, stem_of, suffix_of
+from ..._labels.folders import list_folder
 from ..._support.messages import first_few
 from ..._support.spelling import composed
 from ...errors import UsageError
 from .base import SourceRecord
-from .folders import has_filled_split, holds_classes, list_folder, named_split_folders, own_split
+from .folders import has_filled_split, holds_classes, named_split_folders, own_split
 from .image_folder import FolderSource
 from .ratios import Ratios, find_ratios, read_ratios
 from .zips import list_zip

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._labels.files import SPLIT_BY_NAME, SPLITS, is_image_name, split_in, stem_of
+from ..._labels.folders import list_folder, walk
 from ..._labels.labels import match_labels
 from ..._support.messages import first_few
 from ..._support.spelling import composed
@@ -13,7 +14,7 @@ from ...errors import UsageError
 from .base import Source, SourceRecord
 from .devkit import labels_in
 from .files import LooseFile
-from .folders import holds_classes, is_shard_folder, list_folder, own_split, split_folders, walk
+from .folders import holds_classes, is_shard_folder, own_split, split_folders
 
 log = logging.getLogger("dali_foraug")
 

@@ -9,13 +9,13 @@ from itertools import groupby
 from pathlib import Path
 
 from ..._labels.files import SPLIT_BY_NAME, is_hidden, is_image_name, split_in, stem_of, suffix_of
+from ..._labels.folders import walk
 from ..._support.messages import first_few, first_line
 from ..._support.spelling import composed
 from ...errors import UsageError
 from ..image_files import BadImage
 from .base import ONE_CLASS, SourceRecord
 from .files import File, LooseFile, location
-from .folders import walk
 from .sharded import ShardedSource, checked_name
 from .tars import TarMember, list_tar
 
