@@ -11,6 +11,8 @@ from .._engine.plan.draws import Stream, key_of
 from .._engine.plan.order import Cursor
 from ..recipe import Recipe
 
+_CACHED_VALUES = 1 << 18
+
 
 @dataclass(frozen=True)
 class Mix:
@@ -45,16 +47,23 @@ def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int, size: Sequenc
 
 
 def mix_images(images: torch.Tensor, mix: Mix) -> None:
+    """Mixes in place. The CPU takes a few pairs at a time, which stay in its cache and need no copy of the batch."""
     if mix.share == 1:
         return
     if mix.box:
-        box = images[:, :, mix.box[0], mix.box[1]]
-        box.copy_(box.flip(0))
-    elif images.is_floating_point():
-        images.lerp_(images.flip(0), 1 - mix.share)
-    else:
-        levels = images.float()
-        images.copy_(levels.lerp_(levels.flip(0), 1 - mix.share).round_())
+        images = images[:, :, mix.box[0], mix.box[1]]
+    count, half = len(images), len(images) // 2  # the middle sample of an odd batch is its own partner
+    pairs = max(half if images.is_cuda else _CACHED_VALUES // max(images[0].numel(), 1), 1)
+    for start in range(0, half, pairs):
+        end = min(start + pairs, half)
+        first, second = images[start:end], images[count - end : count - start]
+        for own, partner in (first, second.flip(0)), (second, first.flip(0)):
+            if mix.box:
+                own.copy_(partner)
+            elif own.is_floating_point():
+                own.lerp_(partner, 1 - mix.share)
+            else:
+                own.copy_(own.float().lerp_(partner.float(), 1 - mix.share).round_())
 
 
 def soft_labels(labels: torch.Tensor, classes: int, smoothing: float) -> torch.Tensor:
