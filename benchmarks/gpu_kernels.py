@@ -22,7 +22,7 @@ from torchvision.io import ImageReadMode, decode_jpeg
 from dali_foraug._engine.backends.cuda import CudaBackend, PinnedMemory
 from dali_foraug._engine.backends.levels import UINT8_LEVELS
 from dali_foraug._engine.backends.native import Target, describe, windows_of
-from dali_foraug._engine.decoders import check_decoder
+from dali_foraug._engine.decoders import choose_decoder
 from dali_foraug._engine.feed import Feed, Fetched
 from dali_foraug._engine.feed.fetch import wanted_windows
 from dali_foraug._engine.plan.order import Cursor
@@ -138,7 +138,7 @@ def _seconds(run: Callable[[int], Any], calls: int) -> float:
 
 
 def measure(pack: Pack, batch_size: int) -> dict[str, Any]:
-    check_decoder("builtin", pack)
+    choose_decoder("builtin", pack)
     bench, with_randaugment = (Bench(pack, batch_size, recipe) for recipe in (RECIPE, RECIPES["randaugment"]))
     in_torch, steps = bench.torch_steps(), bench.feed.steps(Cursor(0, 0))
     runs: dict[str, tuple[Callable[[int], Any], int]] = {

@@ -37,7 +37,7 @@ _NAP = 100e-6
 @contextmanager
 def _batches(pack: Path, threads: int | None = None) -> Iterator[tuple[Iterator[Any], int]]:
     """Yields an endless, warmed-up stream of batches, and the number of batches in an epoch."""
-    with ForAugLoader(pack, batch_size=BATCH, recipe=RECIPE, num_threads=threads) as loader:
+    with ForAugLoader(pack, batch_size=BATCH, recipe=RECIPE, num_threads=threads, decoder="dali") as loader:
         batches = chain.from_iterable(repeat(loader))
         _take(batches, min(len(loader), 16))
         yield batches, len(loader)

@@ -24,7 +24,7 @@ _IMAGENET = 1_281_167
 
 def _loader(pack: Path, batch_size: int = 6) -> ForAugLoader:
     # Small batches, so that they add little to the measured memory.
-    return ForAugLoader(pack, batch_size=batch_size, epochs=300, dtype=torch.uint8)
+    return ForAugLoader(pack, batch_size=batch_size, epochs=300, dtype=torch.uint8, decoder="dali")
 
 
 class _MallocInfo(ctypes.Structure):

@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--save-every", type=int, default=200, metavar="STEPS")
-    parser.add_argument("--decoder", choices=["dali", "builtin"], default="dali")
+    parser.add_argument("--decoder", choices=["dali", "builtin"], help="default: the loader's choice")
     return parser.parse_args()
 
 

@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--lr", type=float, default=5e-4, help="for a batch of 256 over all ranks")
     parser.add_argument("--out-dim", type=int, default=65536, help="the width of the head's output")
     parser.add_argument("--original-prob", type=float, default=1, help="below 1, cut-outs get other backgrounds")
-    parser.add_argument("--decoder", choices=["dali", "builtin"], default="dali")
+    parser.add_argument("--decoder", choices=["dali", "builtin"], help="default: the loader's choice")
     return parser.parse_args()
 
 

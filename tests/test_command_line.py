@@ -45,6 +45,8 @@ def test_demo(tmp_path, capsys):
     assert main(["demo", "--json", "-o", str(tmp_path / "demo.png")]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["images_per_second"] > 0 and report["device"] in ("cpu", "cuda:0")
+    assert report["decoders"].keys() == {"dali", "builtin"}
+    assert report["decoders"][report["decoder"]] == report["images_per_second"]
     assert np.asarray(Image.open(report["picture"])).std() > 40
 
 

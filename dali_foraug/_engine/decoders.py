@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..pack.joined import JoinedPack
 
 DECODERS = ("dali", "builtin")
+DEFAULT_DECODER_HELP = "default: builtin on the CPU and dali on a GPU, where they can run"
 WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode only the crop windows, and 0 whole JPEGs
 
 
@@ -26,21 +27,35 @@ def windows_asked() -> bool | None:
     return asked == "1" if asked else None
 
 
-def check_decoder(decoder: str, pack: "Pack | JoinedPack", decoder_options: Mapping[str, Any] | None = None) -> None:
-    from ..pack.joined import packs_in  # here, so that importing the package imports no NumPy
+def choose_decoder(
+    decoder: str | None,
+    pack: "Pack | JoinedPack",
+    decoder_options: Mapping[str, Any] | None = None,
+    *,
+    on_gpu: bool = False,
+) -> str:
+    """Checks the user's decoder, or for None picks the faster of those that can run."""
+    # Imported here, so that importing the package imports no NumPy.
+    from .._support.instruction_set import InstructionSet, instruction_set
+    from ..pack.joined import packs_in
 
+    old = next((each for each in chain(*packs_in(pack).values()) if each.format == 1), None)
+    has_options = decoder_options is not None and not (isinstance(decoder_options, Mapping) and not decoder_options)
+    if decoder is None:
+        # Without vector kernels, the built-in decoder is slower than DALI's libjpeg-turbo.
+        suits_dali = on_gpu or old is not None or instruction_set() == InstructionSet.PORTABLE
+        decoder = "dali" if has_options or (suits_dali and "dali" in installed_decoders()) else "builtin"
     if not isinstance(decoder, str) or decoder not in DECODERS:
         raise UsageError(f"decoder={decoder!r} is not valid: give 'dali' or 'builtin'.")
-    if decoder == "dali":
-        return
-    if decoder_options is not None and not (isinstance(decoder_options, Mapping) and not decoder_options):
+    if decoder == "builtin" and has_options:
         raise UsageError("decoder_options are for DALI's decoder, and the built-in one has none. Leave them out.")
-    if old := next((each for each in chain(*packs_in(pack).values()) if each.format == 1), None):
+    if decoder == "builtin" and old is not None:
         raise PackError(
             f"{old.path} is in pack format 1, without the seek tables that the built-in decoder needs. Run "
             f"`dali-foraug pack OLD NEW` with {shlex.quote(str(old.path))} as OLD: it copies the images, and needs "
             "no source. DALI's decoder, where it is installed, reads format 1."
         )
+    return decoder
 
 
 def installed_decoders() -> tuple[str, ...]:
@@ -51,10 +66,3 @@ def installed_decoders() -> tuple[str, ...]:
         "nvidia.dali", PathFinder.find_spec("dali", above.submodule_search_locations or [])
     )
     return DECODERS if found else ("builtin",)
-
-
-def default_decoder(preferred: str = "dali", pack_format: int = 2) -> str:
-    """`preferred`, or the other decoder where DALI is not installed or the pack has no seek tables."""
-    if preferred == "dali":
-        return "dali" if "dali" in installed_decoders() else "builtin"
-    return "builtin" if pack_format > 1 else "dali"

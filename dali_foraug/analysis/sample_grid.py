@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from .._engine.decoders import default_decoder
 from .._engine.plan.operations import Kind, Operations
 from .._engine.plan.planner import Planner
 from .._engine.plan.sequence import jitter_columns
@@ -73,7 +72,7 @@ def captioned(
         drop_last=False,
         dtype=torch.uint8,
         outputs=("images",),
-        decoder=decoder or default_decoder(),
+        decoder=decoder,
     ) as loader:
         loader.set_epoch(epoch)
         planners = loader._recipes.latest.planners

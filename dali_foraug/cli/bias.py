@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._engine.decoders import DECODERS
+from .._engine.decoders import DECODERS, DEFAULT_DECODER_HELP
 from ..errors import UsageError
 from .arguments import add_pack_argument, open_pack
 
@@ -84,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--draws", type=int, metavar="N", help="recombinations of each image (default: 1)"),
         add("--seed", type=int, help="default: 0"),
         add("--batch-size", type=int, metavar="N", help="per rank (default: 32)"),
-        add("--decoder", choices=DECODERS, help="default: dali"),
+        add("--decoder", choices=DECODERS, help=DEFAULT_DECODER_HELP),
     ]
     parser.set_defaults(option_names=[option.dest for option in options])
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._engine.decoders import DECODERS
+from .._engine.decoders import DECODERS, DEFAULT_DECODER_HELP
 from ..errors import UsageError, require
 from .arguments import (
     add_pack_argument,
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help="default: 32")
     add("--lr", type=float, metavar="RATE", help="AdamW's peak (0.0002, or 0.002 from scratch)")
     add("--device", help="cpu, cuda or cuda:N (this rank's GPU, if there is one)")
-    add("--decoder", choices=DECODERS, help="default: builtin, if the pack's format allows it")
+    add("--decoder", choices=DECODERS, help=DEFAULT_DECODER_HELP)
     add_shard_argument(add)
 
 

@@ -4,7 +4,7 @@ import argparse
 import math
 from dataclasses import replace
 
-from .._engine.decoders import DECODERS
+from .._engine.decoders import DECODERS, DEFAULT_DECODER_HELP
 from .._engine.plan.sharing import SHARES
 from .._support.checks import number
 from ..errors import UsageError
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--epoch", type=int, default=0, help="where in the schedule of originals (default: 0)")
     parser.add_argument("--epochs", type=int, default=300, help="the schedule's length (default: 300)")
-    parser.add_argument("--decoder", choices=DECODERS, help="default: dali where it is installed")
+    parser.add_argument("--decoder", choices=DECODERS, help=DEFAULT_DECODER_HELP)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -128,6 +128,7 @@ def _read(
         options["planner_type"] = PairPlanner
     num_shards = positive_integer("num_shards", num_shards)
     shards = {"rank": number(0, num_shards - 1, whole=True)("shard_id", shard_id), "world_size": num_shards}
+    options["on_gpu"] = device == "gpu"
     feed = Feed(pack, split, recipe, batch_size=pipeline.max_batch_size, training=training, **shards, **options)
     source = Source(
         feed,

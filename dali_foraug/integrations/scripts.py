@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .._engine.decoders import default_decoder
 from .._engine.plan.selection import Selection
 from .._support.environment.ranks import launched_ranks
 from ..errors import UsageError
@@ -68,7 +67,7 @@ def loader_pair(
     known = (*_TRAINING_OPTIONS, *_SHARED_OPTIONS, *URL_OPTIONS)
     if unknown := [name for name in options if name not in known]:
         raise UsageError(f"create_loaders takes no {unknown[0]}=. Its keywords are recipe, {', '.join(known)}.")
-    shared = {"device": args.device, "num_threads": workers or None, "decoder": default_decoder()}
+    shared = {"device": args.device, "num_threads": workers or None}
     shared |= {name: options[name] for name in _SHARED_OPTIONS if name in options}
 
     # Opened once, so that both loaders read the same pack even if the pack at the URL is replaced meanwhile.

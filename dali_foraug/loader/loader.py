@@ -86,7 +86,8 @@ class ForAugLoader(ReadOnly):
             the rest int64, N. With the recipe's mixup, CutMix or smoothing, labels are float32, N×classes.
         num_threads: The CPU threads for decoding and the kernels. By default this rank's cores, up to 16.
         prefetch: How many finished batches to keep ready.
-        decoder: "dali", or "builtin", which is faster and needs no DALI.
+        decoder: "dali" or "builtin". By default the built-in one on a CPU with AVX2, and DALI's on a GPU, for a pack
+            of format 1 or with `decoder_options`. Without DALI it is the built-in one.
         decoder_options: Keywords for DALI's `decoders.image_slice`.
         views: Several recipes in place of one. Images, masks and boxes are then lists, with a tensor for each.
         views_share: What a sample's views share: its "image", one pasted "scene", or one "crop" of that scene.
@@ -123,7 +124,7 @@ class ForAugLoader(ReadOnly):
         outputs: Sequence[str] | Mapping[str, str] = ("images", "labels"),
         num_threads: int | None = None,
         prefetch: int = 2,
-        decoder: str = "dali",
+        decoder: str | None = None,
         decoder_options: Mapping[str, Any] | None = None,
         views: Sequence[Recipe] | None = None,
         views_share: str = "image",
@@ -138,14 +139,15 @@ class ForAugLoader(ReadOnly):
         prefetch = positive_integer("prefetch", prefetch)
         self._ranks_were_found = rank is None and world_size is None
         self.rank, self.world_size = rank, world_size = choose_ranks(rank, world_size)
+        self.device = choose_device(device, runs_alone=self.world_size == launched_size() == 1)
+        on_gpu = self.device.type == "cuda"
 
         feed = Feed(pack, split, recipe, batch_size=batch_size, **feed_options(locals()))
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
         self._has_targets = targets is not None
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
-        self.epoch_size, self.decoder = self._sharding.images, decoder
+        self.epoch_size, self.decoder = self._sharding.images, feed.decoder
         self.training, self.seed = feed.training, feed.planner.seed
-        self.device = choose_device(device, runs_alone=self.world_size == launched_size() == 1)
         maker_for = partial(
             BatchMaker,
             classes=None if feed.targets else len(selection.classes),
@@ -175,13 +177,13 @@ class ForAugLoader(ReadOnly):
 
         build: Callable[..., Pipeline] = BuiltinPipeline
         windows = True
-        if decoder == "dali":
+        if self.decoder == "dali":
             from .._engine.dali.decode import checked_options, decodes_windows
             from .dali_pipeline import DaliPipeline
 
             build = partial(DaliPipeline, decoder_options=checked_options(decoder_options))
-            windows = decodes_windows("gpu" if self.device.type == "cuda" else "cpu")
-        if self.device.type == "cuda":
+            windows = decodes_windows("gpu" if on_gpu else "cpu")
+        if on_gpu:
             require("cupy", "cuda13")
         check_memory(feed, self.device.index, windows=windows)
         self._stats = Stats()

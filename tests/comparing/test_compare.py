@@ -157,6 +157,7 @@ def test_a_run_of_format_1_still_opens():
     settings = json.loads((folder / "finished-runs/with-seed0.json").read_text())["settings"]
     ((key, result),) = ResultFolder(folder, settings).read().items()
     assert key == ("with", 0) and set(result.classes) == {"across", "down"} and len(result.biases) == 5
+    assert ResultFolder(folder, settings | {"--decoder": "dali"}).read() == {key: result}
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import sys
 from dataclasses import replace
@@ -217,13 +218,16 @@ def test_our_python_does_not_grow_with_the_batch(pack, route):
             files.append(Path(frame.f_code.co_filename))
             return trace
 
+        gc.disable()  # a collection runs lines of ours too
         sys.settrace(trace)
         try:
             pipeline.run()
         finally:
             sys.settrace(None)
+            gc.enable()
         assert package / "_engine/dali/operator.py" in files
-        return sum(file.is_relative_to(package) for file in files)
+        # stalls.py polls for as long as a read takes.
+        return sum(file.is_relative_to(package) and file.name != "stalls.py" for file in files)
 
     plain, package = Recipe(), Path(foraug.__file__).parents[1]
     assert lines_run(96) < lines_run(16) + 40

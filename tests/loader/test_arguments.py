@@ -112,6 +112,7 @@ def little_memory():
 
 def test_whole_jpegs_count_where_dali_decodes_them(small, large_photos, little_memory, monkeypatch):
     options = {"split": "val", "recipe": Recipe.evaluation(crop_pct=0.25), "batch_size": 16, "num_threads": 1}
+    options["decoder"] = "dali"
     little_memory()
     small(large_photos, **options)
     monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
@@ -120,7 +121,7 @@ def test_whole_jpegs_count_where_dali_decodes_them(small, large_photos, little_m
 
 
 def test_batches_that_cannot_fit_are_refused_before_any_is_read(small, large_photos, little_memory):
-    options = {"split": "val", "recipe": None, "batch_size": 16, "num_threads": 1}
+    options = {"split": "val", "recipe": None, "batch_size": 16, "num_threads": 1, "decoder": "dali"}
     little_memory()
     message = r"batch of 16 .* needs 0\.4 GB of memory.*smaller batch_size.*builtin"
     with pytest.raises(ForAugError, match=message):
@@ -132,7 +133,7 @@ def test_batches_that_cannot_fit_are_refused_before_any_is_read(small, large_pho
 @pytest.mark.slow
 def test_running_out_of_memory_later_says_so(small, large_photos, little_memory):
     options = {"split": "val", "recipe": None, "batch_size": 16, "num_threads": 1}
-    loader = small(large_photos, **options)
+    loader = small(large_photos, decoder="dali", **options)
     little_memory()
     with pytest.raises(MemoryError, match=r"ran out of memory.*smaller batch_size") as caught:
         next(iter(loader))

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from dali_foraug import ForAugLoader, PackError, Recipe
+from dali_foraug._support.instruction_set import InstructionSet, instruction_set
 from dali_foraug.errors import UsageError
 from tests.loader.samples import samples
 
@@ -32,9 +33,11 @@ def test_both_decoders_give_the_same_batches_on_the_cpu(photo_pack, settings):
 
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_dali_gives_the_same_batches_from_whole_jpegs(photo_pack, settings, monkeypatch):
-    from_windows = epochs_of(photo_pack, device="cpu", **settings)
+    from_windows = epochs_of(photo_pack, device="cpu", decoder="dali", **settings)
     monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
-    torch.testing.assert_close(epochs_of(photo_pack, device="cpu", **settings), from_windows, rtol=0, atol=0)
+    torch.testing.assert_close(
+        epochs_of(photo_pack, device="cpu", decoder="dali", **settings), from_windows, rtol=0, atol=0
+    )
 
 
 @pytest.mark.gpu
@@ -84,7 +87,7 @@ def test_format_1_names_the_remedy(small):
     ("options", "message"),
     [
         ({"decoder": "nvjpeg"}, "'dali' or 'builtin'"),
-        ({"decoder": None}, "'dali' or 'builtin'"),
+        ({"decoder": 0}, "'dali' or 'builtin'"),
         ({"decoder": "builtin", "decoder_options": {"hw_decoder_load": 1}}, "decoder_options are for DALI's"),
     ],
 )
@@ -100,10 +103,31 @@ import sys
 sys.modules["nvidia.dali"] = None
 from dali_foraug import *
 from dali_foraug.cli import main
-loader = ForAugLoader({str(demo_pack)!r}, batch_size=3, epochs=1, decoder="builtin")
+loader = ForAugLoader({str(demo_pack)!r}, batch_size=3, epochs=1)
+assert loader.decoder == "builtin"
 assert [len(labels) for _, labels in loader] == [3, 3]
 assert main(["preview", {str(demo_pack)!r}, "--count", "2"]) == main(["demo"]) == main(["doctor"]) == 0
 """
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
     assert ended.returncode == 0, ended.stderr
     assert (tmp_path / "preview.png").exists() and "the only one that works here" in ended.stdout
+
+
+@pytest.mark.skipif(instruction_set() == InstructionSet.PORTABLE, reason="needs vector kernels")
+def test_the_default_decoder_on_the_cpu(small, seekable_pack, drawn_pack, monkeypatch):
+    assert small(seekable_pack).decoder == small(seekable_pack, decoder_options={}).decoder == "builtin"
+    assert small(seekable_pack, decoder_options={"use_fast_idct": False}).decoder == "dali"
+    assert small(drawn_pack).decoder == small(seekable_pack, backgrounds=drawn_pack).decoder == "dali"
+    monkeypatch.setenv("FORAUG_INSTRUCTION_SET", "portable")
+    assert small(seekable_pack).decoder == "dali"
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    assert small(seekable_pack).decoder == "builtin"
+    with pytest.raises(PackError, match=r"format 1.*pack OLD NEW"):
+        small(drawn_pack)
+
+
+@pytest.mark.gpu_dali
+def test_the_default_decoder_on_a_gpu(small, seekable_pack, monkeypatch):
+    assert small(seekable_pack, device="cuda").decoder == "dali"
+    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+    assert small(seekable_pack, device="cuda").decoder == "builtin"

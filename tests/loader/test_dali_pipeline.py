@@ -30,7 +30,7 @@ def test_dali_decodes_only_real_jpegs_and_gets_nothing_back(small, demo_pack, mo
         return outputs
 
     monkeypatch.setattr(dali_pipeline._Callbacks, "render", record)
-    loader = small(demo_pack, recipe=recipe, batch_size=6)
+    loader = small(demo_pack, recipe=recipe, batch_size=6, decoder="dali")
     assert sum(len(list(loader)) for _ in range(5)) == 5
     steps = Feed(Pack(demo_pack), "train", recipe, batch_size=6).steps(Cursor(0, 0))
     for (inputs, returned), step in zip(calls[:5], steps, strict=False):
@@ -49,7 +49,7 @@ def test_without_windows_dali_gives_whole_images(small, demo_pack, monkeypatch):
 
     monkeypatch.setattr(dali_pipeline._Callbacks, "render", record)
     monkeypatch.setenv("FORAUG_DALI_WINDOWS", "0")
-    list(small(demo_pack, recipe=recipe, batch_size=6))
+    list(small(demo_pack, recipe=recipe, batch_size=6, decoder="dali"))
     jpegs = next(Feed(Pack(demo_pack), "train", recipe, batch_size=6).steps(Cursor(0, 0))).jpegs[:, 0]
     assert sizes[0] == jpegs["image_size"].tolist() != jpegs["window_size"].tolist()
 

@@ -19,7 +19,14 @@ from tests.loader.samples import samples
     "recipe", [Recipe(original_prob=0.2), Recipe(original_prob=0, order="crop-paste", crop="simple", jut_out=0.5)]
 )
 def test_batches_match_the_pillow_statement_from_the_packs_bytes(small, photo_pack, recipe):
-    loader = small(photo_pack, recipe=recipe, batch_size=6, outputs=("image_ids", "masks", "labels", "images"), seed=5)
+    loader = small(
+        photo_pack,
+        recipe=recipe,
+        batch_size=6,
+        outputs=("image_ids", "masks", "labels", "images"),
+        seed=5,
+        decoder="dali",
+    )
     loader.set_epoch(2)
     ids, masks, labels, images = (torch.cat(each).numpy() for each in zip(*loader, strict=True))
     planner = Planner(Selection(Pack(photo_pack), "train"), recipe, seed=5, epochs=4, training=True)
@@ -45,7 +52,7 @@ def test_validation_matches_torchvision(request, source, crop_pct):
     ]
     theirs = datasets.ImageFolder(folder / "val", transforms.Compose(steps))
     pack = request.getfixturevalue(f"{source}_pack")
-    with ForAugLoader(pack, split="val", batch_size=7, recipe=recipe, device="cpu") as loader:
+    with ForAugLoader(pack, split="val", batch_size=7, recipe=recipe, device="cpu", decoder="dali") as loader:
         images, labels = map(torch.cat, zip(*loader, strict=True))
     assert (labels.dtype, labels.tolist()) == (torch.int64, theirs.targets)
     scale = 255 * torch.tensor(recipe.std)[:, None, None]
@@ -53,7 +60,7 @@ def test_validation_matches_torchvision(request, source, crop_pct):
         assert pillow.psnr((image * scale).numpy(), (expected * scale).numpy()) >= 55
 
 
-def test_awkward_originals_match_pillow(small, tmp_path):
+def test_awkward_originals_match_pillow(small, tmp_path, decoder):
     photo = Image.open(next((ORIGINALS / "train").glob("cat/*")))
     rotated = Image.Exif()
     rotated[274] = 6
@@ -67,7 +74,7 @@ def test_awkward_originals_match_pillow(small, tmp_path):
     photo.resize((1, 1)).save(folder / "tiny.jpg")
     photo.resize((900, 2)).save(folder / "wide.jpg")
     pack = write_pack(folder.parent, tmp_path / "pack")
-    ((images, _),) = small(pack.path, split=pack.splits[0], training=False, recipe=None, batch_size=8)
+    ((images, _),) = small(pack.path, split=pack.splits[0], training=False, recipe=None, batch_size=8, decoder=decoder)
     steps = transforms.Compose(
         [transforms.Resize(224, Image.BICUBIC), transforms.CenterCrop(224), transforms.PILToTensor()]
     )

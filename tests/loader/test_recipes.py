@@ -96,7 +96,7 @@ def test_min_visible_leaves_no_sample_without_its_object(small, demo_pack):
 
 def test_deits_recipe_serves_and_resumes_alike_on_both_decoders(small, seekable_pack):
     options = {"recipe": Recipe.deit(image_size=(16, 24)), "outputs": ("images", "labels"), "dtype": torch.float32}
-    first, second = small(seekable_pack, **options), small(seekable_pack, decoder="builtin", **options)
+    first, second = (small(seekable_pack, decoder=decoder, **options) for decoder in ("dali", "builtin"))
     batches = iter(first)
     images, labels = next(batches)
     assert (images.shape, labels.shape) == ((4, 3, 16, 24), (4, 3))

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from dali_foraug import PackError, Recipe
-from dali_foraug._engine.decoders import check_decoder
+from dali_foraug._engine.decoders import choose_decoder
 from dali_foraug._engine.plan.backgrounds import pool_for
 from dali_foraug._engine.plan.planner import Planner
 from dali_foraug._engine.plan.selection import Selection
@@ -166,7 +166,7 @@ def test_copies_count_as_their_pack_in_its_place(packs, drawn_pack, seekable_pac
 def test_the_built_in_decoder_names_the_pack_of_format_1(packs, drawn_pack):
     for joined in open_packs([packs["pets"], drawn_pack]), open_packs(packs["pets"], drawn_pack):
         with pytest.raises(PackError, match=f"^{drawn_pack} is in pack format 1"):
-            check_decoder("builtin", joined)
+            choose_decoder("builtin", joined)
 
 
 @pytest.mark.parametrize(

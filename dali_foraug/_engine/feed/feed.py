@@ -13,7 +13,7 @@ from ...pack.joined import JoinedPack, OnePack, Packs, open_packs, packs_in
 from ...pack.storage import Storage
 from ...recipe import Recipe
 from ..backends.native import host_bytes
-from ..decoders import check_decoder
+from ..decoders import choose_decoder
 from ..plan.order import Cursor, Sharding
 from ..plan.planner import Planner
 from ..plan.selection import Classes, Selection, Subset, Weights
@@ -74,7 +74,8 @@ class Feed:
         subset: Subset | None = None,
         weights: Weights | None = None,
         epoch_size: int | None = None,
-        decoder: str = "dali",
+        decoder: str | None = "dali",
+        on_gpu: bool = False,
         decoder_options: Mapping[str, Any] | None = None,
         cache_dir: str | os.PathLike[str] | None = None,
         storage_options: Mapping[str, Any] | None = None,
@@ -94,8 +95,7 @@ class Feed:
             epoch_size=epoch_size,
         )
         self.pack = open_packs(pack, backgrounds, cache_dir, storage_options)
-        check_decoder(decoder, self.pack, decoder_options)
-        self.decoder = decoder
+        self.decoder = choose_decoder(decoder, self.pack, decoder_options, on_gpu=on_gpu)
         self.pack.stage(split)  # first, or the stall detection below would mistake a download for a hung disk
 
         selection = _on_reading_thread(

@@ -39,7 +39,7 @@ class Conditions:
     draws: int
     seed: int
     batch_size: int
-    decoder: str
+    decoder: str | None
     device: torch.device
     dtype: torch.dtype
 

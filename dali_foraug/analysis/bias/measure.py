@@ -56,7 +56,7 @@ def measure_bias(
     draws: int = 1,
     seed: int = 0,
     batch_size: int = 32,
-    decoder: str = "dali",
+    decoder: str | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     examples: str | os.PathLike[str] | None = None,

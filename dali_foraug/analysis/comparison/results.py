@@ -65,7 +65,10 @@ class ResultFolder:
         if not is_known:
             raise UsageError(f"{path} was written by a later release. Upgrade dali-foraug, or give another -o.")
         ours = self._settings
-        if changed := [name for name in {**theirs, **ours} if theirs.get(name) != ours.get(name)]:
+        # The decoder may differ, as the device may, since its default follows the device.
+        if changed := [
+            name for name in {**theirs, **ours} if theirs.get(name) != ours.get(name) and name != "--decoder"
+        ]:
             changes = "; ".join(f"{name}: {_shown(theirs, name)}, not {_shown(ours, name)}" for name in changed)
             raise UsageError(f"{path} was made with other settings ({changes}). Use those, or give another -o.")
         return key, result

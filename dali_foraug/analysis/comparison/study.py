@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._engine.decoders import default_decoder
+from ..._engine.decoders import choose_decoder
 from ..._support.checks import number
 from ...errors import UsageError
 from ...pack import Pack
@@ -113,7 +113,7 @@ def design_study(
         seeds=seeds,
         batch_size=number(2, images, whole=True)("--batch-size", batch_size),
         learning_rate=learning_rate,
-        decoder=decoder or default_decoder("builtin", pack.format),
+        decoder=choose_decoder(decoder, pack, on_gpu=device.type == "cuda"),
     )
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import timm.data
 import torch
 
-from ..._engine.decoders import default_decoder
 from ..._engine.plan.selection import Selection
 from ..._support.environment.ranks import launched_ranks
 from ...errors import UsageError
@@ -79,7 +78,6 @@ def create_loader(
         check_fills_a_step(batch_flag, batch_size, samples, ranks)
     if "num_workers" in passed and given["num_workers"]:
         options.setdefault("num_threads", given["num_workers"])
-    options.setdefault("decoder", default_decoder())
     if given["use_prefetcher"]:
         options["dtype"] = torch.float16 if given["fp16"] else given["img_dtype"] or torch.float32
     else:
