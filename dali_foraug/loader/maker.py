@@ -190,8 +190,12 @@ class BatchMaker:
             backend.render(erasures_alone(operations, shape, images.data_ptr()), target)
         seed = int(key_of(self._seed, Stream.TRANSFORM, *step.cursor, self._rank, number)[0])
         mean_and_std = self._on_device(np.array([recipe.mean, recipe.std], np.float32)[..., None, None])
-        memory_format = torch.channels_last if self._channels_last else torch.contiguous_format
-        return PendingTransform(recipe, seed, mean_and_std, erasures, mix, self._dtype, memory_format)
+        empty_like = partial(self._empty_like, ("transformed", number))
+        return PendingTransform(recipe, seed, mean_and_std, erasures, mix, self._dtype, empty_like)
+
+    def _empty_like(self, use: tuple[str, int], images: torch.Tensor) -> torch.Tensor:
+        """Any thread may call it. `images` may be on another device than the maker's, as for `dataset[i]`."""
+        return self._empty_images(use, (len(images), *images.shape[2:]), self._dtype).to(images.device)
 
     def _empty_images(self, use: tuple[str, int], shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """Allocates N×3×H×W images in the loader's memory format. `shape` is (N, H, W)."""

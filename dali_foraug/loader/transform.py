@@ -13,7 +13,7 @@ from .._engine.plan.scene import Scene
 from .._engine.plan.table import table_for
 from ..errors import UsageError
 from ..recipe import Recipe
-from .mixing import Mix, mix_images
+from .mixing import Mix, mix_images, samples_in_cache
 
 Transform = Callable[[torch.Tensor], torch.Tensor]
 
@@ -28,21 +28,29 @@ class PendingTransform:
     erasures: torch.Tensor | None  # the erased pixels' final values, and NaN elsewhere
     mix: Mix
     dtype: torch.dtype
-    memory_format: torch.memory_format
+    empty_like: Callable[[torch.Tensor], torch.Tensor]  # gives images of `dtype`, in the loader's memory format
 
     @torch.no_grad()
     def finish(self, images: torch.Tensor, transform: Transform) -> torch.Tensor:
         device = images.device
         with torch.autocast(device.type, enabled=False):  # the trainer's loop may have autocast on
             changed = self._checked(_call_seeded(transform, images, self.seed), images)
+        finished = self.empty_like(changed)
+        # The CPU takes a few images at a time through all the steps, so that they stay in its cache.
+        count = len(changed) if changed.is_cuda else samples_in_cache(changed)
         mean, std = self.mean_and_std.to(device)
-        changed = (changed * 255).round_().clamp_(0, 255) if self.dtype == torch.uint8 else (changed - mean).div_(std)
-        if self.erasures is not None:
-            erasures = self.erasures.to(device)
-            changed = torch.where(erasures.isnan(), changed, erasures)
-        changed = changed.to(self.dtype).contiguous(memory_format=self.memory_format)
-        mix_images(changed, self.mix)
-        return changed
+        for start in range(0, len(changed), count):
+            part, out = changed[start : start + count], finished[start : start + count]
+            if self.dtype == torch.uint8:
+                part = (part * 255).round_().clamp_(0, 255)
+            else:
+                part = torch.sub(part, mean, out=out if self.dtype == torch.float32 else None).div_(std)
+            if self.erasures is not None:
+                erasures = self.erasures[start : start + count].to(device)
+                part = torch.where(erasures.isnan(), part, erasures)
+            out.copy_(part)  # which does nothing if `part` is `out`
+        mix_images(finished, self.mix)
+        return finished
 
     def _checked(self, changed: object, images: torch.Tensor) -> torch.Tensor:
         wanted = (

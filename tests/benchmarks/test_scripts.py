@@ -11,7 +11,7 @@ import torch
 
 from dali_foraug import PackError, Recipe
 from dali_foraug._support.library import library
-from dali_foraug.benchmarks import host, scale, training_cost
+from dali_foraug.benchmarks import features, host, scale, training_cost
 from dali_foraug.benchmarks.support.cpu_time import cpu_time_in
 from dali_foraug.benchmarks.support.host_builtin import TURNS, builtin_host_share
 from dali_foraug.benchmarks.support.torch_steps import render_in_torch
@@ -62,6 +62,14 @@ def test_training_cost(capsys):
     training_cost.main(["--model", "test_resnet", "--batch-size", "2", "--steps", "1", "--json"])
     figures = json.loads(capsys.readouterr().out)
     assert list(figures) == ["no loader", "dali", "builtin"] and min(figures.values()) > 0
+
+
+@pytest.mark.slow
+def test_features(capsys):
+    features.main(["--batch-size", "3", "--image-size", "32", "--turns", "1", "--seconds", "0", "--json"])
+    figures = json.loads(capsys.readouterr().out)
+    assert len(figures) == 9 and figures[features.PLAIN]["share"] == 1
+    assert min(each["images_per_second"] for each in figures.values()) > 0
 
 
 def test_the_torch_peer_does_the_same_work(demo_pack):

@@ -30,11 +30,11 @@ def check_outputs_fit(names: Collection[str], *, backgrounds: object, targets: o
 def find_boxes(masks: Any, boxes: Any) -> None:
     """Fills N×4 `boxes` with the left, top, right and bottom of each N×H×W mask's nonzero pixels, or zeros if none.
 
-    The arrays may be NumPy's, CuPy's or torch's, so this uses only operations that all three share.
+    The arrays may be NumPy's, CuPy's or torch's.
     """
-    shows = masks != 0
+    largest = masks.amax if hasattr(masks, "amax") else masks.max  # many times quicker than `any`
     for side, across in enumerate((1, 2)):
-        lines_so_far = shows.any(across).cumsum(1)
+        lines_so_far = (largest(across) != 0).cumsum(1)
         is_there = lines_so_far[:, -1] > 0
         boxes[:, side] = (lines_so_far == 0).sum(1) * is_there
         boxes[:, side + 2] = ((lines_so_far < lines_so_far[:, -1:]).sum(1) + 1) * is_there
