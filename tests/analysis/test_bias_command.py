@@ -131,6 +131,8 @@ def test_pretrained_resnet_on_real_photos(real_data, capsys):
 
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_report(colour_pack, capsys):
+    pytest.importorskip("captum"), pytest.importorskip("matplotlib")
+
     def numbers_on(device):
         options = (
             f"--model test_resnet --checkpoint a.pt --head pack --image-size 32 --limit 6 --json --device {device}"

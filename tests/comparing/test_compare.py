@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from markdown_it import MarkdownIt
 
 from dali_foraug import Recipe
 from dali_foraug._engine.plan.backgrounds import BackgroundPool
@@ -225,7 +224,11 @@ def test_without_a_val_split_the_biases_are_of_the_held_out_photos_and_names_sta
     assert compare(write_world(tmp_path, {"train": classes}), out, *BRIEF) == 0
     text = (out / "results.md").read_text()
     assert "16 to train on" in text and "measured on 4 validation objects" in text and "background gap" in text
-    inlines = [token.children for token in MarkdownIt().enable("table").parse(text) if token.children]
+    inlines = [
+        token.children
+        for token in pytest.importorskip("markdown_it").MarkdownIt().enable("table").parse(text)
+        if token.children
+    ]
     assert set(names) <= {tokens[0].content for tokens in inlines if len(tokens) == 1}
 
 
@@ -292,6 +295,7 @@ def test_a_bad_option_is_refused_before_a_pack_is_downloaded(small, tmp_path, ou
 
 @pytest.mark.gpu
 def test_on_a_gpu_a_repeated_comparison_gives_the_same_tables(tmp_path):
+    pytest.importorskip("matplotlib")
     pack = write_world(tmp_path, shortcut(16))
     for name in "first", "second":
         assert compare(pack, tmp_path / name, *BRIEF, "--device", "cuda") == 0
