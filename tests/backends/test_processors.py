@@ -43,7 +43,7 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
 def test_a_mistake_in_the_environment_is_refused_when_the_loader_is_built(monkeypatch, demo_pack, variable):
     monkeypatch.setenv(variable, "yes")
     with pytest.raises(UsageError, match=f"^{variable}=yes is not valid"):
-        ForAugLoader(demo_pack, batch_size=2, epochs=1)
+        ForAugLoader(demo_pack, batch_size=2, epochs=1, decoder="dali")
 
 
 def resizes():
