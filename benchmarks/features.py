@@ -6,11 +6,9 @@ python -m dali_foraug.benchmarks.features [PACK] [--batch-size N] [--image-size 
 import argparse
 import json
 import statistics
-import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +18,13 @@ from dali_foraug import ForAugLoader, Recipe
 from dali_foraug import fn as foraug
 from dali_foraug._support.environment.resources import default_threads
 
+from .harness.turns import take_turn
 from .peers.dali import batches_of, normalised
-from .peers.workload import RECIPE
+from .peers.workload import RECIPE, Stream
 from .support.synthetic import pack_of_at_least
 
 PLAIN = "the plain built-in loader"
-_PREFETCHED_BATCHES = 6  # more than any queue holds, so that no turn counts work done before it
+_PREFETCHED_BATCHES = 8  # more than any queue holds, so that no turn counts work done before it
 
 
 def _loader_options(recipe: Recipe) -> dict[str, dict[str, Any]]:
@@ -51,22 +50,24 @@ def _from_pairs(pack: Path, recipe: Recipe) -> tuple[Any, Any]:
     return normalised(foraug.augment(fn.random_resized_crop(images, size=recipe.output_size), recipe=recipe)), labels
 
 
-def _images_per_second(batches: Iterator[Any], seconds: float) -> float:
-    for _ in islice(batches, _PREFETCHED_BATCHES):
-        pass
-    images, start = 0, time.perf_counter()
-    while not images or time.perf_counter() - start < seconds:
-        images += len(next(batches)[0])
-    return images / (time.perf_counter() - start)
+def _images_per_second(batches: Generator[Any, None, None], seconds: float) -> float:
+    timing = take_turn(Stream(batches, files=tuple, backlog=_PREFETCHED_BATCHES), seconds)
+    return timing.images / timing.seconds
+
+
+def _batches_from(loader: ForAugLoader) -> Generator[Any, None, None]:
+    while True:
+        for images, labels, *_ in loader:
+            yield images, labels
 
 
 def measure(pack: Path, recipe: Recipe, batch_size: int, turns: int, seconds: float) -> dict[str, dict[str, float]]:
     """The features take turns, and each figure is the median over those."""
-    streams: dict[str, Iterator[Any]] = {}
+    streams: dict[str, Generator[Any, None, None]] = {}
     with ExitStack() as stack:
         common: dict[str, Any] = {"batch_size": batch_size, "recipe": recipe, "device": "cpu"}
         for name, options in _loader_options(recipe).items():
-            streams[name] = chain.from_iterable(repeat(stack.enter_context(ForAugLoader(pack, **common | options))))
+            streams[name] = _batches_from(stack.enter_context(ForAugLoader(pack, **common | options)))
         for name, graph in ("fn.reader and fn.augment", _from_reader), ("fn.pairs and fn.recombine", _from_pairs):
             define = pipeline_def(graph, batch_size=batch_size, num_threads=default_threads(), device_id=None)
             streams[name] = batches_of(define(pack, recipe))
