@@ -140,7 +140,7 @@ class ForAugLoader(ReadOnly):
         self._ranks_were_found = rank is None and world_size is None
         self.rank, self.world_size = rank, world_size = choose_ranks(rank, world_size)
         self.device = choose_device(device, runs_alone=self.world_size == launched_size() == 1)
-        on_gpu = self.device.type == "cuda"
+        on_gpu = self.device.type == "cuda"  # Feed gets this too, among the locals below
 
         feed = Feed(pack, split, recipe, batch_size=batch_size, **feed_options(locals()))
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform

@@ -47,7 +47,7 @@ class PendingTransform:
                 part = torch.sub(part, mean, out=out if self.dtype == torch.float32 else None).div_(std)
             if self.erasures is not None:
                 erasures = self.erasures[start : start + count].to(device)
-                part = torch.where(erasures.isnan(), part, erasures)
+                torch.where(erasures.isnan(), part, erasures, out=part)
             out.copy_(part)  # which does nothing if `part` is `out`
         mix_images(finished, self.mix)
         return finished
