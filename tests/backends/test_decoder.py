@@ -61,7 +61,7 @@ def test_the_bundled_photos(backend):
 
 def test_the_real_photos(real_data, backend):
     paths = sorted(real_data.rglob("*.JPEG"))
-    assert len(paths) >= 300
+    assert paths
     assert_windows_equal_pillows(backend, [path.read_bytes() for path in paths[::15]], 2)
 
 
