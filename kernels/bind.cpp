@@ -203,7 +203,7 @@ extern "C" int foraug_bind(const Sample* table, const Image* backgrounds, const 
     i64 end = one_at_a_time ? 0 : *scratch_bytes;
     lay_out(job, own_stages, !one_at_a_time, end);
     *scratch_bytes = greater(*scratch_bytes, end);
-    job.first_pixel = pixels;
+    job.index = i, job.first_pixel = pixels;
     pixels += i64(job.sample.background[Y].count) * job.sample.background[X].count;
   }
   return pixels <= capacity ? -1 : OVER_CAPACITY;

@@ -1,4 +1,4 @@
-// Two kernels take a batch's cropped images through their operations, and into the output.
+// Two kernels take a batch's cropped images through their operations, and into the output. A third finds the boxes.
 //
 // A stage that takes each pixel alone is put off until something needs the whole image, or else until the output is written.
 // Planes have room to the end of their last Quad.
@@ -207,4 +207,25 @@ KERNEL(THREADS, finish) {
   if (element_size == 4) write_image<u32>(job, stages, scratch, finished, noise, images, channels_last);
   else if (element_size == 2) write_image<u16>(job, stages, scratch, finished, noise, images, channels_last);
   else write_image<u8>(job, stages, scratch, finished, noise, images, channels_last);
+}
+
+// Each side is kept as its distance from the opposite edge, so that all four are maxima that start at 0.
+KERNEL(SAMPLE_THREADS, find_boxes) {
+  __shared__ int reaches[4];
+  const Job& job = jobs[blockIdx.y];
+  const int height = job.sample.background[Y].count, width = job.sample.background[X].count, thread = thread_in_block();
+  const u8* const mask = masks_out + job.first_pixel;
+  if (thread < 4) reaches[thread] = 0;
+  __syncthreads();
+  int own[4] = {};
+  each_place(height, width, [&](int y, int x) {
+    const int reach[] = {width - x, height - y, x + 1, y + 1}, is_object = mask[y * width + x] != 0;
+    for (int side = 0; side < 4; ++side) own[side] = greater(own[side], is_object * reach[side]);
+  });
+  for (int side = 0; side < 4; ++side) atomicMax(&reaches[side], own[side]);
+  __syncthreads();
+  if (thread < 4) {
+    const int reach = reaches[thread];
+    boxes[4 * blockIdx.y + thread] = thread >= 2 || !reach ? reach : (thread ? height : width) - reach;
+  }
 }

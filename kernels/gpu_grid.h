@@ -35,5 +35,5 @@ FORAUG_FN int lane_in_row() { return threadIdx.x % ROW_LANES; }
 #define KERNEL(threads, name)                                                                                           \
   KERNEL_LINKAGE(threads, (threads) == THREADS ? 6 : 2)                                                                 \
   void name(const Job* __restrict__ jobs, const Stage* __restrict__ all_stages, const u32* __restrict__ masks,          \
-            u8* scratch, void* images, u8* masks_out, const void* __restrict__ levels, const void* __restrict__ noise,  \
-            int element_size, int channels_last)
+            u8* scratch, void* images, u8* masks_out, float* boxes, const void* __restrict__ levels,                    \
+            const void* __restrict__ noise, int element_size, int channels_last)

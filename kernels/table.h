@@ -102,6 +102,7 @@ struct Job {
   i64 alpha[2];     // its alpha, and a spare plane for the blur
   i64 image[2];     // the output's Pixels, and a spare
   i64 first_pixel;  // in the output
+  int index;        // in the batch
   Box feather;
   int first_stage, stages, erasures;  // the erasures follow the other stages
   int gathered_stages, last_plane;    // the stages up to the last that gathers, and the `image` that they end in
@@ -113,9 +114,25 @@ struct Job {
 // Where a batch goes. `levels` holds the finished value, of `element_size` bytes, for each channel and 8-bit level.
 struct Output {
   void* images;
-  u8* masks;  // or null
+  u8* masks;     // or null
+  float* boxes;  // or null. Each is the left, top, right and bottom of a mask's nonzero pixels, or zeros if it has none
   const void *levels, *noise;  // the second is null unless a sample is erased; see operations.h
   int element_size, channels_last;
+};
+
+enum { FLOAT32, FLOAT16, BFLOAT16, UINT8 };
+
+// What is left to do to a batch of equal sizes once it is rendered, and the user's transform has run.
+struct BatchPass {
+  void* images;
+  const float* transformed;     // laid out as the images, with levels from 0 to 1. If null, the images are only mixed
+  const Operation* operations;  // of which only the erasures count
+  const void* noise;
+  int count, height, width, type, channels_last, operations_each;
+  float mean[3], std[3];
+  int top, left, bottom, right;  // of the part that is mixed
+  int swaps;                     // and else blends in `weight` of the partner
+  float weight;
 };
 
 // The start of a JPEG's seek table, which says what the JPEG's own header does without the parsing.

@@ -27,6 +27,7 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any], bool]] = {
         [c_void_p, c_int, c_int, *[c_void_p] * 3, c_int, c_void_p, c_void_p, c_int64, c_int64, c_int, c_int],
         True,
     ),
+    "pass_over_batch": (None, [c_void_p, c_int, c_int], True),
     "open_shards": (c_void_p, [c_void_p, c_int, c_int, c_int, c_int], False),
     "close_shards": (None, [c_void_p], True),
     "read": (c_int, [c_void_p, c_void_p, c_int, c_void_p, c_int], True),

@@ -16,7 +16,6 @@ from .._engine.backends.levels import UINT8_LEVELS
 from .._engine.backends.native import EncodedWork, Target, Work
 from .._engine.dali import dali
 from .._engine.dali.forks import abandon_after_fork
-from .._engine.feed.outputs import find_boxes
 from .._engine.plan.draws import Draws
 from .._engine.plan.sequence import draw_operations
 from .._support.instruction_set import instruction_set
@@ -101,20 +100,19 @@ def render_images(
     with_boxes: bool = False,
     noise: NDArray[np.uint8] | None = None,
 ) -> list[list[Any]]:
-    """Renders uint8 HWC images and, optionally, HW masks and the masks' boxes. Boxes need samples of equal size."""
+    """Renders uint8 HWC images and, optionally, HW masks and the masks' boxes."""
     sizes = work.table["background"]["count"]
     pixels = sizes.prod(axis=1, dtype=np.int64)
     total = int(pixels.sum())
     images, images_at = backend.allocate(3 * total)
-    masks, masks_at = backend.allocate(total if with_masks else 0)
-    backend.render(work, Target(images_at, masks_at if with_masks else 0, total, UINT8_LEVELS, True, noise))
+    masks, masks_at = backend.allocate(total) if with_masks else (None, 0)
+    boxes, boxes_at = backend.allocate(16 * len(sizes)) if with_boxes else (None, 0)
+    backend.render(work, Target(images_at, masks_at, total, UINT8_LEVELS, True, noise, boxes_at))
     outputs = [_samples_of(images, np.insert(sizes, 2, 3, axis=1))]
-    if with_masks:
+    if masks is not None:
         outputs.append(_samples_of(masks, sizes))
-    if with_boxes:
-        boxes = backend.allocate(16 * len(sizes))[0].view(np.float32)
-        find_boxes(masks.reshape(-1, *sizes[0].tolist()), boxes.reshape(-1, 4))
-        outputs.append(_samples_of(boxes, np.full((len(sizes), 1), 4, np.int32)))
+    if boxes is not None:
+        outputs.append(_samples_of(boxes.view(np.float32), np.full((len(sizes), 1), 4, np.int32)))
     return outputs
 
 

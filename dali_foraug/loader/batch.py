@@ -60,4 +60,4 @@ class Batch:
         for each in self.tensors.values():
             yield from each
         for view in self.unfinished:
-            yield from (tensor for tensor in (view.mean_and_std, view.erasures) if tensor is not None)
+            yield from view.batch_pass.erasing

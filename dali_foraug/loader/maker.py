@@ -14,29 +14,21 @@ from numpy.typing import NDArray
 
 from .._engine.backends import Backend
 from .._engine.backends.cpu import CpuBackend
-from .._engine.backends.levels import (
-    NAN_LEVELS,
-    UINT8_LEVELS,
-    UNIT_LEVELS,
-    normal_noise,
-    normalised_levels,
-    uint8_noise,
-)
+from .._engine.backends.levels import UINT8_LEVELS, UNIT_LEVELS, normal_noise, normalised_levels, uint8_noise
 from .._engine.backends.native import EncodedWork, Target, Work
 from .._engine.backends.recycling import Recycler
 from .._engine.feed import Step
-from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs, find_boxes
+from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs
 from .._engine.plan.draws import Stream, key_of
 from .._engine.plan.sharing import Views
 from ..errors import UsageError
 from ..recipe import Recipe
 from .batch import Batch, BatchFormat
-from .mixing import Mix, draw_mix, mix_images, mixed_targets, soft_labels
+from .batch_pass import DTYPES, BatchPass
+from .mixing import Mix, draw_mix, mixed_targets, soft_labels
 from .stats import Timestamp
 from .streams import mark
-from .transform import PendingTransform, erasures_alone, without_erasures
-
-DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
+from .transform import PendingTransform, without_erasures
 
 
 def _bits_in(dtype: torch.dtype, values: NDArray[np.float32]) -> NDArray[Any]:
@@ -109,13 +101,7 @@ class BatchMaker:
         self.device, self._format = device, _checked_format(outputs, views, has_transform)
         self._recipes, self._classes, self._seed, self._rank = views.recipes, classes, seed, rank
         self._dtype, self._channels_last, self._has_transform = dtype, bool(channels_last), has_transform
-        self._tables = [
-            (UNIT_LEVELS, None) if has_transform else _levels_and_noise(each, dtype) for each in views.recipes
-        ]
-        self._float_noises = [  # for erasing after the user's transform
-            uint8_noise(each).astype(np.float32) if dtype == torch.uint8 else normal_noise()
-            for each in (views.recipes if has_transform else ())
-        ]
+        self._tables = [_levels_and_noise(each, dtype) for each in views.recipes]
         self._has_soft_labels = "labels" in self._format.outputs and views.recipes[0].has_soft_labels
         self._host_memory: dict[tuple[str, int], Recycler] = defaultdict(partial(Recycler, most_kept=2))
 
@@ -125,12 +111,6 @@ class BatchMaker:
         stream = torch.cuda.current_stream(self.device) if self.device.type == "cuda" else None
         with backend.on_stream(stream.cuda_stream if stream else 0):
             made, timestamps = self._rendered(backend, step, work)
-            if "boxes" in outputs:
-                made["boxes"] = [
-                    torch.empty((len(each), 4), device=self.device, dtype=torch.float32) for each in made["masks"]
-                ]
-                for masks, boxes in zip(made["masks"], made["boxes"], strict=True):
-                    find_boxes(masks, boxes)
             for name in set(PLANNED).intersection(outputs):
                 values = getattr(step, name)
                 made[name] = list(
@@ -144,12 +124,13 @@ class BatchMaker:
                 if self._classes is not None:
                     labels = soft_labels(labels, self._classes, recipe.label_smoothing)
                 made["labels"] = [mixed_targets(labels, mix)]
-            unfinished = []
+            unfinished, threads = [], backend.threads if isinstance(backend, CpuBackend) else 1
             for number, images in enumerate(made["images"]):
+                batch_pass = BatchPass(self._recipes[number], mix, self._channels_last, threads)
                 if self._has_transform:
-                    unfinished.append(self._unfinished(backend, step, number, images, mix))
+                    unfinished.append(self._unfinished(step, number, batch_pass))
                 else:
-                    mix_images(images, mix)
+                    batch_pass.run(images)
             tensors = {name: made[name] for name in outputs}
             return Batch(
                 tensors, self._format, unfinished, (*timestamps, mark(stream) if stream else time.perf_counter())
@@ -158,7 +139,7 @@ class BatchMaker:
     def _rendered(
         self, backend: Backend, step: Step, work: Work | EncodedWork
     ) -> tuple[dict[str, list[torch.Tensor]], tuple[Timestamp, Timestamp]]:
-        made: dict[str, list[torch.Tensor]] = {"images": [], "masks": []}
+        made: dict[str, list[torch.Tensor]] = {"images": [], "masks": [], "boxes": []}
         views: list[Any] = list(step.views) or [work]  # View, Work and EncodedWork all have a table and operations
         targets = []
         for number, (view, (levels, noise)) in enumerate(zip(views, self._tables, strict=True)):
@@ -167,31 +148,29 @@ class BatchMaker:
                 ("images", number), shape, torch.float32 if self._has_transform else self._dtype
             )
             made["images"].append(images)
+            masks_at = boxes_at = 0
             if "masks" in self._format.outputs or "boxes" in self._format.outputs:
                 made["masks"].append(self._empty(("masks", number), shape, torch.uint8))
-            masks_at = made["masks"][-1].data_ptr() if made["masks"] else 0
-            targets.append(Target(images.data_ptr(), masks_at, math.prod(shape), levels, self._channels_last, noise))
+                masks_at = made["masks"][-1].data_ptr()
+            if "boxes" in self._format.outputs:
+                made["boxes"].append(torch.empty((shape[0], 4), dtype=torch.float32, device=self.device))
+                boxes_at = made["boxes"][-1].data_ptr()
+            levels = UNIT_LEVELS if self._has_transform else levels
+            targets.append(
+                Target(images.data_ptr(), masks_at, math.prod(shape), levels, self._channels_last, noise, boxes_at)
+            )
         if self._has_transform:
             views = [replace(view, operations=without_erasures(view.operations)) for view in views]
         if step.views:
             return made, _timed(backend, partial(backend.render_views, work, views, targets))
         return made, _timed(backend, partial(backend.render, views[0], targets[0]))
 
-    def _unfinished(
-        self, backend: Backend, step: Step, number: int, images: torch.Tensor, mix: Mix
-    ) -> PendingTransform:
-        recipe, erasures = self._recipes[number], None
-        if recipe.erase:
-            shape = len(images), *images.shape[2:]
-            erasures = self._empty_images(("erasures", number), shape, torch.float32)
-            noise = self._float_noises[number]
-            target = Target(erasures.data_ptr(), 0, math.prod(shape), NAN_LEVELS, self._channels_last, noise)
-            operations = (step.views[number] if step.views else step).operations
-            backend.render(erasures_alone(operations, shape, images.data_ptr()), target)
+    def _unfinished(self, step: Step, number: int, batch_pass: BatchPass) -> PendingTransform:
+        if (noise := self._tables[number][1]) is not None:
+            operations = np.ascontiguousarray((step.views[number] if step.views else step).operations).view(np.uint8)
+            batch_pass = replace(batch_pass, erasing=(self._on_device(operations), self._on_device(noise)))
         seed = int(key_of(self._seed, Stream.TRANSFORM, *step.cursor, self._rank, number)[0])
-        mean_and_std = self._on_device(np.array([recipe.mean, recipe.std], np.float32)[..., None, None])
-        empty_like = partial(self._empty_like, ("transformed", number))
-        return PendingTransform(recipe, seed, mean_and_std, erasures, mix, self._dtype, empty_like)
+        return PendingTransform(seed, batch_pass, partial(self._empty_like, ("transformed", number)))
 
     def _empty_like(self, use: tuple[str, int], images: torch.Tensor) -> torch.Tensor:
         """Any thread may call it. `images` may be on another device than the maker's, as for `dataset[i]`."""

@@ -11,8 +11,6 @@ from .._engine.plan.draws import Stream, key_of
 from .._engine.plan.order import Cursor
 from ..recipe import Recipe
 
-_CACHED_VALUES = 1 << 18  # a megabyte of floats, which is a core's share of the cache
-
 
 @dataclass(frozen=True)
 class Mix:
@@ -44,30 +42,6 @@ def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int, size: Sequenc
     rows, columns = map(span, size := size or recipe.output_size)
     area = (rows.stop - rows.start) * (columns.stop - columns.start)
     return Mix(1 - area / math.prod(size), (rows, columns))
-
-
-def samples_in_cache(images: torch.Tensor) -> int:
-    return max(_CACHED_VALUES // max(images[0].numel(), 1), 1)
-
-
-def mix_images(images: torch.Tensor, mix: Mix) -> None:
-    """Mixes in place. The CPU takes a few pairs at a time, which stay in its cache and need no copy of the batch."""
-    if mix.share == 1:
-        return
-    if mix.box:
-        images = images[:, :, mix.box[0], mix.box[1]]
-    count, half = len(images), len(images) // 2  # the middle sample of an odd batch is its own partner
-    pairs = count if images.is_cuda else samples_in_cache(images)
-    for start in range(0, half, pairs):
-        end = min(start + pairs, half)
-        first, second = images[start:end], images[count - end : count - start]
-        for own, partner in (first, second.flip(0)), (second, first.flip(0)):
-            if mix.box:
-                own.copy_(partner)
-            elif own.is_floating_point():
-                own.lerp_(partner, 1 - mix.share)
-            else:
-                own.copy_(own.float().lerp_(partner.float(), 1 - mix.share).round_())
 
 
 def soft_labels(labels: torch.Tensor, classes: int, smoothing: float) -> torch.Tensor:

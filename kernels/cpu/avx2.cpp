@@ -4,11 +4,11 @@
 
 #include "render.h"
 
-// Every processor with AVX2 has the others, which make reading bits cheaper.
+// Every processor with AVX2 has the others. Mixing needs FMA, and the rest make reading bits cheaper.
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2,movbe"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx2,fma,bmi,bmi2,movbe"))), apply_to = function)
 #else
-#pragma GCC target("avx2,bmi,bmi2,movbe")
+#pragma GCC target("avx2,fma,bmi,bmi2,movbe")
 #endif
 
 #define SIMD(intrinsic) _mm256_##intrinsic
@@ -76,4 +76,6 @@ void foraug::render_avx2(const Job& job, const Stage* stages, const Encoded& enc
 void foraug::decode_avx2(const Encoded& encoded, u8* pixels, i64 row_stride) {
   decode_window<SimdBlocks>(encoded, pixels, row_stride);
 }
+
+void foraug::pass_over_pair_avx2(const BatchPass& pass, int sample) { pass_over_pair(pass, sample); }
 #endif

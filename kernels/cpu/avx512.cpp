@@ -10,10 +10,10 @@
 #include "render.h"
 
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni,bmi,bmi2,movbe"))), \
+#pragma clang attribute push(__attribute__((target("avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni,fma,bmi,bmi2,movbe"))), \
                              apply_to = function)
 #else
-#pragma GCC target("avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni,bmi,bmi2,movbe")
+#pragma GCC target("avx512bw,avx512dq,avx512vl,avx512vbmi,avx512vnni,fma,bmi,bmi2,movbe")
 #endif
 
 #define SIMD(intrinsic) _mm512_##intrinsic
@@ -90,4 +90,6 @@ void foraug::render_avx512(const Job& job, const Stage* stages, const Encoded& e
 void foraug::decode_avx512(const Encoded& encoded, u8* pixels, i64 row_stride) {
   decode_window<SimdBlocks>(encoded, pixels, row_stride);
 }
+
+void foraug::pass_over_pair_avx512(const BatchPass& pass, int sample) { pass_over_pair(pass, sample); }
 #endif

@@ -87,6 +87,26 @@ class Finisher {
 
   void write_mask() {
     if (output.masks) copy_alpha(image, output.masks + job.first_pixel, pixels);
+    if (output.boxes) write_box(output.masks + job.first_pixel, output.boxes + 4 * job.index);
+  }
+
+  // While the mask is in the cache. Most rows widen the box by nothing, which shows without a search.
+  void write_box(const u8* mask, float* box) const {
+    auto any_of = [](const u8* levels, int count) {
+      u8 any = 0;
+      for (int i = 0; i < count; ++i) any |= levels[i];
+      return any;
+    };
+    int left = width, top = height, right = 0, bottom = 0;
+    for (int y = 0; y < height; ++y, mask += width) {
+      if (!any_of(mask, width)) continue;
+      top = lesser(top, y), bottom = y + 1;
+      if (any_of(mask, left))
+        for (left = 0; !mask[left];) ++left;
+      if (any_of(mask + right, width - right))
+        for (right = width; !mask[right - 1];) --right;
+    }
+    box[0] = bottom ? left : 0, box[1] = bottom ? top : 0, box[2] = right, box[3] = bottom;
   }
 
   Statistics statistics_for(int kind) const {

@@ -11,3 +11,5 @@ void foraug::render_portable(const Job& job, const Stage* stages, const Encoded&
 void foraug::decode_portable(const Encoded& encoded, u8* pixels, i64 row_stride) {
   decode_window<PortableBlocks>(encoded, pixels, row_stride);
 }
+
+void foraug::pass_over_pair_portable(const BatchPass& pass, int sample) { pass_over_pair(pass, sample); }

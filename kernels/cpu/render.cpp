@@ -9,9 +9,11 @@ namespace foraug {
 #ifdef __x86_64__
 static Render* const RENDERS[] = {render_portable, render_avx2, render_avx512};
 static DecodeWindow* const DECODERS[] = {decode_portable, decode_avx2, decode_avx512};
+static PassOverPair* const PASSES[] = {pass_over_pair_portable, pass_over_pair_avx2, pass_over_pair_avx512};
 #else
 static Render* const RENDERS[] = {render_portable};
 static DecodeWindow* const DECODERS[] = {decode_portable};
+static PassOverPair* const PASSES[] = {pass_over_pair_portable};
 #endif
 
 extern "C" int foraug_best_instruction_set() { return best_instruction_set(); }
@@ -62,6 +64,10 @@ extern "C" float foraug_render_views(const BoundView* views, int view_count, int
     in_all += nanoseconds() - start, decoding += own_decoding;
   });
   return float(decoding) / greater<i64>(in_all, 1);
+}
+
+extern "C" void foraug_pass_over_batch(const BatchPass* pass, int threads, InstructionSet instructions) {
+  parallel_for((pass->count + 1) / 2, threads, [=](int sample, int) { PASSES[instructions](*pass, sample); });
 }
 
 }  // namespace foraug

@@ -9,7 +9,7 @@
 #include <optional>
 #include <utility>
 
-#include "../operations.h"
+#include "../batch_pass.h"
 #include "jpeg_tables.h"
 #include "room.h"
 
@@ -31,5 +31,8 @@ Render render_portable, render_avx2, render_avx512;
 // Decodes the first of `decodes` into rows of Pixels that are `row_stride` bytes apart. It may write 31 past the last.
 using DecodeWindow = void(const Encoded&, u8* pixels, i64 row_stride);
 DecodeWindow decode_portable, decode_avx2, decode_avx512;
+
+using PassOverPair = void(const BatchPass&, int sample);
+PassOverPair pass_over_pair_portable, pass_over_pair_avx2, pass_over_pair_avx512;
 
 }  // namespace foraug

@@ -163,5 +163,8 @@ void decode_window(const Encoded& encoded, u8* pixels, i64 row_stride) {
   for (int y = 0; y < encoded.decodes->window_size[Y]; ++y) decoder.next_row(at<Pixel>(pixels, y * row_stride));
 }
 
+// Flattened, so that the shared code is compiled with this file's instructions.
+__attribute__((flatten)) void pass_over_pair(const BatchPass pass, int sample) { pass_over_lines<1>(pass, sample, 0, 1, 0); }
+
 }  // namespace
 }  // namespace foraug

@@ -1,5 +1,6 @@
 // Runs the CUDA source on the host, so that AddressSanitizer can watch it without a GPU.
 // A kernel that has a barrier becomes a coroutine. Each warp runs as far ahead of the others as its barriers allow.
+#include <algorithm>
 #include <coroutine>
 #include <cstdlib>
 #include <map>
@@ -42,6 +43,9 @@ struct std::coroutine_traits<void, Arguments...> {
 template <class T>
 static void atomicAdd(T* sum, T value) { *sum += value; }
 
+static void atomicMax(int* most, int value) { *most = std::max(*most, value); }
+
+#include "batch_pass.cu"
 #include "decode.cu"
 #include "finish.cu"
 #include "foraug.cu"
@@ -67,7 +71,7 @@ static const std::map<std::string, Kernel> kernels = {
     NAMED(decode_segments, WARPS),        NAMED(convert_colours, WARPS), NAMED(fill_filters, WARPS),
     NAMED(resize_object_rows, WARPS),     NAMED(make_patch, WARPS),      NAMED(feather, SAMPLE_WARPS),
     NAMED(resize_background_rows, WARPS), NAMED(make_image, WARPS),      NAMED(run_stages, SAMPLE_WARPS),
-    NAMED(finish, WARPS)};
+    NAMED(find_boxes, SAMPLE_WARPS),      NAMED(finish, WARPS),          NAMED(pass_over_batch, WARPS)};
 
 extern "C" void launch(const char* name, const Index* grid, const Index* block, void** arguments) {
   const Kernel kernel = kernels.at(name);

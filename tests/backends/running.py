@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from dali_foraug._engine.backends import cuda, native
 from dali_foraug._engine.backends.cpu import CpuBackend
-from dali_foraug._engine.backends.launches import Launcher
+from dali_foraug._engine.backends.launches import Launcher, batch_pass_launch
 from dali_foraug._engine.backends.levels import UINT8_LEVELS, uint8_noise
 from dali_foraug._engine.feed import Feed
 from dali_foraug._engine.plan.crops import Crop
@@ -93,6 +94,15 @@ class ViewsCase:
     views: list
 
 
+@dataclass
+class PassCase:
+    """A BATCH_PASS record without its addresses, and the bytes that those point to."""
+
+    record: np.ndarray
+    images: np.ndarray
+    transformed: np.ndarray | None
+
+
 class CudaOnHost(Launcher):
     """The real launcher, whose launches go to the CUDA source as cuda_on_host.cpp compiles it."""
 
@@ -123,7 +133,7 @@ class ExactlySized(cuda.CudaBackend):
 
 
 def run(name, case):
-    """The samples' images and masks, as two lists. "simd" is the best that this processor has."""
+    """The samples' images and masks, as two lists. It checks the boxes. "simd" is this processor's best."""
     if name == "gpu":
         import cupy
 
@@ -134,6 +144,8 @@ def run(name, case):
             CudaOnHost() if name == "cuda-on-host" else CpuBackend(2, None if name == "simd" else CPU_BACKENDS[name])
         )
         upload, download = np.array, np.asarray
+    if isinstance(case, PassCase):
+        return _run_pass(name, upload, download, case)
     if isinstance(case, ViewsCase):
         return _run_views(backend, download, case)
     if isinstance(case, EncodedCase):
@@ -147,23 +159,45 @@ def run(name, case):
         )  # before its sizes are believed
     sizes = work.table["background"]["count"]
     ends = sizes.prod(axis=1).cumsum()
-    (images, images_at), (masks, masks_at) = (
-        backend.allocate(int(n * ends[-1])) for n in (3 * case.levels.itemsize, 1)
+    (images, images_at), (masks, masks_at), (boxes, boxes_at) = (
+        backend.allocate(int(size)) for size in (3 * case.levels.itemsize * ends[-1], ends[-1], 16 * len(sizes))
     )
-    for output in images, masks:
+    for output in images, masks, boxes:
         output.fill(POISON) if isinstance(output, np.ndarray) else output.data.memset(POISON, len(output))
-    backend.render(work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last, case.noise))
+    backend.render(
+        work, native.Target(images_at, masks_at, int(ends[-1]), case.levels, case.channels_last, case.noise, boxes_at)
+    )
     images, masks = (
         np.split(download(images).view(case.levels.dtype), 3 * ends[:-1]),
         np.split(download(masks), ends[:-1]),
     )
+    masks = [mask.reshape(size) for mask, size in zip(masks, sizes, strict=True)]
+    assert download(boxes).view(np.float32).reshape(-1, 4).tolist() == list(map(_box_of, masks))
     return (
         [
             x.reshape(*size, 3) if case.channels_last else x.reshape(3, *size)
             for x, size in zip(images, sizes, strict=True)
         ],
-        [mask.reshape(size) for mask, size in zip(masks, sizes, strict=True)],
+        masks,
     )
+
+
+def _box_of(mask):
+    return list(Image.fromarray(mask).getbbox() or (0, 0, 0, 0))
+
+
+def _run_pass(name, upload, download, case):
+    record = case.record.copy()
+    arrays = {name: upload(each) for name in ("images", "transformed") if (each := getattr(case, name)) is not None}
+    for part, array in arrays.items():
+        record[part] = array.data.ptr if name == "gpu" else array.ctypes.data
+    if name == "gpu":
+        cuda.pass_over_batch(record, 0, 0)
+    elif name == "cuda-on-host":
+        CudaOnHost()._launch(batch_pass_launch(record), [record])
+    else:
+        library.library().pass_over_batch(record.ctypes.data, 2, CPU_BACKENDS[name])
+    return download(arrays["images"])
 
 
 def _run_views(backend, download, case):

@@ -18,7 +18,7 @@ SPEC = ((40, 50), (30, 30), 0.4, "blocks")
 
 def launches_of(pack, batch_size):
     step = next(Feed(Pack(pack), "train", Recipe(original_prob=0), batch_size=batch_size).steps(Cursor(0, 0)))
-    return decoder_launches(step.jpegs) + compositing_launches(step.table, step.operations)
+    return decoder_launches(step.jpegs) + compositing_launches(step.table, step.operations, boxes=True)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def test_nvrtc_compiles_every_kernel_and_the_newest_spills_nothing(architecture,
     finally:
         report = nvrtc.getProgramLog(program)
         print(report)
-    launched = [launch.kernel for launch in launches_of(demo_pack, 6)]
+    launched = [launch.kernel for launch in launches_of(demo_pack, 6)] + ["pass_over_batch"]
     assert sorted(re.findall(r"entry function '(\w+)'", report)) == sorted(launched)
     # ptxas refuses too much shared memory, but only warns of launch bounds that the card cannot meet.
     assert not re.search("warning(?!: Architectures prior to)", report)
@@ -53,7 +53,7 @@ def test_nvrtc_compiles_every_kernel_and_the_newest_spills_nothing(architecture,
 
 def test_the_launches_do_not_grow_with_the_batch(demo_pack, tmp_path):
     pack = inflate_pack(demo_pack, tmp_path, 200).path
-    assert [len(launches_of(pack, size)) for size in (4, 200)] == [10, 10]
+    assert [len(launches_of(pack, size)) for size in (4, 200)] == [11, 11]
 
 
 def test_the_sanitizer_is_watching(sanitized, capfd):

@@ -19,6 +19,7 @@ MIRRORS = {
     "Sample": SAMPLE,
     "Image": native.IMAGE,
     "Output": np.dtype(cpu.Output),
+    "BatchPass": native.BATCH_PASS,
     "Operation": OPERATION,
     "Range": RANGE,
     "Jpeg": native.JPEG,

@@ -100,6 +100,5 @@ def test_augment_on_the_gpu_gives_the_cpus_bytes(pack, enable_conditionals):
 
 
 @pytest.mark.gpu_dali
-@pytest.mark.hardware("CuPy's own kernels")
 def test_boxes_on_the_gpu_are_the_cpus(pack):
     assert_gpu_matches_cpu(lambda device: foraug.reader(pack, epochs=2, device=device, outputs=["boxes"]), 0)

@@ -8,7 +8,7 @@ from timm.data.mixup import cutmix_bbox_and_lam
 from dali_foraug import Recipe
 from dali_foraug._engine.plan.draws import Stream, key_of
 from dali_foraug._engine.plan.order import Cursor
-from dali_foraug.loader.mixing import Mix, draw_mix, mix_images
+from dali_foraug.loader.mixing import draw_mix
 
 OUTPUTS = ("images", "labels")
 
@@ -78,20 +78,3 @@ def test_repeats_spread_over_ranks_as_deits_sampler_does(small):
     assert ids[0].tolist() == ids[1].tolist() == ids[2].tolist()
     assert len(set(ids[0].tolist())) == 4
     assert not torch.equal(images[0], images[1])
-
-
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
-@pytest.mark.parametrize("shape", [(1, 3, 8, 8), (7, 3, 224, 224), (10, 3, 199, 201), (301, 3, 31, 33)])
-def test_mixing_in_place_gives_the_bytes_of_mixing_the_whole_batch(shape, dtype, memory_format):
-    images = (255 * torch.rand(shape, generator=torch.Generator().manual_seed(0))).to(dtype)
-    for mix in Mix(0.3), Mix(0.81), Mix(0.5, (slice(2, 150), slice(1, 7))):
-        ours, whole = images.clone(memory_format=memory_format), images.clone(memory_format=memory_format)
-        mix_images(ours, mix)
-        if mix.box:
-            whole[:, :, mix.box[0], mix.box[1]] = images.flip(0)[:, :, mix.box[0], mix.box[1]]
-        elif dtype == torch.uint8:
-            whole = whole.float().lerp_(whole.float().flip(0), 1 - mix.share).round_().byte()
-        else:
-            whole.lerp_(whole.flip(0), 1 - mix.share)
-        assert torch.equal(ours, whole)

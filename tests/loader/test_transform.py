@@ -37,6 +37,15 @@ def test_one_that_changes_nothing_gives_the_same_bytes(small, seekable_pack, dty
         assert_equal(list(ours), list(plain))
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_its_result_may_have_any_strides_and_floating_type(small, channels_last):
+    def served(transform):
+        return small(recipe=ERASING_AND_MIXING, transform=transform, channels_last=channels_last).peek()
+
+    assert_equal(served(lambda images: images.mT.double()), served(lambda images: images.mT.contiguous()))
+    assert_equal(served(lambda x: x[:, :1].expand_as(x)), served(lambda x: x[:, :1].repeat(1, 3, 1, 1)))
+
+
 def test_it_gets_levels_from_0_to_1_before_normalising_erasing_and_mixing(small):
     seen = []
 

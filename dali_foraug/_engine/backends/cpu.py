@@ -24,6 +24,7 @@ class Output(ctypes.Structure):
     _fields_ = (
         ("images", ctypes.c_void_p),
         ("masks", ctypes.c_void_p),
+        ("boxes", ctypes.c_void_p),
         ("levels", ctypes.c_void_p),
         ("noise", ctypes.c_void_p),
         ("element_size", ctypes.c_int),
@@ -33,7 +34,8 @@ class Output(ctypes.Structure):
 
 def _output_for(target: Target) -> Output:
     levels, noise = target.levels, 0 if target.noise is None else target.noise.ctypes.data
-    return Output(target.images, target.masks, levels.ctypes.data, noise, levels.itemsize, target.channels_last)
+    addresses = target.images, target.masks, target.boxes, levels.ctypes.data, noise
+    return Output(*addresses, levels.itemsize, target.channels_last)
 
 
 class BoundView(ctypes.Structure):
@@ -48,7 +50,7 @@ class CpuBackend:
     export = methodcaller("__dlpack__")
 
     def __init__(self, threads: int, instructions: InstructionSet | None = None) -> None:
-        self._threads, self._instructions = threads, instruction_set() if instructions is None else instructions
+        self.threads, self._instructions = threads, instruction_set() if instructions is None else instructions
         self.decoding_share = 0.0  # decoding's share of the last batch's time, as it is interleaved with rendering
         self._scratch = np.empty(0, np.uint8)
         self.staging = Recycler(most_kept=4).take
@@ -63,7 +65,7 @@ class CpuBackend:
             decodes, work, decoder_bytes, _ = work.bind(one_at_a_time=True)
             encoded = decodes.ctypes.data, data.ctypes.data
         jobs, stages, job_bytes = work.bind(target, one_at_a_time=True)
-        threads = min(self._threads, len(jobs))
+        threads = min(self.threads, len(jobs))
         self.decoding_share = library().render(
             jobs.ctypes.data,
             stages.ctypes.data,
@@ -84,7 +86,7 @@ class CpuBackend:
             for view, target in zip(views, targets, strict=True):
                 self.render(view.work_from(work), target)
             return
-        samples, threads = len(views[0].table), min(self._threads, len(views[0].table))
+        samples, threads = len(views[0].table), min(self.threads, len(views[0].table))
         decodes, shared, decoder_bytes, _ = work.bind(one_at_a_time=True)
         images = np.stack([shared.backgrounds, shared.foregrounds], axis=1)
         pixel_bytes = _place_in_turn(images.reshape(samples, -1))
@@ -123,6 +125,11 @@ class CpuBackend:
         """Returns a new buffer of `size` bytes, and its address."""
         array = np.empty(size, np.uint8)
         return array, array.ctypes.data
+
+
+def pass_over_batch(record: NDArray[np.void], threads: int) -> None:
+    """Runs a BATCH_PASS. Any thread may call it."""
+    library().pass_over_batch(record.ctypes.data, threads, instruction_set())
 
 
 def _place_in_turn(images: NDArray[np.void]) -> int:

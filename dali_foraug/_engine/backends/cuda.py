@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from operator import methodcaller
 from types import SimpleNamespace
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from ..._support.library import library_path
 from ...errors import require
-from .launches import Launch, Launcher
+from .launches import Launch, Launcher, batch_pass_launch
 from .native import EncodedWork, Work
 
 # No fused multiply-add, so that the GPU rounds as the CPU does.
@@ -123,6 +123,25 @@ def _module() -> Any:
     return require("cupy", "cuda13").RawModule(code=cuda_source(), options=NVRTC_OPTIONS)
 
 
+@contextmanager
+def _on_stream(device_id: int, address: int) -> Iterator[None]:
+    cuda = require("cupy", "cuda13").cuda
+    cuda.runtime.setDevice(device_id)
+    if hasattr(cuda.Stream, "from_external"):  # CuPy 14 adds this, and deprecates ExternalStream
+        stream = cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, address)))
+    else:
+        stream = cuda.ExternalStream(address, device_id)
+    with stream:
+        yield
+
+
+def pass_over_batch(record: NDArray[np.void], device_id: int, stream: int) -> None:
+    """Queues a BATCH_PASS, and leaves `device_id` as the current GPU. Any thread may call it."""
+    launch = batch_pass_launch(record)
+    with _on_stream(device_id, stream):
+        _kernel(launch.kernel, device_id)(launch.grid, launch.block, (record,))
+
+
 class CudaBackend(Launcher):
     """Queues a batch on a GPU, and returns without waiting. One thread at a time may call it, inside `on_stream`.
 
@@ -145,17 +164,8 @@ class CudaBackend(Launcher):
         self._cupy.cuda.runtime.setDevice(device_id)
         _module().compile()  # eagerly, so that compiling is not timed as part of the first batch
 
-    @contextmanager
-    def on_stream(self, stream: int) -> Iterator[None]:
-        self._cupy.cuda.runtime.setDevice(self.device_id)
-        with self._wrapped(stream):
-            yield
-
-    def _wrapped(self, stream: int) -> Any:
-        cuda = self._cupy.cuda
-        if hasattr(cuda.Stream, "from_external"):  # CuPy 14 adds this, and deprecates ExternalStream
-            return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))
-        return cuda.ExternalStream(stream, self.device_id)
+    def on_stream(self, stream: int) -> AbstractContextManager[None]:
+        return _on_stream(self.device_id, stream)
 
     @property
     def stream(self) -> int:

@@ -42,7 +42,7 @@ def decoder_launches(jpegs: NDArray[np.void]) -> list[Launch]:
     ]
 
 
-def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void]) -> list[Launch]:
+def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void], boxes: bool = False) -> list[Launch]:
     background, patch = table["background"], table["object"]
     height, width = _largest(background["count"])
     samples, patch_height = len(table), int(patch["count"][:, 0].max())
@@ -60,7 +60,13 @@ def compositing_launches(table: NDArray[np.void], operations: NDArray[np.void]) 
     launches.append(in_bands("make_image", height))
     if operations.size:
         launches.append(Launch("run_stages", (1, samples, 1), _WHOLE_SAMPLE))
+    if boxes:
+        launches.append(Launch("find_boxes", (1, samples, 1), _WHOLE_SAMPLE))
     return [*launches, Launch("finish", (_blocks(height * width, _PIXELS_PER_FINISH_BLOCK), samples, 1))]
+
+
+def batch_pass_launch(record: NDArray[np.void]) -> Launch:
+    return Launch("pass_over_batch", (_blocks(int(record["height"]), WARPS), (int(record["count"]) + 1) // 2, 1))
 
 
 class Launcher(ABC):
@@ -87,13 +93,14 @@ class Launcher(ABC):
             "jobs", jobs, stages, target.levels, masks, noise
         )
         inputs = jobs_at, stages_at, own_masks_at if masks_at is None else masks_at
-        addresses = *inputs, self._memory("scratch", scratch_bytes), target.images, target.masks, levels_at, noise_at
+        outputs = target.images, target.masks, target.boxes
+        addresses = *inputs, self._memory("scratch", scratch_bytes), *outputs, levels_at, noise_at
         arguments: tuple[np.generic, ...] = (
             *(np.uint64(each) for each in addresses),
             np.int32(target.levels.itemsize),
             np.int32(target.channels_last),
         )
-        for launch in compositing_launches(decoded.table, decoded.operations):
+        for launch in compositing_launches(decoded.table, decoded.operations, bool(target.boxes)):
             self._launch(launch, arguments)
 
     def decode(self, work: EncodedWork) -> tuple[Work, int]:

@@ -10,7 +10,6 @@ from ...recipe import Recipe
 
 UINT8_LEVELS = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
 UNIT_LEVELS = UINT8_LEVELS / np.float32(255)
-NAN_LEVELS = np.full((3, 256), np.nan, np.float32)
 NOISE_LEVELS = 4095  # as in kernels/operations.h. An odd count puts one quantile at exactly 0
 
 

@@ -18,6 +18,13 @@ JPEG = np.dtype(
     [(name, "i8") for name in ("offset", "size", "table_start", "table_size")]
     + [(name, "i4", 2) for name in ("image_size", "window_start", "window_size")]
 )
+BATCH_PASS = np.dtype(
+    [(name, "u8") for name in ("images", "transformed", "operations", "noise")]
+    + [(name, "i4") for name in ("count", "height", "width", "type", "channels_last", "operations_each")]
+    + [("mean", "f4", 3), ("std", "f4", 3)]
+    + [(name, "i4") for name in ("top", "left", "bottom", "right", "swaps")]
+    + [("weight", "f4")]
+)
 _OVER_CAPACITY = -2
 
 
@@ -140,6 +147,7 @@ class Target:
     levels: NDArray[Any]  # 3×256: what each channel's 8-bit levels become. Its item size is the output's
     channels_last: bool
     noise: NDArray[Any] | None = None  # like `levels`, for erasing: see levels.py
+    boxes: int = 0  # four floats for each sample, which need `masks`
 
 
 NO_MASKS = np.zeros(1, np.uint32)

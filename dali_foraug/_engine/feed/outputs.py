@@ -27,19 +27,6 @@ def check_outputs_fit(names: Collection[str], *, backgrounds: object, targets: o
         raise UsageError("targets are served as 'labels', and outputs has none. Add 'labels', or leave targets out.")
 
 
-def find_boxes(masks: Any, boxes: Any) -> None:
-    """Fills N×4 `boxes` with the left, top, right and bottom of each N×H×W mask's nonzero pixels, or zeros if none.
-
-    The arrays may be NumPy's, CuPy's or torch's.
-    """
-    largest = masks.amax if hasattr(masks, "amax") else masks.max  # many times quicker than `any`
-    for side, across in enumerate((1, 2)):
-        lines_so_far = (largest(across) != 0).cumsum(1)
-        is_there = lines_so_far[:, -1] > 0
-        boxes[:, side] = (lines_so_far == 0).sum(1) * is_there
-        boxes[:, side + 2] = ((lines_so_far < lines_so_far[:, -1:]).sum(1) + 1) * is_there
-
-
 class Targets:
     """The user's targets, a row for each image served. An array is not copied, since it may be memory-mapped."""
 
