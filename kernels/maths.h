@@ -118,11 +118,13 @@ FORAUG_FN Runs runs_of_row(const Sample& sample, const u32* masks, int window_ro
 
 // ---- Compositing
 
+// The slight excess makes truncation equal to integer division for every level and alpha.
+constexpr float UNPREMULTIPLIED_MOST = 255.001f;
+
 // Undoes a blend on black by the pixel's own alpha.
 FORAUG_FN Pixel unpremultiply(Pixel pixel) {
   const int alpha = pixel >> 24;
-  // The slight excess makes truncation equal to integer division for every level and alpha.
-  const float scale = 255.001f / float(alpha ? alpha : 255);
+  const float scale = UNPREMULTIPLIED_MOST / float(alpha ? alpha : 255);
   return pixel_of(lesser(int(channel(pixel, 0) * scale), 255), lesser(int(channel(pixel, 1) * scale), 255),
                   lesser(int(channel(pixel, 2) * scale), 255), alpha);
 }

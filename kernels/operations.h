@@ -77,12 +77,14 @@ struct Statistics {
   u8 lookup[3][256];
 };
 
+constexpr int GREY_PER_RED = 19595, GREY_PER_GREEN = 38470, GREY_PER_BLUE = 7471;  // times 65,536
+
 FORAUG_FN int grey_of(Pixel pixel) {
-  constexpr int RED = 19595, GREEN = 38470, BLUE = 7471, HALF = 32768;
+  constexpr int HALF = 1 << 15;
 #ifdef __CUDACC__
-  return add_pair(add_pair(HALF, pixel, true, BLUE), pixel, false, RED | u32(GREEN) << 16) >> 16;
+  return add_pair(add_pair(HALF, pixel, true, GREY_PER_BLUE), pixel, false, GREY_PER_RED | u32(GREY_PER_GREEN) << 16) >> 16;
 #else
-  return (channel(pixel, 0) * RED + channel(pixel, 1) * GREEN + channel(pixel, 2) * BLUE + HALF) >> 16;
+  return (channel(pixel, 0) * GREY_PER_RED + channel(pixel, 1) * GREY_PER_GREEN + channel(pixel, 2) * GREY_PER_BLUE + HALF) >> 16;
 #endif
 }
 

@@ -23,14 +23,15 @@ inline void store(void* to, Vector value) { _mm256_storeu_si256(static_cast<Vect
 inline __m128i load_lane(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
 inline Vector in_each_lane(__m128i lane) { return _mm256_broadcastsi128_si256(lane); }
 
-// `address(lane)` says where each lane comes from or goes.
+// `address(lane)` says where each lane comes from or goes. The lanes are stored in their order.
 template <class Address>
 Vector load_lanes(Address address) {
   return _mm256_set_m128i(load_lane(address(1)), load_lane(address(0)));
 }
 template <class Address>
 void store_lanes(Address address, Vector value) {
-  _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(address(1)), reinterpret_cast<__m128i*>(address(0)), value);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(address(0)), _mm256_castsi256_si128(value));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(address(1)), _mm256_extracti128_si256(value, 1));
 }
 
 inline __m128i sum_of_lanes(Vector ints) {

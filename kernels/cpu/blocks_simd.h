@@ -80,8 +80,7 @@ struct SimdBlocks {
 
   // Four bytes for each of four rows.
   static Vector four_columns(const Vector* columns) {
-    const Vector bytes = to_bytes(columns[0], columns[1], columns[2], columns[3]);
-    return SIMD(shuffle_epi8)(bytes, in_each_lane(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)));
+    return transposed_bytes(to_bytes(columns[0], columns[1], columns[2], columns[3]));
   }
 
   // A step's pixels sit in this order, from which `store_pixels` needs no shuffle across lanes.

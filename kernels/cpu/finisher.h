@@ -5,11 +5,6 @@
 namespace foraug {
 namespace {
 
-template <class Change>
-void change_each(Pixel* pixels, int count, Change change) {
-  for (int i = 0; i < count; ++i) pixels[i] = change(pixels[i]);
-}
-
 inline void copy_alpha(const Pixel* __restrict pixels, u8* __restrict alpha, int count) {
   for (int i = 0; i < count; ++i) alpha[i] = pixels[i] >> 24;
 }
@@ -59,10 +54,12 @@ class Finisher {
   void finish() {
     write_mask();
     // After the last stage that reads more than a level, the others need only change the ramp of all levels.
-    int last_reader = -1;
+    // Packed bytes are written fastest with no table, so for those every stage changes the image.
+    const bool packs_bytes = output.channels_last && output.element_size == 1 && keeps_levels();
+    int last_reader = packs_bytes ? job.stages : -1;
     for (int i = 0; i < job.stages; ++i) {
       const Traits traits = traits_of(stages[i].operation.kind);
-      if (traits.reads != OWN_LEVEL || traits.measures != NO_STATISTICS) last_reader = i;
+      if (traits.reads != OWN_LEVEL || traits.measures != NO_STATISTICS) last_reader = greater(last_reader, i);
     }
     for (int level = 0; level < 256; ++level) ramp[level] = level * 0x010101;
     for (int i = 0; i < job.stages; ++i) {
@@ -72,7 +69,8 @@ class Finisher {
       else if (i < last_reader || traits_of(operation.kind).reads == OWN_PIXEL) map(operation, image, pixels);
       else map(operation, ramp, 256);
     }
-    if (output.element_size == 4) write<u32>();
+    if (packs_bytes) Rows::narrow(image, start_of_output<u8>(), pixels), erase<u8>();
+    else if (output.element_size == 4) write<u32>();
     else if (output.element_size == 2) write<u16>();
     else write<u8>();
   }
@@ -84,6 +82,14 @@ class Finisher {
   const int height, width, pixels;
   Pixel *image, *spare;
   Pixel ramp[256];
+
+  bool keeps_levels() const {
+    const u8* levels = static_cast<const u8*>(output.levels);
+    return std::all_of(levels, levels + 3 * 256, [=](const u8& level) { return level == u8(&level - levels); });
+  }
+
+  template <class Element>
+  Element* start_of_output() const { return static_cast<Element*>(output.images) + 3 * job.first_pixel; }
 
   void write_mask() {
     if (output.masks) copy_alpha(image, output.masks + job.first_pixel, pixels);
@@ -118,25 +124,17 @@ class Finisher {
       for (int c = 0; c < 3; ++c) fill_lookup(kind, histograms[c], pixels, statistics.lookup[c]);
     } else if (needs_mean_grey(kind)) {
       u64 sum = 0;
-      for (int y = 0; y < height; ++y) {
-        u32 row_sum = 0;
-        for (int x = 0; x < width; ++x) row_sum += grey_of(image[y * width + x]);
-        sum += row_sum;
-      }
+      for (int y = 0; y < height; ++y) sum += Rows::sum_of_greys(image + y * width, width);
       statistics.mean_grey = mean_grey(sum, pixels);
     }
     return statistics;
   }
 
-  // Each kind gets a loop of its own, which the compiler can vectorise.
   template <int KIND = 0>
   void map(const Operation& operation, Pixel* changed, int count) {
     if constexpr (KIND < KINDS) {
       if (operation.kind != KIND || passes_of(KIND)) return map<KIND + 1>(operation, changed, count);
-      const Statistics statistics = statistics_for(KIND);
-      const float amount = operation.values[0];
-      change_each(changed, count,
-                  [&](Pixel pixel) { return mapped(KIND, amount, statistics.mean_grey, statistics.lookup[0], pixel); });
+      Rows::template map<KIND>(operation.values[0], statistics_for(KIND), changed, count);
     }
   }
 
@@ -173,15 +171,17 @@ class Finisher {
     for (int c = 0; c < 3; ++c)
       for (int level = 0; level < 256; ++level)
         levels[256 * c + level] = static_cast<const Element*>(output.levels)[256 * c + channel(ramp[level], c)];
-    Element* __restrict out = static_cast<Element*>(output.images) + 3 * job.first_pixel;
-    const Pixel* __restrict in = image;
-    const i64 count = pixels, pixel_step = output.channels_last ? 3 : 1, channel_step = output.channels_last ? 1 : count;
-    if (output.channels_last) {
-      for (i64 i = 0; i < count; ++i)
-        for (int c = 0; c < 3; ++c) out[3 * i + c] = levels[256 * c + channel(in[i], c)];
-    } else {
-      for (int c = 0; c < 3; ++c) Rows::write_plane(in, c, levels + 256 * c, out + c * count, count);
-    }
+    Element* out = start_of_output<Element>();
+    if (output.channels_last) Rows::write_pixels(image, levels, out, pixels);
+    else
+      for (i64 c = 0; c < 3; ++c) Rows::write_plane(image, c, levels + 256 * c, out + c * pixels, pixels);
+    erase<Element>();
+  }
+
+  template <class Element>
+  void erase() {
+    Element* out = start_of_output<Element>();
+    const i64 pixel_step = output.channels_last ? 3 : 1, channel_step = output.channels_last ? 1 : pixels;
     for (int i = job.stages; i < job.stages + job.erasures; ++i) {
       const Operation erase = stages[i].operation;
       const int top = erase.values[0], left = erase.values[1], bottom = top + int(erase.values[2]),

@@ -74,12 +74,21 @@ class Renderer {
     for (int x = 0; x < count / 2; ++x) std::swap(left[x], right[-x]);
   }
 
+  static bool is_copy(const Axis& axis) {
+    return axis.source_size == axis.resized_size && axis.first == axis.window_start && axis.count == axis.window_size;
+  }
+
   // Horizontally and then vertically, rounding to 8 bits after each, as Pillow does.
   template <class Load, class Finish>
   void resize(const Axis* axes, const Filter* filters, Pixel* image, bool upside_down, Load load, Finish finish) {
-    for (int a = Y; a <= X; ++a) (axes[a].bilinear ? fill_filter<true> : fill_filter<false>)(axes[a], filters[a], scratch);
     const int in_height = axes[Y].window_size, in_width = axes[X].window_size, out_width = axes[X].count;
     Pixel *source = at<Pixel>(scratch, job.source), *resized_rows = at<Pixel>(scratch, job.resized_rows);
+    auto out_row = [=](int y) { return image + (upside_down ? axes[Y].count - 1 - y : y) * out_width; };
+    if (is_copy(axes[Y]) && is_copy(axes[X])) {
+      for (int y = 0; y < in_height; ++y) load(y, source), std::copy_n(source, in_width, out_row(y)), finish(y, out_row(y));
+      return;
+    }
+    for (int a = Y; a <= X; ++a) (axes[a].bilinear ? fill_filter<true> : fill_filter<false>)(axes[a], filters[a], scratch);
     const Columns columns(filters[X], scratch, out_width);
     const i64 stride = source_stride(in_width);
     for (int top = 0; top < in_height; top += SOURCE_ROWS) {
@@ -88,7 +97,7 @@ class Renderer {
       Rows::resize_rows(source, stride, rows, columns, resized_rows + top * out_width);
     }
     for (int y = 0; y < axes[Y].count; ++y) {
-      Pixel* out = image + (upside_down ? axes[Y].count - 1 - y : y) * out_width;
+      Pixel* out = out_row(y);
       const Span span = at<Span>(scratch, filters[Y].spans)[y];
       const Pixel* first = resized_rows + span.start * out_width;
       Rows::weigh_rows([=](int tap) { return reinterpret_cast<const u8*>(first + tap * out_width); },
@@ -98,10 +107,11 @@ class Renderer {
     }
   }
 
-  // May write up to 64 bytes past the row's end.
-  void read_alpha(int y, u8* __restrict alpha) {
+  // May write up to 64 bytes past the row's end. Returns whether the row is known to hold only 0 and 255.
+  bool read_alpha(int y, u8* __restrict alpha) {
     const Image& image = job.foreground;
     const int count = image.width;
+    bool is_hard = true;
     if (sample.mask_words) {
       const Runs runs = runs_of_row(sample, masks, y);
       int x = 0;
@@ -110,15 +120,21 @@ class Renderer {
         // Most runs are short, and the next one overwrites what is too much.
         do std::memset(alpha + x, runs.words[run] & 255, 64);
         while ((x += 64) < end);
-        x = end;
+        x = end, is_hard &= u8(runs.words[run] + 1) <= 1;
       }
       if (x < count) std::memset(alpha + x, 0, count - x);
     } else if (image.channels == 4) {
       const u8* own = image.data + y * image.row_stride + 3 * image.channel_stride;
       for (int x = 0; x < count; ++x) alpha[x] = own[x * image.pixel_stride];
+      is_hard = false;
     } else {
       std::memset(alpha, 255, count);
     }
+    return is_hard;
+  }
+
+  static void premultiply_hard(Pixel* __restrict row, const u8* __restrict alpha, int count) {
+    for (int x = 0; x < count; ++x) row[x] = (row[x] | ALPHA) & Pixel(static_cast<signed char>(alpha[x]));
   }
 
   void make_patch() {
@@ -129,13 +145,14 @@ class Renderer {
     RowReader<Rows, Blocks> foreground(job.foreground, encoded, 1);
     resize(sample.object, job.object_filter, patch, false,
            [&](int y, Pixel* row) {
-             read_alpha(y, alpha_row);
+             const bool is_hard = read_alpha(y, alpha_row);
              foreground.read(y, row);
-             if (resized) Rows::blend_row(nullptr, row, alpha_row, false, row, job.foreground.width);
+             if (resized && is_hard) premultiply_hard(row, alpha_row, job.foreground.width);
+             else if (resized) Rows::blend_row(nullptr, row, alpha_row, false, row, job.foreground.width);
              else for (int x = 0; x < job.foreground.width; ++x) row[x] |= Pixel(alpha_row[x]) << 24;
            },
            [](int, Pixel*) {});
-    if (resized) change_each(patch, pixels, [](Pixel pixel) { return unpremultiply(pixel); });
+    if (resized) Rows::unpremultiply_all(patch, pixels);
     u8* alpha = scratch + job.alpha[0];
     copy_alpha(patch, alpha, pixels);
     if (sample.feather_sigma > 0.f) blur<Rows, 1>(job.feather, alpha, scratch + job.alpha[1], patch_height, patch_width);

@@ -35,10 +35,37 @@ inline Pixel blend(Pixel under, Pixel over, u32 weight) {
   return lanes_over_255(red_blue) | lanes_over_255(green) << 8 | weight << 24;  // the alpha byte becomes the mask output
 }
 
+template <class Change>
+void change_each(Pixel* pixels, int count, Change change) {
+  for (int i = 0; i < count; ++i) pixels[i] = change(pixels[i]);
+}
+
 struct PortableRows {
+  // Each kind gets a loop of its own, which the compiler can vectorise.
+  template <int KIND>
+  static void map(float amount, const Statistics& statistics, Pixel* __restrict pixels, int count) {
+    const int mean = statistics.mean_grey;
+    change_each(pixels, count, [&](Pixel pixel) { return mapped(KIND, amount, mean, statistics.lookup[0], pixel); });
+  }
+
+  static u32 sum_of_greys(const Pixel* pixels, int count) {
+    u32 sum = 0;
+    for (int x = 0; x < count; ++x) sum += grey_of(pixels[x]);
+    return sum;
+  }
+
+  static void unpremultiply_all(Pixel* pixels, int count) {
+    change_each(pixels, count, [](Pixel pixel) { return unpremultiply(pixel); });
+  }
+
   // Packed RGB to Pixels with an alpha of 0.
   static void widen(const u8* __restrict rgb, Pixel* __restrict out, int count) {
     for (int x = 0; x < count; ++x) out[x] = pixel_of(rgb[3 * x], rgb[3 * x + 1], rgb[3 * x + 2], 0);
+  }
+
+  static void narrow(const Pixel* __restrict in, u8* __restrict rgb, int count) {
+    for (i64 x = 0; x < count; ++x)
+      for (int c = 0; c < 3; ++c) rgb[3 * x + c] = channel(in[x], c);
   }
 
   // With no `under` it blends on black, which premultiplies. `out` may be either input.
@@ -75,6 +102,13 @@ struct PortableRows {
   static void write_plane(const Pixel* __restrict image, int c, const Element* __restrict levels, Element* __restrict out,
                           int count) {
     for (int i = 0; i < count; ++i) out[i] = levels[channel(image[i], c)];
+  }
+
+  // All three, pixel by pixel.
+  template <class Element>
+  static void write_pixels(const Pixel* __restrict image, const Element* __restrict levels, Element* __restrict out, int count) {
+    for (i64 i = 0; i < count; ++i)
+      for (int c = 0; c < 3; ++c) out[3 * i + c] = levels[256 * c + channel(image[i], c)];
   }
 
   static void transform(const Operation& affine, const Pixel* in, Pixel* out, int height, int width) {

@@ -1,13 +1,12 @@
 // rows_portable.h for the Vector that is defined before this file.
 // Each loop ends by redoing an overlapping last vector, so none writes past its row.
 #pragma once
-#include "rows_portable.h"
-#include "simd.h"
+#include "colours_simd.h"
 
 namespace foraug {
 namespace {
 
-struct SimdRows : PortableRows {
+struct SimdRows : SimdColours {
   static void widen(const u8* rgb, Pixel* out, int count) {
     // A lane reads 16 bytes for its 12, so the last pixels are left over.
     const Vector spread = in_each_lane(_mm_setr_epi8(0, 1, 2, -1, 3, 4, 5, -1, 6, 7, 8, -1, 9, 10, 11, -1));
@@ -17,6 +16,15 @@ struct SimdRows : PortableRows {
       store(out + x, SIMD(shuffle_epi8)(load_lanes([=](int lane) { return rgb + 3 * x + 12 * lane; }), spread));
     }
     PortableRows::widen(rgb + 3 * most, out + most, count - most);
+  }
+
+  static void narrow(const Pixel* in, u8* rgb, int count) {
+    // A lane writes 16 bytes for its 12, so the last pixels are left over.
+    const Vector packed = in_each_lane(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    i64 x = 0;
+    for (; x + VECTOR_PIXELS + 2 <= count; x += VECTOR_PIXELS)
+      store_lanes([=](int lane) { return rgb + 3 * x + 12 * lane; }, SIMD(shuffle_epi8)(load(in + x), packed));
+    PortableRows::narrow(in + x, rgb + 3 * x, count - x);
   }
 
   static void blend_row(const Pixel* under, const Pixel* over, const u8* alpha, bool feathered, Pixel* out, int count) {
@@ -44,7 +52,8 @@ struct SimdRows : PortableRows {
 
   template <class Row>
   static void weigh_box(Row row, const Box& box, u8* out, int bytes) {
-    if (bytes < VECTOR_BYTES) return PortableRows::weigh_box(row, box, out, bytes);
+    constexpr int MAX_RADIUS = 31;  // whose sums fit 16 bits
+    if (bytes < VECTOR_BYTES || box.radius > MAX_RADIUS) return PortableRows::weigh_box(row, box, out, bytes);
     switch (box.radius) {
       case 0: return weigh_three(row(0), row(1), row(2), box.end_weight, out, bytes);
       case 1: return weigh_box_of<1>(row, box, out, bytes);
@@ -70,14 +79,26 @@ struct SimdRows : PortableRows {
     constexpr int STEP = 16 / sizeof(Element);
     int done = lesser<int>(-reinterpret_cast<u64>(out) % 16 / sizeof(Element), count);
     PortableRows::write_plane(image, c, levels, out, done);
-    for (; done + STEP <= count; done += STEP) {
-      const u8* in = reinterpret_cast<const u8*>(image + done) + c;
-      typedef Element Lane __attribute__((vector_size(16)));
-      Lane values;
-      for (int i = 0; i < STEP; ++i) values[i] = levels[in[4 * i]];
-      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done), __m128i(values));
-    }
+    for (; done + STEP <= count; done += STEP)
+      stream_lane(out + done, [=](int i) { return levels[reinterpret_cast<const u8*>(image + done)[4 * i + c]]; });
     PortableRows::write_plane(image + done, c, levels, out + done, count - done);
+    _mm_sfence();
+  }
+
+  template <class Element>
+  static void write_pixels(const Pixel* image, const Element* levels, Element* out, int count) {
+    constexpr int STEP = 16 / sizeof(Element);
+    i64 done = 0;
+    while (done < count && reinterpret_cast<u64>(out + 3 * done) % 16) ++done;
+    PortableRows::write_pixels(image, levels, out, done);
+    for (; done + STEP <= count; done += STEP)
+#pragma GCC unroll 3
+      for (int first = 0; first < 3 * STEP; first += STEP)
+        stream_lane(out + 3 * done + first, [=](int i) {
+          const int c = (first + i) % 3;
+          return levels[256 * c + reinterpret_cast<const u8*>(image + done + (first + i) / 3)[c]];
+        });
+    PortableRows::write_pixels(image + done, levels, out + 3 * done, count - done);
     _mm_sfence();
   }
 
@@ -119,6 +140,15 @@ struct SimdRows : PortableRows {
   }
 
  private:
+  template <class Element, class Value>
+  static FORAUG_INLINE void stream_lane(Element* out, Value value) {
+    typedef Element Lane __attribute__((vector_size(16)));
+    Lane values;
+#pragma GCC unroll 16
+    for (int i = 0; i < int(16 / sizeof(Element)); ++i) values[i] = value(i);
+    _mm_stream_si128(reinterpret_cast<__m128i*>(out), __m128i(values));
+  }
+
   // `lanes_over_255` of each pair's weighted sum. The product takes signed levels, so they move down by 128. Moving the
   // sum up again by 128 × 256 instead of 128 × 255 also rounds it.
   static Shorts weighed(Vector weight_pairs, Vector level_pairs) {
@@ -181,11 +211,17 @@ struct SimdRows : PortableRows {
     }
   }
 
-  // The inner taps share one weight, so they are added first. A RADIUS of 0 is any radius.
+  // The weights add up to one. So twice the result is the sum of the ends, plus a share of how far the inner taps lie
+  // above those: one product of 16 bits. A RADIUS of 0 is any radius.
   template <int RADIUS, class Row>
   static void weigh_box_of(Row row, const Box& box, u8* __restrict out, int bytes) {
     const int radius = RADIUS ? RADIUS : box.radius;
-    const Vector weights = pairs_of(box.weight, box.end_weight), half = SIMD(set1_epi32)(WEIGHT_HALF);
+    const short width = 2 * radius + 1;
+    const Vector share = SIMD(set1_epi16)(4 * box.weight);
+    auto level = [=](Shorts inner, Shorts ends) {
+      const Shorts twice = ends + Shorts(SIMD(mulhi_epi16)(Vector(inner + inner - ends * width), share));
+      return Shorts(SIMD(avg_epu16)(Vector(twice), Vector{}));
+    };
     for (int next = 0; next < bytes; next += VECTOR_BYTES) {
       const int i = lesser(next, bytes - VECTOR_BYTES);
       const Wide ends = sum_of(load(row(0) + i), load(row(2 * radius + 2) + i));
@@ -194,10 +230,7 @@ struct SimdRows : PortableRows {
         const Wide more = sum_of(load(row(2 * pair) + i), load(row(2 * pair + 1) + i));
         inner = {inner.low + more.low, inner.high + more.high};
       }
-      store(out + i, levels_of({add_products(half, SIMD(unpacklo_epi16)(Vector(inner.low), Vector(ends.low)), weights),
-                                add_products(half, SIMD(unpackhi_epi16)(Vector(inner.low), Vector(ends.low)), weights),
-                                add_products(half, SIMD(unpacklo_epi16)(Vector(inner.high), Vector(ends.high)), weights),
-                                add_products(half, SIMD(unpackhi_epi16)(Vector(inner.high), Vector(ends.high)), weights)}));
+      store(out + i, to_bytes(level(inner.low, ends.low), level(inner.high, ends.high)));
     }
   }
 

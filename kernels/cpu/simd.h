@@ -11,6 +11,7 @@ namespace {
 constexpr int VECTOR_BYTES = sizeof(Vector), LANES = VECTOR_BYTES / 16, VECTOR_PIXELS = VECTOR_BYTES / sizeof(Pixel);
 
 // Views of a Vector that take C's operators.
+typedef u8 Bytes __attribute__((vector_size(VECTOR_BYTES)));
 typedef short Shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef int Ints __attribute__((vector_size(VECTOR_BYTES)));
 typedef u32 Words __attribute__((vector_size(VECTOR_BYTES)));
@@ -28,6 +29,11 @@ inline Shorts times_fraction(Shorts values, int fraction) {
 inline Vector to_bytes(Shorts a, Shorts b) { return SIMD(packus_epi16)(Vector(a), Vector(b)); }
 inline Vector to_bytes(Vector a, Vector b, Vector c, Vector d) {
   return SIMD(packus_epi16)(SIMD(packs_epi32)(a, b), SIMD(packs_epi32)(c, d));
+}
+
+// Each lane's 16 bytes, as a square of four by four.
+inline Vector transposed_bytes(Vector bytes) {
+  return SIMD(shuffle_epi8)(bytes, in_each_lane(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15)));
 }
 
 inline Vector levels_of(const Vector (&sums)[4]) {
