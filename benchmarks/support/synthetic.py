@@ -18,7 +18,6 @@ from dali_foraug.pack.index import index_header, write_file
 from dali_foraug.pack.keys import encode_keys
 from dali_foraug.pack.manifest import Manifest, encode_manifest
 
-_CLASSES = 1000
 _STEM_DIGITS = 15  # as long as a typical ImageNet stem
 _CHUNK_ROWS = 1 << 16
 
@@ -32,9 +31,13 @@ def pack_of_at_least(path: str | None, images: int, copies: int = 1) -> Iterator
 
 
 def inflate_pack(
-    small_pack: Pack | str | os.PathLike[str], target: str | os.PathLike[str], rows: int, copies: int = 1
+    small_pack: Pack | str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    rows: int,
+    copies: int = 1,
+    classes: int = 1000,
 ) -> Pack:
-    """Writes a pack with one split, train: `rows` images in 1,000 classes that repeat the small pack's.
+    """Writes a pack with one split, train: `rows` images, in order of class, that repeat the small pack's.
 
     The shards are stored `copies` times, and the rows use each copy in turn.
     """
@@ -53,7 +56,7 @@ def inflate_pack(
         small.manifest.splits["train"],
         rows=rows,
         images=rows,
-        index=write_file(folder / index_name("train"), _index_pieces(images, rows)),
+        index=write_file(folder / index_name("train"), _index_pieces(images, rows, classes)),
         keys=write_file(folder / keys_name("train"), _keys_pieces(rows)),
         counts={
             part: {"stored": int(uses[images[part]["size"] > 0].sum()), "reencoded": 0, "resized": 0} for part in PARTS
@@ -61,9 +64,9 @@ def inflate_pack(
         skipped=[],
         shards=small.manifest.splits["train"].shards * copies,
     )
-    classes = [f"class{label:04d}" for label in range(_CLASSES)]
+    names = [f"class{label:05d}" for label in range(classes)]
     (folder / MANIFEST_NAME).write_bytes(
-        encode_manifest(Manifest(small.max_side, classes, {"train": record}, small.format))
+        encode_manifest(Manifest(small.max_side, names, {"train": record}, small.format))
     )
     return Pack(folder)
 
@@ -72,11 +75,11 @@ def _row_numbers(rows: int) -> Iterator[NDArray[np.int64]]:
     return (np.arange(start, min(start + _CHUNK_ROWS, rows)) for start in range(0, rows, _CHUNK_ROWS))
 
 
-def _index_pieces(images: NDArray[np.void], rows: int) -> Iterator[bytes]:
+def _index_pieces(images: NDArray[np.void], rows: int, classes: int) -> Iterator[bytes]:
     yield index_header(rows, images.dtype)
     for numbers in _row_numbers(rows):
         chunk = images.take(numbers % len(images))
-        chunk["label"] = numbers * _CLASSES // rows
+        chunk["label"] = numbers * classes // rows
         yield chunk.tobytes()
 
 

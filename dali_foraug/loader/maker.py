@@ -25,7 +25,7 @@ from ..errors import UsageError
 from ..recipe import Recipe
 from .batch import Batch, BatchFormat
 from .batch_pass import DTYPES, BatchPass
-from .mixing import Mix, draw_mix, mixed_targets, soft_labels
+from .mixing import Mix, draw_mix, mixed_targets, soft_label_peaks
 from .stats import Timestamp
 from .streams import mark
 from .transform import PendingTransform, without_erasures
@@ -120,10 +120,7 @@ class BatchMaker:
             size = made["images"][0].shape[2:]
             mix = draw_mix(recipe, self._seed, step.cursor, self._rank, size) if mixing else Mix()
             if self._has_soft_labels:
-                (labels,) = made["labels"]
-                if self._classes is not None:
-                    labels = soft_labels(labels, self._classes, recipe.label_smoothing)
-                made["labels"] = [mixed_targets(labels, mix)]
+                made["labels"] = [self._soft_labels(step, made["labels"][0], mix)]
             unfinished, threads = [], backend.threads if isinstance(backend, CpuBackend) else 1
             for number, images in enumerate(made["images"]):
                 batch_pass = BatchPass(self._recipes[number], mix, self._channels_last, threads)
@@ -164,6 +161,16 @@ class BatchMaker:
         if step.views:
             return made, _timed(backend, partial(backend.render_views, work, views, targets))
         return made, _timed(backend, partial(backend.render, views[0], targets[0]))
+
+    def _soft_labels(self, step: Step, labels: torch.Tensor, mix: Mix) -> torch.Tensor:
+        if self._classes is None:
+            return mixed_targets(labels, mix)
+        smoothing = self._recipes[0].label_smoothing
+        soft = self._empty(("labels", 0), (len(labels), self._classes), torch.float32)
+        # On the CPU torch would wake its threads, which then spin on the cores that the kernels need.
+        (soft if soft.is_cuda else soft.numpy())[...] = smoothing / self._classes
+        peaks, values = soft_label_peaks(step.labels, self._classes, smoothing, mix)
+        return soft.scatter_(1, self._on_device(peaks), self._on_device(values))
 
     def _unfinished(self, step: Step, number: int, batch_pass: BatchPass) -> PendingTransform:
         if (noise := self._tables[number][1]) is not None:

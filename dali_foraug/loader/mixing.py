@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from .._engine.plan.draws import Stream, key_of
+from .._engine.plan.draws import Ints, Stream, key_of
 from .._engine.plan.order import Cursor
 from ..recipe import Recipe
 
@@ -44,9 +45,14 @@ def draw_mix(recipe: Recipe, seed: int, cursor: Cursor, rank: int, size: Sequenc
     return Mix(1 - area / math.prod(size), (rows, columns))
 
 
-def soft_labels(labels: torch.Tensor, classes: int, smoothing: float) -> torch.Tensor:
-    targets = torch.full((len(labels), classes), smoothing / classes, dtype=torch.float32, device=labels.device)
-    return targets.scatter_(1, labels[:, None], 1 - smoothing + smoothing / classes)
+def soft_label_peaks(labels: Ints, classes: int, smoothing: float, mix: Mix) -> tuple[Ints, NDArray[np.float32]]:
+    """Each sample's own class and its partner's, as N×2, and their soft labels. Others have `smoothing / classes`."""
+    peaks, floor = np.stack([labels, labels[::-1]], axis=1), smoothing / classes
+    own, partners = (
+        torch.from_numpy(np.where(peaks == each[:, None], 1 - smoothing + floor, floor).astype(np.float32))
+        for each in peaks.T
+    )
+    return peaks, own.lerp_(partners, 1 - mix.share).numpy()
 
 
 def mixed_targets(targets: torch.Tensor, mix: Mix) -> torch.Tensor:

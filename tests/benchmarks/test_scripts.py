@@ -65,11 +65,13 @@ def test_training_cost(capsys):
 
 
 @pytest.mark.slow
-def test_features(capsys):
-    features.main(["--batch-size", "3", "--image-size", "32", "--turns", "1", "--seconds", "0", "--json"])
-    figures = json.loads(capsys.readouterr().out)
-    assert len(figures) == 9 and figures[features.PLAIN]["share"] == 1
-    assert min(each["images_per_second"] for each in figures.values()) > 0
+@pytest.mark.slow
+def test_features(tmp_path):
+    # In a process of its own, since Accelerate keeps its settings for a whole process.
+    options = ["--inputs", "64px", "--batch-size", "3", "--turns", "1", "--seconds", "0", "--json"]
+    printed = subprocess.check_output([sys.executable, "-m", features.__name__, *options], cwd=tmp_path)
+    (figures,) = json.loads(printed).values()
+    assert len(figures) == 16 and min(figures.values()) > 0
 
 
 def test_the_torch_peer_does_the_same_work(demo_pack):

@@ -36,8 +36,8 @@ def random_choices(rng):
 @pytest.mark.parametrize("case", range(8))
 def test_any_selection_shard_and_restore_point_gives_the_loaders_bytes(pack, case, decoder, device):
     rng = np.random.default_rng(case)
-    outputs = OUTPUTS[:-1] if device == "gpu" else OUTPUTS  # test_gpu.py has the boxes, which need hardware
-    choices = random_choices(rng) | {"outputs": outputs, "decoder": decoder}
+
+    choices = random_choices(rng) | {"outputs": OUTPUTS, "decoder": decoder}
     shards, first_epoch = int(rng.integers(1, 4)), int(rng.integers(2))
     shard, wanted = int(rng.integers(shards)), []
     place = {"rank": shard, "world_size": shards, "device": "cuda:0" if device == "gpu" else "cpu"}

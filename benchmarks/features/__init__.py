@@ -1,0 +1,1 @@
+"""What each feature, interface and command costs, on small and large inputs."""
