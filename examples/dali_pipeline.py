@@ -27,13 +27,13 @@ from dali_foraug.pack import Pack
 
 ON_GPU = torch.cuda.is_available()
 RANK, LOCAL_RANK = int(os.environ.get("RANK", 0)), int(os.environ.get("LOCAL_RANK", 0))
-SHARD: dict[str, Any] = {"shard_id": RANK, "num_shards": int(os.environ.get("WORLD_SIZE", 1))}
 
 
 def read_before(args: argparse.Namespace, split: str) -> tuple[Any, ...]:
     folder, size, device = os.path.join(args.data, split), args.image_size, "mixed" if ON_GPU else "cpu"
+    shard = {"shard_id": RANK, "num_shards": dist.get_world_size()}
     jpegs, labels = fn.readers.file(
-        file_root=folder, random_shuffle=split == "train", pad_last_batch=True, name="Reader", **SHARD
+        file_root=folder, random_shuffle=split == "train", pad_last_batch=True, name="Reader", **shard
     )
     if split == "val":
         return fn.crop(fn.resize(fn.decoders.image(jpegs, device=device), resize_shorter=size), crop=[size] * 2), labels
@@ -44,7 +44,7 @@ def read_before(args: argparse.Namespace, split: str) -> tuple[Any, ...]:
 def read_after(args: argparse.Namespace, split: str) -> tuple[Any, ...]:
     recipe = (Recipe if split == "train" else Recipe.evaluation)(image_size=args.image_size)
     device = "gpu" if ON_GPU else "cpu"
-    return foraug.reader(args.data, split=split, recipe=recipe, epochs=args.epochs, device=device, **SHARD)
+    return foraug.reader(args.data, split=split, recipe=recipe, epochs=args.epochs, device=device)
 
 
 @pipeline_def(enable_conditionals=True, enable_checkpointing=True)

@@ -68,8 +68,11 @@ def main() -> None:
     args = parser.parse_args()
 
     lightning.seed_everything(0)
+    precision: Any = "32-true"  # many CPUs are ten times slower in bfloat16
+    if torch.cuda.is_available():
+        precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     trainer = lightning.Trainer(
-        max_epochs=args.epochs, devices=args.devices, precision="bf16-mixed", default_root_dir=args.output
+        max_epochs=args.epochs, devices=args.devices, precision=precision, default_root_dir=args.output
     )
     trainer.fit(Classifier(args), ckpt_path=args.resume)
 

@@ -80,7 +80,7 @@ def test_preview_shows_the_recipe(tmp_path):
 )
 def test_preview_errors_are_one_line(demo_pack, capsys, words, message):
     assert main(["preview", *(str(demo_pack) if word == "PACK" else word for word in words)]) == 1
-    (line,) = [line for line in capsys.readouterr().err.splitlines() if "found no GPU" not in line]
+    (line,) = capsys.readouterr().err.splitlines()
     assert message in line
 
 

@@ -114,14 +114,34 @@ def test_variables_that_name_no_rank_are_refused(launch, seekable_pack, variable
     launch(variables)
     with pytest.raises(UsageError, match=message):
         find_shard()
-    with pytest.warns(UserWarning, match=f"{message}.*world_size=1") as caught:
-        loader = ForAugLoader(seekable_pack, **ONE_BATCH)
-    assert caught[0].filename == __file__ and loader.dataset.classes
-    with pytest.raises(UsageError, match=message):
+    loader = ForAugLoader(seekable_pack, **ONE_BATCH)
+    assert loader.dataset.classes
+    with pytest.raises(UsageError, match=f"{message}.*world_size=1"):
         next(iter(loader))
     for given in {"world_size": 1}, {"rank": 1, "world_size": 2}:
         with ForAugLoader(seekable_pack, **ONE_BATCH, **given) as loader:
             assert sum(1 for _ in loader) == len(loader.dataset) // given["world_size"]
+
+
+def ids_from_reader(pack, **shard):
+    from dali_foraug import fn
+    from tests.fn.graphs import run
+
+    steps = fn.steps_per_epoch(pack, batch_size=2, num_shards=shard.get("num_shards"))
+    return [
+        int(each)
+        for (each,) in run(lambda: fn.reader(pack, epochs=1, outputs=["image_ids"], **shard), steps, batch_size=2)[0]
+    ]
+
+
+def test_the_reader_finds_its_shard_as_the_loader_finds_its_rank(launch, seekable_pack):
+    whole = ids_from_reader(seekable_pack)
+    with pytest.raises(UsageError, match="num_shards=2 is not this launch's 1"):
+        ids_from_reader(seekable_pack, num_shards=2)
+    for rank in 0, 1:
+        launch({"RANK": rank, "WORLD_SIZE": 2})
+        assert ids_from_reader(seekable_pack) == ids_from_reader(seekable_pack, num_shards=2) == whole[rank::2]
+        assert ids_from_reader(seekable_pack, num_shards=1) == whole
 
 
 def test_a_rank_that_is_given_goes_with_the_launchers_size(launch, seekable_pack):
@@ -131,15 +151,20 @@ def test_a_rank_that_is_given_goes_with_the_launchers_size(launch, seekable_pack
 
 @pytest.mark.parametrize("variables", [OPEN_MPI, MPICH, FIRST_OF_EIGHT])
 @pytest.mark.filterwarnings("error")
-def test_tasks_without_a_group_say_that_each_does_everything(launch, seekable_pack, variables):
+def test_tasks_without_a_group_need_a_world_size(launch, seekable_pack, variables):
     launch(variables)
-    with pytest.warns(UserWarning, match="serves all the data.*world_size=1"):
-        assert ForAugLoader(seekable_pack, **ONE_BATCH).world_size == 1
-    ForAugLoader(seekable_pack, world_size=1, **ONE_BATCH)
+    loader = ForAugLoader(seekable_pack, **ONE_BATCH)
+    for use in loader.peek, iter(loader).__next__, ForAugLoader(seekable_pack, rank=0, **ONE_BATCH).peek:
+        with pytest.raises(UsageError, match=r"each would serve the same batches.*world_size=1"):
+            use()
+    with pytest.raises(UsageError, match="num_shards=1"):
+        ids_from_reader(seekable_pack)
+    assert len(list(ForAugLoader(seekable_pack, world_size=1, **ONE_BATCH))) == 12
+    assert len(ids_from_reader(seekable_pack, num_shards=1)) == 12
     with pytest.warns(UserWarning, match="each measures on its own.*WORLD_SIZE=1"):
         sum_over_ranks(torch.ones(1))
     launch({"WORLD_SIZE": 1})
-    ForAugLoader(seekable_pack, **ONE_BATCH)
+    assert len(list(ForAugLoader(seekable_pack, **ONE_BATCH))) == 12
     assert sum_over_ranks(torch.ones(1)) == 1
 
 

@@ -6,12 +6,13 @@ from numbers import Integral, Real
 from typing import Any
 
 from ..errors import UsageError
+from .messages import brief
 
 Check = Callable[[str, Any], Any]  # takes the argument's name and its value
 
 
 def invalid(name: str, value: Any, wanted: str) -> UsageError:
-    return UsageError(f"{name}={value!r} is not valid: give {wanted}.")
+    return UsageError(f"{name}={brief(value)} is not valid: give {wanted}.")
 
 
 def number(low: float, high: float, *, whole: bool = False, above_low: bool = False) -> Check:

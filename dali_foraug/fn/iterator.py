@@ -1,6 +1,5 @@
 """DALI's PyTorch iterator, for graphs that read a pack."""
 
-import logging
 import warnings
 from collections import abc
 from collections.abc import Sequence
@@ -11,11 +10,10 @@ import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 from .._engine.dali import dali
+from .._engine.plan.order import Cursor
 from .._support.checks import flag, invalid
 from ..errors import UsageError
 from .source import Source, sources_of
-
-log = logging.getLogger("dali_foraug")
 
 # What the iterator saves in a checkpoint, for each value of `drop_last`.
 _STATES = {drop_last: f"dali_foraug.fn.Iterator drop_last={drop_last}".encode() for drop_last in (False, True)}
@@ -46,6 +44,7 @@ class Iterator(DALIGenericIterator):
         pipelines = list(pipelines) if isinstance(pipelines, list | tuple) else [pipelines]
         torch.cuda.empty_cache()  # DALI cannot take memory from torch's cache, nor try again once it has run out
         self._sources = [source for pipeline in pipelines for source in _checked_sources(pipeline, reader_name)]
+        _refuse_equal_shares(pipelines)
         if isinstance(output_map, str) or any(pipeline.num_outputs != len(output_map) for pipeline in pipelines):
             raise invalid(
                 "output_map", output_map, f"a name for each of the graph's {pipelines[0].num_outputs} outputs"
@@ -84,14 +83,14 @@ class Iterator(DALIGenericIterator):
         if any(source.has_read for source in changing):
             raise UsageError("this pipeline has run under another last_batch_policy. Build a new one.")
         shardings = [replace(source.feed.sharding, drop_last=drop_last) for source in self._sources]
-        if len(lengths := {sharding.steps_from(0) for sharding in shardings}) > 1:
+        if len(lengths := {sharding.steps_per_epoch for sharding in shardings}) > 1:
             raise UsageError(
                 f"the readers have epochs of {' and '.join(map(str, sorted(lengths)))} batches. "
                 "Give them one epoch_size, or each an iterator of its own."
             )
         # A pipeline run without this iterator counted past the epoch's end, using the reader's own epoch length.
         (length,) = lengths
-        miscounted = self._iteration > length and length != first.steps_per_epoch
+        miscounted = self._iteration > length and length != first.feed.sharding.steps_from(0)
         if miscounted or pipelines[0]._iterator_data == _STATES[not drop_last]:
             raise UsageError("the checkpoint was saved under another last_batch_policy. Use the one that it had.")
         for source, sharding in zip(self._sources, shardings, strict=True):
@@ -121,23 +120,27 @@ class Iterator(DALIGenericIterator):
         if self._iteration == self._end and not self._has_begun:  # restored from an epoch's last batch
             self._leave_epoch()
         if self._iteration < self._end:
+            if self._iteration % len(self) == min(len(self) - 1, 1):
+                self._check_peers()
             self._prefetch()
             try:
                 batches = super().__next__()
             except StopIteration:
-                log.warning(
-                    "Another of the graph's sources ended epoch %s after %s of the reader's %s batches, and the rest "
-                    "are left out. Give fn.external_source a function of batch_info that lasts the whole epoch.",
-                    self.epoch,
-                    self._iteration % len(self),
-                    len(self),
-                )
-            else:
-                self._iteration, self._has_begun = self._iteration + 1, True
-                return list(map(self._filled, batches)) if self._fills else batches
+                raise UsageError(
+                    f"another of the graph's sources ended epoch {self.epoch} after {self._iteration % len(self)} of "
+                    f"the reader's {len(self)} batches. Give fn.external_source a function of batch_info that lasts "
+                    "the whole epoch, or lower the reader's epoch_size."
+                ) from None
+            self._iteration, self._has_begun = self._iteration + 1, True
+            return list(map(self._filled, batches)) if self._fills else batches
         self._leave_epoch()
         self._has_ended = self._auto_reset == "no"
         raise StopIteration
+
+    def _check_peers(self) -> None:
+        for source in self._sources:
+            source.share.check()
+            source.peers.check_start(Cursor(self.epoch, 0))
 
     def _filled(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         if (count := len(next(iter(batch.values())))) == self.batch_size:
@@ -231,11 +234,24 @@ class _EpochIterator(abc.Iterator[list[dict[str, torch.Tensor]]]):
 def _checked_sources(pipeline: Any, reader_name: str | None) -> list[Source]:
     if not isinstance(pipeline, dali.Pipeline):
         raise invalid("pipelines", pipeline, "what your @pipeline_def function returns, or a list of those")
-    pipeline.build()
+    try:
+        pipeline.build()
+    except RuntimeError as error:
+        if "checkpoint might come from another pipeline" not in str(error):
+            raise
+        raise UsageError(
+            "the checkpoint was saved by a graph with other operators. Keep the graph and the reader's outputs, and "
+            "for a checkpoint of dali-foraug 0.4 its decoder and original_prob. Or use start_epoch and no checkpoint."
+        ) from error
     if not (sources := sources_of(pipeline)):
         raise UsageError("this graph has no fn.reader or fn.pairs. Use DALI's own DALIGenericIterator for it.")
     if reader_name is not None and reader_name not in [source.name for source in sources]:
         raise UsageError(f"no fn.reader or fn.pairs has name={reader_name!r}. Give it that, or leave reader_name out.")
-    if not all(source.checkpoint.operator_name for source in sources):
-        raise UsageError("this checkpoint does not say where the reader was. Use start_epoch and no checkpoint.")
     return sources
+
+
+def _refuse_equal_shares(pipelines: list[Any]) -> None:
+    """A launcher gives one share to a process, not to each of its pipelines."""
+    found = [sources[0].feed.identity for sources in map(sources_of, pipelines) if not sources[0].share.size_was_given]
+    if any(found.count(each) > 1 for each in found):
+        raise UsageError("these pipelines would serve the same images. Give each reader its shard_id and num_shards.")

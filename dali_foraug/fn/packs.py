@@ -1,6 +1,5 @@
 """Reads a pack inside a DALI graph."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
@@ -13,10 +12,12 @@ import numpy as np
 from .._engine.dali import dali
 from .._engine.feed import Feed, Step
 from .._engine.feed.feed import checked_sharding, is_for_training
+from .._engine.feed.memory import check_output_memory
 from .._engine.feed.outputs import OUTPUTS, PLANNED, are_outputs, check_outputs_fit
+from .._engine.feed.ranks import Share
 from .._engine.plan.selection import Classes, Selection, Subset, Weights
 from .._engine.plan.sharing import CHOOSING_FIELDS, PASTING_FIELDS
-from .._support.checks import count_from_zero, flag, invalid, number, one_of, positive_integer
+from .._support.checks import count_from_zero, flag, invalid, one_of
 from ..errors import UsageError
 from ..pack.joined import OnePack, Packs, open_packs
 from ..recipe import Recipe, recipe_or_default
@@ -41,8 +42,8 @@ def reader(
     epochs: int | None = None,
     start_epoch: int = 0,
     seed: int = 0,
-    shard_id: int = 0,
-    num_shards: int = 1,
+    shard_id: int | None = None,
+    num_shards: int | None = None,
     drop_last: bool | None = None,
     epoch_size: int | None = None,
     outputs: Sequence[str] = ("images", "labels"),
@@ -54,6 +55,8 @@ def reader(
     name: str = "Reader",
 ) -> tuple[Any, ...]:
     """ForAugLoader's samples before their colour operations. The keywords mean the same as in ForAugLoader.
+
+    `shard_id` and `num_shards` are its `rank` and `world_size`, and are found in the same way.
 
     Returns a node for each of `outputs`. On `device` are the uint8 HWC images, recombined, cropped and flipped, and
     their HW masks and float32 boxes. The others are on the CPU: int64 of shape [1], or a row of `targets`.
@@ -104,8 +107,8 @@ def _read(
     training: bool | None,
     recipe: Recipe | None,
     start_epoch: int,
-    shard_id: int,
-    num_shards: int,
+    shard_id: int | None,
+    num_shards: int | None,
     device: str,
     name: str,
     **options: Any,  # passed to Feed unchanged
@@ -124,28 +127,43 @@ def _read(
     refuse_mixing(operator, recipe)
     refuse_what_augment_does(operator, recipe)
     if is_unpasted := operator == "pairs":
-        _warn_of_cropping(recipe, training)
+        _refuse_cropping(recipe, training)
+        recipe = recipe if training else replace(recipe, crop="center", flip=0.0)  # unused, but Feed would refuse them
         options["planner_type"] = PairPlanner
-    num_shards = positive_integer("num_shards", num_shards)
-    shards = {"rank": number(0, num_shards - 1, whole=True)("shard_id", shard_id), "world_size": num_shards}
+    share = _checked_share(shard_id, num_shards)
+    options |= {"rank": share.rank, "world_size": share.size}
     options["on_gpu"] = device == "gpu"
-    feed = Feed(pack, split, recipe, batch_size=pipeline.max_batch_size, training=training, **shards, **options)
+    feed = Feed(pack, split, recipe, batch_size=pipeline.max_batch_size, training=training, **options)
+    if not is_unpasted and (device == "cpu" or pipeline.device_id is not None):
+        check_output_memory(feed.views, feed.sharding, pipeline.device_id if device == "gpu" else None)
     source = Source(
         feed,
         pipeline,
+        share=share,
+        parts=2 if is_unpasted or feed.planner.recombines else 1,
         name=name,
         start_epoch=count_from_zero("start_epoch", start_epoch),
         given_drop_last=options["drop_last"] is not None,
         pinned=(feed.decoder, device) == ("builtin", "gpu"),
     )
-    parts = 2 if is_unpasted or feed.planner.recombines else 1
     return ReaderGraph(
-        source, pipeline, columns, parts=parts, device=device, decoder_options=options["decoder_options"]
+        source,
+        pipeline,
+        columns,
+        parts=source.checkpoint.parts,
+        device=device,
+        decoder_options=options["decoder_options"],
     )
 
 
-def _warn_of_cropping(recipe: Recipe, training: bool) -> None:
-    """Warns of changed recipe fields that neither `pairs` nor `recombine` applies. One recipe may serve both."""
+def _checked_share(shard_id: int | None, num_shards: int | None) -> Share:
+    share = Share(shard_id, num_shards, ("shard_id", "num_shards"))
+    share.check()
+    return share
+
+
+def _refuse_cropping(recipe: Recipe, training: bool) -> None:
+    """Refuses changed recipe fields that neither `pairs` nor `recombine` applies. One recipe may serve both."""
     usual = [
         replace(each, three_augment=False, color_jitter=0.0) for each in (Recipe(), recipe_or_default(None, training))
     ]
@@ -158,9 +176,9 @@ def _warn_of_cropping(recipe: Recipe, training: bool) -> None:
     if any("crop_scale" in changes for changes in recipe.per_class.values()):
         changed.append("crop_scale in per_class")
     if changed:
-        logging.getLogger("dali_foraug").warning(
-            "fn.pairs gives whole images, and does not apply the recipe's %s. Leave that to your graph.",
-            " or ".join(changed),
+        raise UsageError(
+            f"fn.pairs gives whole images, and does not apply the recipe's {' or '.join(changed)}. "
+            "Leave that to your graph."
         )
 
 
@@ -169,7 +187,7 @@ def steps_per_epoch(
     *,
     batch_size: int,
     split: str = "train",
-    num_shards: int = 1,
+    num_shards: int | None = None,
     training: bool | None = None,
     classes: Classes | None = None,
     subset: Subset | None = None,
@@ -182,10 +200,10 @@ def steps_per_epoch(
     sharding_of = checked_sharding(
         batch_size=batch_size,
         rank=0,
-        world_size=positive_integer("num_shards", num_shards),
+        world_size=_checked_share(0, num_shards).size,
         training=flag("training", training, default=is_for_training(split)),
         drop_last=drop_last,
         epoch_size=epoch_size,
     )
     pack = open_packs(pack, None, cache_dir, storage_options)
-    return sharding_of(len(Selection(pack, split, classes=classes, subset=subset, weights=None))).steps_from(0)
+    return sharding_of(len(Selection(pack, split, classes=classes, subset=subset, weights=None))).steps_per_epoch

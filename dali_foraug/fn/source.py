@@ -1,6 +1,5 @@
 """Maps each iteration of DALI's external source to a step."""
 
-import logging
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -11,12 +10,12 @@ from .._engine.backends.cuda import PinnedMemory
 from .._engine.backends.native import host_bytes
 from .._engine.dali import dali
 from .._engine.feed import Feed, Fetched
+from .._engine.feed.peers import Peers
+from .._engine.feed.ranks import Share
 from .._engine.feed.retrying import RetryingStream
 from .._engine.plan.order import Cursor
-from ..errors import PackError, require
+from ..errors import PackError, UsageError, require
 from .checkpoints import checkpoint_for
-
-log = logging.getLogger("dali_foraug")
 
 _sources: weakref.WeakKeyDictionary[Any, list["Source"]] = weakref.WeakKeyDictionary()
 
@@ -33,21 +32,32 @@ class Source:
     After an error the same step is retried, provided that DALI can continue without losing a batch.
     """
 
-    def __init__(self, feed: Feed, pipeline: Any, *, name: str, start_epoch: int, given_drop_last: bool, pinned: bool):
+    def __init__(
+        self,
+        feed: Feed,
+        pipeline: Any,
+        *,
+        share: Share,
+        parts: int,
+        name: str,
+        start_epoch: int,
+        given_drop_last: bool,
+        pinned: bool,
+    ):
         self.feed, self.name, self.given_drop_last = feed, name, given_drop_last
-        self.checkpoint = checkpoint_for(feed, pipeline, len(sources_of(pipeline)), start_epoch)
+        self.share, self.peers = share, Peers(feed, "num_shards")
+        self.checkpoint = checkpoint_for(feed, pipeline, len(sources_of(pipeline)), start_epoch, parts)
         self.stop_at: int | None = None  # the iteration that ends DALI's epoch. Only fn.Iterator sets one
         self.unrendered: deque[Fetched] = deque()
         self._pipeline = weakref.proxy(pipeline)  # weak, since the pipeline owns this source
         self._steps = RetryingStream(partial(_fetched_or_raise, feed, self._pipeline, pinned))
         self._final_message = ""  # the message of an error that DALI cannot recover from
-        self._uncounted = 0 if self.checkpoint.operator_name else None  # DALI's steps before the reader's first step
         self._last_asked = -1
         _sources.setdefault(pipeline, []).append(self)
 
     @property
     def steps_per_epoch(self) -> int:
-        return self.feed.sharding.steps_from(0)
+        return self.feed.sharding.steps_per_epoch
 
     @property
     def has_read(self) -> bool:
@@ -63,17 +73,17 @@ class Source:
         if self.stop_at is not None and batch.iteration >= self.stop_at:
             raise StopIteration
         steps = batch.epoch_idx * self.steps_per_epoch + batch.iteration
-        if self._uncounted is None:  # restored from a checkpoint that does not say where its count began
-            self._uncounted = steps
         if steps < self._last_asked:
-            log.warning(
-                "The pipeline was reset after more than the reader's epoch of %s batches, so %s of them come again. "
-                "Raise the reader's epoch_size to the length of the source that ends the epoch.",
-                self.steps_per_epoch,
-                self._last_asked - steps,
+            raise UsageError(
+                f"the pipeline was reset after more than the reader's epoch of {self.steps_per_epoch} batches, so "
+                f"{self._last_asked - steps} of them would come again. "
+                "Raise the reader's epoch_size to the length of the source that ends the epoch."
             )
+        cursor = self.cursor_after(steps)
+        if not self.has_read:
+            self.share.check()
+            self.peers.check_settings(self.feed.views, **cursor._asdict())
         self._last_asked = steps
-        cursor = self.cursor_after(steps - self._uncounted)
         try:
             fetched = self._steps.take(cursor)
         except PackError as error:

@@ -13,6 +13,7 @@ from accelerate.utils import find_batch_size, gather_object, recursively_apply, 
 from .._support.checks import count_from_zero
 from ..errors import UsageError, require_version
 from ..loader import ForAugLoader
+from .parallelism import check_replicas
 from .wrapper import LoaderWrapper
 
 __all__ = ["ForAugAccelerator"]
@@ -23,20 +24,40 @@ class ForAugAccelerator(Accelerator):
 
     Gradient accumulation detects the end of a prepared loader, `gather_for_metrics` gives each image once and in order,
     `skip_first_batches` decodes nothing, and `save_state` keeps a training loader's epoch and position.
+
+    On several processes, a prepared scheduler needs `step_scheduler_with_optimizer` to be given. False steps it once a
+    call, for a schedule sized by `len(loader)`. True steps it `num_processes` times an update, as Accelerate does.
     """
 
-    _has_foraug_loader = False
+    _has_foraug_loader = _has_training_loader = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         require_version(accelerate, "1.3")
         super().__init__(*args, **kwargs)
+        self._knows_schedule = "step_scheduler_with_optimizer" in kwargs
 
     def prepare(self, *args: Any, device_placement: list[bool | None] | None = None) -> Any:
         wrapped = (
             self.prepare_data_loader(each, placed) if isinstance(each, ForAugLoader) else each
             for each, placed in zip(args, device_placement or [None] * len(args), strict=True)
         )
-        return super().prepare(*wrapped, device_placement=device_placement)
+        prepared = super().prepare(*wrapped, device_placement=device_placement)
+        self._check_schedule()  # DeepSpeed's schedulers do not go through prepare_scheduler
+        return prepared
+
+    def prepare_scheduler(self, scheduler: Any) -> Any:
+        prepared = super().prepare_scheduler(scheduler)
+        self._check_schedule()
+        return prepared
+
+    def _check_schedule(self) -> None:
+        """Accelerate expects a schedule sized by all ranks' batches, and a ForAugLoader's length is one rank's."""
+        if self._has_training_loader and self._schedulers and self.num_processes > 1 and not self._knows_schedule:
+            raise UsageError(
+                f"Accelerate would step the scheduler {self.num_processes} times an update, so a schedule sized by "
+                "len(loader) would end early. Give ForAugAccelerator step_scheduler_with_optimizer=False to step it "
+                "once a call, or True if you have multiplied its length by num_processes."
+            )
 
     def prepare_data_loader(
         self, data_loader: Any, device_placement: bool | None = None, *args: Any, **kwargs: Any
@@ -47,6 +68,8 @@ class ForAugAccelerator(Accelerator):
             return super().prepare_data_loader(data_loader, device_placement, *args, **kwargs)
         self._has_foraug_loader = True
         if data_loader.training:
+            self._has_training_loader = True
+            self._check_schedule()
             self.register_for_checkpointing(data_loader)
         moves = self.device_placement if device_placement is None else device_placement
         return PreparedLoader(data_loader, self, moves_batches=moves)
@@ -82,6 +105,8 @@ class PreparedLoader(LoaderWrapper):
         for name in ("split_batches", "dispatch_batches"):
             if getattr(accelerator, name):
                 raise UsageError(f"each rank's ForAugLoader makes its own batches. Leave out Accelerate's {name}.")
+        if config := getattr(accelerator, "parallelism_config", None):  # since Accelerate 1.10
+            check_replicas(loader, accelerator.num_processes // (config.tp_size * config.cp_size))
         super().__init__(loader, _accelerator=accelerator, _first_batch=first_batch, _moves_batches=moves_batches)
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """ForAugLoader under Lightning's Trainer and Fabric."""
 
 from collections.abc import Iterable, Iterator
+from operator import length_hint
 from typing import Any
 
 import lightning
@@ -9,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..errors import UsageError, require_version
 from ..loader import ForAugLoader
+from .parallelism import check_replicas
 from .wrapper import LoaderWrapper
 
 __all__ = ["ForAugFabric", "prepare"]
@@ -31,11 +33,14 @@ class ForAugFabric(Fabric):
             return [self.setup_dataloaders(each, **options) for each in dataloaders]
         require_version(lightning, "2.2")
         (loader,) = dataloaders
-        if use_distributed_sampler and loader.world_size != self.world_size:
-            raise UsageError(
-                f"the loader was built for {loader.world_size} rank(s), and Fabric has {self.world_size}. "
-                "Build it after fabric.launch(), or pass use_distributed_sampler=False."
-            )
+        replicas = (getattr(self.strategy, "distributed_sampler_kwargs", None) or {}).get("num_replicas", 1)
+        if use_distributed_sampler:
+            check_replicas(loader, replicas)
+            if loader.world_size < replicas:
+                raise UsageError(
+                    f"the loader was built for {loader.world_size} rank(s), and Fabric has {replicas}. "
+                    "Build it after fabric.launch(), or pass use_distributed_sampler=False."
+                )
         if move_to_device and loader.device != self.device:
             raise UsageError(
                 f"the loader is on {loader.device}, and Fabric on {self.device}. "
@@ -57,7 +62,7 @@ def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
 
 
 class _LateRestore(Callback):
-    """Restores loader state in two cases where Lightning does not.
+    """Restores loader state in two cases where Lightning does not, and refuses a loader that does not fit the run.
 
     Lightning restores the state while setting a loader up, but `estimated_stepping_batches` does that before the
     checkpoint is read. It also never restores a state saved at an epoch's end, which holds `set_recipe`'s choices.
@@ -68,9 +73,25 @@ class _LateRestore(Callback):
         loop._load_combined_loader_states()  # does nothing unless a state is pending
         left, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
         loaders = loop._combined_loader.flattened if loop._combined_loader is not None else []
+        for loader in loaders:
+            if isinstance(loader, ForAugLoader):
+                if trainer.distributed_sampler_kwargs:
+                    check_replicas(loader, trainer.distributed_sampler_kwargs["num_replicas"])
+                if len(loaders) == 1:  # of several, a short one may have started again
+                    _check_steps_agree(loader, loop.epoch_loop.batch_progress.current.ready)
         for loader, state in zip((each for each in loaders if hasattr(each, "load_state_dict")), left, strict=False):
-            if isinstance(loader, ForAugLoader) and "set_recipe" in state:
+            if isinstance(loader, ForAugLoader) and state.get("set_recipe"):
                 loader.load_state_dict(state)
+
+
+def _check_steps_agree(loader: ForAugLoader, done: int) -> None:
+    """Lightning ends a resumed epoch by its own count of batches, and the loader resumes by a count of images."""
+    left = length_hint(iter(loader))
+    if done and loader.state_dict()["position"] and done + left != len(loader):
+        raise UsageError(
+            f"the checkpoint is {done} batches into an epoch that now has {len(loader)}, and {left} are left to serve. "
+            "Resume with the batch size and the devices that it had, or from a checkpoint at an epoch's end."
+        )
 
 
 class _SameBatches(LoaderWrapper):

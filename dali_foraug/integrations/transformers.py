@@ -124,20 +124,37 @@ class ForAugTrainer(Trainer):
 
 
 class ForAugRecipes(TrainerCallback, ExportableState):
-    """Keeps what `set_recipe` chose in the Trainer's checkpoints, under this class's name."""
+    """Keeps the loader's state in the Trainer's checkpoints, under this class's name.
+
+    The Trainer finds its place by counting updates. The state restores what `set_recipe` chose, and shows whether that
+    count still means the same samples.
+    """
 
     _loader: ForAugLoader | None = None
+    _samples_per_update: int | None = None
 
     def state(self) -> dict[str, Any]:
-        saved = {} if self._loader is None else self._loader.state_dict()
-        return {"args": {}, "attributes": {}, "loader": saved if "set_recipe" in saved else None}
+        saved = None if self._loader is None else self._loader.state_dict()
+        return {"args": {}, "attributes": {}, "loader": saved, "samples_per_update": self._samples_per_update}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         self._loader = loader = train_dataloader.loader if isinstance(train_dataloader, PreparedLoader) else None
         # The Trainer's next save needs an entry, and the checkpoint may have none.
-        saved = state.stateful_callbacks.setdefault(type(self).__name__, {}).get("loader")
-        if loader is not None and saved and state.global_step:
-            loader.load_state_dict(saved)
+        saved = state.stateful_callbacks.setdefault(type(self).__name__, {})
+        if loader is None:
+            return
+        self._samples_per_update = samples = loader.batch_size * loader.world_size * args.gradient_accumulation_steps
+        if not state.global_step or not saved.get("loader"):
+            return
+        if not args.ignore_data_skip and (before := saved.get("samples_per_update", samples)) != samples:
+            raise UsageError(
+                f"the checkpoint's updates had {before} samples and these have {samples}, so the Trainer would resume "
+                "in the wrong place. Keep the product of the batch size, the ranks and the accumulation steps, or give "
+                "ignore_data_skip=True."
+            )
+        has_set_recipe = bool(saved["loader"].get("set_recipe"))
+        if has_set_recipe or not args.ignore_data_skip:
+            loader.load_state_dict(saved["loader"], strict=has_set_recipe)
             loader.seek(0)  # the Trainer decides how many batches to skip
 
 

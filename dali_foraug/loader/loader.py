@@ -12,13 +12,15 @@ import torch
 
 from .._engine.feed import Feed
 from .._engine.feed.feed import feed_options
-from .._engine.feed.memory import check_memory
+from .._engine.feed.memory import check_memory, check_output_memory
 from .._engine.feed.outputs import check_outputs_fit
+from .._engine.feed.peers import Peers
+from .._engine.feed.ranks import Share
 from .._engine.plan.selection import Classes, Subset, Weights
 from .._engine.plan.sharing import Views, checked_views
 from .._support.checks import flag, invalid, number, positive_integer
 from .._support.environment.device import choose_device
-from .._support.environment.ranks import launched_ranks, launched_size
+from .._support.environment.ranks import launched_size
 from .._support.environment.resources import default_threads
 from ..errors import UsageError, require
 from ..pack.joined import OnePack, Packs, is_copy_of
@@ -28,7 +30,6 @@ from .maker import BatchMaker
 from .pipeline import Pipeline, Request
 from .position import IteratorState, Position, ResumePoint
 from .producer import Producer
-from .ranks import choose_ranks
 from .recipes import PreparedRecipes, Recipes
 from .single import render_sample
 from .stand_ins import DatasetStandIn, ReadOnly, SamplerStandIn
@@ -68,15 +69,16 @@ class ForAugLoader(ReadOnly):
         split: Which of the pack's splits to serve.
         training: Shuffle, and advance the epoch after each pass. By default true for the split "train".
         recipe: What to do to each image. By default `Recipe()` in training, and else `Recipe.evaluation()`.
+            Outside training, one with a schedule, a random crop or flip, 3-augment or jitter is refused.
         backgrounds: A pack whose photos the objects are pasted on, in place of the infilled backgrounds. Each photo
             is equally likely, and `classes` and `subset` do not choose among them.
         classes: The names of the classes to keep. Labels count from 0 in this order.
         subset: The images to keep: their positions in `dataset.keys` before subsetting, or a boolean for each.
         weights: One for each image, or "balanced". Images are then drawn with replacement.
         epochs: The number of training epochs, which the default recipe's schedule of originals needs.
-        seed: The random seed, which must be the same on every rank.
+        seed: The random seed, the same on every rank.
         device: "cpu", "cuda" or "cuda:N". By default this rank's GPU, if there is one.
-        rank, world_size: By default the process group's, or torchrun's.
+        rank, world_size: By default the process group's, or torchrun's. Pass the data-parallel ones if they differ.
         drop_last: Leave out the images that do not fill a last step. By default true in training.
         epoch_size: The samples in a training epoch, over all ranks. By default the number of images.
         dtype: float32, float16 or bfloat16, normalised; or uint8, not normalised.
@@ -137,14 +139,14 @@ class ForAugLoader(ReadOnly):
             raise invalid("transform", transform, "a function from a batch of images to another")
         self.num_threads = default_threads() if num_threads is None else _threads("num_threads", num_threads)
         prefetch = positive_integer("prefetch", prefetch)
-        self._ranks_were_found = rank is None and world_size is None
-        self.rank, self.world_size = rank, world_size = choose_ranks(rank, world_size)
+        self._share = Share(rank, world_size)
+        self.rank, self.world_size = rank, world_size = self._share.rank, self._share.size
         self.device = choose_device(device, runs_alone=self.world_size == launched_size() == 1)
         on_gpu = self.device.type == "cuda"  # Feed gets this too, among the locals below
 
         feed = Feed(pack, split, recipe, batch_size=batch_size, **feed_options(locals()))
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
-        self._has_targets = targets is not None
+        self._has_targets, self._peers = targets is not None, Peers(feed)
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
         self.epoch_size, self.decoder = self._sharding.images, feed.decoder
         self.training, self.seed = feed.training, feed.planner.seed
@@ -158,7 +160,10 @@ class ForAugLoader(ReadOnly):
             outputs=outputs,
             has_transform=transform is not None,
         )
-        self._recipes = recipes = Recipes(feed, maker_for)
+        sharding, gpu = self._sharding, self.device.index
+        self._recipes = recipes = Recipes(
+            feed, maker_for, lambda views: check_output_memory(views, sharding, gpu, dtype.itemsize)
+        )
         names = outputs.values() if isinstance(outputs, Mapping) else outputs
         check_outputs_fit(names, backgrounds=backgrounds, targets=targets)
         self._mixing = feed.views.mix
@@ -185,7 +190,7 @@ class ForAugLoader(ReadOnly):
             windows = decodes_windows("gpu" if on_gpu else "cpu")
         if on_gpu:
             require("cupy", "cuda13")
-        check_memory(feed, self.device.index, windows=windows)
+        check_memory(feed, gpu, windows=windows)
         self._stats = Stats()
         self._pace = TrainerPace(self.device, self._stats)
         build = partial(build, stats=self._stats, threads=self.num_threads)
@@ -219,7 +224,7 @@ class ForAugLoader(ReadOnly):
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
-        return self._sharding.steps_from(0)
+        return self._sharding.steps_per_epoch
 
     @property
     def epoch(self) -> int:
@@ -258,7 +263,7 @@ class ForAugLoader(ReadOnly):
     def peek(self) -> Any:
         """Returns the next batch without advancing: the running loop's next batch, or else a new loop's first."""
         with self._lock():
-            self._check_ranks()
+            self._share.check()
             batch = self._producer.peek(self._request_at(self._position.upcoming()))
             return batch.claim().changed(torch.clone).finished(self._transform).formatted()
 
@@ -269,15 +274,9 @@ class ForAugLoader(ReadOnly):
         self._producer.refuse_forked_child()  # before the lock, which the fork may have copied while it was held
         return self._serving
 
-    def _check_ranks(self) -> None:
-        if self._ranks_were_found and launched_ranks() != (self.rank, self.world_size) and launched_size() > 1:
-            raise UsageError(
-                f"this loader was built for {self.world_size} rank(s), before the process group of "
-                f"{launched_size()} started. Build it afterwards, or pass rank and world_size."
-            )
-
     def _begin(self) -> IteratorState:
-        self._check_ranks()
+        self._share.check()
+        self._peers.check_settings((self._position.next_pass().point.prepared or self._recipes.latest).views)
         return self._position.begin()
 
     def _request_at(self, point: ResumePoint) -> Request:
@@ -285,6 +284,8 @@ class ForAugLoader(ReadOnly):
 
     def _hand_out(self, current: IteratorState) -> Any:
         self._position.check_is_current(current)
+        if current.is_at_second_or_only_batch:
+            self._peers.check_start(current.start)
         request = self._request_at(current.point)
         try:
             with self._pace.between_steps():

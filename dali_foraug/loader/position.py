@@ -23,6 +23,13 @@ class IteratorState:
     point: ResumePoint  # where the iterator's next batch starts
     batches_left: int
 
+    def __post_init__(self) -> None:
+        self.start, self._batches = self.point.cursor, self.batches_left
+
+    @property
+    def is_at_second_or_only_batch(self) -> bool:
+        return self.batches_left == max(self._batches - 1, 1)
+
 
 class Position:
     """Makes each training pass a new epoch. Only one thread at a time may update it, but any may read `point`."""

@@ -41,10 +41,11 @@ class RecipeHistory(NamedTuple):
 
 
 class Recipes:
-    """Holds the latest recipes. Recipes that the pack or outputs cannot serve are rejected before anything changes."""
+    """Holds the latest recipes. Recipes that cannot be served are rejected before anything changes."""
 
-    def __init__(self, feed: Feed, maker_for: Callable[..., BatchMaker]) -> None:
+    def __init__(self, feed: Feed, maker_for: Callable[..., BatchMaker], check_fits: Callable[[Views], None]) -> None:
         self._first, self._plan_for, self._maker_for = feed.views, feed.plan_for, maker_for
+        self._check_fits = check_fits
         self._schedule: SizeSchedule | None = None
         self.latest = self._checked(feed.views, feed.planners)
 
@@ -77,6 +78,7 @@ class Recipes:
     def _checked(self, views: Views, planners: Sequence[Planner]) -> PreparedRecipes:
         prepared = PreparedRecipes(views, planners, partial(self._maker_for, views), self._planners_at(views, planners))
         prepared.maker_on(device=torch.device("cpu"))
+        self._check_fits(views)
         return prepared
 
     def _planners_at(self, views: Views, planners: Sequence[Planner]) -> PlannersAt | None:

@@ -26,7 +26,7 @@ def random_choices(rng):
         choices["subset"], images = np.sort(rng.choice(images, 41, replace=False)), 41
     choices["targets"] = [None, np.arange(images), np.linspace(0, 1, 3 * images).reshape(-1, 3)][choices["seed"] % 3]
     if rng.integers(4) == 0:
-        return choices | {"training": False, "recipe": RECIPE}
+        return choices | {"training": False, "recipe": Recipe.evaluation(image_size=24, original_prob=0.5)}
     choices["weights"] = [None, "balanced", rng.random(images)][rng.integers(3)]
     choices["epoch_size"] = [None, int(rng.integers(30, 130))][rng.integers(2)]
     return choices | {"recipe": replace(RECIPE, repeats=int(rng.integers(1, 3)))}
@@ -64,7 +64,9 @@ def test_any_selection_shard_and_restore_point_gives_the_loaders_bytes(pack, cas
 
 def graph_of(pack, checkpoint=None, batch_size=8, **options):
     def graph():
-        images, labels = foraug.reader(pack, **{"recipe": RECIPE, "epochs": 4, "num_shards": 2, **options})
+        images, labels = foraug.reader(
+            pack, **{"recipe": RECIPE, "epochs": 4, "shard_id": 0, "num_shards": 2, **options}
+        )
         return fn.flip(foraug.augment(images), vertical=fn.random.coin_flip()), labels
 
     return pipeline_of(graph, enable_checkpointing=True, checkpoint=checkpoint, batch_size=batch_size)
@@ -85,7 +87,8 @@ def saved(pack):
         {"shard_id": 1},
         {"num_shards": 3},
         {"batch_size": 4},
-        {"split": "val"},
+        {"split": "val", "training": True},
+        {"decoder": "builtin"},
         {"classes": ["red", "blue"]},
         {"subset": range(50)},
         {"weights": "balanced"},
@@ -111,10 +114,9 @@ def test_a_checkpoint_fits_copies_of_its_pack_and_no_other(pack, demo_pack, save
         graph_of(demo_pack, saved[0], epoch_size=99)
 
 
-def test_the_checkpoint_wins_over_start_epoch_with_a_warning(pack, saved, caplog):
-    assert same(samples(graph_of(pack, saved[0]), 6)[0], saved[1]) and not caplog.text
-    assert same(samples(graph_of(pack, saved[0], start_epoch=1), 6)[0], saved[1])
-    assert "start_epoch=1 is not used" in caplog.text
+def test_the_checkpoint_wins_over_start_epoch(pack, saved, caplog):
+    assert same(samples(graph_of(pack, saved[0]), 6)[0], saved[1])
+    assert same(samples(graph_of(pack, saved[0], start_epoch=1), 6)[0], saved[1]) and not caplog.text
 
 
 def test_two_readers_each_find_their_own_record(pack):
@@ -127,15 +129,25 @@ def test_two_readers_each_find_their_own_record(pack):
     assert same(samples(first), samples(second))
 
 
-def test_a_checkpoint_of_release_0_3_restores_the_draws_and_warns_that_the_reader_starts_again(pack, caplog):
-    def graph():
-        images, _ = foraug.reader(pack, recipe=RECIPE, epochs=4, start_epoch=1)
-        return images, foraug.augment(images)
+def test_a_checkpoint_of_release_0_3_is_refused(pack):
+    with pytest.raises(UsageError, match=r"does not say where the reader was\. Use start_epoch"):
+        graph_of(pack, (Path(__file__).parents[1] / "data/dali-0.3.checkpoint").read_bytes())
 
-    after_three_steps = (Path(__file__).parents[1] / "data/dali-0.3.checkpoint").read_bytes()
-    restored = pipeline_of(graph, enable_checkpointing=True, checkpoint=after_three_steps)
-    assert "does not restore fn.reader" in caplog.text
-    (images, augmented), (first_images, first_augmented) = samples(restored, 2), samples(pipeline_of(graph), 2)
-    assert same(images, first_images) and not same(augmented, first_augmented)
-    with pytest.raises(UsageError, match="Use start_epoch"):
-        foraug.Iterator(pipeline_of(graph, enable_checkpointing=True, checkpoint=after_three_steps), ["a", "b"])
+
+@pytest.mark.parametrize("decoder", ["dali", "builtin"])
+@pytest.mark.parametrize(("before", "after"), [("cosine", 1), (1, "cosine"), (1, 1)])
+def test_a_resumed_reader_may_start_or_stop_recombining(pack, decoder, before, after):
+    def with_chance(chance, checkpoint=None):
+        return graph_of(pack, checkpoint, decoder=decoder, recipe=replace(RECIPE, original_prob=chance))
+
+    samples(first := with_chance(before), 2)
+    samples(unbroken := with_chance(after), 2)
+    assert same(samples(with_chance(after, first.checkpoint()))[0], samples(unbroken)[0])
+
+
+def test_what_needs_other_operators_than_the_checkpoints_is_refused(pack, saved):
+    samples(plain := graph_of(pack, split="val", recipe=Recipe.evaluation()))
+    with pytest.raises(UsageError, match=r"served only originals.*original_prob=1"):
+        graph_of(pack, plain.checkpoint(), split="val", recipe=Recipe.evaluation(original_prob=0))
+    with pytest.raises(UsageError, match=r"other operators.*start_epoch"):
+        foraug.Iterator(graph_of(pack, saved[0], outputs=("images", "image_ids")), ["images", "ids"])

@@ -20,9 +20,13 @@ RECIPE = Recipe(image_size=16)
 NAMES = ["images", "ids"]
 
 
+def recipe_for(options):
+    return Recipe.evaluation(image_size=16) if options.get("split") == "val" else RECIPE
+
+
 def pipeline(pack, checkpoint=None, device="cpu", executor=(), **options):
     def graph():
-        settings = {"recipe": RECIPE, "epochs": 9, "decoder": "builtin", "device": device, **options}
+        settings = {"recipe": recipe_for(options), "epochs": 9, "decoder": "builtin", "device": device, **options}
         images, ids = foraug.reader(pack, outputs=["images", "image_ids"], **settings)
         if device == "cpu":  # pretended GPUs lack DALI's own kernels
             images = fn.flip(images, vertical=fn.random.coin_flip())
@@ -36,7 +40,8 @@ def ids_of(batches):
 
 
 def ids_from_loader(pack, epoch, **options):
-    with ForAugLoader(pack, batch_size=8, recipe=RECIPE, epochs=9, outputs=["image_ids"], **options) as loader:
+    recipe = recipe_for(options)
+    with ForAugLoader(pack, batch_size=8, recipe=recipe, epochs=9, outputs=["image_ids"], **options) as loader:
         loader.set_epoch(epoch)
         return [ids.tolist() for (ids,) in loader]
 
@@ -178,7 +183,7 @@ def test_the_pipelines_own_checkpoint_is_exact_under_the_iterator(pack):
     assert torch.equal(next(restored)[0]["images"], next(iterator)[0]["images"])
 
 
-def test_another_source_sees_the_epochs_and_may_end_one_with_a_warning(pack, caplog):
+def test_another_source_sees_the_epochs_and_may_not_end_one_early(pack):
     def epochs(batch):
         if batch.epoch_idx == 1 and batch.iteration == 2:
             raise StopIteration
@@ -189,12 +194,22 @@ def test_another_source_sees_the_epochs_and_may_end_one_with_a_warning(pack, cap
         return *reader, fn.external_source(epochs, batch_info=True)
 
     iterator = foraug.Iterator(pipeline_of(graph), ["ids", "epochs"])
-    for epoch, steps in enumerate([12, 2, 12]):
-        batches = list(iterator)
+    for epoch, steps in enumerate([12, 2]):
+        batches = list(islice(iterator, steps))
         assert ids_of(batches) == ids_from_loader(pack, epoch)[:steps]
         assert {int(batch["epochs"][0]) for (batch,) in batches} == {epoch}
-    (warning,) = (message for message in caplog.messages if "source" in message)
-    assert "ended epoch 1 after 2 of the reader's 12 batches" in warning
+    with pytest.raises(UsageError, match=r"ended epoch 1 after 2 of the reader's 12 batches.*epoch_size"):
+        next(iterator)
+
+
+def test_fewer_images_than_a_batch_are_served_unless_they_would_be_dropped(pack):
+    for policy, size in (LastBatchPolicy.PARTIAL, 5), (LastBatchPolicy.FILL, 8):
+        iterator = foraug.Iterator(pipeline(pack, subset=range(5), decoder="dali"), NAMES, last_batch_policy=policy)
+        (ids,) = ids_of(iterator)
+        assert len(ids) == size and set(ids) == set(range(5))
+    for use in (lambda built: foraug.Iterator(built, NAMES)), (lambda built: built.run()):
+        with pytest.raises(UsageError, match="5 images do not fill one batch of 8"):
+            use(pipeline(pack, subset=range(5)))
 
 
 def test_a_pipeline_that_has_run_keeps_its_policy(pack):
@@ -235,9 +250,10 @@ def test_what_it_cannot_serve_is_refused(pack):
         (pipeline(pack), {"output_map": ["images"]}, "each of the graph's 2 outputs"),
         (pipeline(pack), {"last_batch_policy": "drop"}, "LastBatchPolicy"),
         (pipeline(pack, drop_last=True), {"last_batch_policy": LastBatchPolicy.FILL}, "contradicts"),
-        ([pipeline(pack), pipeline(pack, epoch_size=16)], {}, "epochs of 2 and 12 batches"),
+        ([pipeline(pack), pipeline(pack, seed=1, epoch_size=16)], {}, "epochs of 2 and 12 batches"),
+        ([pipeline(pack), pipeline(pack)], {}, "same images. Give each reader its shard_id"),
         (pipeline(pack, partial.checkpoints()[0]), {}, "another last_batch_policy"),
-        ([pipeline(pack, partial.checkpoints()[0]), pipeline(pack)], {}, "different steps"),
+        ([pipeline(pack, partial.checkpoints()[0]), pipeline(pack, seed=1)], {}, "different steps"),
     ]:
         with pytest.raises(UsageError, match=message):
             foraug.Iterator(pipelines, **{"output_map": NAMES, **options})

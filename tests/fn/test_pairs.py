@@ -6,6 +6,7 @@ from PIL import Image
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug import fn as foraug
 from dali_foraug.demo import FORNET
+from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack
 from tests.fn.graphs import pipeline_of, placed, run, same, samples
 
@@ -107,13 +108,12 @@ def test_it_resumes_under_the_iterator_and_validates_on_originals(pack, decoder)
     assert [len(batch["labels"]) for (batch,) in iterator(split="val")] == [8, 8, 5]
 
 
-def test_it_says_what_it_does_not_apply(pack, caplog):
-    pipeline_of(lambda: foraug.pairs(pack, recipe=Recipe(original_prob=0, bates=3)))
-    pipeline_of(lambda: foraug.pairs(pack, split="val"))
-    assert not caplog.text
-    pipeline_of(lambda: foraug.pairs(pack, recipe=Recipe(original_prob=0, image_size=64, flip=0.2)))
-    assert "does not apply the recipe's image_size or flip" in caplog.text
-    pipeline_of(lambda: foraug.pairs(pack, epochs=2, recipe=Recipe(per_class={"red": {"crop_scale": (0.5, 1.0)}})))
-    assert "does not apply the recipe's crop_scale in per_class" in caplog.text
+def test_it_refuses_what_it_does_not_apply(pack):
+    for split in "train", "val":
+        pipeline_of(lambda split=split: foraug.pairs(pack, split=split, recipe=Recipe(original_prob=0, bates=3)))
+    with pytest.raises(UsageError, match="does not apply the recipe's image_size or flip"):
+        pipeline_of(lambda: foraug.pairs(pack, recipe=Recipe(original_prob=0, image_size=64, flip=0.2)))
+    with pytest.raises(UsageError, match="does not apply the recipe's crop_scale in per_class"):
+        pipeline_of(lambda: foraug.pairs(pack, epochs=2, recipe=Recipe(per_class={"red": {"crop_scale": (0.5, 1.0)}})))
     with pytest.raises(TypeError, match="outputs"):
         pipeline_of(lambda: foraug.pairs(pack, outputs=["images"]))

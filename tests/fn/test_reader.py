@@ -179,18 +179,22 @@ def test_another_source_that_ends_leaves_images_with_their_labels(pack):
         pipeline.reset()
 
 
-@pytest.mark.parametrize("extra", [0, 1])
-def test_another_source_that_outlasts_the_epoch_brings_a_warning_of_repeats(pack, extra, caplog):
+def test_another_source_that_outlasts_the_epoch_is_refused_before_a_batch_repeats(pack):
     def graph():
-        other = fn.external_source([np.zeros((8, 1))] * (3 + extra), cycle="raise")
+        other = fn.external_source([np.zeros((8, 1))] * 4, cycle="raise")
         return *foraug.reader(pack, recipe=RECIPE, epochs=3, epoch_size=24), other
 
-    pipeline = pipeline_of(graph)
-    last = samples(pipeline, 3 + extra)[0][-8:]
+    samples(pipeline := pipeline_of(graph), 4)
     with pytest.raises(StopIteration):
         pipeline.run()
     pipeline.reset()
-    assert same(samples(pipeline)[0], last) == ("1 of them come again" in caplog.text) == bool(extra)
+    with pytest.raises(UsageError, match=r"1 of them would come again.*epoch_size"):
+        pipeline.run()
+
+
+def test_a_training_recipe_is_refused_for_validation(pack):
+    with pytest.raises(UsageError, match=r"flip=0\.5.*Recipe\.evaluation"):
+        pipeline_of(lambda: foraug.reader(pack, split="val", recipe=RECIPE, epochs=3))
 
 
 def test_a_graph_that_takes_no_images_keeps_none(pack):

@@ -29,11 +29,16 @@ def small(drawn_pack):
     """Builds loaders of uint8 images and their ids on the drawn pack, and closes them afterwards."""
     defaults = {
         "batch_size": 4,
-        "recipe": Recipe(image_size=16),
         "epochs": 4,
         "device": "cpu",
         "dtype": torch.uint8,
         "outputs": ("images", "image_ids"),
     }
+
+    def build(pack=drawn_pack, **options):
+        is_training = options.get("training") is not False and str(options.get("split")) != "val"
+        recipe = Recipe(image_size=16) if is_training else Recipe.evaluation(image_size=16, original_prob=0.5)
+        return stack.enter_context(ForAugLoader(pack, **{**defaults, "recipe": recipe, **options}))
+
     with ExitStack() as stack:
-        yield lambda pack=drawn_pack, **options: stack.enter_context(ForAugLoader(pack, **{**defaults, **options}))
+        yield build

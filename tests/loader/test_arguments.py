@@ -81,7 +81,8 @@ def test_junk_in_a_state(small, seekable_pack, name):
     "yes, no", [(1, 0), (np.True_, np.False_), (np.int64(1), np.int64(0)), torch.tensor([True, False])]
 )
 def test_numbers_and_numpys_booleans_are_flags(small, yes, no):
-    loader = small(training=no, drop_last=yes, channels_last=yes, recipe=Recipe(image_size=16, three_augment=no))
+    recipe = Recipe.evaluation(image_size=16, original_prob=0, three_augment=no)
+    loader = small(training=no, drop_last=yes, channels_last=yes, recipe=recipe)
     assert (loader.drop_last, loader.state_dict()["training"], loader.recipe.three_augment) == (True, False, False)
     assert next(iter(loader))[0].is_contiguous(memory_format=torch.channels_last)
 
@@ -138,3 +139,49 @@ def test_running_out_of_memory_later_says_so(small, large_photos, little_memory)
     with pytest.raises(MemoryError, match=r"ran out of memory.*smaller batch_size") as caught:
         next(iter(loader))
     assert "doctor" not in str(caught.value)
+
+
+def test_a_refusal_stays_short_whatever_it_quotes(small):
+    spared = Recipe(per_class={f"class {number}": {"original_prob": 1} for number in range(1000)})
+    state = small().state_dict()
+    for refused in [
+        lambda: small(recipe=None, views=[Recipe()] * 65),
+        lambda: small(recipe=None, views=[Recipe(), spared], views_share="scene"),
+        lambda: small(batch_size=list(range(9999))),
+        lambda: small().load_state_dict(state | {"recipe": state["recipe"] | {"per_class": spared.per_class}}),
+    ]:
+        with pytest.raises(ForAugError) as caught:
+            refused()
+        assert len(str(caught.value)) < 500
+
+
+def test_batches_that_cannot_fit_in_memory_are_refused_when_their_recipe_is_given(small, seekable_pack):
+    options = {"batch_size": 4096, "epoch_size": 4096, "decoder": "builtin", "recipe": None, "dtype": torch.float32}
+    too_large, message = [Recipe(image_size=4096)] * 64, r"a batch of 4096 with 64 views needs 52776\.6 GB.*image_size"
+    with pytest.raises(MemoryError, match=message):
+        small(seekable_pack, views=too_large, **options)
+    loader = small(seekable_pack, views=(tiny := [Recipe(image_size=8)]), **options)
+    with pytest.raises(MemoryError, match=message):
+        loader.set_recipe(too_large)
+    assert loader.views == tiny
+
+
+@pytest.mark.parametrize("place", [{"split": "val"}, {"training": False}])
+@pytest.mark.parametrize(
+    ("recipe", "named"),
+    [
+        (Recipe(image_size=16), "original_prob='cosine', crop='random-resized', flip=0.5, three_augment=True, color_"),
+        (Recipe(original_prob=1, crop="center", flip=0), "has three_augment=True, color_jitter=0.3,"),
+        (Recipe(original_prob=0, three_augment=False, color_jitter=0), "crop='random-resized', flip=0.5, which"),
+        (Recipe.evaluation(crop="simple"), "has crop='simple', which"),
+    ],
+)
+def test_a_training_recipe_is_refused_outside_training(small, demo_pack, place, recipe, named):
+    for refused in [
+        lambda: small(demo_pack, recipe=recipe, **place),
+        lambda: small(demo_pack, recipe=None, views=[Recipe.evaluation(), recipe], **place),
+        lambda: small(demo_pack, **place).set_recipe(recipe),
+    ]:
+        with pytest.raises(ForAugError, match=rf"{named}.*Recipe\.evaluation.*training=True"):
+            refused()
+    assert len(small(demo_pack, recipe=recipe, **place | {"training": True}).peek()[0]) == 4

@@ -107,7 +107,7 @@ def test_a_state_that_does_not_fit_is_refused_with_both_values(small, demo_pack)
         with pytest.raises(UsageError, match=message):
             loader.load_state_dict(state)
     for bad, message in [
-        ({**state, "version": 2}, "newer"),
+        ({**state, "version": 3}, "newer"),
         ({"model": 1}, "not a ForAugLoader's state"),
         ({**state, "position": 13}, "position=13"),
     ]:
@@ -122,14 +122,15 @@ def test_a_larger_image_size_takes_over_the_epoch(small, epochs):
     assert [(i, len(pixels)) for i, pixels in samples(larger)] == [(i, 3 * 24 * 24) for i, _ in epochs[0][4:]]
 
 
-def test_a_state_of_the_first_release_resumes_as_it_did_then(small, drawn_pack):
-    """Never rewrite this file or these values: users keep such states."""
+@pytest.mark.parametrize("name", ["state1.json", "state2.json"])
+def test_a_state_of_each_version_resumes_as_it_did_then(small, drawn_pack, name):
+    """Never rewrite these files or values: users keep such states."""
     loader = small(
         recipe=Recipe(image_size=16, per_class={"disc": {"crop_scale": (0.5, 1)}}),
         seed=7,
         outputs=("masks", "image_ids"),
     )
-    loader.load_state_dict(json.loads(drawn_pack.with_name("state1.json").read_text()))
+    loader.load_state_dict(json.loads(drawn_pack.with_name(name).read_text()))
     rest = samples(loader)
     assert [i for i, _ in rest] == [6, 0, 5, 2, 1, 8, 3, 9]
     assert hashlib.sha256(b"".join(mask for _, mask in rest)).hexdigest()[:16] == "48bc6164c76b1767"

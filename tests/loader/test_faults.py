@@ -17,8 +17,8 @@ from dali_foraug.pack.index import index_header, write_file
 from dali_foraug.pack.manifest import encode_manifest
 from tests.loader.samples import samples
 
-IN_ORDER = {"training": False, "batch_size": 2}
-OWN = Recipe(original_prob=0, background="own", order="crop-paste", image_size=16)
+IN_ORDER = {"training": False, "batch_size": 2, "subset": range(8)}  # these have an original or their own background
+OWN = Recipe.evaluation(original_prob=0, background="own", order="crop-paste", crop="squash", image_size=16)
 
 
 @pytest.fixture
@@ -82,7 +82,7 @@ def test_an_undecodable_image_is_named(small, copy, part):
 def test_an_image_smaller_than_the_index_says_is_named(small, new_copy, any_decoder, part):
     rewrite_index(new_copy, 6, part, "width", 3000)
     with pytest.raises(PackError, match=f"{part} of square/train1"):
-        list(small(new_copy, decoder=any_decoder, recipe=replace(OWN, crop_scale=(1, 1)), **IN_ORDER))
+        list(small(new_copy, decoder=any_decoder, recipe=OWN, **IN_ORDER))
 
 
 @pytest.mark.parametrize("part", ["background", "foreground"])
@@ -117,4 +117,4 @@ def test_on_a_gpu_the_loader_goes_on_once_the_pack_is_restored(small, new_copy, 
         for _, ids in batches:
             served += ids.tolist()
     shutil.copytree(seekable_pack, new_copy, dirs_exist_ok=True)
-    assert served + [each for _, ids in batches for each in ids.tolist()] == list(range(12))
+    assert served + [each for _, ids in batches for each in ids.tolist()] == list(range(8))

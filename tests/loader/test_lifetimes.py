@@ -49,7 +49,7 @@ def test_a_signal_handler_may_save_and_close(small, seekable_pack, decoder):
 def test_dropped_loaders_leave_no_threads_or_files(seekable_pack, decoder):
     def use_and_drop(count):
         for i in range(count):
-            loader = ForAugLoader(seekable_pack, batch_size=2, recipe=OWN, device="cpu", decoder=decoder)
+            loader = ForAugLoader(seekable_pack, batch_size=2, epochs=1, device="cpu", decoder=decoder)
             batches = iter(loader)
             next(batches)
             if i % 2:
@@ -86,7 +86,7 @@ def test_the_interpreter_exits_in_mid_epoch(demo_pack, decoder, ending, status):
     command = script(demo_pack, f"batches = iter(loader)\nnext(batches)\n{ending}", decoder=decoder)
     ended = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert ended.returncode == status
-    assert set(ended.stderr.splitlines()) <= {"dali-foraug found no GPU and runs on the CPU."}
+    assert not ended.stderr
 
 
 def test_a_loader_does_not_cross_processes(small, demo_pack):

@@ -9,10 +9,10 @@ import torch
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
-from tests.loader.samples import samples
+from tests.loader.samples import WITH_ORIGINALS, samples
 
-ORIGINALS = Recipe(image_size=16, original_prob=1, background="own")
-IDS = [9, 2, 5, 0, 7, 4]
+ORIGINALS = Recipe(image_size=16, original_prob=1)
+IDS = [9, 3, 5, 0, 7, 4]
 
 
 def by_key(loader):
@@ -45,9 +45,10 @@ def test_new_labels_alone_change_no_pixel(small):
 
 @pytest.mark.parametrize("form", [list, np.array, torch.tensor, set, lambda ids: np.isin(np.arange(12), ids)])
 def test_a_subset_serves_its_images_as_the_whole_split_does(small, form):
-    whole, part = small(recipe=ORIGINALS), small(recipe=ORIGINALS, subset=form(IDS), drop_last=False)
+    whole = small(recipe=ORIGINALS, subset=WITH_ORIGINALS, drop_last=False)
+    part = small(recipe=ORIGINALS, subset=form(IDS), drop_last=False)
     ids = IDS if form in (list, np.array, torch.tensor) else sorted(IDS)
-    assert part.dataset.keys[:] == [whole.dataset.keys[i] for i in ids]
+    assert part.dataset.keys[:] == [small().dataset.keys[i] for i in ids]
     assert part.dataset.targets.tolist() == whole.dataset.targets[ids].tolist()
     served = by_key(part)
     assert len(served) == 6 and served.items() <= by_key(whole).items()

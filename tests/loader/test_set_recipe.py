@@ -1,13 +1,15 @@
 import json
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 
 from dali_foraug import Recipe
 from dali_foraug.errors import UsageError
 
-FIRST = Recipe(image_size=8, original_prob=1)
+FIRST = Recipe(image_size=8, original_prob=0.9)
 LATER = [replace(FIRST, image_size=12, original_prob=0, mixup=1), replace(FIRST, image_size=16, repeats=2)]
 
 
@@ -52,9 +54,9 @@ def test_it_applies_to_a_sought_epoch_and_to_the_next_validation_pass(built):
     loader.set_recipe(LATER[0])
     assert_equal(list(loader), epoch_of(built(recipe=LATER[0]), 1)[1:])
 
-    batches = iter(val := built(split="val", epoch_size=None, batch_size=2))
+    batches = iter(val := built(split="val", epoch_size=None, batch_size=2, recipe=Recipe.evaluation(image_size=8)))
     next(batches)
-    val.set_recipe(replace(FIRST, image_size=12))
+    val.set_recipe(Recipe.evaluation(image_size=12))
     assert [{images.shape[-1] for images, _ in each} for each in (batches, val)] == [{8}, {12}]
 
 
@@ -127,3 +129,37 @@ def test_views_change_together_and_a_refused_recipe_changes_nothing(built):
     assert loader.views == larger and [view.shape[-1] for view in loader.peek()[0]] == [12, 16, 20]
     with pytest.raises(UsageError, match="give a Recipe"):
         built().set_recipe([FIRST])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("has_views", [False, True])
+@pytest.mark.parametrize(("before", "after"), [(3, 0), (3, 2), (2, 0)])
+def test_a_distributed_checkpoint_keeps_what_set_recipe_chose(built, tmp_path, has_views, before, after):
+    spared = replace(FIRST, per_class={"disc": {"crop_scale": (0.9, 1)}})
+    options = {"recipe": None, "views": [spared] * 2} if has_views else {"recipe": spared}
+    later = replace(LATER[1], per_class={"wedge": {"original_prob": 0}})
+    list(islice(loader := built(**options), before))
+    loader.set_recipe([later] * 3 if has_views else later)
+    list(islice(loader, after))
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.load({"loader": (resumed := built(**options))}, checkpoint_id=tmp_path, no_dist=True)
+    (plain := built(**options)).load_state_dict(loader.state_dict())
+    assert resumed.state_dict() == loader.state_dict() and resumed.recipe == later
+    assert_equal([*resumed, *resumed], [*plain, *plain])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_of_other_images_is_refused(built, tmp_path):
+    dcp.save({"loader": built(subset=range(8))}, checkpoint_id=tmp_path, no_dist=True)
+    with pytest.raises(UsageError, match="saved with subset='8 images"):
+        dcp.load({"loader": built()}, checkpoint_id=tmp_path, no_dist=True)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_of_version_1_loads_as_the_changelog_says(small, drawn_pack, tmp_path):
+    state = json.loads(drawn_pack.with_name("state1.json").read_text())
+    dcp.save({"loader": state}, checkpoint_id=tmp_path, no_dist=True)
+    loader = small(recipe=Recipe(image_size=16, per_class={"disc": {"crop_scale": (0.5, 1)}}), seed=7)
+    planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
+    dcp.load({"loader": loader}, checkpoint_id=tmp_path, planner=planner, no_dist=True)
+    assert [int(each) for _, ids in loader for each in ids] == [6, 0, 5, 2, 1, 8, 3, 9]

@@ -68,7 +68,7 @@ def test_format_1_beside_format_2_gives_what_its_copy_does(small, packs, drawn_p
 def test_one_pack_in_a_list_is_that_pack(small, drawn_pack):
     listed, alone = small([drawn_pack]), small(drawn_pack)
     torch.testing.assert_close(list(listed), list(alone), rtol=0, atol=0)
-    assert listed.state_dict() == alone.state_dict() and "backgrounds" not in alone.state_dict()
+    assert listed.state_dict() == alone.state_dict() and alone.state_dict()["backgrounds"] is None
 
 
 def test_a_state_names_every_pack_and_the_backgrounds(small, packs, both):
@@ -88,8 +88,10 @@ def test_a_state_names_every_pack_and_the_backgrounds(small, packs, both):
 
 
 def test_a_pack_without_originals_is_always_recombined(small, packs, caplog):
-    recipe = replace(PLAIN, original_prob=1)
-    loader = small([packs["things"], packs["pets"]], recipe=recipe, training=False, outputs=["background_labels"])
+    joined, recipe = [packs["things"], packs["pets"]], Recipe.evaluation(image_size=16, original_prob=0.999)
+    with pytest.raises(UsageError, match=r"has no original, and original_prob=1 serves only originals.*subset="):
+        small(joined, recipe=None, training=False)
+    loader = small(joined, recipe=recipe, training=False, outputs=["background_labels"])
     assert [bool(label >= 0) for (label,) in samples(loader)] == [True] * 3 + [False] * 3
     assert "3 image(s)" in caplog.text
 

@@ -11,6 +11,7 @@ from dali_foraug._engine.feed import Feed
 from dali_foraug._engine.plan.operations import Kind
 from dali_foraug._engine.plan.order import Cursor
 from dali_foraug.errors import UsageError
+from tests.loader.samples import WITH_ORIGINALS
 
 PLAIN = Recipe(image_size=24, original_prob=0.4, three_augment=False, color_jitter=0)
 SMALL = replace(PLAIN, image_size=(12, 16), three_augment=True, erase=0.5)
@@ -48,10 +49,10 @@ def test_the_first_view_is_what_its_recipe_gives_alone(viewing, any_decoder, sha
 @pytest.mark.parametrize("original_prob", [0, 0.4, 1])
 def test_each_view_is_what_its_plan_gives_with_no_sharing(viewing, any_decoder, share, original_prob):
     views = [replace(each, original_prob=original_prob, crop_scale=(0.05, 0.5)) for each in (PLAIN, SMALL, PLAIN)]
-    shared = viewing(views=views, views_share=share, decoder=any_decoder)
+    shared = viewing(views=views, views_share=share, decoder=any_decoder, subset=WITH_ORIGINALS)
     served = [images for images, *_ in shared]
     for number, planner in enumerate(shared._recipes.latest.planners):
-        alone = viewing(recipe=views[number], views=None)
+        alone = viewing(recipe=views[number], views=None, subset=WITH_ORIGINALS)
         alone._recipes.latest = replace(alone._recipes.latest, planners=[planner])
         assert all(torch.equal(batch[0], images[number]) for batch, images in zip(alone, served, strict=True))
 
@@ -106,7 +107,7 @@ def test_the_views_draws_are_independent(seekable_pack):
 @pytest.mark.parametrize(("share", "original_prob"), [("image", 1), ("scene", 0.4), ("image", 0.5)])
 def test_a_jpeg_is_read_and_decoded_once_for_all_views(seekable_pack, share, original_prob):
     views = [replace(PLAIN, original_prob=original_prob)] * 10
-    feed = Feed(seekable_pack, "train", None, views=views, views_share=share, batch_size=1)
+    feed = Feed(seekable_pack, "train", None, views=views, views_share=share, batch_size=1, subset=WITH_ORIGINALS)
     for step, _ in zip(feed.steps(Cursor(0, 0)), range(20), strict=False):
         read = step.ranges[step.ranges["head_size"] > 0]
         assert len({(each["shard"], each["offset"]) for each in read}) == len(read) == (step.jpegs["size"] > 0).sum()

@@ -98,8 +98,8 @@ def test_same_class_crosses_packs_and_own_does_not(both):
 def test_objects_that_have_no_background_of_their_own_are_named(packs, caplog):
     pairs_drawn(Selection(open_packs([packs["pets"], packs["farm"]]), "train"), background="own")
     assert not caplog.text
-    pairs_drawn(Selection(open_packs([packs["pets"], packs["things"]]), "train"), background="own")
-    assert "There is no background of" in caplog.text
+    with pytest.raises(UsageError, match=r"'cup/1' .* background='own' finds it none"):
+        pairs_drawn(Selection(open_packs([packs["pets"], packs["things"]]), "train"), background="own")
 
 
 def test_classes_subset_and_weights_apply_to_the_whole(both):

@@ -58,6 +58,7 @@ def test_ranks_share_the_rest_of_an_epoch(images, batch_size, world_size, drop_l
     possible = images >= step if drop_last else is_possible(images) and is_possible(images - start)
     try:
         shardings = [Sharding(images, batch_size, rank, world_size, drop_last, True) for rank in range(world_size)]
+        assert shardings[0].steps_per_epoch
         ranks = [rest_of_epoch(sharding, start) for sharding in shardings]
     except UsageError:
         assert not possible

@@ -15,12 +15,13 @@ N = 6000
 LEVEL = 1e-3
 
 
-def planner(pack, epochs=10, training=True, **options):
-    return Planner(Selection(Pack(pack), "train"), Recipe(**options), seed=3, epochs=epochs, training=training)
+def planner(pack, epochs=10, training=True, subset=None, **options):
+    selection = Selection(Pack(pack), "train", subset=subset)
+    return Planner(selection, Recipe(**options), seed=3, epochs=epochs, training=training)
 
 
 def many(planner, key, epoch=0):
-    """One image's plan, many times over."""
+    """One image's plan, many times over. A subset must start the pack."""
     return planner.plan(np.full(N, epoch), np.full(N, planner.split.keys.index(key)), np.arange(N))
 
 
@@ -62,7 +63,7 @@ def test_background_strategies(drawn_pack):
     assert drawn("disc/train0", max_infill=0.2) == discs | {"square/train2"} | wedges
     assert drawn("disc/train3", background="same-class") == discs
     assert drawn("wedge/train2", background="same-class") == wedges
-    assert drawn("square/train1", background="own", max_infill=0.01) == {"square/train1"}
+    assert drawn("square/train1", background="own", max_infill=0.01, subset=range(8)) == {"square/train1"}
 
 
 def test_a_class_with_no_background_left_keeps_its_least_infilled(drawn_pack, caplog):
@@ -73,10 +74,22 @@ def test_a_class_with_no_background_left_keeps_its_least_infilled(drawn_pack, ca
 
 def test_missing_parts(drawn_pack):
     assert many(planner(drawn_pack, original_prob=0), "square/train3").is_original.all()
-    assert not many(planner(drawn_pack, original_prob=1), "disc/train2").is_original.any()
-    own = planner(drawn_pack, original_prob=0, background="own")
+    assert not many(planner(drawn_pack, original_prob=0.99), "disc/train2").is_original.any()
+    own = planner(drawn_pack, original_prob=0, background="own", subset=range(8))
     assert many(own, "disc/train3").is_original.all()
-    assert len(backgrounds(own, "wedge/train2")) == 10
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"original_prob": 1}, "'disc/train2' .* no original, and original_prob=1 serves only originals"),
+        ({"per_class": {"wedge": {"original_prob": 1}}}, "'wedge/train2' .* no original, and original_prob=1"),
+        ({"background": "own"}, "'wedge/train2' .* no original, and background='own' finds it none"),
+    ],
+)
+def test_an_image_that_cannot_be_served_as_asked_is_refused(drawn_pack, options, message):
+    with pytest.raises(UsageError, match=f"{message}.*subset="):
+        planner(drawn_pack, **options)
 
 
 def test_the_size_draws_on_the_backgrounds_ratio(drawn_pack):
@@ -122,3 +135,6 @@ def test_a_plain_image_folder_serves_originals(tmp_path):
     plain = planner(write_pack(ORIGINALS, tmp_path / "plain").path)
     assert not plain.recombines
     assert many(plain, plain.split.keys[0]).is_original.all()
+    for options in {"original_prob": 0}, {"original_prob": "linear"}, {"per_class": {"cat": {"original_prob": 0.5}}}:
+        with pytest.raises(UsageError, match=r"recombines images.* has no objects.*original_prob=1"):
+            planner(tmp_path / "plain", **options)

@@ -106,6 +106,23 @@ def test_the_trainer_resumes_with_the_next_batch_also_in_part_of_an_epoch(pack, 
     torch.testing.assert_close(trained_on(f"{tmp_path}/checkpoint-{steps_done}"), wanted[steps_done:], rtol=0, atol=0)
 
 
+def test_the_trainer_resumes_only_where_its_updates_count_the_same_samples(pack, tmp_path):
+    def trained_on(checkpoint=None, batch_size=8, seed=0, **arguments):
+        arguments |= {"per_device_train_batch_size": batch_size, "save_steps": 2, "save_only_model": True}
+        args = TrainingArguments(tmp_path, use_cpu=True, max_steps=3, report_to=[], **arguments)
+        with loader(pack, batch_size=batch_size, seed=seed) as train:
+            ForAugTrainer(model := Recorder(), args, train_dataset=train).train(checkpoint)
+        return torch.cat(model.trained_on)
+
+    whole, checkpoint = trained_on(), f"{tmp_path}/checkpoint-2"
+    assert torch.equal(trained_on(checkpoint, 4, gradient_accumulation_steps=2), whole[16:])
+    with pytest.raises(UsageError, match=r"had 8 samples and these have 4.*ignore_data_skip"):
+        trained_on(checkpoint, 4)
+    with pytest.raises(UsageError, match="saved with seed=0"):
+        trained_on(checkpoint, seed=1)
+    assert torch.equal(trained_on(checkpoint, 4, ignore_data_skip=True), whole[:4])
+
+
 def test_an_old_version_is_refused_when_the_adapter_is_built(monkeypatch):
     monkeypatch.setattr("dali_foraug.integrations.transformers.transformers.__version__", "4.9.2")
     with pytest.raises(SetupError, match=r"transformers 4\.9\.2 is too old.*transformers>=4\.57"):

@@ -5,7 +5,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from packaging.version import Version
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.errors import SetupError
+from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.integrations.lightning import prepare
 from tests.fn.drawn import IMAGES
 from tests.trainers.launch import python, run_together
@@ -15,8 +15,8 @@ BATCH, STEPS = 24, IMAGES["train"] // 24
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
 
-def loaders(pack):
-    options = {"batch_size": BATCH, "device": "cpu"}
+def loaders(pack, batch_size=BATCH):
+    options = {"batch_size": batch_size, "device": "cpu"}
     return (
         ForAugLoader(pack, recipe=Recipe(image_size=8, mixup=0.8), epochs=3, **options),
         ForAugLoader(pack, split="val", recipe=Recipe.evaluation(image_size=8), **options),
@@ -46,7 +46,7 @@ class Scheduled(Recorder):
         return super().configure_optimizers()
 
 
-def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, **options):
+def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, batch_size=BATCH, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -56,7 +56,7 @@ def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, **
         **quiet,
         **options,
     )
-    model, (train, val) = module(), loaders(pack)
+    model, (train, val) = module(), loaders(pack, batch_size)
     with train, val:
         given = [prepare(trainer, each) if prepared else each for each in (train, val)]
         trainer.fit(model, *given, ckpt_path=checkpoint)
@@ -103,6 +103,14 @@ def test_resuming_serves_exactly_the_rest(pack, unbroken, wanted, name, steps_do
     resumed = fit(pack, checkpoint=folder / f"{name}.ckpt", **options)
     torch.testing.assert_close(resumed.trained_on, wanted[steps_done:], rtol=0, atol=0)
     torch.testing.assert_close(resumed.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_the_batch_size_changes_only_between_epochs(pack, unbroken):
+    options = {"prepared": True, "batch_size": BATCH // 2}
+    with pytest.raises(UsageError, match="2 batches into an epoch that now has 8, and 4 are left"):
+        fit(pack, checkpoint=unbroken[1] / f"step={STEPS + 2}.ckpt", **options)
+    resumed = fit(pack, checkpoint=unbroken[1] / "epoch=1.ckpt", **options)
+    assert [epoch for epoch, *_ in resumed.trained_on] == [2] * 8
 
 
 def test_shortened_epochs_still_move_on(pack, wanted):

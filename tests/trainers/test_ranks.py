@@ -60,3 +60,8 @@ def test_ranks_keep_in_step_and_share_the_cores(request, pack, launch, ranks):
         assert len(record["train"]) == len(records[0]["train"]) and all(record["train"])
         assert len(record["val"]) == record["val_length"] == records[0]["val_length"] and all(record["val"])
         assert record["threads"] == max(len(os.sched_getaffinity(0)) // ranks, 1)
+
+
+def test_ranks_that_differ_are_refused_and_tensor_parallel_peers_get_one_batch(pack, tmp_path):
+    run_together([python("-m", "tests.trainers.four_ranks", pack, tmp_path)])
+    assert len(list(tmp_path.glob("passed-*"))) == 4

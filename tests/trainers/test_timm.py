@@ -70,6 +70,7 @@ def test_evaluation_gives_timms_images_and_labels(photos, options):
 
 @pytest.mark.parametrize("class_map", ["lines.txt", {"a": 5, "n10": 0, "n9": 0, "absent": 1}])
 def test_labels_follow_the_class_map(photos, class_map, caplog):
+    caplog.set_level("INFO", "dali_foraug")
     if class_map == "lines.txt":
         (class_map := photos / class_map).write_text("n9\nabsent\na\nn10\n")
     given = class_map if isinstance(class_map, dict) else str(class_map)
@@ -260,6 +261,7 @@ def test_a_folder_that_is_no_pack_goes_to_timms_own_loader(photos, caplog):
         dataset = make_dataset("", root=str(photos / "photos"), split="train", is_training=True)
         return next(iter(make_loader(dataset, (3, 16, 16), 4, is_training=True, **CPU, **ours)))
 
+    caplog.set_level("INFO", "dali_foraug")
     ours = first_batch(create_dataset, create_loader, epochs=3, recipe=Recipe(bates=2))
     assert all(map(torch.equal, ours, first_batch(timm.data.create_dataset, timm.data.create_loader)))
     assert "timm's own loader serves it, without ForAug and without recipe=" in caplog.text
@@ -280,3 +282,13 @@ def test_an_old_timm_is_refused_by_its_version(pack, monkeypatch):
     monkeypatch.setattr(timm, "__version__", "0.9.8")
     with pytest.raises(SetupError, match=r"timm 0\.9\.8 .*timm>=0\.9\.16"):
         create_dataset("", pack)
+
+
+def test_the_datasets_set_epoch_reaches_its_loader(pack):
+    """On one device, train.py up to 1.0.28 names a resumed epoch in no other way."""
+    dataset = create_dataset("", pack, "train")
+    loader = create_loader(dataset, 16, 4, is_training=True, epochs=3, **CPU)
+    dataset.set_epoch(2)
+    (wanted := training_loader(pack)).set_epoch(2)
+    torch.testing.assert_close(next(iter(loader)), wanted.peek(), rtol=0, atol=0)
+    assert loader.epoch == 2

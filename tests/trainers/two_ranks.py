@@ -8,6 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pytest
 import timm.data
@@ -162,6 +163,35 @@ def check_accelerate():
     assert sorted(accelerator.gather_for_metrics(torch.cat([ids for (ids,) in val])).tolist()) == tensors
 
 
+def check_accelerates_schedule():
+    def rates(steps, **options):
+        accelerator, model = ForAugAccelerator(cpu=True, **options), linear()
+        optimizer = torch.optim.SGD(model.parameters(), 1.0)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1 - done / steps)
+        optimizer, train, schedule = accelerator.prepare(optimizer, train_loader(), schedule)
+        for _ in train:
+            yield schedule.get_last_lr()[0]
+            optimizer.step()
+            schedule.step()
+
+    with pytest.raises(UsageError, match=r"2 times an update.*step_scheduler_with_optimizer=False"):
+        next(rates(STEPS))
+    for steps, with_optimizer in (STEPS, False), (2 * STEPS, True):
+        served = list(rates(steps, step_scheduler_with_optimizer=with_optimizer))
+        assert served == pytest.approx([1 - done / STEPS for done in range(STEPS)])
+
+
+def check_tensor_parallelism_in_accelerate():
+    """Accelerate refuses to be built so on a CPU."""
+    if hasattr(accelerate, "ParallelismConfig"):
+        accelerator = ForAugAccelerator(cpu=True)
+        accelerator.state.parallelism_config = accelerate.ParallelismConfig(tp_size=2)
+        with pytest.raises(UsageError, match="has 1 data-parallel rank"):
+            accelerator.prepare_data_loader(train_loader())
+        assert len(accelerator.prepare_data_loader(train_loader(world_size=1))) == 2 * STEPS
+        accelerator.state.parallelism_config = None
+
+
 def check_fabric():
     fabric = ForAugFabric(accelerator="cpu", devices=2, strategy="ddp")
     fabric.launch()
@@ -232,6 +262,8 @@ def check_the_example():
 check_trainer()
 check_the_example()
 check_accelerate()
+check_accelerates_schedule()
+check_tensor_parallelism_in_accelerate()
 check_the_manual(check_fabric())
 check_timms_step_counts()
 (FOLDER / f"passed-{torch.distributed.get_rank()}").touch()

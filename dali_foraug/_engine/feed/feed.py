@@ -11,7 +11,7 @@ from ...errors import UsageError
 from ...pack import Pack
 from ...pack.joined import JoinedPack, OnePack, Packs, open_packs, packs_in
 from ...pack.storage import Storage
-from ...recipe import Recipe
+from ...recipe import SCHEDULES, Recipe
 from ..backends.native import host_bytes
 from ..decoders import choose_decoder
 from ..plan.order import Cursor, Sharding
@@ -105,7 +105,7 @@ class Feed:
         self.targets = None if targets is None else Targets(targets, len(selection))
         build = partial(planner_type, seed=seed, epochs=epochs, training=training)
         # Not a bound method, which would keep the feed alive and its shards open.
-        self.plan_for = partial(_plan_for, build, selection, self.targets)
+        self.plan_for = partial(_plan_for, build, selection, self.targets, training)
         self.views, self.planners = chosen, self.plan_for(chosen)
         self._planners_at: PlannersAt | None = None
         self.sharding = sharding_of(len(selection))
@@ -165,10 +165,27 @@ def _on_reading_thread(pack: Pack | JoinedPack, reads: Callable[[], T]) -> T:
     return Storage(packs_in(pack)["pack"][0].path).on_reading_thread(reads)
 
 
+def _refuse_training_steps(recipe: Recipe) -> None:
+    """Looks at the steps that `Recipe()` has by default, and `Recipe.evaluation()` has not."""
+    is_on = {
+        "original_prob": recipe.original_prob in SCHEDULES,
+        "crop": recipe.crop in ("random-resized", "simple"),
+        "flip": 0 < recipe.flip < 1,
+        "three_augment": recipe.three_augment,
+        "color_jitter": bool(recipe.color_jitter and recipe.color_jitter_prob),
+    }
+    if steps := [f"{name}={getattr(recipe, name)!r}" for name in is_on if is_on[name]]:
+        raise UsageError(
+            f"the recipe has {', '.join(steps)}, which would change the photos at random outside training. "
+            "Start from Recipe.evaluation(...), or pass training=True to augment this split."
+        )
+
+
 def _plan_for(
     build: Callable[..., Planner],
     selection: Selection,
     targets: Targets | None,
+    training: bool,
     views: Views,
     earlier: Sequence[Planner] = (),
 ) -> Sequence[Planner]:
@@ -180,6 +197,9 @@ def _plan_for(
             planners.append(build(selection, recipe, view=view, share=views.share, earlier=[*earlier, *planners]))
         return planners
 
+    if not training:
+        for recipe in views.recipes:
+            _refuse_training_steps(recipe)
     if targets:
         targets.check_fits(views.recipes[0])
     return _on_reading_thread(selection.pack, build_all)

@@ -1,5 +1,6 @@
-"""Refuses batches whose decoded images cannot fit in memory, before any is read."""
+"""Refuses batches whose decoded or finished images cannot fit in memory, before any is read."""
 
+import math
 from itertools import islice
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from ..._support.environment.resources import host_memory
 from ..._support.messages import first_line
 from ...errors import OutOfMemory, require
-from ..plan.order import Cursor
+from ..plan.order import Cursor, Sharding
+from ..plan.sharing import Views
 from .feed import Feed
 from .steps import Step
 
@@ -44,15 +46,23 @@ def check_memory(feed: Feed, gpu: int | None, *, windows: bool) -> None:
         needed = max(_decoded_bytes(step, feed.decoder, windows) for step in steps)
     except MemoryError as error:
         raise with_memory_remedy(error) from error
+    what = f"a batch of {feed.sharding.batch_size} from split {feed.split.name!r}, once decoded,"
+    _check_fits(what, needed, gpu, _REMEDY + (' decoder="builtin" needs far less.' if gpu is None else ""))
+
+
+def check_output_memory(views: Views, sharding: Sharding, gpu: int | None, level_bytes: int = 1) -> None:
+    samples = min(sharding.batch_size, -(-sharding.images // sharding.world_size))
+    needed = samples * sum(3 * math.prod(recipe.output_size) for recipe in views.recipes) * level_bytes
+    what = f"a batch of {samples}" + (f" with {len(views.recipes)} views" if views.share else "")
+    _check_fits(what, needed, gpu, "Use a smaller batch_size or image_size.")
+
+
+def _check_fits(what: str, needed: int, gpu: int | None, remedy: str) -> None:
     if needed < _ALWAYS_FITS:
         return
     if gpu is None:
-        limit, where, other_remedy = host_memory(), "this process can have", ' decoder="builtin" needs far less.'
+        limit, where = host_memory(), "this process can have"
     else:
-        properties = require("cupy", "cuda13").cuda.runtime.getDeviceProperties(gpu)
-        limit, where, other_remedy = properties["totalGlobalMem"], "the GPU has", ""
+        limit, where = require("cupy", "cuda13").cuda.runtime.getDeviceProperties(gpu)["totalGlobalMem"], "the GPU has"
     if needed > limit:
-        raise OutOfMemory(
-            f"a batch of {feed.sharding.batch_size} from split {feed.split.name!r} needs {needed / 1e9:.1f} GB of "
-            f"memory once decoded, and {where} {limit / 1e9:.1f} GB. {_REMEDY}{other_remedy}"
-        )
+        raise OutOfMemory(f"{what} needs {needed / 1e9:.1f} GB of memory, and {where} {limit / 1e9:.1f} GB. {remedy}")

@@ -51,11 +51,19 @@ class Sharding:
     advances_epochs: bool
 
     def __post_init__(self) -> None:
-        if self.steps_from(0) == 0:
+        if self.images < self.world_size:
+            raise UsageError(f"{self.images} images cannot give each of {self.world_size} ranks one. Use fewer ranks.")
+        self.steps_from(0)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Refuses an epoch with no step. The constructor does not, since `fn.Iterator` may yet change `drop_last`."""
+        if not (steps := self.steps_from(0)):
             raise UsageError(
                 f"{self.images} images do not fill one batch of {self.batch_size} on each of {self.world_size} "
                 "rank(s). Use a smaller batch_size, or drop_last=False."
             )
+        return steps
 
     def steps_from(self, position: int) -> int:
         left, step = self.images - position, self.batch_size * self.world_size
@@ -85,7 +93,7 @@ class Sharding:
 
     def cursor_after(self, steps: int, first_epoch: int) -> Cursor:
         """The cursor reached after `steps` steps from the start of `first_epoch`."""
-        epochs, step = divmod(steps, self.steps_from(0))
+        epochs, step = divmod(steps, self.steps_per_epoch)
         return Cursor(first_epoch + epochs * self.advances_epochs, self._step_start(step))
 
     def next_epoch(self, epoch: int) -> Cursor:
@@ -98,6 +106,6 @@ class Sharding:
     def samples_per_epoch(self) -> int:
         """How many samples this rank gets in a whole epoch."""
         if self.drop_last:
-            return self.steps_from(0) * self.batch_size
-        last_start = self._step_start(self.steps_from(0) - 1)
+            return self.steps_per_epoch * self.batch_size
+        last_start = self._step_start(self.steps_per_epoch - 1)
         return len(range(self.rank, last_start, self.world_size)) + len(self.positions(last_start))

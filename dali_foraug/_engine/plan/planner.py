@@ -109,8 +109,14 @@ class Planner:
                 f"original_prob={next(each for each in chances if each in SCHEDULES)!r} is a schedule over the whole "
                 "training. Pass epochs=..., or use a recipe with a constant original_prob."
             )
-        if without_original and any(chances):
-            log.warning("%d image(s) in %s have no original and are always recombined.", without_original, where)
+        asked = [
+            each for each in chances if each not in (1, Recipe.original_prob)
+        ]  # the default suits plain photos too
+        if asked and not has_objects:
+            raise UsageError(
+                f"original_prob={asked[0]!r} recombines images, and {where} has no objects. "
+                "Pack what dali-foraug segment cuts out, or use a recipe with original_prob=1."
+            )
 
         if (without_original or self._constant.min() < 1) and has_objects:
             self._pool = pool_for(selection, recipe)
@@ -119,8 +125,32 @@ class Planner:
                     f"{where} has foregrounds but no backgrounds. Pack again from a source with both, or give a pack "
                     "of photos as backgrounds=."
                 )
+            if without_original:
+                self._check_images_without_originals(self._pool, where)
+                if any(chances):
+                    log.warning(
+                        "%d image(s) in %s have no original and are always recombined.", without_original, where
+                    )
         elif selection.photos:
             log.warning("backgrounds= is not used, since this recipe recombines no image of %s.", where)
+
+    def _check_images_without_originals(self, pool: BackgroundPool | PhotoPool, where: str) -> None:
+        """Such an image can only be recombined. Refuses one for which the recipe rules that out."""
+        for start, images, kept in self.selection.scan():
+            places = np.flatnonzero(kept & (images["original"]["size"] == 0) & (images["foreground"]["size"] > 0))
+            rows, images = start + places, images[places]
+            rules_out = {
+                "original_prob=1 serves only originals": self._constant[images["label"]] == 1,
+                f"background={self.recipe.background!r} finds it none": ~pool.draw(rows, images, np.zeros(len(rows)))[
+                    1
+                ],
+            }
+            for reason, is_ruled_out in rules_out.items():
+                for key in self.split.keys.of_rows(rows[is_ruled_out][:1]):
+                    raise UsageError(
+                        f"{key!r} in {where} has no original, and {reason}. "
+                        "Pack again with all the --originals, or leave such images out with subset=."
+                    )
 
     @property
     def recombines(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._support.checks import invalid, one_of
+from ..._support.messages import brief
 from ...errors import UsageError
 from ...recipe import Recipe, recipe_or_default
 
@@ -29,7 +30,8 @@ class Views:
             for name, reason in self._common_fields():
                 if (ours := _value_of(name, recipe)) != (firsts := _value_of(name, first)):
                     raise UsageError(
-                        f"views[{number}] has {name}={ours!r} and views[0] has {name}={firsts!r}, but {reason}."
+                        f"views[{number}] has {name}={brief(ours)} and views[0] has {name}={brief(firsts)}, "
+                        f"but {reason}."
                     )
         if self.share == "scene" and any(recipe.order == "crop-paste" for recipe in self.recipes):
             raise UsageError(

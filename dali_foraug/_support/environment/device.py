@@ -11,7 +11,7 @@ from .ranks import env_int, local_rank
 
 @cache
 def _log_no_gpu() -> None:
-    logging.getLogger("dali_foraug").warning("dali-foraug found no GPU and runs on the CPU.")
+    logging.getLogger("dali_foraug").info("dali-foraug found no GPU and runs on the CPU.")
 
 
 def choose_device(wanted: torch.device | str | int | None, *, runs_alone: bool = False) -> torch.device:

@@ -6,6 +6,7 @@ from dataclasses import FrozenInstanceError
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import timm.data
 from timm.utils import natural_key
@@ -15,6 +16,7 @@ from ..._support.checks import count_from_zero
 from ..._support.messages import first_few
 from ..._support.urls import is_url
 from ...errors import UsageError, require_version
+from ...loader import ForAugLoader
 from ...pack import Pack
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.joined import JoinedPack, open_packs
@@ -40,10 +42,11 @@ class PackDataset:
     split: str
     class_to_idx: Mapping[str, int]
     seed: int
+    training_loaders: WeakSet[ForAugLoader]
     transform = None  # timm's AugMixDataset reads it
 
     def __init__(self, pack: Pack | JoinedPack, split: str, class_to_idx: Mapping[str, int], seed: int) -> None:
-        vars(self).update(pack=pack, split=split, class_to_idx=class_to_idx, seed=seed)
+        vars(self).update(pack=pack, split=split, class_to_idx=class_to_idx, seed=seed, training_loaders=WeakSet())
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "transform":  # timm's own loaders set it
@@ -58,6 +61,11 @@ class PackDataset:
 
     def __len__(self) -> int:
         return len(self._selection)
+
+    def set_epoch(self, epoch: int) -> None:
+        """On one device, train.py up to timm 1.0.28 names the epoch only to the dataset."""
+        for loader in self.training_loaders:
+            loader.set_epoch(epoch)
 
     def filenames(self, basename: bool = False) -> list[str]:
         """The images' file names, in evaluation order."""
@@ -114,5 +122,5 @@ def _read_class_map(source: Any, pack: Pack | JoinedPack) -> dict[str, int]:
     if len(left_out) == len(pack.classes):
         raise UsageError(f"--class-map names no class of {pack.path}. Use its class names: {first_few(left_out)}.")
     if left_out:
-        logging.getLogger("dali_foraug").warning("--class-map leaves out the images of %s.", first_few(left_out))
+        logging.getLogger("dali_foraug").info("--class-map leaves out the images of %s.", first_few(left_out))
     return {name: count_from_zero(f"class_map[{name!r}]", label) for name, label in class_map.items()}

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from ..._support.messages import brief
 from ..flags import unsupported
 
 # Keywords whose flag in train.py, validate.py or inference.py is not the keyword with dashes. None means no flag.
@@ -61,4 +62,4 @@ def bind(
 def flag_for(keyword: str, value: Any, flag: str | None = None) -> str:
     """Names both the flag and the keyword for an error message, since other programs call timm without flags."""
     flag = flag or _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
-    return f"{flag} (timm's {keyword}={value!r})" if flag else f"timm's {keyword}={value!r}"
+    return f"{flag} (timm's {keyword}={brief(value)})" if flag else f"timm's {keyword}={brief(value)}"

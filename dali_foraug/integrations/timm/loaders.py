@@ -97,6 +97,8 @@ def create_loader(
         world_size=None if given["distributed"] else 1,
         **options,
     )
+    if training:
+        dataset.training_loaders.add(loader)
     if has_schedule:
         follow_schedule(loader, given)
     loader.mixup_enabled &= bool(mixer and mixer.mixup_enabled)
@@ -105,12 +107,12 @@ def create_loader(
 
 
 def _note_timms_loader(options: Mapping[str, Any]) -> None:
-    """Warns that ForAug's keywords are unused, so one script can run a baseline. Refuses those that need a pack."""
+    """Logs that ForAug's keywords are unused, so one script can run a baseline. Refuses those that need a pack."""
     unused = [name for name, value in options.items() if value is not None]
     for name in _NEED_A_PACK:
         if name in unused:
             raise UsageError(f"{name}= needs a pack, and this dataset is timm's own. Give a pack, or leave it out.")
-    logging.getLogger("dali_foraug").warning(
+    logging.getLogger("dali_foraug").info(
         "The dataset is no pack, so timm's own loader serves it, without ForAug%s.",
         f" and without {', '.join(f'{name}=' for name in unused)}" if unused else "",
     )
