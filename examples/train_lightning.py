@@ -11,6 +11,7 @@ from typing import Any
 import lightning
 import timm
 import torch
+from lightning.pytorch.loggers import CSVLogger
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.integrations.lightning import prepare
@@ -71,9 +72,8 @@ def main() -> None:
     precision: Any = "32-true"  # many CPUs are ten times slower in bfloat16
     if torch.cuda.is_available():
         precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    trainer = lightning.Trainer(
-        max_epochs=args.epochs, devices=args.devices, precision=precision, default_root_dir=args.output
-    )
+    logger = CSVLogger(args.output)
+    trainer = lightning.Trainer(max_epochs=args.epochs, devices=args.devices, precision=precision, logger=logger)
     trainer.fit(Classifier(args), ckpt_path=args.resume)
 
 

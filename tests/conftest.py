@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 import sys
@@ -42,6 +43,15 @@ def gpu_faults(tmp_path_factory):
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.synchronize()  # or the next test would race with what this one has left unfinished
         assert not (left := set(faults.readlines())), left
+
+
+@pytest.fixture
+def no_warnings(caplog, recwarn):
+    """Fails the test if it logs a warning, or raises one that Python shows by default."""
+    yield
+    assert not [each.getMessage() for each in caplog.get_records("call") if each.levelno >= logging.WARNING]
+    hidden = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+    assert not [each.message for each in recwarn if not issubclass(each.category, hidden)]
 
 
 @pytest.fixture(scope="session")

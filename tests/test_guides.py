@@ -21,7 +21,7 @@ BUNDLED = ROOT / "dali_foraug/demo_data"
 
 
 @pytest.fixture(autouse=True)
-def checkout(tmp_path, monkeypatch):
+def checkout(tmp_path, monkeypatch, no_warnings):
     """A working folder with what the guides use of the checkout."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
@@ -37,6 +37,7 @@ def run_commands(block):
             environment = os.environ | ON_LOOPBACK_AND_CPU | {"PATH": path}
             done = subprocess.run(shlex.split(line), env=environment, capture_output=True, text=True, check=False)
             assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+            assert not re.search(r"\wWarning:", done.stderr), f"{line}\n{done.stderr}"
 
 
 def follow(guide, replacements=()):
@@ -96,7 +97,6 @@ def test_training_on_your_own_photos():
     assert names["images"].shape == (2, 3, 224, 224) and sorted(names["labels"].tolist()) == [0, 1]
 
 
-@pytest.mark.filterwarnings("ignore:Please set `reader_name`")
 def test_adding_foraug_to_a_dali_pipeline():
     shutil.copytree(BUNDLED, "dali_foraug/demo_data")
     names = follow("dali-pipeline.md")

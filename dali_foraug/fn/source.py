@@ -45,7 +45,7 @@ class Source:
         pinned: bool,
     ):
         self.feed, self.name, self.given_drop_last = feed, name, given_drop_last
-        self.share, self.peers = share, Peers(feed, "num_shards")
+        self.share, self.peers = share, Peers(feed, share)
         self.checkpoint = checkpoint_for(feed, pipeline, len(sources_of(pipeline)), start_epoch, parts)
         self.stop_at: int | None = None  # the iteration that ends DALI's epoch. Only fn.Iterator sets one
         self.unrendered: deque[Fetched] = deque()

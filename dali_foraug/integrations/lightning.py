@@ -58,6 +58,8 @@ def prepare(trainer: Any, loader: ForAugLoader) -> Iterable[Any]:
     require_version(lightning, "2.2")
     if not any(isinstance(each, _LateRestore) for each in trainer.callbacks):
         trainer.callbacks.append(_LateRestore())
+    if trainer.state.status == "running":  # before a run begins, the strategy may not know its ranks
+        _check_replicas(trainer, loader)
     return _SameBatches(loader) if trainer.overfit_batches else loader
 
 
@@ -75,13 +77,17 @@ class _LateRestore(Callback):
         loaders = loop._combined_loader.flattened if loop._combined_loader is not None else []
         for loader in loaders:
             if isinstance(loader, ForAugLoader):
-                if trainer.distributed_sampler_kwargs:
-                    check_replicas(loader, trainer.distributed_sampler_kwargs["num_replicas"])
+                _check_replicas(trainer, loader)
                 if len(loaders) == 1:  # of several, a short one may have started again
                     _check_steps_agree(loader, loop.epoch_loop.batch_progress.current.ready)
         for loader, state in zip((each for each in loaders if hasattr(each, "load_state_dict")), left, strict=False):
             if isinstance(loader, ForAugLoader) and state.get("set_recipe"):
                 loader.load_state_dict(state)
+
+
+def _check_replicas(trainer: Trainer, loader: ForAugLoader) -> None:
+    if sharding := trainer.distributed_sampler_kwargs:
+        check_replicas(loader, sharding["num_replicas"])
 
 
 def _check_steps_agree(loader: ForAugLoader, done: int) -> None:

@@ -146,7 +146,7 @@ class ForAugLoader(ReadOnly):
 
         feed = Feed(pack, split, recipe, batch_size=batch_size, **feed_options(locals()))
         selection, self._sharding, self._transform = feed.planner.selection, feed.sharding, transform
-        self._has_targets, self._peers = targets is not None, Peers(feed)
+        self._has_targets, self._peers = targets is not None, Peers(feed, self._share)
         self.batch_size, self.drop_last = self._sharding.batch_size, self._sharding.drop_last
         self.epoch_size, self.decoder = self._sharding.images, feed.decoder
         self.training, self.seed = feed.training, feed.planner.seed

@@ -80,7 +80,9 @@ def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys
 @pytest.mark.parametrize("size", [32, (32, 64)])
 def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pack, capsys, caplog, size):
     recipe = Recipe(image_size=size, original_prob=0)
-    with ForAugLoader(colour_pack, split="val", batch_size=4, recipe=recipe, decoder="builtin") as loader:
+    with ForAugLoader(
+        colour_pack, split="val", training=True, batch_size=4, recipe=recipe, decoder="builtin"
+    ) as loader:
         state = loader.state_dict()
     weights = timm.create_model("test_vit", num_classes=3, img_size=size).state_dict()
     torch.save({"state_dict": weights, "loops": {"fit_loop": {"combined_loader": [state]}}}, "vit.pt")

@@ -49,7 +49,7 @@ def test_a_subset_serves_its_images_as_the_whole_split_does(small, form):
     part = small(recipe=ORIGINALS, subset=form(IDS), drop_last=False)
     ids = IDS if form in (list, np.array, torch.tensor) else sorted(IDS)
     assert part.dataset.keys[:] == [small().dataset.keys[i] for i in ids]
-    assert part.dataset.targets.tolist() == whole.dataset.targets[ids].tolist()
+    assert part.dataset.targets.tolist() == small().dataset.targets[ids].tolist()
     served = by_key(part)
     assert len(served) == 6 and served.items() <= by_key(whole).items()
 

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -70,6 +71,15 @@ def test_a_class_with_no_background_left_keeps_its_least_infilled(drawn_pack, ca
     pruned = planner(drawn_pack, original_prob=0, background="same-class", max_infill=0.1)
     assert backgrounds(pruned, "disc/train0") == {"disc/x.1 猫"}
     assert "max_infill=0.1 in 1 class(es) ('disc')" in caplog.text
+
+
+def test_only_a_class_with_objects_is_named_for_having_no_background(tmp_path, caplog):
+    pairs = shutil.copytree(FORNET, tmp_path / "pairs")
+    for lost in "backgrounds/cup", "backgrounds/cat", "foregrounds/cat":
+        shutil.rmtree(pairs / "train" / lost)
+    pack = write_pack(pairs, tmp_path / "pack", originals=ORIGINALS, workers=1).path
+    assert many(planner(pack, original_prob=0, background="same-class"), "cup/espresso").is_original.all()
+    assert "no background of 1 class(es) ('cup')" in caplog.text
 
 
 def test_missing_parts(drawn_pack):

@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import nullcontext
 from functools import partial
+from importlib import reload
 from itertools import count, islice
 from pathlib import Path
 
@@ -14,8 +15,9 @@ import torch.distributed as dist
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug import fn as foraug
+from dali_foraug._support.environment import agreement
 from dali_foraug.errors import UsageError
-from dali_foraug.integrations.lightning import ForAugFabric
+from dali_foraug.integrations.lightning import ForAugFabric, prepare
 from tests.fn.graphs import pipeline_of
 from tests.fn.manual import run_blocks
 
@@ -68,6 +70,8 @@ def check_disagreements():
         (iterator, "epoch", {"start_epoch": 1}),
     ]:
         assert_refused(f"rank 3 has {name}=", partial(first_batch, build), partial(first_batch, build, **changes))
+    local = partial(first_batch, loader, rank=1, world_size=RANKS)
+    assert_refused("rank 3 of the process group has rank=1.*Leave rank out", partial(first_batch, loader), local)
     for build in loader, iterator:
         usual = partial(first_batch, build)
         assert_refused(r"has seed=-1\d\d and another rank has 1\d\d.*=1", usual, lambda seed, run=usual: run(-seed))
@@ -79,6 +83,13 @@ def check_disagreements():
             list(islice(batches, 2))
 
         assert_refused("has epoch=1 and another rank has 0", partial(after_looks, 0), partial(after_looks, 1))
+
+
+def check_a_restart():
+    """torchrun starts the ranks anew on the same store, where they resume at another epoch."""
+    reload(agreement)
+    (train := loader(seed=7)).set_epoch(5)
+    assert_shared_out(torch.cat([ids for (ids,) in train]))
 
 
 def check_what_one_rank_may_do_alone():
@@ -93,6 +104,17 @@ def check_what_one_rank_may_do_alone():
     assert_shared_out(torch.cat([batch["ids"] for (batch,) in iterator()]))
     val = loader(split="val", recipe=Recipe.evaluation(image_size=8), seed=dist.get_rank())
     assert sorted(torch.cat(gathered(torch.cat([ids for (ids,) in val]))).tolist()) == list(range(21))
+
+
+class WithEveryRanksShare(lightning.LightningModule):
+    def configure_model(self):
+        self.layer = torch.nn.Linear(1, 1)
+
+    def val_dataloader(self):
+        return prepare(self.trainer, loader())
+
+    def validation_step(self, batch):
+        raise AssertionError("the loader was accepted")
 
 
 def check_tensor_parallelism():
@@ -114,6 +136,10 @@ def check_tensor_parallelism():
         assert fabric.setup_dataloaders(train) is train
         with pytest.raises(UsageError, match=r"among 4 ranks.*world_size=2"):
             fabric.setup_dataloaders(loader())
+        parallel = lightning.pytorch.strategies.ModelParallelStrategy(data_parallel_size=2, tensor_parallel_size=2)
+        trainer = lightning.Trainer(accelerator="cpu", devices=RANKS, strategy=parallel, logger=False)
+        with pytest.raises(UsageError, match=r"among 4 ranks.*world_size=2"):
+            trainer.validate(WithEveryRanksShare())
 
 
 def run_rank(rank):
@@ -121,6 +147,7 @@ def run_rank(rank):
     dist.init_process_group("gloo", init_method=(FOLDER / "store").as_uri(), rank=rank, world_size=RANKS)
     check_what_one_rank_may_do_alone()
     check_disagreements()
+    check_a_restart()
     check_tensor_parallelism()
     dist.barrier()
     (FOLDER / f"passed-{rank}").touch()

@@ -1,3 +1,8 @@
+import os
+import runpy
+import sys
+from unittest.mock import patch
+
 import lightning
 import pytest
 import torch
@@ -8,7 +13,7 @@ from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.integrations.lightning import prepare
 from tests.fn.drawn import IMAGES
-from tests.trainers.launch import python, run_together
+from tests.trainers.launch import ROOT, python, run_together
 
 BATCH, STEPS = 24, IMAGES["train"] // 24
 
@@ -150,3 +155,13 @@ def test_the_example_shards_over_lightnings_own_ranks(pack, tmp_path):
     checkpoint = torch.load(path)
     assert checkpoint["global_step"] == 3 * (IMAGES["train"] // 16)
     assert checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["epoch"] == 3
+
+
+def test_the_example_trains_in_float32_on_a_cpu(pack, tmp_path, monkeypatch):
+    precisions = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(lightning.Trainer, "fit", lambda trainer, *_, **__: precisions.append(trainer.precision))
+    monkeypatch.setattr(sys, "argv", ["example", str(pack), "--model=test_resnet", f"--output={tmp_path}"])
+    with patch.dict(os.environ):  # seed_everything sets variables
+        runpy.run_path(str(ROOT / "examples/train_lightning.py"), run_name="__main__")
+    assert precisions == ["32-true"]

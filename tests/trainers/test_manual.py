@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 from timm.data import Mixup
 
@@ -12,6 +13,8 @@ from tests.fn.manual import run_blocks
 from tests.trainers.script_flags import args_of
 
 BATCH, CLASSES = 16, 3
+
+pytestmark = pytest.mark.usefixtures("no_warnings")
 
 
 def run_for(script, pack, **flags):

@@ -7,6 +7,7 @@ import json
 import runpy
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import accelerate
 import numpy as np
@@ -56,6 +57,7 @@ def linear():
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 3))
 
 
+@patch("dali_foraug._engine.feed.peers.group_ranks", lambda: None)
 def trained_plainly(model, logits_of, divisor):
     """In one process, on both ranks' batches. `divisor` takes the number of batches in an update."""
     optimizer, loaders = torch.optim.SGD(model.parameters(), 0.05), [train_loader(rank=r, world_size=2) for r in (0, 1)]

@@ -11,6 +11,7 @@ from ...errors import UsageError
 from ..plan.order import Cursor
 from ..plan.sharing import Views
 from .feed import Feed
+from .ranks import Share
 
 
 class Peers:
@@ -19,8 +20,8 @@ class Peers:
     A feed with another world size than the group's is not compared, since its peers are unknown.
     """
 
-    def __init__(self, feed: Feed, size_name: str = "world_size") -> None:
-        self._size, self._size_name, self._training = feed.sharding.world_size, size_name, feed.training
+    def __init__(self, feed: Feed, share: Share) -> None:
+        self._share, self._training = share, feed.training
         self._topic = f"{feed.split.name} {feed.training}"
         self._settings = feed.identity | {"batch_size": feed.sharding.batch_size, "epoch_size": feed.sharding.images}
         if self._training:
@@ -38,7 +39,7 @@ class Peers:
             "settings",
             settings,
             "Give every rank the same: each still gets its own images and draws. "
-            f"For data that a rank does not share, pass {self._size_name}=1.",
+            f"For data that a rank does not share, pass {self._share.names[1]}=1.",
         )
 
     def check_start(self, start: Cursor) -> None:
@@ -48,9 +49,16 @@ class Peers:
             self._check("start", self._settings | start._asdict(), remedy)
 
     def _check(self, topic: str, values: Mapping[str, Any], remedy: str) -> None:
-        if self._size > 1 and (group := group_ranks()) and group[1] == self._size:
-            for name, theirs in differences_from_first_rank(f"{self._topic} {topic}", values).items():
-                raise UsageError(
-                    f"rank {group[0]} has {name}={brief(values[name])} and another rank has {brief(theirs)}, so they "
-                    f"would not share out one epoch. {remedy}"
-                )
+        if not (group := group_ranks()) or not 1 < group[1] == self._share.size:
+            return
+        for name, theirs in differences_from_first_rank(f"{self._topic} {topic}", values).items():
+            raise UsageError(
+                f"rank {group[0]} has {name}={brief(values[name])} and another rank has {brief(theirs)}, so they "
+                f"would not share out one epoch. {remedy}"
+            )
+        if group[0] != self._share.rank:  # such as the local rank, which every node has again
+            name = self._share.names[0]
+            raise UsageError(
+                f"rank {group[0]} of the process group has {name}={self._share.rank}, which is another rank's share. "
+                f"Leave {name} out."
+            )

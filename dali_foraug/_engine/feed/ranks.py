@@ -15,7 +15,7 @@ class Share:
     """
 
     def __init__(self, rank: int | None, size: int | None, names: tuple[str, str] = ("rank", "world_size")) -> None:
-        rank_name, size_name = self._names = names
+        rank_name, size_name = self.names = names
         self._rank_was_given, self.size_was_given = rank is not None, size is not None
         self.rank, self.size = 0, launched_size() if size is None else positive_integer(size_name, size)
         if rank is not None:
@@ -36,7 +36,7 @@ class Share:
         remedy = (
             "To share the data, build the loader or pipeline after init_process_group, or pass {0} and {1}. "
             "To give this process all of it, pass {1}=1."
-        ).format(*self._names)
+        ).format(*self.names)
         try:
             rank, size = launched_ranks()
         except UsageError as error:

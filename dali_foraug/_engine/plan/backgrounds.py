@@ -49,10 +49,11 @@ class BackgroundPool:
             rows = rows[np.argsort(labels, kind="stable")]
         self._rows, self._class_counts, self._class_starts = rows, counts, np.cumsum(counts) - counts
         if self._strategy != "all" and not counts[is_kept].all():
-            log.warning(
-                "There is no background of %s: their images are served as originals, or else on any background.",
-                _named(classes, np.flatnonzero(is_kept & (counts == 0))),
-            )
+            lacking = np.flatnonzero(_classes_with_objects(selection) & (counts == 0))
+            if len(lacking):
+                log.warning(
+                    "There is no background of %s: their images are served as originals.", _named(classes, lacking)
+                )
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -104,6 +105,13 @@ def _rows_with_originals(split: Split) -> NDArray[np.uint32]:
         return rows
     chunks = np.split(rows, range(SCAN_ROWS, len(rows), SCAN_ROWS))
     return rows[np.concatenate([split.rows(chunk)["original"]["size"] > 0 for chunk in chunks])]
+
+
+def _classes_with_objects(selection: Selection) -> NDArray[np.bool_]:
+    found = np.zeros(len(selection.pack.classes), bool)
+    for _, rows, kept in selection.scan():
+        found[rows["label"][kept & (rows["foreground"]["size"] > 0)]] = True
+    return found
 
 
 def _backgrounds_below(
