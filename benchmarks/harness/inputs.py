@@ -72,6 +72,7 @@ def unmet_need(contender: Contender, split: Split, image_folder: Path | None) ->
     stored = {part: counts["stored"] for part, counts in split.counts.items()}
     reasons = {
         "originals": None if stored["original"] else "the pack has no originals",
+        "every original": None if stored["original"] == split.num_images else "some images have no original",
         "pairs": None if stored["foreground"] and stored["background"] else "the pack has no pairs",
         "seek tables": None if split.format > 1 else "the pack is in format 1: copy it with dali-foraug pack OLD NEW",
         "image folder": None if image_folder else "it reads an ImageFolder: give one with --originals",

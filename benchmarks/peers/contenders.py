@@ -29,7 +29,7 @@ class Contender:
 
 def _ours(name: str, original_prob: float, recipes: Sequence[str] = _ONE_VIEW) -> Contender:
     title = f"dali-foraug, original_prob={original_prob:g}"
-    needs = ["originals"] if original_prob else []
+    needs = ["originals", "every original"] if original_prob == 1 else ["originals"] if original_prob else []
     return Contender(name, title, "ours", "open_loader", needs, {"original_prob": original_prob}, recipes=recipes)
 
 
@@ -58,7 +58,7 @@ CONTENDERS = {
             "dali-foraug, original_prob=1, built-in decoder",
             "ours",
             "open_loader",
-            ["originals", "seek tables"],
+            ["originals", "every original", "seek tables"],
             {"original_prob": 1.0, "decoder": "builtin"},
             recipes=["dino"],
         ),

@@ -21,7 +21,7 @@ _CYCLED_SAMPLES = 1024
 def open_decoder(work: Workload) -> Stream:
     """Decodes the windows of the loader's first steps at original_prob=0, again and again, from memory."""
     dealing: dict[str, Any] = {"batch_size": work.batch_size, "rank": work.shard, "world_size": work.shards}
-    feed = Feed(Pack(work.pack), "train", RECIPE, seed=work.seed, **dealing)
+    feed = Feed(Pack(work.pack), "train", work.servable(RECIPE), seed=work.seed, **dealing)
     steps = list(islice(feed.fetched(Cursor(0, 0)), -(-_CYCLED_SAMPLES // work.batch_size)))
     for step in steps:
         if step.error:

@@ -17,7 +17,7 @@ def open_graph(work: Workload) -> Stream:
     def pipeline() -> tuple[Any, Any]:
         images, labels = foraug.reader(
             work.pack,
-            recipe=replace(work.recipe, auto_augment=None, erase=0),
+            recipe=work.servable(replace(work.recipe, auto_augment=None, erase=0)),
             seed=work.seed,
             shard_id=work.shard,
             num_shards=work.shards,

@@ -16,7 +16,7 @@ def open_loader(work: Workload, *, original_prob: float, decoder: str = "dali") 
     loader = ForAugLoader(
         work.pack,
         batch_size=work.batch_size,
-        recipe=None if work.views else replace(work.recipe, original_prob=original_prob),
+        recipe=None if work.views else work.servable(replace(work.recipe, original_prob=original_prob)),
         views=[replace(view, original_prob=original_prob) for view in work.views] or None,
         seed=work.seed,
         device=work.device,

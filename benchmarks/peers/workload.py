@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from dali_foraug.pack import Pack
 from dali_foraug.recipe import Recipe
 from dali_foraug.views import dino
 
@@ -37,6 +38,11 @@ class Workload:
     shard: int = 0
     shards: int = 1
     views: tuple[Recipe, ...] = ()  # replaces `recipe`, and makes a batch's images a list
+
+    def servable(self, recipe: Recipe) -> Recipe:
+        """Plain photos cannot be recombined, so they are timed as originals, which the report says."""
+        has_objects = Pack(self.pack).split("train").counts["foreground"]["stored"]
+        return recipe if has_objects else replace(recipe, original_prob=1.0)
 
     @property
     def threads(self) -> int:

@@ -1,7 +1,6 @@
 """ForAugLoader under Lightning's Trainer and Fabric."""
 
 from collections.abc import Iterable, Iterator
-from operator import length_hint
 from typing import Any
 
 import lightning
@@ -92,8 +91,8 @@ def _check_replicas(trainer: Trainer, loader: ForAugLoader) -> None:
 
 def _check_steps_agree(loader: ForAugLoader, done: int) -> None:
     """Lightning ends a resumed epoch by its own count of batches, and the loader resumes by a count of images."""
-    left = length_hint(iter(loader))
-    if done and loader.state_dict()["position"] and done + left != len(loader):
+    coming = loader._position.next_pass()
+    if done and coming.start.position and done + (left := coming.batches_left) != len(loader):
         raise UsageError(
             f"the checkpoint is {done} batches into an epoch that now has {len(loader)}, and {left} are left to serve. "
             "Resume with the batch size and the devices that it had, or from a checkpoint at an epoch's end."

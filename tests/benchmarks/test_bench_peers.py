@@ -182,3 +182,12 @@ def test_pillow_feathers_inside_the_object():
 
 def test_the_middle_setting_is_the_cosine_schedules_mean():
     assert round(np.mean(1 - np.cos(np.pi / 2 * np.arange(300) / 300)), 2) == COSINE_MEAN
+
+
+@pytest.mark.parametrize("name", ["builtin", "fn", "decode"])
+def test_ours_are_timed_on_plain_photos_too(work, tmp_path, name):
+    plain = replace(work, pack=write_pack(work.image_folder.parent, tmp_path / "plain", workers=1).path)
+    contender = CONTENDERS[name]
+    opener = getattr(import_module(f"dali_foraug.benchmarks.peers.{contender.module}"), contender.opener)
+    with closing(opener(plain, **contender.options).batches) as batches:
+        assert len(next(batches)[0]) == work.batch_size

@@ -118,6 +118,15 @@ def test_the_batch_size_changes_only_between_epochs(pack, unbroken):
     assert [epoch for epoch, *_ in resumed.trained_on] == [2] * 8
 
 
+def test_a_trainer_may_fit_again_after_a_shortened_epoch(pack, wanted):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    trainer, model = lightning.Trainer(accelerator="cpu", limit_train_batches=2, **quiet), Recorder()
+    with loaders(pack)[0] as train:
+        for trainer.fit_loop.max_epochs in 1, 2:
+            trainer.fit(model, prepare(trainer, train))
+    torch.testing.assert_close(model.trained_on, wanted[:2] + wanted[STEPS : STEPS + 2], rtol=0, atol=0)
+
+
 def test_shortened_epochs_still_move_on(pack, wanted):
     model = fit(pack, limit_train_batches=2)
     starts = [batch for step, batch in enumerate(wanted) if step % STEPS < 2]

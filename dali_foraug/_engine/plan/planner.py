@@ -109,9 +109,8 @@ class Planner:
                 f"original_prob={next(each for each in chances if each in SCHEDULES)!r} is a schedule over the whole "
                 "training. Pass epochs=..., or use a recipe with a constant original_prob."
             )
-        asked = [
-            each for each in chances if each not in (1, Recipe.original_prob)
-        ]  # the default suits plain photos too
+        # The default schedule also suits plain photos, which are served as they are.
+        asked = [each for each in chances if each not in (1, Recipe.original_prob)]
         if asked and not has_objects:
             raise UsageError(
                 f"original_prob={asked[0]!r} recombines images, and {where} has no objects. "
@@ -139,11 +138,10 @@ class Planner:
         for start, images, kept in self.selection.scan():
             places = np.flatnonzero(kept & (images["original"]["size"] == 0) & (images["foreground"]["size"] > 0))
             rows, images = start + places, images[places]
+            _, has_background = pool.draw(rows, images, np.zeros(len(rows)))
             rules_out = {
                 "original_prob=1 serves only originals": self._constant[images["label"]] == 1,
-                f"background={self.recipe.background!r} finds it none": ~pool.draw(rows, images, np.zeros(len(rows)))[
-                    1
-                ],
+                f"background={self.recipe.background!r} finds it none": ~has_background,
             }
             for reason, is_ruled_out in rules_out.items():
                 for key in self.split.keys.of_rows(rows[is_ruled_out][:1]):
