@@ -11,6 +11,7 @@ from typing import Any
 import lightning
 import timm
 import torch
+from lightning.pytorch.loggers import CSVLogger
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.integrations.lightning import prepare
@@ -68,9 +69,11 @@ def main() -> None:
     args = parser.parse_args()
 
     lightning.seed_everything(0)
-    trainer = lightning.Trainer(
-        max_epochs=args.epochs, devices=args.devices, precision="bf16-mixed", default_root_dir=args.output
-    )
+    precision: Any = "32-true"  # many CPUs are ten times slower in bfloat16
+    if torch.cuda.is_available():
+        precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    logger = CSVLogger(args.output)
+    trainer = lightning.Trainer(max_epochs=args.epochs, devices=args.devices, precision=precision, logger=logger)
     trainer.fit(Classifier(args), ckpt_path=args.resume)
 
 

@@ -1,3 +1,8 @@
+import os
+import runpy
+import sys
+from unittest.mock import patch
+
 import lightning
 import pytest
 import torch
@@ -5,18 +10,18 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from packaging.version import Version
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.errors import SetupError
+from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.integrations.lightning import prepare
 from tests.fn.drawn import IMAGES
-from tests.trainers.launch import python, run_together
+from tests.trainers.launch import ROOT, python, run_together
 
 BATCH, STEPS = 24, IMAGES["train"] // 24
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
 
-def loaders(pack):
-    options = {"batch_size": BATCH, "device": "cpu"}
+def loaders(pack, batch_size=BATCH):
+    options = {"batch_size": batch_size, "device": "cpu"}
     return (
         ForAugLoader(pack, recipe=Recipe(image_size=8, mixup=0.8), epochs=3, **options),
         ForAugLoader(pack, split="val", recipe=Recipe.evaluation(image_size=8), **options),
@@ -46,7 +51,7 @@ class Scheduled(Recorder):
         return super().configure_optimizers()
 
 
-def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, **options):
+def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, batch_size=BATCH, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -56,7 +61,7 @@ def fit(pack, callbacks=(), checkpoint=None, module=Recorder, prepared=False, **
         **quiet,
         **options,
     )
-    model, (train, val) = module(), loaders(pack)
+    model, (train, val) = module(), loaders(pack, batch_size)
     with train, val:
         given = [prepare(trainer, each) if prepared else each for each in (train, val)]
         trainer.fit(model, *given, ckpt_path=checkpoint)
@@ -105,6 +110,23 @@ def test_resuming_serves_exactly_the_rest(pack, unbroken, wanted, name, steps_do
     torch.testing.assert_close(resumed.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
+def test_the_batch_size_changes_only_between_epochs(pack, unbroken):
+    options = {"prepared": True, "batch_size": BATCH // 2}
+    with pytest.raises(UsageError, match="2 batches into an epoch that now has 8, and 4 are left"):
+        fit(pack, checkpoint=unbroken[1] / f"step={STEPS + 2}.ckpt", **options)
+    resumed = fit(pack, checkpoint=unbroken[1] / "epoch=1.ckpt", **options)
+    assert [epoch for epoch, *_ in resumed.trained_on] == [2] * 8
+
+
+def test_a_trainer_may_fit_again_after_a_shortened_epoch(pack, wanted):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    trainer, model = lightning.Trainer(accelerator="cpu", limit_train_batches=2, **quiet), Recorder()
+    with loaders(pack)[0] as train:
+        for trainer.fit_loop.max_epochs in 1, 2:
+            trainer.fit(model, prepare(trainer, train))
+    torch.testing.assert_close(model.trained_on, wanted[:2] + wanted[STEPS : STEPS + 2], rtol=0, atol=0)
+
+
 def test_shortened_epochs_still_move_on(pack, wanted):
     model = fit(pack, limit_train_batches=2)
     starts = [batch for step, batch in enumerate(wanted) if step % STEPS < 2]
@@ -142,3 +164,13 @@ def test_the_example_shards_over_lightnings_own_ranks(pack, tmp_path):
     checkpoint = torch.load(path)
     assert checkpoint["global_step"] == 3 * (IMAGES["train"] // 16)
     assert checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"][0]["epoch"] == 3
+
+
+def test_the_example_trains_in_float32_on_a_cpu(pack, tmp_path, monkeypatch):
+    precisions = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(lightning.Trainer, "fit", lambda trainer, *_, **__: precisions.append(trainer.precision))
+    monkeypatch.setattr(sys, "argv", ["example", str(pack), "--model=test_resnet", f"--output={tmp_path}"])
+    with patch.dict(os.environ):  # seed_everything sets variables
+        runpy.run_path(str(ROOT / "examples/train_lightning.py"), run_name="__main__")
+    assert precisions == ["32-true"]
