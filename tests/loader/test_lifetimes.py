@@ -12,6 +12,7 @@ import pytest
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
+from tests.collecting import collect_garbage
 
 OWN = Recipe(original_prob=0, background="own", order="crop-paste", image_size=16)
 
@@ -55,7 +56,7 @@ def test_dropped_loaders_leave_no_threads_or_files(seekable_pack, decoder):
             if i % 2:
                 loader._cycle = batches
             del loader, batches
-        gc.collect()
+        collect_garbage()
         for prefix in ("foraug-producer", "foraug-read"):
             for thread in threading.enumerate():
                 if thread.name.startswith(prefix) and thread not in others:

@@ -1,4 +1,3 @@
-import gc
 import threading
 import traceback
 import weakref
@@ -10,6 +9,7 @@ from torchvision.transforms import v2
 
 from dali_foraug import ForAugLoader, Recipe
 from dali_foraug.errors import UsageError
+from tests.collecting import collect_garbage
 
 RECIPE = Recipe(image_size=16)
 ERASING_AND_MIXING = replace(RECIPE, erase=0.7, erase_count=2, mixup=0.8, cutmix=1.0)
@@ -117,7 +117,7 @@ def test_a_transform_that_refers_to_its_loader_does_not_keep_it_alive(drawn_pack
     owner[0].peek()
     reference = weakref.ref(owner[0])
     del owner
-    gc.collect()
+    collect_garbage()
     assert reference() is None
 
 

@@ -107,12 +107,12 @@ def create_loader(
 
 
 def _note_timms_loader(options: Mapping[str, Any]) -> None:
-    """Logs that ForAug's keywords are unused, so one script can run a baseline. Refuses those that need a pack."""
+    """Warns that ForAug's keywords are unused, so one script can run a baseline. Refuses those that need a pack."""
     unused = [name for name, value in options.items() if value is not None]
     for name in _NEED_A_PACK:
         if name in unused:
             raise UsageError(f"{name}= needs a pack, and this dataset is timm's own. Give a pack, or leave it out.")
-    logging.getLogger("dali_foraug").info(
+    logging.getLogger("dali_foraug").warning(
         "The dataset is no pack, so timm's own loader serves it, without ForAug%s.",
         f" and without {', '.join(f'{name}=' for name in unused)}" if unused else "",
     )
