@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, count
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from .._support.spelling import pack_spellings
 from .._support.urls import is_url, without_secrets
 from ..errors import PackError, UsageError
 from .joined_split import JoinedSplit, Member
-from .reader import Pack, as_pack
-from .storage import Storage
+from .reader import Pack, Split, as_pack
+from .storage import Storage, packs_kept_open
 
 log = logging.getLogger("dali_foraug")
 
@@ -58,19 +58,28 @@ class JoinedPack:
         """A member that lacks the split still has its classes counted, so that every split has the same labels."""
         if not isinstance(name, str) or name not in self.splits:
             raise PackError(f"there is no split {name!r} in {self.path}. Choose one of: {', '.join(self.splits)}.")
-        photos = self.backgrounds.split(_split_of_photos(self.backgrounds, name)) if self.backgrounds else None
+        numbers = count()
+
+        def opened(pack: Pack, own_name: str) -> Split:
+            split = pack.split(own_name)
+            if next(numbers) >= packs_kept_open():
+                split._storage.keep_no_files()
+            return split
+
+        photos = opened(self.backgrounds, _split_of_photos(self.backgrounds, name)) if self.backgrounds else None
         members = []
         for pack, labels in zip(self.members, self._labels, strict=True):
             if name in pack.splits:
-                members.append(Member(pack.split(name), labels))
+                members.append(Member(opened(pack, name), labels))
             else:
                 log.warning("%s has no split %r, and adds its classes but no images.", pack.location, name)
         return JoinedSplit(name, members, photos, self.storage(name))
 
     def storage(self, split: str) -> Storage:
         """Returns a new Storage over the shards of all members and then of the backgrounds, numbered in that order."""
-        paths = [path for pack, name in self._sources(split) for path in pack.storage(name).shard_paths]
-        return Storage(Path(), list(map(str, paths)))
+        sources = self._sources(split)
+        paths = [path for pack, name in sources for path in pack.storage(name).shard_paths]
+        return Storage(Path(), list(map(str, paths)), len(sources))
 
     def _sources(self, split: str) -> list[tuple[Pack, str]]:
         """Each pack that has shards for this split, with the name of its own split that holds them."""

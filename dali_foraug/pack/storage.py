@@ -28,7 +28,17 @@ from .stalls import watched
 T = TypeVar("T")
 Version = tuple[int, ...]  # a file's inode, size and mtime, which show whether it has changed
 
+_FILES_PER_PACK = 4  # an index and keys, each with a second descriptor for its memory map
 _FEWEST_MAPPED_PIECES = 32  # for fewer, plain reads are faster than opening the pipe that a mapped copy needs
+
+
+def packs_kept_open() -> int:
+    """How many packs of a loader keep their index and keys open. They take up to half of the loader's files."""
+    return _most_files() // 8 // _FILES_PER_PACK
+
+
+def _most_files() -> int:
+    return min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 30)
 
 
 class Storage:
@@ -36,17 +46,19 @@ class Storage:
 
     A failed read reopens the file and retries, for up to a minute if the error is transient. A read that hangs is
     logged, and a signal can still interrupt the wait. Files read in pieces stay open until the Storage is collected.
-    One Storage keeps shards open up to a quarter of `ulimit -n`, and all those of a process up to half.
+    Shards stay open up to a quarter of `ulimit -n`, less the other files of the `packs` that they are from. All the
+    shards of a process stay within half.
     """
 
-    def __init__(self, folder: Path, shard_names: Sequence[str] = ()) -> None:
+    def __init__(self, folder: Path, shard_names: Sequence[str] = (), packs: int = 1) -> None:
         self.folder, self._shard_names = folder, shard_names
         self.shard_paths = [folder / name for name in shard_names]
         self._open: dict[str, _OpenFile] = {}
+        self._keeps_files = True
         if shard_names:
             paths = (ctypes.c_char_p * len(shard_names))(*map(os.fsencode, self.shard_paths))
-            limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1 << 30)
-            self._shards = library().open_shards(paths, len(paths), limit // 4, limit // 2, instruction_set())
+            own_limit = _most_files() // 4 - _FILES_PER_PACK * min(packs, packs_kept_open())
+            self._shards = library().open_shards(paths, len(paths), own_limit, _most_files() // 2, instruction_set())
             # Not at exit, when a thread may still be reading.
             weakref.finalize(self, library().close_shards, self._shards).atexit = False
 
@@ -81,7 +93,8 @@ class Storage:
 
         def read_on(path: Path) -> tuple[int, os.stat_result]:
             """Raises only if it makes no progress, so that scattered errors do not add up to a long backoff."""
-            file = self._open.get(name) or self._open.setdefault(name, _OpenFile(path))
+            if not (file := self._open.get(name)):
+                file = self._open.setdefault(name, _OpenFile(path)) if self._keeps_files else _OpenFile(path, False)
             first = unread.value = unread.value or file.copy_mapped(starts, pieces)
             places = pieces.ctypes.data, ctypes.byref(unread)
             status = library().gather(file.descriptor, starts.ctypes.data, len(starts), size, *places)
@@ -97,6 +110,11 @@ class Storage:
     def forget(self, name: str) -> None:
         """Makes the next read reopen the file, which may have been replaced since it was opened."""
         self._open.pop(name, None)
+
+    def keep_no_files(self) -> None:
+        """Closes the files that are read in pieces, and from now on opens them for each read."""
+        self._keeps_files = False
+        self._open.clear()
 
     def read_ranges(self, ranges: NDArray[np.void], data: NDArray[np.uint8]) -> bool:
         """Reads a contiguous array of RANGE records into `data`. If it returns False, their statuses say why."""
@@ -152,10 +170,12 @@ class Storage:
 class _OpenFile:
     """A file descriptor and its memory map, which are closed once no thread refers to this object."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_mapped: bool = True) -> None:
         self.descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor).atexit = False  # at exit a thread may still be reading
         self._mapping = np.empty(0, np.uint8)
+        if not is_mapped:
+            return
         with suppress(OSError, ValueError):  # some file systems do not support mmap
             mapping = mmap.mmap(self.descriptor, 0, prot=mmap.PROT_READ)
             mapping.madvise(mmap.MADV_RANDOM)

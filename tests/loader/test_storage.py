@@ -10,10 +10,12 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from nvidia import dali
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
@@ -22,6 +24,7 @@ from dali_foraug import PackError, Recipe, fn
 from dali_foraug._engine.feed import fetch
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, retries, stalls
+from dali_foraug.pack.manifest import encode_manifest
 from dali_foraug.pack.ranges import RANGE, locate
 from tests.loader.samples import samples
 
@@ -265,3 +268,25 @@ def test_many_loaders_keep_at_most_half_of_the_allowed_files_open(new_copy, monk
     storages = [Pack(new_copy).storage("train") for _ in range(20)]
     assert all(storage.read_ranges(ranges, data) for storage in storages)
     assert len(open_descriptors(new_copy)) <= 4  # fewer if other tests' loaders still hold some
+
+
+@pytest.mark.parametrize("is_staged", [False, True])
+def test_a_loader_of_many_packs_keeps_a_quarter_of_the_allowed_files_open(small, new_copy, monkeypatch, is_staged):
+    manifest = Pack(new_copy).manifest
+    packs = [shutil.copytree(new_copy, new_copy.with_name(f"{number}.pack")) for number in range(20)]
+    for number, pack in enumerate(packs):
+        (pack / "manifest.json").write_bytes(encode_manifest(replace(manifest, copy_of=[str(number)])))
+    with small(packs, decoder="builtin") as unlimited:
+        expected = samples(unlimited)
+    if is_staged:
+        pytest.importorskip("fsspec")
+        packs = [pack.as_uri() for pack in packs]
+    monkeypatch.setenv("FORAUG_CACHE_DIR", str(new_copy.with_name("cache")))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (64, 64))
+
+    def open_files():
+        return {(file.fd, file.path) for file in psutil.Process().open_files() if str(new_copy.parent) in file.path}
+
+    before = open_files()
+    assert samples(small(packs, decoder="builtin")) == expected
+    assert 0 < len((open_files() & open_files()) - before) <= 16  # twice, to leave out reads that are under way
