@@ -45,8 +45,8 @@ class S3Server:
     def start(self) -> None:
         command = ["rclone", "serve", "s3", str(self.root), "--addr", f"127.0.0.1:{self._port}", "--quiet"]
         command += ["--auth-key", f"{KEY},{SECRET}", "--rc", "--rc-addr", f"127.0.0.1:{self._control_port}"]
-        # Disable ETags: rclone would hash the whole file for each request, which object stores do not.
-        command += ["--etag-hash", "", "--dir-cache-time", "0s", *self._flags]
+        # Object stores do not hash what they send. rclone would, for ETags, and to check each read from a file's start.
+        command += ["--etag-hash", "", "--no-checksum", "--dir-cache-time", "0s", *self._flags]
         self._process = subprocess.Popen(command, env=isolated_environment(), stderr=subprocess.DEVNULL)
         while self._process.poll() is None:
             with socket.socket() as probe:

@@ -11,7 +11,7 @@ from .._support.checks import flag, invalid, number
 from .._support.environment.resources import usable_cores
 from .._support.library import library
 from .._support.progress import progress_bar
-from .._support.urls import may_be_url, without_secrets
+from .._support.urls import holds_url, without_secrets
 from ..errors import PackError, UsageError
 from ..pack.format import MAX_JPEG_SIDE, index_name, keys_name, shard_name
 from ..pack.manifest import Manifest, SplitRecord, encode_manifest
@@ -217,7 +217,7 @@ def _local_path(name: str, value: object) -> Path:
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
     if not isinstance(text, str) or "\0" in text:
         raise invalid(name, value, "a path")
-    if may_be_url(text) and not os.path.lexists(text.partition("/")[0]):
+    if holds_url(text):
         remedy = "Copy the data to a local disk, and give that path"
         if name == "target":
             remedy = "Write the pack to a local disk, and upload it afterwards"

@@ -37,7 +37,7 @@ def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     scratch = scratch or path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield scratch
-        with scratch.open("ab") as file:
+        with scratch.open("r+b") as file:
             os.fsync(file.fileno())  # otherwise a power cut could leave a file of the right size without its data
         scratch.replace(path)
     finally:

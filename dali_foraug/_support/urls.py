@@ -1,34 +1,34 @@
 """Tells a URL from a path, and keeps its secrets out of messages."""
 
+import os
 import re
 
 _SCHEME = r"[a-z][a-z0-9+.-]+"
 _URL = re.compile(rf"({_SCHEME}::)*{_SCHEME}://", re.IGNORECASE)  # fsspec chains file systems with "::"
-# A password may contain slashes. The scheme may have one slash after it, since pathlib collapses "//".
-_USER = re.compile(rf"({_SCHEME}://?)([^/\s]*:\S*|[^/\s]+)@", re.IGNORECASE)
-_QUERY = re.compile(rf"({_SCHEME}:/[^\s?]*)\?([^\s'\"]*)", re.IGNORECASE)
+# Secrets may hold any character, so nothing is taken for their end: a login runs to the last "@", and a query to the
+# end of the text. The scheme may have one slash after it, since pathlib collapses "//".
+_USER = re.compile(rf"({_SCHEME}://?)([^/]*:.*|[^/]+)@", re.IGNORECASE | re.DOTALL)
+_QUERY = re.compile(rf"({_SCHEME}:/[^?]*)\?(.*)", re.IGNORECASE | re.DOTALL)
 
 
 def is_url(value: object) -> bool:
     return isinstance(value, str) and bool(_URL.match(value))
 
 
-def is_url_made_a_path(text: str) -> bool:
-    return bool(re.match(rf"{_SCHEME}:/[^/]", text, re.IGNORECASE))
-
-
-def may_be_url(text: str) -> bool:
-    """Whether the text starts with a scheme and any number of slashes, or with WebDataset's pipe: prefix."""
-    return bool(re.match(rf"{_SCHEME}:/|pipe:", text, re.IGNORECASE))
+def holds_url(path: str) -> bool:
+    """Whether a URL, or WebDataset's pipe: prefix, is anywhere in the path, where no folder has such a name."""
+    found = re.search(rf"{_SCHEME}:(?=/)|^pipe:", path, re.IGNORECASE)
+    return found is not None and not os.path.lexists(os.path.expanduser(path[: found.end()]))
 
 
 def without_secrets(text: str) -> str:
-    """The text without the user, the password and the query of any URL in it."""
+    """The text without the user, the password and the query of any URL in it. What follows a query goes too."""
+    if (login := _USER.search(text)) and "?" in login[2]:  # the "@" may end a password, or be inside a query
+        text = f"{text[: login.end(1)]}***"
     return _QUERY.sub(r"\1", _USER.sub(r"\1", text))
 
 
 def secrets_in(url: str) -> list[str]:
     """The user, the password and the query's values."""
     users = [part for _, user in _USER.findall(url) for part in user.split(":", 1)]
-    queries = [query for _, query in _QUERY.findall(_USER.sub(r"\1", url))]
-    return users + [field.split("=", 1)[-1] for query in queries for field in query.split("&")]
+    return users + [field.split("=", 1)[-1] for _, query in _QUERY.findall(url) for field in query.split("&")]

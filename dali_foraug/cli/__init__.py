@@ -23,6 +23,7 @@ COMMANDS = {
     "info": ("cli.info", "show what a pack holds"),
     "verify": ("cli.verify", "check every byte of a pack"),
     "stage": ("cli.stage", "download a pack from a URL before a job, and print its folder"),
+    "cache": ("cli.cache", "list the packs that were downloaded, or delete them"),
     "preview": ("cli.preview", "draw a labelled grid of what a recipe gives"),
     "doctor": ("cli.doctor", "check the driver, DALI, CuPy and torch, and run the pipeline"),
     "bench": ("benchmarks.harness.command", "compare the loader's speed with stock loaders"),
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ForAugError, OSError) as error:
-        print(f"dali-foraug: error: {error}", file=sys.stderr)
+        print(f"dali-foraug: error: {without_secrets(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("dali-foraug: interrupted", file=sys.stderr)

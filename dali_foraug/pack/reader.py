@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._support.urls import is_url, is_url_made_a_path, without_secrets
+from .._support.urls import holds_url, is_url, without_secrets
 from ..errors import PackError, UsageError
 from .format import PARTS, ROW_BY_FORMAT, index_name, jpeg_sizes, keys_name, shard_name
 from .index import Index
 from .keys import Keys
+from .locks import Lease
 from .manifest import REMEDY
 from .ranges import DAMAGE, cause_of
 from .retries import unreadable
+from .stalls import watched
 from .storage import Storage
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class Pack:
 
     Given a URL, it downloads each split that is opened into `cache_dir`, and `path` is the folder of that copy. `url`
     is then the URL without its secrets, and `storage_options` go to fsspec. A local pack is only read.
+    A pack in the cache is not cleared while a Pack or Split of it lives, also if it was opened by its folder.
     """
 
     url: str | None = None
@@ -47,10 +50,12 @@ class Pack:
 
             self._cached = cached = CachedPack(str(path), cache_dir, storage_options)
             self.url, self.path, self.manifest, checksum = cached.url, cached.folder, cached.manifest, cached.checksum
+            self._lease = cached.lease
         else:
             self.path = _local_folder(path)
             reason = f"{self.path} is a local folder. Leave it out, or give file://{self.path} to have it copied"
             _refuse_url_options(cache_dir, storage_options, reason)
+            self._lease = watched(lambda: Lease(self.path), self.path)
             self.manifest, checksum = Storage(self.path).read_manifest()
         self.fingerprint = checksum[:16]
         self.format = self.manifest.format
@@ -107,10 +112,10 @@ def as_pack(
 
 def _local_folder(path: str | os.PathLike[str]) -> Path:
     text = os.fspath(path)
-    if is_url_made_a_path(text) and not os.path.lexists(text.partition("/")[0]):
+    if holds_url(text):
         raise UsageError(
-            f"{without_secrets(text)} is a URL that has lost a slash, as it does in a pathlib.Path. Give the URL as a "
-            "string, or give the folder that `dali-foraug stage URL` prints."
+            f"{without_secrets(text)!r} is a URL that has text before it or has lost a slash, as in a pathlib.Path. "
+            "Give the URL as a string, or give the folder that `dali-foraug stage URL` prints."
         )
     return Path(path).expanduser().absolute()
 
@@ -134,7 +139,7 @@ class Split:
         if pack._cached:
             pack._cached.stage([name], shards=False)
         record = pack.manifest.splits[name]
-        self.name, self.format = name, pack.format
+        self.name, self.format, self._lease = name, pack.format, pack._lease
         self.num_images = record.images
         self.counts = record.counts
         self.skipped = record.skipped

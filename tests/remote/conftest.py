@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from dali_foraug.benchmarks.support.s3_server import S3Server, can_serve_s3, isolated_environment
+from dali_foraug.pack.remote.s3 import _session
 from tests.remote.servers import WebServer
 
 
@@ -16,6 +17,7 @@ def cache(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in isolated.items() - os.environ.items():
         monkeypatch.setenv(name, value)
+    _session.cache_clear()
     return tmp_path / "cache"
 
 
@@ -45,9 +47,10 @@ def s3(served, request):
         yield server
 
 
-@pytest.fixture(params=["s3", "web"])
+@pytest.fixture(params=["s3", "s3fs", "web"])
 def remote(request):
-    """A URL and its options, on each kind of server."""
-    if request.param == "s3":
-        return "s3://bucket/a.pack", request.getfixturevalue("s3").options
-    return request.getfixturevalue("url"), None
+    """A URL and its options, for each kind of client."""
+    if request.param == "web":
+        return request.getfixturevalue("url"), None
+    only_for_s3fs = {"version_aware": False} if request.param == "s3fs" else {}
+    return "s3://bucket/a.pack", request.getfixturevalue("s3").options | only_for_s3fs

@@ -9,9 +9,10 @@ from urllib.parse import unquote, urlsplit
 
 
 class WebServer(ThreadingHTTPServer):
-    """Serves `root` by plain GET: no HEAD, ranges or listings.
+    """Serves `root` by plain GET, also as a proxy or as S3 that checks no signature. It has no HEAD or listings.
 
-    `faults[name]` lists what the next requests for that file meet: a status, "flip", "cut", "endless" or "hold".
+    `faults[name]` lists what the next requests for that file meet: a status, a status with a body and headers, "flip",
+    "cut", "endless" or "hold".
     """
 
     request_queue_size = 64
@@ -21,6 +22,10 @@ class WebServer(ThreadingHTTPServer):
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.faults, self.requests, self.seen, self.release = defaultdict(list), [], [], threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    @property
+    def s3_options(self):
+        return {"endpoint_url": self.url, "anon": True, "config_kwargs": {"retries": {"max_attempts": 0}}}
 
     def counts(self):
         return Counter(name for name in self.requests if name != "manifest.json")
@@ -43,8 +48,16 @@ class _Handler(BaseHTTPRequestHandler):
         server.seen.append((parts.query, self.headers["Authorization"]))
         if isinstance(fault, int) or not path.is_file():
             return self.send_error(fault or 404, f"no {self.path} for {self.headers['Authorization']}")
-        data = bytearray(path.read_bytes())
-        self.send_response(200)
+        if isinstance(fault, tuple):
+            status, body, headers = fault
+            self.send_response(status)
+            for header in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(*header)
+            self.end_headers()
+            return self.wfile.write(body.encode())
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        data = bytearray(path.read_bytes()[start:])
+        self.send_response(206 if start else 200)
         if fault != "endless":
             self.send_header("Content-Length", str(len(data)))
         self.end_headers()
@@ -62,9 +75,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def start_rank(url, cache, options=None):
-    command = [sys.executable, "-m", "dali_foraug", "stage", url, "--cache-dir", str(cache)]
-    return subprocess.Popen([*command, "--storage-options", json.dumps(options or {})], stdout=subprocess.PIPE)
+def start_rank(url, cache, options=None, before=(), **streams):
+    command = [*before, sys.executable, "-m", "dali_foraug", "stage", url, "--cache-dir", str(cache)]
+    return subprocess.Popen(
+        [*command, "--storage-options", json.dumps(options or {})], stdout=subprocess.PIPE, **streams
+    )
 
 
 def wait_until(condition):

@@ -5,11 +5,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
+import fsspec
 import pytest
 
 from dali_foraug._support.urls import without_secrets
+from dali_foraug.cli import main
 from dali_foraug.errors import ForAugError, PackError, SetupError, UsageError
-from dali_foraug.pack import Pack
+from dali_foraug.pack import Pack, write_pack
 from dali_foraug.pack.reader import as_pack
 
 SECRET = "hunter2hunter2"
@@ -23,7 +25,21 @@ def test_missing_and_wrong_credentials(s3, cache, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.options["key"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", s3.options["secret"])
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-    options = {"endpoint_url": s3.endpoint, "skip_instance_cache": True}
+    assert Pack("s3://bucket/a.pack", storage_options={"endpoint_url": s3.endpoint}).splits == ["train", "val"]
+
+
+@pytest.mark.parametrize("place", ["profile", "client_kwargs", "fsspec's settings"])
+def test_s3_credentials_are_found_where_s3fs_finds_them(s3, tmp_path, monkeypatch, place):
+    keys = {"aws_access_key_id": s3.options["key"], "aws_secret_access_key": s3.options["secret"]}
+    options = {"endpoint_url": s3.endpoint}
+    if place == "profile":
+        (file := tmp_path / "credentials").write_text("\n".join(["[lab]", *map("=".join, keys.items())]))
+        monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(file))
+        options["profile"] = "lab"
+    elif place == "client_kwargs":
+        options = {"client_kwargs": options | keys}
+    else:
+        monkeypatch.setitem(fsspec.config.conf, "s3", s3.options)
     assert Pack("s3://bucket/a.pack", storage_options=options).splits == ["train", "val"]
 
 
@@ -77,7 +93,9 @@ def test_arguments_that_cannot_be_used(url, served, cache):
         Pack(url).split("test")
 
 
-@pytest.mark.parametrize("place", ["password", "spaced password", "password alone", "query", "query with @", "header"])
+@pytest.mark.parametrize(
+    "place", ["password", "spaced password", "password alone", "query", "query with @", "query with '", "header"]
+)
 def test_secrets_reach_the_server_and_nothing_else(web, url, cache, caplog, place):
     typed = {"spaced password": f"me:{SECRET} x", "password alone": f":{SECRET}"}.get(place, f"me:{SECRET}/")
     login = base64.b64encode(typed.encode()).decode()
@@ -85,8 +103,9 @@ def test_secrets_reach_the_server_and_nothing_else(web, url, cache, caplog, plac
         "password": (url.replace("//", f"//me:{SECRET}%2F@"), None, ("", f"Basic {login}")),
         "spaced password": (url.replace("//", f"//{typed}@"), None, ("", f"Basic {login}")),
         "password alone": (url.replace("//", f"//{typed}@"), None, ("", f"Basic {login}")),
-        "query with @": (f"{url}?user=me%40home&sig={SECRET}", None, (f"user=me@home&sig={SECRET}", None)),
+        "query with @": (f"{url}?user=me%40home&sig={SECRET}", None, (f"user=me%40home&sig={SECRET}", None)),
         "query": (f"{url}?sig={SECRET}%2B&v=1", None, (f"sig={SECRET}%2B&v=1", None)),
+        "query with '": (f"{url}?sig=a'{SECRET} b", None, (f"sig=a'{SECRET}%20b", None)),
         "header": (url, {"headers": {"Authorization": f"Bearer {SECRET}"}}, ("", f"Bearer {SECRET}")),
     }[place]
     caplog.set_level(logging.DEBUG)
@@ -119,9 +138,19 @@ def test_an_at_sign_after_a_port_has_two_readings(url, served):
     assert Pack(f"{url}%40v1").url == f"{url}%40v1"
 
 
-def test_a_mounted_disk_has_no_use_for_options(served, caplog):
-    Pack(f"file://{served}", storage_options={"anon": True})
-    assert "storage_options changes nothing" in caplog.text
+@pytest.mark.parametrize(
+    "typed",
+    [f"http://HOST/my photos?sig=a'{SECRET}", f" http://me:my {SECRET}@HOST/a", f"http://HOST/a?u=me@b&s={SECRET}"],
+)
+def test_no_command_and_no_call_repeats_a_secret(web, tmp_path, capsys, typed):
+    typed, out = typed.replace("http://HOST", web.url).replace("HOST", web.url[7:]), str(tmp_path / "out")
+    for words in ["stage", typed], ["info", typed], ["pack", typed, out], ["pack", out, out, "--labels", typed]:
+        assert main(words) == 1
+    assert SECRET not in capsys.readouterr().err
+    for call in Pack, lambda path: Pack(tmp_path / path), lambda path: write_pack(path, out):
+        with pytest.raises(ForAugError) as raised:
+            call(typed)
+        assert SECRET not in str(raised.value)
 
 
 def test_keys_inside_an_s3_url_are_not_shown(s3):
@@ -134,8 +163,9 @@ def test_keys_inside_an_s3_url_are_not_shown(s3):
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
-        ("ftp://me:a/b?c@d@host/a.pack", "ftp://host/a.pack"),
-        ("url='http://token@host:80/a?sig=1&b=2' failed", "url='http://host:80/a' failed"),
+        ("ftp://me:a/b c@d@host/a.pack", "ftp://host/a.pack"),
+        ("ftp://me:a?b@host/a.pack", "ftp://***"),
+        ("url='http://token@host:80/a?sig=1'2 3' failed", "url='http://host:80/a"),
         ("hf://datasets/me/photos@main/a.pack", "hf://datasets/me/photos@main/a.pack"),
         ("what? me@home", "what? me@home"),
     ],

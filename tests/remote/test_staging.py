@@ -3,6 +3,7 @@ import logging
 import os
 import shlex
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -12,7 +13,6 @@ from dali_foraug.benchmarks import staging
 from dali_foraug.cli import main
 from dali_foraug.pack import Pack, verify_pack
 from dali_foraug.pack.manifest import ShardRecord, encode_manifest
-from dali_foraug.pack.remote import cache as cache_module
 from dali_foraug.pack.remote import transfers
 from tests.remote.servers import files_of, start_rank, wait_until
 
@@ -66,37 +66,27 @@ def test_a_pack_replaced_after_it_was_opened_is_refused(url, served, drawn_pack,
     assert SHARD not in files_of(old.path)
 
 
-def test_a_complete_cache_works_while_the_storage_is_down(s3, cache, monkeypatch, caplog):
-    first = staged("s3://bucket/a.pack", cache, s3.options)
-    s3.stop()
-    monkeypatch.setattr(cache_module, "OFFLINE_SECONDS", 0.2)
-    assert staged("s3://bucket/a.pack", cache, s3.options | {"secret": "a newer one"}).path == first.path
-    assert "does not answer" in caplog.text
-
-
-def test_a_server_that_hangs_is_down_but_one_that_refuses_is_not(web, url, cache, monkeypatch):
-    first = staged(url, cache)
-    web.faults["manifest.json"] = [403, "hold"]
-    with pytest.raises(PackError, match="credentials"):
-        Pack(url, cache_dir=cache)
-    monkeypatch.setattr(cache_module, "OFFLINE_SECONDS", 0.2)
-    assert staged(url, cache).path == first.path
-
-
-def test_a_complete_cache_that_cannot_note_the_url_is_used(url, served, cache, caplog):
-    first = staged(f"file://{served}", cache)
-    shutil.rmtree(cache / "urls")
-    (cache / "urls").touch()  # permissions would not stop root
-    assert staged(url, cache).path == first.path and "Cannot write" in caplog.text
-
-
-def test_another_endpoints_bucket_does_not_stand_in(s3, web, cache, monkeypatch):
-    staged("s3://bucket/a.pack", cache, s3.options)
+def test_storage_that_is_down_is_an_error_and_the_staged_folder_works(web, url, served, cache, monkeypatch):
+    folder = staged(url, cache).path
+    web.stop()
     monkeypatch.setattr(transfers, "RETRY_SECONDS", 0)
-    web.faults["manifest.json"] = [500] * 100
-    options = s3.options | {"endpoint_url": web.url, "config_kwargs": {"retries": {"max_attempts": 0}}}
-    with pytest.raises(PackError, match="Check the address"):
-        Pack("s3://bucket/a.pack", cache_dir=cache, storage_options=options)
+    with pytest.raises(PackError, match=r"Check the address.*offline, give the folder"):
+        Pack(url, cache_dir=cache)
+    assert Pack(folder).split("val").read(0, "original") == Pack(served).split("val").read(0, "original")
+
+
+def test_storage_that_falters_still_gives_its_new_pack(web, url, served, drawn_pack, cache):
+    staged(url, cache)
+    shutil.copytree(drawn_pack, served, dirs_exist_ok=True)
+    web.faults["manifest.json"] = [503, "cut"]
+    assert Pack(url, cache_dir=cache).fingerprint == Pack(drawn_pack).fingerprint
+
+
+def test_a_broken_download_from_s3_goes_on_where_it_broke(web, served, cache, caplog):
+    staging.grow_pack(Pack(served), large := served.with_name("large.pack"), 4e6, 4 << 20)
+    web.faults["train-000001.tar"] = ["cut", "cut"]
+    assert files_of(staged("s3://bucket/large.pack", cache, web.s3_options).path) == files_of(large)
+    assert web.counts()["train-000001.tar"] == 3 and "Retrying" not in caplog.text
 
 
 @pytest.mark.parametrize("fault", ["flip", "cut", "endless", 503, 429])
@@ -128,7 +118,6 @@ def test_transfers_run_at_once(web, url, cache):
 @pytest.mark.slow
 @pytest.mark.parametrize("s3", [("--bwlimit", "20M")], indirect=True)
 def test_four_ranks_fetch_each_byte_once_from_s3(s3, served, cache):
-    # One shard is past the size from which s3fs would download in parts.
     size = staging.grow_pack(Pack(served), large := served.with_name("large.pack"), 70e6, 52 << 20)
     ranks = [start_rank("s3://bucket/large.pack", cache, s3.options) for _ in range(4)]
     (folder,) = {rank.communicate()[0].decode().strip() for rank in ranks}
@@ -152,12 +141,13 @@ def test_four_ranks_share_the_work(web, url, served, cache):
 def test_a_waiting_rank_takes_over_from_one_that_is_killed(web, url, cache):
     web.faults[SHARD] = ["hold"]
     with start_rank(url, cache) as killed:
-        wait_until(lambda: len(list(cache.glob("*/*-*.*"))) == 5 and SHARD in web.requests)
+        wait_until(lambda: len(list(cache.glob("*/[tv]*-*.*"))) == 5 and SHARD in web.requests)
         survivor = start_rank(url, cache)
         wait_until(lambda: web.requests.count("manifest.json") == 2)
         killed.kill()
     assert verify_pack(survivor.communicate()[0].decode().strip()) == []
     assert [name for name, count in web.counts().items() if count > 1] == [SHARD]
+    assert {path.suffix for path in cache.glob("*/downloading/*")} == {".lock"}
 
 
 @pytest.mark.slow
@@ -166,7 +156,7 @@ def test_a_waiting_rank_takes_over_from_one_that_is_killed(web, url, cache):
 def test_a_download_from_s3_that_is_cut_off_ends_whole(s3, served, cache, victim):
     staging.grow_pack(Pack(served), served.with_name("large.pack"), 12e6, 12 << 20)
     with start_rank("s3://bucket/large.pack", cache, s3.options) as rank:
-        wait_until(lambda: any(path.stat().st_size for path in cache.glob("*/downloading/train-000001.tar")))
+        wait_until(lambda: any(path.stat().st_size for path in cache.glob("*/downloading/train-000001.tar.*")))
         if victim == "rank":
             rank.kill()
         else:
@@ -179,11 +169,9 @@ def test_a_download_from_s3_that_is_cut_off_ends_whole(s3, served, cache, victim
 
 
 def test_a_disk_that_fills_up(remote, cache):
-    pack = Pack(remote[0], cache_dir=cache, storage_options=remote[1])
-    (pack.path / "downloading").mkdir()
-    (pack.path / "downloading" / SHARD).symlink_to("/dev/full")
-    with pytest.raises(PackError, match=r"No space left on device.*another cache_dir"):
-        pack.split("train")
+    rank = start_rank(remote[0], cache, remote[1], before=["prlimit", "--fsize=10000"], stderr=subprocess.PIPE)
+    message = rank.communicate()[1].decode()
+    assert rank.returncode == 1 and "File too large" in message and "another cache_dir" in message
     staged(remote[0], cache, remote[1])
 
 

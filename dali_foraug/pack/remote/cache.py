@@ -1,10 +1,5 @@
-"""The local copy of a remote pack.
+"""The local copy of a remote pack, in a folder of the cache that is named for its manifest's checksum."""
 
-CACHE/CHECKSUM/   a pack's folder, named for its manifest's checksum, with the files downloaded so far
-CACHE/urls/HASH   the manifest checksum last seen at a URL, used when the remote storage is down
-"""
-
-import hashlib
 import logging
 import os
 import shlex
@@ -14,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -24,13 +19,15 @@ from ..._support.files import atomic_write
 from ..._support.urls import is_url
 from ...errors import PackError, UsageError
 from ..format import MANIFEST_NAME, index_name, keys_name, shard_name
+from ..locks import ORIGIN_NAME, Lease
 from ..manifest import FileRecord, Manifest, ShardRecord, decode_manifest
-from .store import Store, TransientFault
+from .faults import TransientFault
+from .group import make_file, make_folder, share
+from .store import Store
 from .transfers import bytes_to_come, download_all, in_background, missing, retry_download
 
 log = logging.getLogger("dali_foraug")
 
-OFFLINE_SECONDS = 5.0  # how long the storage may take to answer before the cache is used without it
 MAX_MANIFEST_BYTES = 256 << 20
 
 
@@ -43,39 +40,32 @@ class CachedPack:
     def __init__(
         self, url: str, cache_dir: str | os.PathLike[str] | None, storage_options: Mapping[str, Any] | None
     ) -> None:
-        self._store, self._cache_dir = Store(url, storage_options), _cache_folder(cache_dir)
+        self._store, self._cache_dir = Store(url, storage_options), cache_folder(cache_dir)
         self.url, self._has_options = self._store.url, bool(storage_options) or self._store.url != url.rstrip("/")
-        last_seen = self._cache_dir / "urls" / hashlib.sha256(os.fsencode(self._store.identity())).hexdigest()
         with self._writing():
-            data = self._current_manifest(last_seen)
+            data = self._current_manifest()
             self.manifest, self.checksum = _decoded(data, self.url)
             self.folder = self._cache_dir / self.checksum
+            self.lease = self._leased_folder()
             _write_if_different(self.folder / MANIFEST_NAME, data)
-            try:
-                _write_if_different(last_seen, self.checksum.encode())
-            except OSError as error:  # as in a read-only cache that was filled from another URL
-                log.warning(
-                    "Cannot write %s: %s. While %s is down, the cache may not find this pack.",
-                    *(last_seen, error.strerror, self.url),
-                )
 
     def stage(self, splits: Iterable[str], *, shards: bool = True, in_job: bool = False) -> None:
         """Downloads the uncached files of these splits. With `in_job`, warns that the download delays the job."""
         with self._writing():
-            if not (records := missing(self.folder, _records(self.manifest, splits, shards))):
+            if not (records := missing(self.folder, file_records(self.manifest, splits, shards))):
                 return
             # Free space is measured first, so that other ranks' writes in between cannot cause a false shortage.
             free, needed = shutil.disk_usage(self.folder).free, bytes_to_come(self.folder, records)
             if needed > free:
                 raise PackError(
-                    f"{self.url} needs {_amount(needed)} more in {self._cache_dir}, whose disk has {_amount(free)} "
-                    "free. Make room, or give another cache_dir."
+                    f"{self.url} needs {amount(needed)} more in {self._cache_dir}, whose disk has {amount(free)} "
+                    "free. Make room, as with `dali-foraug cache --clear`, or give another cache_dir."
                 )
             if in_job:
                 log.warning(
                     "Downloading %s of %s. Ranks that wait for this one may pass the process group's timeout. To "
                     "download before the job, run this on each node%s: dali-foraug stage %s --cache-dir %s",
-                    _amount(needed),
+                    amount(needed),
                     self.url,
                     ", with the same credentials and --storage-options" if self._has_options else "",
                     shlex.quote(self.url),
@@ -84,23 +74,30 @@ class CachedPack:
             # One progress bar covers the downloads of all ranks on a node.
             download_all(self._store, self.folder, records, show_progress=os.environ.get("LOCAL_RANK", "0") == "0")
 
-    def _current_manifest(self, last_seen: Path) -> bytes:
-        """Returns the remote manifest, or the cached one if the storage is down. A refusal (bad credentials) raises."""
-        cached = None
-        with suppress(OSError):
-            cached = (self._cache_dir / os.fsdecode(last_seen.read_bytes()) / MANIFEST_NAME).read_bytes()
+    def _leased_folder(self) -> Lease:
+        origin = self.folder / ORIGIN_NAME
+        while True:
+            make_folder(self.folder)
+            try:
+                make_file(origin)
+                if not origin.stat().st_size:
+                    origin.write_bytes(os.fsencode(self.url))
+            except OSError:  # a complete cache may be read-only, and any other fails at its next write
+                return Lease(self.folder)
+            if not (lease := Lease(self.folder)).found_no_pack:  # or it was being cleared
+                return lease
+
+    def _current_manifest(self) -> bytes:
+        """Always asks the storage. The cache cannot know whether the pack that it holds is still the URL's."""
         outcomes: SimpleQueue[bytes | Exception] = SimpleQueue()
         stop = threading.Event()
         in_background(partial(retry_download, self._download_manifest, f"{self.url}/{MANIFEST_NAME}", stop), outcomes)
         try:
-            outcome = outcomes.get(timeout=OFFLINE_SECONDS if cached else None)
-        except Empty:
-            outcome = TransientFault()
+            outcome = outcomes.get()
         finally:
             stop.set()
-        if cached and isinstance(outcome, TransientFault):
-            log.warning("%s does not answer. Using the pack that it last held, from %s.", self.url, self._cache_dir)
-            return cached
+        if isinstance(outcome, TransientFault):
+            raise PackError(f"{outcome} To work offline, give the folder that `dali-foraug stage` printed.")
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -132,7 +129,7 @@ class CachedPack:
             ) from error
 
 
-def _cache_folder(given: object) -> Path:
+def cache_folder(given: object) -> Path:
     if given is None:
         usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dali-foraug")
         given = os.environ.get("FORAUG_CACHE_DIR") or usual
@@ -153,7 +150,7 @@ def _decoded(data: bytes, url: str) -> tuple[Manifest, str]:
         raise PackError(str(error).replace(str(Path(url)), url)) from None
 
 
-def _records(manifest: Manifest, splits: Iterable[str], shards: bool) -> dict[str, FileRecord | ShardRecord]:
+def file_records(manifest: Manifest, splits: Iterable[str], shards: bool) -> dict[str, FileRecord | ShardRecord]:
     records: dict[str, FileRecord | ShardRecord] = {}
     for name in splits:
         split = manifest.splits[name]
@@ -170,7 +167,8 @@ def _write_if_different(path: Path, data: bytes) -> None:
             return
     with atomic_write(path) as scratch:
         scratch.write_bytes(data)
+        share(scratch)
 
 
-def _amount(size: int) -> str:
+def amount(size: int) -> str:
     return tqdm.format_sizeof(size, "B")

@@ -1,30 +1,23 @@
-"""A pack's folder on remote storage, reached through fsspec."""
+"""A pack's folder on remote storage."""
 
-import base64
 import errno
-import logging
 import os
 import re
-import ssl
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote
 
+from ..._support.files import sha256_of
 from ..._support.messages import first_line
 from ..._support.urls import secrets_in, without_secrets
 from ...errors import ForAugError, PackError, SetupError, UsageError, require
+from . import http, s3
+from .faults import TransientFault, is_missing, is_outage, wants_credentials
 
-log = logging.getLogger("dali_foraug")
-
-_SILENT_SECONDS = 30  # an HTTP connection that is silent for this long counts as lost
-_S3 = ("s3", "s3a")
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-class TransientFault(PackError):
-    """A download failed in a way that a retry may fix. The message gives only the cause."""
+# Otherwise s3fs buffers many parts of a file in memory, and the Hub gets a request for every 5 MB.
+_DEFAULT_OPTIONS = {scheme: {"max_concurrency": 1} for scheme in s3.SCHEMES} | {"hf": {"block_size": 0}}
 
 
 class Store:
@@ -40,44 +33,41 @@ class Store:
         self._scheme, self._options = scheme.lower(), dict(options or {})
         self._url = f"{self._scheme}:{rest}"
         self._secrets = [[secret, unquote(secret), *secret.split("/")] for secret in secrets_in(self._url)]
-        if self._scheme in ("http", "https"):
-            self._url, self._options, secrets = _for_http(self._url, self._options)
-            self._secrets.append(secrets)
+        if self._scheme in http.SCHEMES:
+            self._url, self._options = http.split_secrets(self._url, self._options)
         self.url = without_secrets(self._url).rstrip("/")
-        if self._scheme == "file" and options:
-            log.warning("storage_options changes nothing for %s, which is a mounted disk.", self.url)
 
-    def identity(self) -> str:
-        """Returns an identifier for this folder that stays the same when passwords and tokens change."""
-        system, _ = self._opened()
-        endpoints = [getattr(system, "endpoint_url", None), getattr(system, "client_kwargs", {}).get("endpoint_url")]
-        endpoints += map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
-        # Azure URLs put the container in the place of the user name.
-        user = re.match(r"[^/]*//([^/:@]*)@", self._url)
-        return repr((self.url, user and user[1], next(filter(None, endpoints), None)))
+    def download(self, name: str, target: Path, on_progress: Callable[[int], None]) -> str:
+        """Tries once, and returns the file's SHA-256.
 
-    def download(self, name: str, target: Path, on_progress: Callable[[int], None]) -> None:
-        """Tries once. `on_progress` is told how many bytes have come, and may raise a ForAugError to stop."""
-        system, folder = self._opened()
-        hooks = {"progress": lambda _, received, **__: on_progress(received)}
-        callback = require("fsspec.callbacks", "remote").Callback(hooks=hooks)
+        `on_progress` is told how many bytes have come, and may raise a ForAugError to stop.
+        """
         target.write_bytes(b"")  # so that a local write error is not mistaken for a remote one
         try:
-            return system.get_file(f"{folder.rstrip('/')}/{name}", str(target), callback=callback)
+            if s3.can_download(self._url, self._options):
+                return s3.download(f"{self._url.rstrip('/')}/{name}", self._options, target, on_progress)
+            system, folder = self._opened()
+            hooks = {"progress": lambda _, received, **__: on_progress(received)}
+            callback = require("fsspec.callbacks", "remote").Callback(hooks=hooks)
+            system.get_file(f"{folder.rstrip('/')}/{name}", str(target), callback=callback)
         except ForAugError:
             raise
         except Exception as error:  # each back end has its own exception classes
             fault = self._explained(error, name)
+        else:
+            return sha256_of(target)
         raise fault
 
     def _opened(self) -> tuple[Any, str]:
         """The file system and the folder's path in it. fsspec keeps one file system for each set of options."""
         fsspec = require("fsspec", "remote")
         fault: Exception
-        # Otherwise s3fs starts a large download, abandons that request, and buffers many parts of the file in memory.
-        defaults = {"max_concurrency": 1} if self._scheme in _S3 else {}
         try:
-            return fsspec.core.url_to_fs(self._url, **defaults | self._options)
+            if self._scheme in http.SCHEMES:
+                return http.file_system(self._options), self._url
+            return fsspec.core.url_to_fs(self._url, **_DEFAULT_OPTIONS.get(self._scheme, {}) | self._options)
+        except ForAugError:
+            raise
         except ImportError as error:
             package = (error.__cause__ if isinstance(error.__cause__, ImportError) else error).name
             fault = SetupError(
@@ -91,23 +81,20 @@ class Store:
     def _explained(self, error: Exception, name: str) -> Exception:
         if isinstance(error, OSError) and error.errno in _DISK_FULL:
             return OSError(error.errno, os.strerror(error.errno))
-        cause, status = self._cause(error), getattr(error, "status", None) or getattr(error, "code", None)
-        failed = f"cannot download {self.url}/{name}: {cause}"
-        if isinstance(error, FileNotFoundError):
+        cause = self._cause(error)
+        if is_outage(error):
+            return TransientFault(cause)
+        if is_missing(error):
             return PackError(
                 f"{self.url}/{name} does not exist{'' if name in cause else f' ({cause})'}. Check the bucket and the "
                 "path, which is that of the pack's folder, and that the whole pack was uploaded."
             )
-        if isinstance(error, PermissionError) or status in (401, 403) or "Credential" in type(error).__name__:
+        remedy = "Check the URL and storage_options, and that your credentials are valid"
+        if wants_credentials(error):
             remedy = "Give credentials that may read it, in storage_options"
-            if self._scheme in _S3:
+            if self._scheme in s3.SCHEMES:
                 remedy += ' or as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. A public bucket needs {"anon": true}'
-            return PackError(f"{failed}. {remedy}.")
-        is_refusal = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
-        is_mistake = isinstance(error, TypeError | ValueError | NotADirectoryError | ssl.SSLCertVerificationError)
-        if is_refusal or is_mistake or type(error).__name__ in ("ParamValidationError", "ProfileNotFound"):
-            return PackError(f"{failed}. Check the URL and storage_options.")
-        return TransientFault(cause)
+        return PackError(f"cannot download {self.url}/{name}: {cause}. {remedy}.")
 
     def _cause(self, error: Exception) -> str:
         text = without_secrets(str(error))
@@ -117,39 +104,13 @@ class Store:
         return first_line(Exception(text)) if text.strip() else type(error).__name__
 
 
-def _for_http(url: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[str]]:
-    """Moves a URL's login and query into fsspec options. Returns the bare URL, the options and the secrets as typed.
-
-    The login and query cannot stay in the URL, because fsspec logs URLs and a file's name must precede the query.
-    """
-    parts = None
-    with suppress(ValueError):  # the error's text may contain the password
-        parts = urlsplit(url)
-    # In http://a:1/b@c, the host may be "a", or it may be "c" with the password "1/b".
-    if not parts or not parts.hostname or (":" in parts.netloc and url.count("@") > parts.netloc.count("@")):
-        raise UsageError(
-            "cannot tell the URL's host. Write a password as urllib.parse.quote(password, safe='') gives it, and any "
-            "@ after the host as %40."
-        )
-    options, (login, _, host) = dict(given), parts.netloc.rpartition("@")
-    for name in ("headers", "params", "client_kwargs"):
-        if not isinstance(options.get(name, {}), Mapping):
-            raise UsageError(f"storage_options is not valid: give its {name} as a dict.")
-    if login:
-        encoded = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
-        options["headers"] = {"Authorization": f"Basic {encoded}", **options.get("headers", {})}
-    if parts.query:
-        options["params"] = [*parse_qsl(parts.query, keep_blank_values=True), *options.get("params", {}).items()]
-    # aiohttp's default timeout is five minutes for a whole file, even if the download is progressing.
-    timeout = require("aiohttp", "remote").ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
-    options["client_kwargs"] = {"timeout": timeout, **options.get("client_kwargs", {})}
-    return f"{parts.scheme}://{host}{parts.path}", options, re.split("[:&=]", f"{login}&{parts.query}")
-
-
 def _words_in(value: object) -> Iterator[str]:
-    """Yields every word of the strings in `value`, since any may be a secret, as in "Bearer TOKEN"."""
+    """Yields every word of the strings in `value`, since any may be a secret, as in "Bearer TOKEN".
+
+    Words end at quotes too, which an error that shows a string's repr may have escaped.
+    """
     if isinstance(value, str):
-        yield from value.split()
+        yield from re.findall(r"""[^\s'"\\]+""", value)
     elif isinstance(value, Mapping | list | tuple):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _words_in(each)

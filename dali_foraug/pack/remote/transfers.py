@@ -1,30 +1,33 @@
 """Downloads files into a folder, sharing the work with other processes that need the same files.
 
-Each file is downloaded under its own lock, and renamed into place only once verified. So a file with the right name
-and size is complete. The kernel releases the locks of a process that dies, and the others take over its downloads.
+Each download has a scratch file of its own, which is renamed into place only once verified. So a file with the right
+name and size is complete, with or without locks. Locks only keep processes from downloading the same file, and the
+kernel releases those of a process that dies.
 """
 
 import logging
 import threading
 import time
+import uuid
 import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
-from filelock import FileLock, Timeout
-
-from ..._support.files import atomic_write, sha256_of
+from ..._support.files import atomic_write
 from ..._support.progress import progress_bar
 from ...errors import PackError
+from ..locks import lock_alone
 from ..manifest import FileRecord, ShardRecord
 from ..stalls import put_outcome, start
-from .store import Store, TransientFault
+from .faults import TransientFault
+from .group import make_file, make_folder, share
+from .store import Store
 
 log = logging.getLogger("dali_foraug")
 T = TypeVar("T")
@@ -35,7 +38,7 @@ RETRY_SECONDS = 60.0
 _FEWEST_TRIES = 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _POLL_SECONDS = 0.05
-_PARTIAL_FOLDER_NAME = "downloading"
+PARTIAL_FOLDER_NAME = "downloading"
 
 
 class _Mismatch(TransientFault):
@@ -48,10 +51,10 @@ def missing(folder: Path, records: Records) -> Records:
 
 def bytes_to_come(folder: Path, records: Records) -> int:
     """Returns the bytes left to download, allowing for the partial downloads of all processes."""
-    return sum(
-        max(record.size - (_size(folder / _PARTIAL_FOLDER_NAME / name) or 0), 0)
-        for name, record in missing(folder, records).items()
-    )
+    arrived: dict[str, int] = {}
+    for path in _scratch_files(folder, "*"):
+        arrived[path.stem] = max(arrived.get(path.stem, 0), _size(path) or 0)
+    return sum(max(record.size - arrived.get(name, 0), 0) for name, record in missing(folder, records).items())
 
 
 def retry_download(attempt: Callable[[], T], url: str, stop: threading.Event) -> T:
@@ -86,8 +89,9 @@ def in_background(work: Callable[[], T], outcomes: SimpleQueue[T | Exception]) -
 
 def download_all(store: Store, folder: Path, records: Records, show_progress: bool) -> None:
     """Returns once all the files are in the folder, whichever process downloaded them. Disk errors raise OSError."""
-    (folder / _PARTIAL_FOLDER_NAME).mkdir(exist_ok=True)
-    waiting = deque(sorted(records, key=lambda name: -records[name].size))  # so that no large file starts last
+    make_folder(folder / PARTIAL_FOLDER_NAME)
+    # No large file starts last. Processes that have no locks seldom meet, since each takes the rest in its own order.
+    waiting = deque(sorted(records, key=lambda name: (-records[name].size.bit_length(), uuid.uuid4())))
     outcomes: SimpleQueue[Exception | None] = SimpleQueue()
     stop = threading.Event()
 
@@ -119,30 +123,44 @@ def download_all(store: Store, folder: Path, records: Records, show_progress: bo
 
 def _download_unless_taken(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> bool:
     """Returns False if another process is downloading the file."""
-    unchecked = path.parent / _PARTIAL_FOLDER_NAME / path.name
-    try:
-        # A soft lock (a marker file) would stay held after its process is killed.
-        held = FileLock(f"{unchecked}.lock", fallback_to_soft=False).acquire(blocking=False)
-    except Timeout:
-        return False
-    with held:
-        if _size(path) != record.size:
-            with atomic_write(path, unchecked):
-                retry_download(partial(_download, store, unchecked, record, stop), f"{store.url}/{path.name}", stop)
+    lock = path.parent / PARTIAL_FOLDER_NAME / f"{path.name}.lock"
+    make_file(lock)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock_alone(lock))
+        except BlockingIOError:
+            return _size(path) == record.size
+        except OSError:
+            pass  # the file system has no locks
+        try:
+            if _size(path) != record.size:
+                with atomic_write(path, lock.with_suffix(f".{uuid.uuid4().hex}")) as scratch:
+                    attempt = partial(_download, store, path.name, scratch, record, stop)
+                    retry_download(attempt, f"{store.url}/{path.name}", stop)
+                    share(scratch)
+        except (OSError, PackError):
+            if _size(path) != record.size:  # or a process that our lock does not reach has won, and deleted our file
+                raise
+        for leftover in _scratch_files(path.parent, path.name):  # of processes that were killed
+            leftover.unlink(missing_ok=True)
     return True
 
 
-def _download(store: Store, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> None:
+def _scratch_files(folder: Path, name: str) -> list[Path]:
+    return list(folder.glob(f"{PARTIAL_FOLDER_NAME}/{name}.{'?' * 32}"))
+
+
+def _download(store: Store, name: str, path: Path, record: FileRecord | ShardRecord, stop: threading.Event) -> None:
     def on_progress(received: int) -> None:
         if stop.is_set():
             raise PackError("the download was stopped")
         if received > record.size:
             raise _Mismatch(f"it is longer than {record.size:,} bytes")
 
-    store.download(path.name, path, on_progress)
+    sha256 = store.download(name, path, on_progress)
     if (size := path.stat().st_size) != record.size:
         raise _Mismatch(f"it has {size:,} bytes for {record.size:,}")
-    if not (sha256_of(path) == record.sha256 if isinstance(record, ShardRecord) else _crc32_of(path) == record.crc32):
+    if not (sha256 == record.sha256 if isinstance(record, ShardRecord) else _crc32_of(path) == record.crc32):
         raise _Mismatch("its checksum differs")
 
 
