@@ -1,6 +1,7 @@
 """Downloads from S3 with botocore, which s3fs is built on, at twice the rate of s3fs's single event loop."""
 
 import hashlib
+import os
 import re
 import threading
 from collections.abc import Callable, Mapping
@@ -20,6 +21,7 @@ _CLIENT_NAMES = {
 }
 _KNOWN_OPTIONS = {*_CLIENT_NAMES, "anon", "profile", "client_kwargs", "config_kwargs"}
 _PIECE_BYTES = 1 << 18  # stays in the processor's cache from the socket to the hash
+_WRITE_BYTES = 64 * _PIECE_BYTES
 _session_lock = threading.Lock()  # a session is not for several threads at once
 
 
@@ -45,7 +47,9 @@ def download(url: str, options: Mapping[str, Any], target: Path, on_progress: Ca
                     for piece in body.iter_chunks(_PIECE_BYTES):
                         digest.update(piece)
                         file.write(piece)
-                        on_progress(file.tell())
+                        on_progress(size := file.tell())
+                        if size % _WRITE_BYTES < len(piece):  # starts the disk now, so that the last fsync is short
+                            os.posix_fadvise(file.fileno(), size - _WRITE_BYTES, 0, os.POSIX_FADV_DONTNEED)
                 return digest.hexdigest()
             except (HTTPClientError, IncompleteReadError):
                 if file.tell() == start:
