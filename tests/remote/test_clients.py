@@ -6,7 +6,6 @@ import ssl
 from types import SimpleNamespace
 
 import pytest
-from botocore.exceptions import EndpointConnectionError, SSLError, TokenRetrievalError, UnauthorizedSSOTokenError
 
 from dali_foraug.errors import PackError
 from dali_foraug.pack import Pack
@@ -97,6 +96,8 @@ def test_a_status_is_found_where_gcs_azure_and_the_hub_keep_it(status, expected)
 
 
 def test_without_a_status_only_a_failed_connection_or_disk_is_an_outage():
+    from botocore.exceptions import EndpointConnectionError, SSLError, TokenRetrievalError, UnauthorizedSSOTokenError
+
     refusals = [
         OSError("Forbidden: b/bucket/o"),  # as from gcsfs
         UnauthorizedSSOTokenError(),
