@@ -1,4 +1,4 @@
-"""Downloads from S3 with botocore, which s3fs is built on, at twice the rate of s3fs's single event loop."""
+"""Downloads from S3 with botocore, on the calling thread. s3fs, which wraps it, has one event loop for all files."""
 
 import hashlib
 import os
