@@ -48,8 +48,9 @@ def download(url: str, options: Mapping[str, Any], target: Path, on_progress: Ca
                         digest.update(piece)
                         file.write(piece)
                         on_progress(size := file.tell())
-                        if size % _WRITE_BYTES < len(piece):  # starts the disk now, so that the last fsync is short
-                            os.posix_fadvise(file.fileno(), size - _WRITE_BYTES, 0, os.POSIX_FADV_DONTNEED)
+                        if size % _WRITE_BYTES < len(piece):
+                            # Starts the disk early, and frees what it has written for the next pieces to use.
+                            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 return digest.hexdigest()
             except (HTTPClientError, IncompleteReadError):
                 if file.tell() == start:
