@@ -39,6 +39,13 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {without_secrets(message)} (see {self.prog} --help)\n")
 
 
+def _shown(message: str, words: Sequence[str]) -> str:
+    """A secret that was typed may hold spaces. Without one, a URL ends at a space, and the text after it is kept."""
+    if any(without_secrets(word) != word for word in words):
+        return without_secrets(message)
+    return " ".join(map(without_secrets, message.split(" ")))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(prog="dali-foraug", description="ForAug as a fast NVIDIA DALI data loader.")
@@ -60,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ForAugError, OSError) as error:
-        print(f"dali-foraug: error: {without_secrets(str(error))}", file=sys.stderr)
+        print(f"dali-foraug: error: {_shown(str(error), words)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("dali-foraug: interrupted", file=sys.stderr)

@@ -153,6 +153,12 @@ def test_no_command_and_no_call_repeats_a_secret(web, tmp_path, capsys, typed):
         assert SECRET not in str(raised.value)
 
 
+def test_a_command_does_not_take_a_later_at_sign_for_the_end_of_a_login(url, tmp_path, capsys):
+    (not_a_folder := tmp_path / "me@example.com").touch()
+    assert main(["stage", url, "--cache-dir", str(not_a_folder)]) == 1
+    assert f"cannot stage {url} in {not_a_folder}" in capsys.readouterr().err
+
+
 def test_keys_inside_an_s3_url_are_not_shown(s3):
     for url in f"s3://key:{SECRET}/{SECRET}@bucket/a.pack", Path(f"s3://key:{SECRET}@bucket/a.pack"):
         with pytest.raises(ForAugError, match=r"bucket/a\.pack") as raised:
