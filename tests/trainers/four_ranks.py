@@ -74,7 +74,9 @@ def check_disagreements():
     assert_refused("rank 3 of the process group has rank=1.*Leave rank out", partial(first_batch, loader), local)
     for build in loader, iterator:
         usual = partial(first_batch, build)
-        assert_refused(r"has seed=-1\d\d and another rank has 1\d\d.*=1", usual, lambda seed, run=usual: run(-seed))
+        assert_refused(
+            r"has seed=-1\d\d and another rank has 1\d\d.*look.*=1", usual, lambda seed, run=usual: run(-seed)
+        )
 
         def after_looks(looks, seed, build=build):
             batches = build(seed=seed)

@@ -39,7 +39,7 @@ class Peers:
             "settings",
             settings,
             "Give every rank the same: each still gets its own images and draws. "
-            f"For data that a rank does not share, pass {self._share.names[1]}=1.",
+            f"For batches that one rank reads alone, even for a look, pass {self._share.names[1]}=1.",
         )
 
     def check_start(self, start: Cursor) -> None:
