@@ -41,6 +41,7 @@ class Position:
         self._chosen: ResumePoint | None = None  # set by `set_epoch` or `restore` since the latest pass began
         self._restored: ResumePoint | None = None
         self._failed: ResumePoint | None = None
+        self._last_start = self.point.cursor
         self._last_pass: Callable[[], IteratorState | None] = lambda: None  # weak, since the iterator owns its state
 
     def set_epoch(self, epoch: int) -> None:
@@ -66,7 +67,9 @@ class Position:
 
     def begin(self) -> IteratorState:
         begun = self.next_pass()
-        epoch = begun.point.cursor.epoch
+        if begun.point is self._failed:  # other ranks, which met no error, know this pass by its first start
+            begun.start = self._last_start
+        epoch, self._last_start = begun.point.cursor.epoch, begun.start
         # Outside training the epoch never changes, so a restored position would outlast every set_epoch.
         self._forget_other_epochs(epoch if self._sharding.advances_epochs else None)
         self._last_pass, self._chosen = weakref.ref(begun), None

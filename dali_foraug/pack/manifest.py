@@ -10,7 +10,7 @@ from pathlib import Path
 from ..errors import PackError
 from .format import FORMAT_VERSION, MANIFEST_NAME, PARTS, ROW_BY_FORMAT, WORK_FOLDER_NAME
 
-REMEDY = "Copy the pack again, or rebuild it with `dali-foraug pack --overwrite`."
+REMEDY = "Copy or stage the pack again, or rebuild it with `dali-foraug pack --overwrite`."
 _KIND = "dali-foraug pack"
 _COUNTED = ("stored", "reencoded", "resized")
 _BLANK_CHECKSUM = "0" * 64

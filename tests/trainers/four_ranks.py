@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from importlib import reload
 from itertools import count, islice
@@ -86,6 +86,20 @@ def check_disagreements():
 
         assert_refused("has epoch=1 and another rank has 0", partial(after_looks, 0), partial(after_looks, 1))
 
+    def epochs(numbers, validates, seed):
+        train = loader(seed=seed)
+        for number in numbers:
+            train.set_epoch(number)
+            list(train)
+            if validates:
+                list(loader(split="val", recipe=None))
+
+    alone = "has split='val' and another rank has 'train'.*one rank alone, pass world_size=1"
+    assert_refused(alone, partial(epochs, [0, 1], False), partial(epochs, [0, 1], True))
+    assert_refused(
+        "has epoch=0 and another rank has 2", partial(epochs, [0, 1, 2], False), partial(epochs, [0, 1, 0], False)
+    )
+
 
 def check_a_restart():
     """torchrun starts the ranks anew on the same store, where they resume at another epoch."""
@@ -104,6 +118,14 @@ def check_what_one_rank_may_do_alone():
         train.set_epoch(epoch)
         assert_shared_out(torch.cat([ids for (ids,) in train]))
     assert_shared_out(torch.cat([batch["ids"] for (batch,) in iterator()]))
+    calls = count(dist.get_rank() * 100)
+    failing = loader(outputs=["image_ids", "images"], transform=lambda images: images * (1 / (next(calls) - 3)))
+    for _ in range(2):
+        served = []
+        while len(served) < len(failing):
+            with suppress(ZeroDivisionError):  # on rank 0, in mid-epoch
+                served.extend(ids for ids, _ in failing)
+        assert_shared_out(torch.cat(served))
     val = loader(split="val", recipe=Recipe.evaluation(image_size=8), seed=dist.get_rank())
     assert sorted(torch.cat(gathered(torch.cat([ids for (ids,) in val]))).tolist()) == list(range(21))
 

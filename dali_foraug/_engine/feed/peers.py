@@ -21,10 +21,9 @@ class Peers:
     """
 
     def __init__(self, feed: Feed, share: Share) -> None:
-        self._share, self._training = share, feed.training
-        self._topic = f"{feed.split.name} {feed.training}"
+        self._share, self._topic = share, f"settings of {feed.split.name} {feed.training}"
         self._settings = feed.identity | {"batch_size": feed.sharding.batch_size, "epoch_size": feed.sharding.images}
-        if self._training:
+        if feed.training:
             self._settings["epochs"] = feed.planner.epochs
         else:
             del self._settings["seed"]  # the order does not depend on it
@@ -36,22 +35,28 @@ class Peers:
             owner = f"view {view}'s" if views.share else "the recipe's"
             settings |= {f"{owner} {name}": value for name, value in asdict(recipe).items()}
         self._check(
-            "settings",
+            self._topic,
             settings,
             "Give every rank the same: each still gets its own images and draws. "
             f"For batches that one rank reads alone, even for a look, pass {self._share.names[1]}=1.",
         )
 
     def check_start(self, start: Cursor) -> None:
-        """Call it before a pass's second batch, since one rank alone may look at a first batch and then set_epoch."""
-        if self._training:
-            remedy = "Resume every rank from the same step, and run the same passes on each."
-            self._check("start", self._settings | start._asdict(), remedy)
+        """Call it before a pass's second batch, since one rank alone may look at a first batch and then set_epoch.
+
+        All loaders' passes are compared in one sequence, which shows a validation that only one rank ran.
+        """
+        self._check(
+            "passes",
+            {"split": None, **self._settings, **start._asdict()},
+            "Resume every rank from the same step, and run the same passes on each. To validate on one rank alone, "
+            f"pass {self._share.names[1]}=1, or it measures only that rank's share.",
+        )
 
     def _check(self, topic: str, values: Mapping[str, Any], remedy: str) -> None:
         if not (group := group_ranks()) or not 1 < group[1] == self._share.size:
             return
-        for name, theirs in differences_from_first_rank(f"{self._topic} {topic}", values).items():
+        for name, theirs in differences_from_first_rank(topic, values).items():
             raise UsageError(
                 f"rank {group[0]} has {name}={brief(values[name])} and another rank has {brief(theirs)}, so they "
                 f"would not share out one epoch. {remedy}"

@@ -2,23 +2,23 @@
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-_numbers: dict[str, dict[str, int]] = defaultdict(dict)  # for each topic, this process's values in their order
+_latest: dict[str, tuple[int, str]] = {}  # for each topic, how often this process's values have changed, and to what
 
 
 def differences_from_first_rank(topic: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the entries of the first rank to reach this point that differ from `values`.
 
-    A rank's n-th distinct values on a topic meet the other ranks' n-th, so a call that only one rank repeats is safe.
+    A rank's n-th change of values on a topic meets the other ranks' n-th, so one rank alone may repeat a call.
     """
     from torch.distributed.distributed_c10d import _get_default_store
 
     own = json.dumps(values, sort_keys=True)
-    number = _numbers[topic].setdefault(own, len(_numbers[topic]))
+    number, before = _latest.get(topic, (0, ""))
+    _latest[topic] = (number := number + (own != before)), own
     try:
         first = _get_default_store().compare_set(f"{_folder()}/{topic}/{number}", "", own)
     except RuntimeError:  # the rank that kept the store has finished, or the backend has none
