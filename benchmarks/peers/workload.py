@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dali_foraug.pack import Pack
 from dali_foraug.recipe import Recipe
 from dali_foraug.views import dino
 
@@ -41,6 +40,8 @@ class Workload:
 
     def servable(self, recipe: Recipe) -> Recipe:
         """Plain photos cannot be recombined, so they are timed as originals, which the report says."""
+        from dali_foraug.pack import Pack  # here, so that --help imports no NumPy
+
         has_objects = Pack(self.pack).split("train").counts["foreground"]["stored"]
         return recipe if has_objects else replace(recipe, original_prob=1.0)
 

@@ -60,7 +60,7 @@ def test_a_short_or_missing_file_is_named_at_open(pack_copy, name):
     path = pack_copy / name
     for size in (path.stat().st_size - 1, 0):
         os.truncate(path, size)
-        with pytest.raises(PackError, match=f"{name} is damaged.*Copy the pack again"):
+        with pytest.raises(PackError, match=f"{name} is damaged.*Copy or stage the pack again"):
             Pack(pack_copy).split("train")
     path.unlink()
     with pytest.raises(PackError, match=f"{name} is missing"):
