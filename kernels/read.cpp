@@ -147,7 +147,7 @@ extern "C" int foraug_read(Shards* shards, Range* ranges, int count, uintptr_t b
     if (!read_if_cached(*shards, placed(*range, base))) left.push_back(range);
     set_status(*range, 0);
   }
-  // Threads are for waiting on storage side by side. Starting them costs more than it saves on what is cached.
+  // Threads are for waiting on storage side by side. Waking them costs more than it saves on what is cached.
   const int threads = is_retry ? 1 : lesser<int>(left.size() / READS_PER_THREAD + 1, MAX_THREADS);
   // Storage that is down may take long to refuse each read. Then the rest share that fault without being tried.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(5);
