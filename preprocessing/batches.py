@@ -1,7 +1,7 @@
 """Runs one process's batches: reads the photos, passes them through the pipeline and writes the results."""
 
 import logging
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,17 +10,11 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry
 from dali_foraug._labels.files import Photo
-from dali_foraug._packing import BadImage
-from dali_foraug._support.messages import first_line
 from dali_foraug.errors import SetupError, UsageError
 
-from .annotations.sources import Annotations
-from .masks import Trimap, count_pieces, edge_share
-from .output import Output
-from .photos import read_photo
+from .inputs import Inputs
+from .masks import count_pieces, edge_share
 from .pipeline import Failed, NothingFound, Outcome, Pipeline, Subject
-from .settings import Settings
-from .stages import Concept
 
 log = logging.getLogger("dali_foraug")
 
@@ -44,10 +38,8 @@ class BatchRunner:
     """Processes and writes the wanted photos. Other threads read the next batch and write the previous batch."""
 
     pipeline: Pipeline
-    output: Output
-    settings: Settings
-    concepts: dict[str, Concept]
-    annotations: Annotations | None
+    inputs: Inputs
+    earlier: Mapping[str, Entry]
     wanted: Set[str]
     new: Set[str]  # the wanted photos that have not failed before
     bar: tqdm
@@ -61,29 +53,18 @@ class BatchRunner:
             writing: Future[None] = writer.submit(self._write, [], [], [])
             for batch, following in zip(batches, [*batches[1:], []], strict=True):
                 with self.pipeline.stopwatch("wait"):
-                    inputs, sideways = zip(*reading, strict=True)
+                    inputs, entries = zip(*reading, strict=True)
                 reading = readers.map(self._read, following)
                 outcomes = self._process(batch, inputs)
                 with self.pipeline.stopwatch("wait"):
                     writing.result()
-                writing = writer.submit(self._write, batch, outcomes, sideways)
+                writing = writer.submit(self._write, batch, outcomes, entries)
                 self._stop_if_broken(batch, inputs, outcomes)
                 self._stop_if_all_fail(batch, outcomes)
             writing.result()
 
-    def _read(self, photo: Photo) -> tuple[Subject | Failed | NothingFound, bool]:
-        """Returns the pipeline's input or the reason for none, and whether an EXIF rotation was left unapplied."""
-        try:
-            read = read_photo(photo, self.settings.max_side, self.settings.upright)
-            given = self.annotations.read(read) if self.annotations else None
-        except BadImage as error:
-            return Failed(str(error)), False  # the full message, since it ends with the remedy
-        except Exception as error:  # one damaged file must not end a run of days
-            return Failed(first_line(error)), False
-        if self.annotations and given is None:
-            return NothingFound(f"{self.annotations.source} has no object for it"), read.sideways
-        given, border = given if isinstance(given, Trimap) else (given, None)
-        return Subject(read.image, self.concepts[photo.class_name], given, border), read.sideways
+    def _read(self, photo: Photo) -> tuple[Subject | Failed | NothingFound, Entry]:
+        return self.inputs.read(photo, self.earlier.get(photo.key))
 
     def _process(self, batch: Sequence[Photo], inputs: Sequence[Subject | Failed | NothingFound]) -> list[Outcome]:
         subjects = {photo.key: each for photo, each in zip(batch, inputs, strict=True) if isinstance(each, Subject)}
@@ -122,23 +103,24 @@ class BatchRunner:
                         f"{outcome.reason.rstrip('.')}. Mend that, or run the same command to go on past them."
                     )
 
-    def _write(self, batch: Sequence[Photo], outcomes: Sequence[Outcome], sideways: Sequence[bool]) -> None:
-        for photo, outcome, is_sideways in zip(batch, outcomes, sideways, strict=True):
+    def _write(self, batch: Sequence[Photo], outcomes: Sequence[Outcome], entries: Sequence[Entry]) -> None:
+        output, annotations = self.inputs.output, self.inputs.annotations
+        for photo, outcome, entry in zip(batch, outcomes, entries, strict=True):
             if photo.key not in self.wanted:
                 continue
+            output.set_aside(photo.key, keep_mask=entry.is_edited)
             if isinstance(outcome, Failed | NothingFound):
-                entry = Entry(FAILED if isinstance(outcome, Failed) else NOTHING_FOUND, reason=outcome.reason)
-                log.warning("%s: %s: %s", photo.path, entry.status, entry.reason)
-                self.output.remove_pair(photo.key)
+                status = FAILED if isinstance(outcome, Failed) else NOTHING_FOUND
+                log.warning("%s: %s: %s", photo.path, status, outcome.reason)
+                output.note(photo.key, entry._replace(status=status, reason=outcome.reason))
             else:
-                self.output.save_pair(photo.key, outcome.foreground, outcome.background, outcome.mask, outcome.border)
-                inherited = self.annotations.probabilities.get(photo.key) if self.annotations else None
-                entry = Entry(
-                    DONE,
-                    outcome.ratio,
+                inherited = annotations.probabilities.get(photo.key) if annotations and not entry.is_edited else None
+                entry = entry._replace(
+                    status=DONE,
+                    ratio=outcome.ratio,
                     edge_share=round(edge_share(outcome.mask), 3),
                     pieces=count_pieces(outcome.mask),
                     probabilities=[round(each, 3) for each in outcome.probabilities or ()] or inherited,
                 )
-            self.output.note(photo.key, entry._replace(sideways=is_sideways))
+                output.save_pair(photo.key, entry, outcome.foreground, outcome.background, outcome.mask, outcome.border)
             self.bar.update()

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM 2.1, PatchMatch, ResNet-18",
     )
     add("--labels", type=Path, metavar="FILE", help="a CSV file (file, class and optionally split) for a flat folder")
-    add("--upright", action="store_true", help="turn photos as their EXIF says; give it to pack as well")
+    add("--upright", action=argparse.BooleanOptionalAction, help="turn photos as their EXIF says (the default)")
     add("--dry-run", action="store_true", help="print each class's prompts, and stop")
     add("--json", action="store_true", help="print the report as JSON")
 
@@ -109,6 +109,7 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
 
 
 def _print_report(args: argparse.Namespace, report: "Report") -> None:
+    from .output import REMOVED_NAME
     from .review.notes import REVIEW_NAME
 
     rejected = f", {report.rejected:,} rejected" if report.rejected else ""
@@ -116,11 +117,15 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
     print(
         f"{report.done:,} done, {report.nothing_found:,} nothing found, {report.failed:,} failed{rejected}{remaining}"
     )
+    if report.moved:
+        print(f"Photos that were moved or brought back, and known by their content: {report.moved:,}")
+    if report.removed:
+        print(f"Photos that are gone or replaced: {report.removed:,}. Their files are in {args.out / REMOVED_NAME}")
     if report.processed:
         stages = ", ".join(f"{stage} {seconds / report.processed:.2f}" for stage, seconds in report.seconds.items())
         print(f"Seconds per photo, over this run's {report.processed:,}: {stages}")
     if report.failed:
-        print(f"The reasons are in {args.out / REVIEW_NAME}. A rerun tries the failed photos again.")
+        print(f"The reasons are in {args.out / REVIEW_NAME}. Mend them, and run the same command.")
     if report.review_page:
         print(
             f"Open {report.review_page} in a browser"
@@ -134,5 +139,5 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
         print("To leave out all the doubtful ones, though many may be good, give pack --skip-doubtful")
     if report.done and not report.remaining:
         words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
-        words += ["--labels", args.labels] * bool(args.labels) + ["--upright"] * args.upright
+        words += ["--labels", args.labels] * bool(args.labels)
         print("Then run:", shlex.join(map(str, words)))

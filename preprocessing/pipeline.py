@@ -35,6 +35,7 @@ class Subject(NamedTuple):
     concept: Concept
     given: np.ndarray | None = None  # the user's H×W mask or N×4 boxes, as the settings say
     border: np.ndarray | None = None  # the part of the given mask that gets soft alpha by matting
+    is_edited: bool = False  # whether `given` is a mask that the user edited, which needs no model
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,11 @@ class Pipeline:
         return [outcome for subject in subjects for outcome in self.run([subject])]
 
     def _run(self, subjects: Sequence[Subject]) -> list[Outcome]:
-        if self._masker is not None:
-            masks = self._find_masks(subjects, self._masker)
-        else:
-            masks = [
-                [subject.given] if subject.given is not None and subject.given.any() else [] for subject in subjects
-            ]
+        sought = [subject for subject in subjects if not subject.is_edited]
+        found = iter(self._find_masks(sought, self._masker) if self._masker is not None and sought else ())
+        masks = [
+            _given_mask(subject) if subject.is_edited or self._masker is None else next(found) for subject in subjects
+        ]
         with self.stopwatch("infill"):
             choices = self._make_variants(subjects, masks)
         for subject, variants in zip(subjects, choices, strict=True):
@@ -124,11 +124,13 @@ class Pipeline:
         with self.stopwatch("select"):
             best = select([choices[row] for row in rows], [subjects[row].concept for row in rows], self._classifier)
         chosen = dict(zip(rows, best, strict=True))
-        empty = "no object was detected" if self._detector is not None else "its mask is empty"
-        return [
-            chosen.get(row) or NothingFound("the object leaves no background" if masks[row] else empty)
-            for row in range(len(subjects))
-        ]
+        return [chosen.get(row) or self._nothing_found(subjects[row], masks[row]) for row in range(len(subjects))]
+
+    def _nothing_found(self, subject: Subject, masks: Sequence[np.ndarray]) -> NothingFound:
+        if masks:
+            return NothingFound("the object leaves no background")
+        was_sought = self._detector is not None and not subject.is_edited
+        return NothingFound("no object was detected" if was_sought else "its mask is empty")
 
     def _find_masks(self, subjects: Sequence[Subject], masker: Masker) -> list[list[np.ndarray]]:
         found: Sequence[Sequence[Any]] = [[subject.given] for subject in subjects]
@@ -171,6 +173,10 @@ class Pipeline:
         return choices
 
 
+def _given_mask(subject: Subject) -> list[np.ndarray]:
+    return [subject.given] if subject.given is not None and subject.given.any() else []
+
+
 def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: torch.device) -> Classifier | None:
     with_choice = [concept for concept in concepts if len(concept.prompts) > 1]
     classifier: Classifier | None = None
@@ -186,5 +192,5 @@ def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: tor
                 raise
             log.warning("%s The cut-outs do not depend on it here, but get no class score.", error)
     if unknown := [concept.name for concept in with_choice if classifier is None or not classifier.knows(concept)]:
-        log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
+        log.info("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
     return classifier

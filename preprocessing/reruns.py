@@ -3,17 +3,38 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from dali_foraug._cutouts.currency import MASKS_NAME
+from dali_foraug._cutouts.record import RunRecord, read_record
 from dali_foraug.errors import UsageError
 
 from .models.detection import family_of
 from .models.infill import LAMA_SHA256, SDXL
-from .output import RunRecord
+from .output import would_turn
 from .settings import LIGHT_DETECTOR, Settings
 
 _DEFAULT_INFILL_MODELS = {"lama": f"sha256:{LAMA_SHA256}", "eraser": SDXL}
 _LIGHT_THRESHOLD = 0.02  # every photo is known to show its class, and OWL-ViT often scores the class under 0.05
+
+
+class Orientation(NamedTuple):
+    upright: bool
+    is_chosen: bool  # by the user, who thereby says which way annotations lie
+
+
+def choose_orientation(settings: Settings, out: Path) -> Orientation:
+    """Unless the user chooses, photos lie as in this output or in the one that gives the masks, or else upright."""
+    if settings.upright is not None:
+        return Orientation(settings.upright, True)
+    masks = Path(settings.masks or out)
+    for folder in out, masks.parent if masks.name == MASKS_NAME else masks:
+        if record := read_record(folder):
+            if record.settings.get("upright_is_chosen", record.upright):
+                return Orientation(record.upright, True)
+            # Earlier releases kept the stored pixels by default, which binds only an output with a sideways cut-out.
+            return Orientation(not would_turn(folder, record, True), False)
+    return Orientation(True, False)
 
 
 def with_light_threshold(settings: Settings) -> Settings:

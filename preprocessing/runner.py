@@ -1,32 +1,35 @@
 """`segment`: finds this process's remaining photos, processes them, and summarises all shards' work."""
 
+import hashlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from dali_foraug._cutouts.journal import DONE, FAILED, NOTHING_FOUND, Entry, latest_entries
-from dali_foraug._cutouts.rejected import REJECTED_NAME, read_rejected
+from dali_foraug._cutouts.journal import DONE, FAILED, JOURNAL_NAME, NOTHING_FOUND, Entry
+from dali_foraug._cutouts.record import read_record
+from dali_foraug._cutouts.rejected import read_rejected
 from dali_foraug._labels.files import Photo
 from dali_foraug._packing import list_photos
 from dali_foraug._support.environment.device import choose_device
 from dali_foraug._support.environment.ranks import find_shard, share_of
-from dali_foraug._support.messages import first_few
 from dali_foraug._support.spreadsheet import write_table
 from dali_foraug.errors import UsageError
 
 from .annotations.sources import open_annotations
 from .batches import BatchRunner, batches_with
-from .output import Output, prompts_in_use, read_record
-from .photos import turn_of
+from .changes import retire_outdated
+from .inputs import Inputs
+from .moves import follow_photos
+from .output import BORDERS_NAME, Output, prompts_in_use
 from .pipeline import Pipeline
 from .prompts import describe_classes
-from .reruns import match_recorded_defaults, retries_misses, with_light_threshold
+from .reruns import choose_orientation, match_recorded_defaults, retries_misses, with_light_threshold
 from .review.notes import REVIEW_NAME, review
 from .review.page import PAGE_NAME, write_page
 from .review.sheet import SHEET_NAME, write_sheet
@@ -40,10 +43,10 @@ _GPU_BATCH_SIZE = 4
 
 @dataclass(frozen=True)
 class Report:
-    """`processed`, `embedded` and `seconds` cover this call. The other counts cover all runs and shards.
+    """`processed`, `embedded`, `seconds`, `moved` and `removed` cover this call. The rest cover all runs and shards.
 
     Each photo counts as one of `done`, `nothing_found`, `failed`, `remaining` or `rejected`. `doubtful` is part of
-    `done`.
+    `done`. `moved` counts the photos that were known by their content, and `removed` those that are gone or replaced.
     """
 
     done: int
@@ -57,6 +60,8 @@ class Report:
     doubtful: int = 0
     rejected: int = 0
     review_page: Path | None = None
+    moved: int = 0
+    removed: int = 0
 
 
 def segment(
@@ -71,7 +76,7 @@ def segment(
     shard: tuple[int, int] | None = None,
     progress: bool = True,
 ) -> Report:
-    """Cuts labelled photos into ForNet's layout, and skips those that `out` has already or has rejected.
+    """Cuts labelled photos into ForNet's layout. A rerun follows the changes to photos and masks, and does no more.
 
     `photos` is an ImageFolder, or any folder with a `labels` file. Input or settings that cannot be used raise a
     ForAugError before anything is written. A bad photo is logged and counted, and the run goes on. Models that fail
@@ -92,73 +97,80 @@ def segment(
         raise UsageError(f"{out} lies within {photos}, where it would pass for a class. Give a folder outside it.")
     if unused := unused_fields(settings):
         log.warning("not using %s, since masks or boxes are given", ", ".join(unused))
+    orientation = choose_orientation(settings, out)
+    settings = replace(settings, upright=orientation.upright)
     everything = list_photos(Path(photos), None if labels is None else Path(labels))
     annotations = open_annotations(settings, everything)
     if annotations and annotations.source.resolve() == out.resolve():
         raise UsageError(f"{out} is both the source of the masks and the output. Give a new folder for the output.")
     used = {name: texts for name, texts in prompts_in_use(out).items() if texts}  # masks and boxes have none
     concepts = describe_classes(sorted({photo.class_name for photo in everything}), settings, used)
-    given = annotations.settings if annotations else {}
+    given = dict(annotations.settings) if annotations else {}
+    given |= {"upright": orientation.upright, "upright_is_chosen": orientation.is_chosen}
     record = read_record(out)
     settings = with_light_threshold(settings)
     described = match_recorded_defaults(describe(settings) | given, settings, record)
     is_retry = retries_misses(retry_misses, described, record, out)
-    output = Output(out, described, concepts, is_retry)
+    output = Output(out, described, concepts, is_retry, Path(photos))
     output.check()
     if is_retry and not retry_misses:
         log.warning("%s keeps its cut-outs, and only its misses are tried. A new folder redoes them all.", out)
-    if record and not is_retry and (added := given.keys() - record.settings.keys()):
-        log.warning("%s keeps the cut-outs that were made without %s. A new folder redoes them.", out, added.pop())
 
-    inherited = annotations.rejected if annotations else frozenset()
-    rejected = read_rejected(out)
+    inputs = Inputs(output, settings.max_side, orientation, concepts, annotations)
+    own, earlier, moved, removed = share_of(everything, index, shards), {}, 0, 0
+    if record:
+        output.claim()
+        moved, removed = follow_photos(output, everything)
+        earlier = retire_outdated(inputs, own, record)
     if not is_retry:
-        for key in inherited.intersection(photo.key for photo in everything):
-            output.remove_pair(key)  # pack reads only this folder's own list
+        inherited = annotations.rejected if annotations else frozenset()
+        for key in inherited.intersection(photo.key for photo in own):
+            output.set_aside(key)  # pack reads only this folder's own list
         output.keep_inherited(inherited)
-    rejected |= output.inherited()
-    entries = output.entries()
-    own = share_of(everything, index, shards)
-    share = [photo for photo in own if photo.key not in rejected]
-    if is_retry:
-        uncut = {photo.key for photo in share if photo.key not in entries or entries[photo.key].status != DONE}
-        wanted = uncut & latest_entries(out).keys()  # includes photos whose foreground was deleted
-        if untried := sorted(uncut - wanted):
-            log.warning("a retry leaves out photos that no run has tried: %s", first_few(untried))
-        if annotations:  # a miss with no annotation keeps its recorded reason
-            wanted = (wanted & annotations.keys) - inherited
-        if not wanted:
-            log.warning("no miss to try. To redo a photo, delete its foreground and keep it off %s.", REJECTED_NAME)
-    else:
-        wanted = {photo.key for photo in share if not _is_finished(photo, entries.get(photo.key), settings)}
+    rejected = read_rejected(out) | output.inherited()
+    wanted = _find_wanted(inputs, {photo.key for photo in own} - rejected, earlier)
     if not wanted:
-        return _conclude(output, everything, own, rejected, settings.upright, progress)
+        report = _conclude(output, everything, own, rejected, orientation.upright, progress, is_idle=True)
+        return replace(report, moved=moved, removed=removed)
 
-    pipeline = Pipeline(settings, list(concepts.values()), device, bool(annotations and annotations.has_borders))
-    output.claim()  # after loading, so that a model which fails to load leaves the folder free for other settings
-    new = {key for key in wanted if key not in entries or entries[key].status != FAILED}
+    has_borders = bool(annotations and annotations.has_borders) or (out / BORDERS_NAME).is_dir()
+    pipeline = Pipeline(settings, list(concepts.values()), device, has_borders)
+    output.claim()  # after loading, so that a model which fails to load leaves a new folder free for other settings
+    output.mark_unfinished()
+    new = {key for key in wanted if key not in earlier or earlier[key].status != FAILED}
     title = f"shard {index}/{shards}" if shards > 1 else "segment"
     start = time.perf_counter()
     with tqdm(total=len(wanted), desc=title, unit="photo", smoothing=0.05, disable=not progress) as bar:
-        runner = BatchRunner(pipeline, output, settings, concepts, annotations, wanted, new, bar)
-        runner.run(batches_with(everything, wanted, batch_size))
+        BatchRunner(pipeline, inputs, earlier, wanted, new, bar).run(batches_with(everything, wanted, batch_size))
     seconds = {**pipeline.stopwatch.seconds, "total": time.perf_counter() - start}
-    report = _conclude(output, everything, own, rejected, settings.upright, progress)
-    return replace(report, processed=len(wanted), embedded=pipeline.embedded, seconds=seconds)
+    report = _conclude(output, everything, own, rejected, orientation.upright, progress)
+    report = replace(report, processed=len(wanted), embedded=pipeline.embedded, seconds=seconds)
+    return replace(report, moved=moved, removed=removed)
 
 
-def _is_finished(photo: Photo, entry: Entry | None, settings: Settings) -> bool:
-    if entry is None or entry.status == FAILED:
-        return False
-    if entry.status == NOTHING_FOUND and (settings.masks is not None or settings.boxes is not None):
-        return False  # its annotation may have been mended since
-    if settings.upright and entry.sideways is None:  # output version 1 did not record `sideways`
-        return turn_of(photo) is None
-    return not (settings.upright and entry.sideways)
+def _find_wanted(inputs: Inputs, keys: Set[str], earlier: Mapping[str, Entry]) -> set[str]:
+    entries, annotations = inputs.output.entries(), inputs.annotations
+    uncut = {key for key in keys if key not in entries or entries[key].status != DONE}
+    if not inputs.output.is_retry:
+        return {
+            key
+            for key in uncut
+            if key not in entries or (entries[key].status == FAILED and not entries[key].is_lasting)
+        }
+    tried = uncut & earlier.keys()  # includes photos whose foreground was deleted
+    if annotations:  # a miss with no annotation keeps its recorded reason
+        return {key for key in tried - annotations.rejected if key in annotations.keys or earlier[key].is_edited}
+    return tried
 
 
 def _conclude(
-    output: Output, photos: Sequence[Photo], own: Sequence[Photo], rejected: Set[str], upright: bool, progress: bool
+    output: Output,
+    photos: Sequence[Photo],
+    own: Sequence[Photo],
+    rejected: Set[str],
+    upright: bool,
+    progress: bool,
+    is_idle: bool = False,
 ) -> Report:
     """Writes the ratios and review files from all shards' work so far, and thumbnails for the `own` photos."""
     kept = {photo.key: photo for photo in photos if photo.key not in rejected}
@@ -167,26 +179,27 @@ def _conclude(
         seen = {key: entries[key] for key in kept if key in entries}
         with_rejected = review({key: entries[key] for photo in photos if (key := photo.key) in entries})
         notes = with_rejected.without(rejected)
+        is_turned = upright and any(entry.turn is not None for entry in entries.values())
         output.write_ratios(entries)
         if seen:
             with output.replacing(output.path / REVIEW_NAME) as part:
                 write_table(part, ("photo", "note"), (notes.doubtful | notes.missed).items())
-            write_sheet(output, notes, kept, upright)
+            # The sheet shows photos, which an idle run must not read.
+            shown, state = output.path / JOURNAL_NAME / "sheet", _state_of(seen)
+            if not (is_idle and shown.exists() and shown.read_bytes() == state and (output.path / SHEET_NAME).exists()):
+                write_sheet(output, notes, kept, upright)
+                output.write(shown, state)
         if has_page := bool(entries):
-            write_page(output, with_rejected, photos, entries, rejected, upright)
+            write_page(output, with_rejected, photos, entries, rejected, is_turned)
+        if (output.path / JOURNAL_NAME).is_dir():
+            output.mark_unfinished(len(seen) < len(kept))
         # Repeat if the last shard finished meanwhile, since this process may have overwritten that shard's files.
         written, entries = entries, output.entries()
         if entries == written or not kept.keys() <= entries.keys():
             break
-    write_thumbnails(output, own, entries, upright, progress)
-    if sideways := [key for key, entry in seen.items() if entry.sideways]:
-        log.warning(
-            "photos with an EXIF rotation were cut as they are stored (%d: %s). A rerun with --upright turns them.",
-            *(len(sideways), first_few(sideways)),
-        )
-    done = [key for key, entry in entries.items() if entry.status == DONE]
-    if strays := [key for key in done if key not in kept and key not in rejected]:
-        log.warning("%s has cut-outs with no photo of that name and class: %s", output.path, first_few(strays))
+    output.remove_empty_folders()
+    readable = [photo for photo in own if photo.key in entries and entries[photo.key].size]
+    write_thumbnails(output, readable, entries, is_turned, progress)
     counts = Counter(entry.status for entry in seen.values())
     return Report(
         done=counts[DONE],
@@ -198,3 +211,10 @@ def _conclude(
         rejected=len(photos) - len(kept),
         review_page=output.path / PAGE_NAME if has_page else None,
     )
+
+
+def _state_of(entries: Mapping[str, Entry]) -> bytes:
+    digest = hashlib.sha256()
+    for key, entry in entries.items():
+        digest.update(ascii((key, entry)).encode())
+    return digest.digest()

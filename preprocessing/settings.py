@@ -55,7 +55,7 @@ class Settings:
     grow: int = 18
     classifiers: Sequence[PathLike] | Classifier = _DEFAULT_ENSEMBLE
     max_side: int = 512
-    upright: bool = False
+    upright: bool | None = None
 
     @classmethod
     def light(cls, **changes: Any) -> "Settings":
@@ -114,7 +114,7 @@ def unused_fields(settings: Settings) -> list[str]:
 
 def describe(settings: Settings) -> dict[str, Any]:
     """The settings that must stay the same throughout one output, as JSON. Prompts are compared per class."""
-    names = ["infill", "infill_model", "grow", "max_side"] + ["upright"] * settings.upright
+    names = ["infill", "infill_model", "grow", "max_side"]
     if settings.masks is not None:
         masks = "given"
     elif settings.boxes is not None:

@@ -37,8 +37,8 @@ def write_scenes(folder, keys):
 
 
 def files_of(folder):
-    """Everything but the journal, which tells how the work was split."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.parent.name != "journal")
+    """Everything but the journal and what was set aside, which tell how the work went."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and {"journal", "removed"}.isdisjoint(path.parts))
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 

@@ -35,38 +35,37 @@ def test_photos_come_as_pillow_reads_and_shrinks_them(tmp_path, upright):
     assert np.array_equal(small.image, scene()) and not large.image.getexif()
 
 
+def is_red(out, key="box/a"):
+    return np.asarray(Image.open(out / f"train/foregrounds/{key}.WEBP"))[..., 0].mean() > 200
+
+
 @pytest.mark.parametrize("orientation", STORED)
-def test_a_rotated_photo_with_an_upright_mask_fails_until_it_is_turned(tmp_path, caplog, orientation):
+@pytest.mark.parametrize("upright", [False, True])
+def test_a_mask_lies_as_its_size_shows_or_the_user_says(tmp_path, caplog, orientation, upright):
     save_turned(scene(), tmp_path / "photos/box/a.jpg", orientation)
-    save(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png")
-    assert counts(cut_with(tmp_path)) == (0, 0, 1, 0)
-    assert "EXIF rotation" in caplog.text and "--upright" in caplog.text
-    assert counts(cut_with(tmp_path, upright=True)) == (1, 0, 0, 0)
-    assert np.asarray(Image.open(tmp_path / "out/train/foregrounds/box/a.WEBP"))[..., 0].mean() > 200
+    if upright:
+        save(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png")
+    else:
+        save_turned(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png", orientation, tagged=False)
+    is_certain = upright and orientation > 4
+    assert counts(cut_with(tmp_path)) == (is_certain, 0, not is_certain, 0)
+    assert is_certain or ("--upright" if upright else "--no-upright") in caplog.text
+    assert counts(cut_with(tmp_path, upright=upright)) == (1, 0, 0, 0) and is_red(tmp_path / "out")
+    again = cut_with(tmp_path)
+    assert (again.done, again.processed) == (1, 0)
 
 
-def test_masks_that_lie_as_the_stored_pixels_do(tmp_path, caplog):
-    for stem, orientation, tagged in ("by_its_size", 6, False), ("by_its_tag", 3, True):
-        save_turned(scene(), tmp_path / f"photos/box/{stem}.jpg", orientation)
-        save_turned(Image.fromarray(box_mask()), tmp_path / f"masks/box/{stem}.png", orientation, tagged)
-    assert counts(cut_with(tmp_path)) == (2, 0, 0, 0)
-    assert all(np.asarray(Image.open(path))[..., 0].mean() > 200 for path in tmp_path.rglob("*.WEBP"))
-    assert counts(cut_with(tmp_path, upright=True)) == (1, 0, 1, 0)
-    assert "ignores the photo's EXIF rotation" in caplog.text
-    assert np.array_equal(kept_mask(tmp_path / "out", "train/box/by_its_tag"), box_mask())
-    assert not (tmp_path / "out/train/foregrounds/box/by_its_size.WEBP").exists()
-
-
-def test_upright_redoes_only_the_rotated_photos_and_then_must_stay(tmp_path, caplog):
+def test_photos_are_upright_by_default_and_a_change_redoes_only_the_rotated(tmp_path, caplog):
     photos, out = tmp_path / "photos", tmp_path / "out"
     save_turned(scene(), photos / "box/a.png", 6)
     save(scene(), photos / "box/b.png")
     segment(photos, out, own_stages())
-    assert "cut as they are stored (1: train/box/a)" in caplog.text
-    assert [segment(photos, out, own_stages(upright=True)).processed for _ in range(2)] == [1, 0]
     assert np.array_equal(kept_mask(out, "train/box/a"), box_mask())
-    with pytest.raises(UsageError, match="made with --upright"):
-        segment(photos, out, own_stages())
+    with pytest.raises(UsageError, match="made without --no-upright"):
+        segment(photos, out, own_stages(upright=False), retry_misses=True)
+    assert [segment(photos, out, own_stages(upright=each)).processed for each in (False, None)] == [1, 0]
+    assert np.array_equal(kept_mask(out, "train/box/a"), np.rot90(box_mask())) and not caplog.messages
+    assert cut_with(tmp_path, "out", "second").done == 2 and is_red(tmp_path / "second")
 
 
 def test_the_order_of_labels_is_left_to_pack(tmp_path, caplog):

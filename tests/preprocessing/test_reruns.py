@@ -80,34 +80,31 @@ def test_a_retry_may_change_how_objects_are_found_and_nothing_else(photos, out):
     segment(photos, out, own_stages())
     with pytest.raises(UsageError, match="grow 4, not 5"):
         segment(photos, out, own_stages(grow=5), retry_misses=True)
-    with pytest.raises(UsageError, match="without --upright"):
-        segment(photos, out, own_stages(upright=True), retry_misses=True)
     report = segment(photos, out, own_stages(prompts=Names("table")), retry_misses=True)
     assert (counts(report), report.processed) == ((4, 0, 0, 0), 2)
     assert record_of(out)["retries"][0]["prompts"] == {"box": ["a table."]}
     assert segment(photos, out, own_stages()).processed == 0
 
 
-def test_a_retry_replaces_a_deleted_cut_out_and_says_what_it_leaves(photos, out, tmp_path, caplog):
+def test_a_retry_replaces_a_deleted_cut_out_and_leaves_new_photos(photos, out, tmp_path):
     segment(photos, out, own_stages())
     write_scenes(photos, ["box/new"])
     for name in "a", "new":
         save(Image.fromarray(box_mask((5, 5, 25, 25))), tmp_path / f"masks/{name}.png")
     drawn = own_stages(prompts=None, masks=tmp_path / "masks")
     assert segment(photos, out, drawn, retry_misses=True).processed == 0
-    assert "no miss to try" in caplog.text and "no run has tried: train/box/new" in caplog.text
     (out / "train/foregrounds/box/a.WEBP").unlink()
     assert counts(segment(photos, out, drawn, retry_misses=True)) == (2, 2, 0, 1)
     assert np.array_equal(kept_mask(out, "train/box/a"), box_mask((5, 5, 25, 25)))
 
 
-def test_a_retry_keeps_the_rejections_of_the_output_that_gave_the_masks(photos, out, tmp_path, caplog):
+def test_a_retry_keeps_the_rejections_of_the_output_that_gave_the_masks(photos, out, tmp_path):
     segment(photos, tmp_path / "old", own_stages())
     (tmp_path / "old/rejected.txt").write_text("train/box/a")
     kept = own_stages(prompts=None, masks=tmp_path / "old")
     segment(photos, out, kept)
     report = segment(photos, out, own_stages(prompts=Names("table")), retry_misses=True)
-    assert (counts(report), report.rejected) == ((3, 0, 0, 0), 1) and "no run has tried" not in caplog.text
+    assert (counts(report), report.rejected) == ((3, 0, 0, 0), 1)
     (tmp_path / "old/rejected.txt").unlink()
     assert counts(segment(photos, out, kept)) == (4, 0, 0, 0)
 
@@ -180,7 +177,7 @@ def test_a_retry_brings_an_earlier_version_up_to_date(tmp_path, old):
     before, record = files_of(out / "train"), record_of(out)
     assert segment(photos, out, own_stages(prompts=Names("table")), retry_misses=True).nothing_found == 0
     assert before.items() < files_of(out / "train").items()
-    assert (record_of(out)["version"], record_of(out)["settings"]) == (3, record["settings"])
+    assert record_of(out)["version"] == 4 and record_of(out)["settings"].items() > record["settings"].items()
     assert segment(photos, out, own_stages()).remaining == 0
     assert halves(write_pack(out, tmp_path / "pack", originals=photos, skip_doubtful=True))["box/empty"] == WHOLE
 

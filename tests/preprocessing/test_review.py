@@ -131,7 +131,7 @@ def test_another_infill_takes_the_kept_masks_and_rejections(photos, tmp_path, ti
     assert files_of(tmp_path / "new/train").items() < files_of(tmp_path / "direct/train").items()
     (out / "rejected.txt").write_text("train/box/a")
     segment(photos, tmp_path / "new", Settings(masks=tmp_path / masks, grow=4, max_side=64, **lama))
-    assert sorted(path.stem for path in (tmp_path / "new").rglob("*.WEBP")) == ["b", "caf\u00e9"]
+    assert sorted(path.stem for path in (tmp_path / "new/train").rglob("*.WEBP")) == ["b", "caf\u00e9"]
     with pytest.raises(UsageError, match="both the source of the masks and the output"):
         cut_with(tmp_path, masks)
 
@@ -178,7 +178,8 @@ def test_an_output_of_version_2_gives_its_masks_resumes_and_packs(tmp_path):
 
     before = files_of(out / "train")
     report = segment(photos, out, own_stages())
-    assert (counts(report), report.rejected, report.processed) == ((4, 1, 0, 0), 1, 1)
+    assert (counts(report), report.rejected, report.processed) == ((4, 1, 0, 0), 1, 2)
+    assert Image.open(out / "val/foregrounds/box/a.WEBP").size == (20, 20)
     assert before.items() < files_of(out / "train").items()
     assert segment(photos, out, own_stages(upright=True)).processed == 1
     assert kept_mask(out, "train/crate/deep/turned").shape == SIZE

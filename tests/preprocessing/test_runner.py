@@ -73,6 +73,7 @@ def test_one_embedding_serves_all_prompts_and_size_decides_without_classifiers(p
 
 
 def test_classes_unknown_to_the_classifiers_are_named(photos, out, tiny, caplog):
+    caplog.set_level("INFO", "dali_foraug")
     segment(photos, out, own_stages(prompts=Names("box", "table"), classifiers=[tiny("classifier")]))
     assert "do not know box, crate: choosing those cut-outs by size alone" in caplog.text
 
@@ -100,7 +101,7 @@ def test_a_rerun_does_only_what_is_missing(photos, out):
     before = files_of(out)
     assert segment(photos, out, own_stages()).processed == 0
     (out / "train/backgrounds/box/a.JPEG").unlink()
-    (journal,) = (out / "journal").iterdir()
+    (journal,) = out.glob("journal/*.jsonl")
     journal.write_bytes(journal.read_bytes()[:-20])
     assert segment(photos, out, own_stages()).processed == 2
     assert files_of(out) == before
@@ -140,7 +141,7 @@ def test_a_class_is_done_again_once_its_foregrounds_are_deleted(tmp_path, out):
     segment(tmp_path / "photos", out, own_stages(prompts=Names("table")))
     shutil.rmtree(out / "train/foregrounds/box")
     assert counts(segment(tmp_path / "photos", out, own_stages())) == (0, 1, 0, 0)
-    assert not list(out.rglob("*.JPEG"))
+    assert not list(out.glob("train/**/*.JPEG"))
 
 
 def test_a_model_file_is_known_by_its_contents(photos, out, tiny, tmp_path):
@@ -167,7 +168,7 @@ def test_folders_that_must_not_be_written(photos, out, tmp_path):
     segment(photos, out, own_stages())
     with pytest.raises(UsageError, match="foregrounds and backgrounds already"):
         segment(out, tmp_path / "again", own_stages())
-    (out / "segment.json").write_text('{"version": 4}')
+    (out / "segment.json").write_text('{"version": 5}')
     with pytest.raises(UsageError, match="later release"):
         segment(photos, out, own_stages())
 
@@ -225,13 +226,6 @@ def test_a_feathered_infill_fades_out_and_leaves_nothing_of_the_object(photos, o
     faded = ndimage.gaussian_filter(grow(box_mask(), 10).astype(float), 10, mode="nearest")
     np.testing.assert_allclose(green[32, 64:], 15 + 240 * faded[32, 64:], atol=25)
     assert green[22:42, 32:58].min() > 235
-
-
-def test_cut_outs_of_photos_that_have_moved_are_named(photos, out, caplog):
-    segment(photos, out, own_stages())
-    (photos / "train/box/a.png").rename(photos / "train/crate/a.png")
-    segment(photos, out, own_stages())
-    assert "no photo of that name and class: train/box/a" in caplog.text
 
 
 def test_a_mended_mask_is_used(tmp_path, out):

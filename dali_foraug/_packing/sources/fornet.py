@@ -2,11 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 
+from ..._cutouts.currency import PackedPair, check_current, check_finished
 from ..._cutouts.doubts import doubt_about
 from ..._cutouts.journal import DONE, latest_entries
+from ..._cutouts.record import read_record
 from ..._cutouts.rejected import read_rejected
 from ..._labels.files import SPLIT_BY_NAME, SPLITS, is_hidden, is_image_name, stem_of, suffix_of
 from ..._labels.folders import list_folder
@@ -36,6 +38,17 @@ class _Pairs(FolderSource):
     @property
     def _homes(self) -> list[Path]:
         return [self.path, self.path.parent] if self.path.name.lower() in SPLIT_BY_NAME else [self.path]
+
+    def is_upright(self) -> bool:
+        """Whether the pairs were cut from upright photos. ForNet's were cut from the stored pixels."""
+        return any(record and record.upright for record in map(read_record, self._homes))
+
+    def check_pairs(self, pairs: Iterable[PackedPair]) -> None:
+        """Refuses an output of `segment` that is unfinished, or that its photos have moved on from."""
+        if home := next(filter(read_record, self._homes), None):
+            check_finished(home)
+            rejected = self.rejected()
+            check_current(home, (pair for pair in pairs if pair.key not in rejected))
 
     def ratios(self, split: str) -> Ratios | None:
         path = find_ratios(self._homes, split)
