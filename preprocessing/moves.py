@@ -27,7 +27,9 @@ class _SetAside(NamedTuple):
     folder: Path
     key: str
     entry: Entry
-    content: Fingerprint
+
+
+_Match = tuple[Photo, Fingerprint | None, _SetAside]
 
 
 def follow_photos(output: Output, photos: Sequence[Photo]) -> tuple[int, int]:
@@ -69,8 +71,8 @@ def _set_aside(output: Output, entries: Mapping[str, Entry | None]) -> None:
     rejected = read_rejected(output.path, check=False)
     for key, entry in entries.items():
         output.mark_unfinished()
-        if entry and entry.content:
-            folder = output.path / REMOVED_NAME / key / entry.content.checksum[:16]
+        if entry and (entry.content or entry.status != FAILED):
+            folder = output.path / REMOVED_NAME / key / (entry.content.checksum[:16] if entry.content else "unsummed")
             output.write(folder / _ENTRY_NAME, journal_line(key, entry).encode())
             if key in rejected:
                 (folder / _REJECTED_MARK).touch()
@@ -82,28 +84,26 @@ def _set_aside(output: Output, entries: Mapping[str, Entry | None]) -> None:
         output.note(key, Entry(GONE))
 
 
-def _match(output: Output, photos: Sequence[Photo]) -> list[tuple[Photo, Fingerprint, _SetAside]]:
+def _match(output: Output, photos: Sequence[Photo]) -> list[_Match]:
     paths = sorted((output.path / REMOVED_NAME).rglob(_ENTRY_NAME)) if photos else []
-    waiting = [
-        _SetAside(path.parent, key, entry, entry.content)
-        for path in paths
-        for key, entry in read_lines(path)
-        if entry.content
-    ]
+    found = [_SetAside(path.parent, key, entry) for path in paths for key, entry in read_lines(path)]
+    waiting = [(aside.entry.content, aside) for aside in found if aside.entry.content]
+    # An entry from before version 4 can only return to its own name, as after a run on the wrong folder.
+    by_key = {aside.key: aside for aside in found if not aside.entry.content}
+    matches: list[_Match] = [(photo, None, by_key[photo.key]) for photo in photos if photo.key in by_key]
     if not waiting:
-        return []
-    sizes = {aside.content.size for aside in waiting}
+        return matches
+    sizes, photos = {content.size for content, _ in waiting}, [photo for photo in photos if photo.key not in by_key]
     contents = in_threads(lambda photo: _fingerprint_if_sized(photo, sizes), photos)
     unmatched = {photo: content for photo, content in zip(photos, contents, strict=True) if content}
-    matches = []
     for likeness in _LIKENESSES:
         groups = defaultdict(list)
-        for aside in waiting:
-            groups[aside.content.checksum, likeness(aside.key)].append(aside)
+        for content, aside in waiting:
+            groups[content.checksum, likeness(aside.key)].append((content, aside))
         for photo, content in list(unmatched.items()):
             if group := groups.get((content.checksum, likeness(photo.key))):
-                matches.append((photo, unmatched.pop(photo), group.pop()))
-        waiting = [aside for group in groups.values() for aside in group]
+                matches.append((photo, unmatched.pop(photo), group.pop()[1]))
+        waiting = [each for group in groups.values() for each in group]
     return matches
 
 
@@ -114,7 +114,7 @@ def _fingerprint_if_sized(photo: Photo, sizes: Set[int]) -> Fingerprint | None:
         return None
 
 
-def _bring_back(output: Output, matches: Sequence[tuple[Photo, Fingerprint, _SetAside]]) -> None:
+def _bring_back(output: Output, matches: Sequence[_Match]) -> None:
     output.change_rejected(add={photo.key for photo, _, aside in matches if (aside.folder / _REJECTED_MARK).exists()})
     for photo, content, aside in matches:
         output.mark_unfinished()

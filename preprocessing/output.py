@@ -134,7 +134,7 @@ class Output:
             return None
         ours = dict.fromkeys(_LATE_SETTINGS) | self._settings
         if self.is_retry:
-            if would_turn(self.path, record, ours["upright"]):
+            if would_turn(self.path, record, self._settings["upright"]):
                 option = "--no-upright" if record.upright else "--upright"
                 raise UsageError(f"{self.path} was made without {option}. Run its own command with that first.")
             ours = {name: ours[name] for name in _KEPT_IN_RETRIES}

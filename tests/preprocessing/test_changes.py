@@ -252,6 +252,15 @@ def test_an_earlier_output_is_checked_against_the_pixels_and_then_follows(tmp_pa
     assert segment(photos, out, own_stages()).processed == 0 and "val/box/moved" in cut_sizes(out)
 
 
+def test_a_run_on_the_wrong_photos_costs_an_earlier_output_nothing(tmp_path):
+    shutil.copytree(DATA / "segment2", tmp_path, dirs_exist_ok=True)
+    out = tmp_path / "cut"
+    before = files_of(out / "train")
+    assert segment(write_scenes(tmp_path / "wrong", ["box/x"]), out, own_stages()).removed == 4
+    report = segment(tmp_path / "photos", out, own_stages(upright=False))
+    assert (report.processed, report.rejected) == (1, 1) and before.items() < files_of(out / "train").items()
+
+
 def test_an_output_of_version_4_resumes(tmp_path):
     """The mask of `edited` was edited, `rejected` is listed, `turned` has EXIF, and `deleted` is set aside."""
     shutil.copytree(DATA / "segment4", tmp_path, dirs_exist_ok=True)
