@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dali_foraug._cutouts.rejected import REJECTED_NAME
+from dali_foraug._support.spelling import printable
 from dali_foraug.cli.arguments import add_shard_argument, given_shard
 from dali_foraug.errors import UsageError
 
@@ -105,7 +106,7 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
         print(json.dumps(prompts, indent=2))
     else:
         for name, texts in prompts.items():
-            print(name, *texts, sep="\n    ")
+            print(*map(printable, (name, *texts)), sep="\n    ")
 
 
 def _print_report(args: argparse.Namespace, report: "Report") -> None:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from textwrap import fill
 
-from dali_foraug.analysis.display import align, printable
+from dali_foraug._support.spelling import printable
+from dali_foraug.analysis.display import align
 
 from ..peers.contenders import MOST_FFCV_IMAGES
 from .verdicts import Figures

@@ -82,6 +82,7 @@ def write_pack(
     library()  # fail here if the kernels are not built, since a worker process could not report why
 
     found, photos = _find_sources(source, originals, labels, unlabelled, skip_bad)
+    upright = upright or found.is_upright()
     old = found if isinstance(found, PackSource) else None
     if old:
         max_side = _check_copy(old.pack, max_side, upright)

@@ -17,6 +17,11 @@ def escaped(text: str, lost: re.Pattern[str] = _LOST_IN_A_CELL) -> str:
     return lost.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
+def printable(text: str) -> str:
+    """Escapes line breaks and terminal control codes, so that a user-supplied name prints as plain text."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def lookalike_key(name: str) -> str:
     """Returns a key shared by class names that look alike, such as cat, Cat and "cat."."""
     if len(name) == 1:  # in handwriting data sets, "a" and "A" are separate classes

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .._support.spelling import printable
 from ..errors import UsageError, require
 
 _STYLE = {
@@ -18,11 +19,6 @@ _STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-
-
-def printable(text: str) -> str:
-    """Escapes line breaks and terminal control codes, so that a user-supplied name prints as plain text."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def short_names(paths: Sequence[str]) -> list[str]:

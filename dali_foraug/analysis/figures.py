@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._support.spelling import printable
 from ..errors import require
 from .bias.report import FOCUS_METHODS, BiasReport, Estimate
-from .display import chart, printable, short_names
+from .display import chart, short_names
 from .effects.report import sweep_curves
 from .effects.significance import Comparison
 

@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
+from .._support.spelling import printable
 from .._support.urls import without_secrets
 from ..errors import ForAugError
 
@@ -38,6 +39,11 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {without_secrets(message)} (see {self.prog} --help)\n")
 
 
+class _PlainFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(record.message)  # messages hold the names of users' files
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(prog="dali-foraug", description="ForAug as a fast NVIDIA DALI data loader.")
@@ -50,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.add_arguments(subparser)
             subparser.set_defaults(run_command=module.run)
     args = parser.parse_args(words)
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainFormatter())
+    logging.basicConfig(handlers=[handler])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # class names may hold any Unicode character
     try:
@@ -59,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ForAugError, OSError) as error:
-        print(f"dali-foraug: error: {error}", file=sys.stderr)
+        print(printable(f"dali-foraug: error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("dali-foraug: interrupted", file=sys.stderr)

@@ -56,22 +56,20 @@ class MaskFolder:
         if (path := self._paths.get(photo.source.key)) is None:
             raise BadImage(f"it has no mask in {self._folder}")
         try:
-            mask, sideways = self._open(path)
+            mask, is_tagged = self._open(path)
             inside = self._rule.inside(mask, photo.source.class_name)
         except BadImage as error:
             raise BadImage(f"its mask {path} cannot be used: {error}") from None
-        # A mask with its own unapplied EXIF rotation is aligned with the photo's stored pixels.
-        photo._replace(sideways=photo.sideways and not sideways).check_annotation(
-            f"its mask {path}", inside.shape[::-1]
-        )
+        # A mask with an EXIF rotation of its own says which way it lies.
+        photo._replace(is_chosen=photo.is_chosen or is_tagged).check_annotation(f"its mask {path}", inside.shape[::-1])
         if self._borders:
             return make_trimap(inside, np.isin(mask.values, self._borders[photo.source.class_name]), photo.image.size)
         return resize(inside, photo.image.size)
 
     def _open(self, path: Path) -> tuple[MaskPixels, bool]:
-        """The mask, and whether it has an EXIF rotation that was not applied."""
+        """The mask, and whether it has an EXIF rotation."""
         with opened(read_file(path)) as image:
             turn, mask = exif_turn(image), mask_pixels(image, is_trimap=bool(self._borders))
         if turn is not None and self._upright:
             mask = mask._replace(values=np.asarray(Image.fromarray(mask.values).transpose(turn)))
-        return mask, turn is not None and not self._upright
+        return mask, turn is not None

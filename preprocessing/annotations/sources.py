@@ -64,7 +64,7 @@ def open_annotations(settings: Settings, photos: Sequence[Photo]) -> Annotations
         if settings.border_values is not None:
             borders = parse_border(settings.border_values, values)
             words["border_values"] = _words(settings.border_values)
-    folder = MaskFolder(source, photos, values, borders, settings.upright)
+    folder = MaskFolder(source, photos, values, borders, bool(settings.upright))
     return Annotations(folder.read, source, folder.keys, words, has_borders=bool(borders))
 
 

@@ -135,7 +135,6 @@ def test_a_mask_unlike_the_sample_fails_and_values_may_be_added(tmp_path, caplog
     assert counts(cut_with(tmp_path)) == (1, 0, 1, 0)
     assert "it has the values 0, 8, 12, 255" in caplog.text
     assert counts(cut_with(tmp_path, mask_values=[8])) == (2, 0, 0, 0)
-    assert "keeps the cut-outs that were made without mask_values" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from ..sources.ratios import Ratios
 from .classes import NO_LABEL, label_records, settle_classes
 from .joining import SourceSplit
 from .listing import KINDS, ORIGINAL, Listing
+from .pairs import packed_pairs
 
 log = logging.getLogger("dali_foraug")
 
@@ -89,6 +90,7 @@ def make_catalogue(
         )
     for text in passed_over:
         log.warning("passing over %s", text)
+    source.check_pairs(packed_pairs(catalogue.splits, _splits_of(originals, source) if originals else ()))
     for split in catalogue.splits:
         _check_pairs(split, originals if originals and split.name in _splits_of(originals, source) else None, skip_bad)
         if stated := ratios.get(split.name):

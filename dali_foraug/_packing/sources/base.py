@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._cutouts.currency import PackedPair
 from ..._labels.files import is_hidden, is_image_name, suffix_of
 from .files import File
 from .ratios import Ratios
@@ -56,12 +57,19 @@ class Source(ABC):
         """Maps each part to the folder of its classes, for ImageFolder and ForNet folders, which other loaders read."""
         return {}
 
+    def is_upright(self) -> bool:
+        return False
+
     def ratios(self, split: str) -> Ratios | None:
         return None
 
     def rejected(self) -> Set[str]:
         """The "split/class/stem" of each pair to leave out."""
         return frozenset()
+
+    def check_pairs(self, pairs: Iterable[PackedPair]) -> None:
+        """Raises UsageError if the source's own records show that these pairs must not be packed."""
+        return None
 
     def doubtful(self) -> Set[str] | None:
         """Returns the keys of the pairs that `segment` flagged as doubtful, or None if the source has no journal."""

@@ -77,7 +77,9 @@ def _keys(names: str, classes: Set[str]) -> Iterator[str]:
 
 def _key(name: str, classes: Set[str]) -> str:
     """Returns the "class/stem" of a file name. Any prefix may come before the class, and subfolders after it."""
-    parts = composed(name).replace("\\", "/").split("/")
+    parts = composed(name).split("/")
+    if classes.isdisjoint(parts[:-1]):  # only then is a backslash Windows' separator, and no part of a name
+        parts = composed(name).replace("\\", "/").split("/")
     starts = [place for place, part in enumerate(parts[:-1]) if part in classes] or [0]
     start = next((place for place in starts if parts[place - 1] == "backgrounds"), starts[-1])
     return stem_of("/".join(parts[start:]))

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import nn
 
+from ..._support.spelling import printable
 from ...recipe import Recipe
-from ..display import chart, printable
+from ..display import chart
 from .attribution import foreground_focus
 from .conditions import MaskedBatch
 from .report import FOCUS_METHODS

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..._support.spelling import printable
 from ..._support.spreadsheet import write_table
 from ...recipe import Recipe
-from ..display import chart, printable
+from ..display import chart
 from ..effects.report import write_effects
 from ..effects.runs import COLUMNS
 from ..figures import plot_effects

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..._support.environment.ranks import share_of
-from ..display import printable
+from ..._support.spelling import printable
 from ..ranks import NoProcessGroupWarning
 from .findings import ACCURACY, Findings, find, whole_seeds
 from .report import RESULTS_NAME, file_names, policy_for, write_report

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..._support.messages import first_few
-from ..display import align, printable, with_interval
+from ..._support.spelling import printable
+from ..display import align, with_interval
 from .findings import ACCURACY, ClassFindings, Findings
 from .paired import ALPHA, Mean
 from .study import Study

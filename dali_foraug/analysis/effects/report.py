@@ -5,8 +5,9 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from statistics import fmean
 
+from ..._support.spelling import printable
 from ..._support.spreadsheet import write_table
-from ..display import align, printable, short_names
+from ..display import align, short_names
 from .significance import ClassEffect, Comparison
 
 
