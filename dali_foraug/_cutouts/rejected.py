@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .._support.files import read_whole
@@ -29,12 +30,18 @@ def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
     With `check`, it warns of lines that name no cut-out among the folder's files.
     A line is a key, or the path of a foreground, background or mask. Empty lines and # comments are skipped.
     """
+    for path in _lists_in(folder):
+        if path.name.lower() != REJECTED_NAME:  # as a browser names a second download
+            raise UsageError(
+                f"{path} would be passed over, since only {REJECTED_NAME} counts. If it is your newest list, rename it "
+                f"to {REJECTED_NAME}, in place of the old one. If not, move it out of that folder."
+            )
     return frozenset(key for _, key in rejected_lines(folder, check=check) if key is not None)
 
 
 def rejected_lines(folder: Path, *, check: bool = True) -> Iterator[tuple[str, str | None]]:
     """Each line as it is written, with its key if it has one."""
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+    for path in _lists_in(folder):
         if path.name.lower() == REJECTED_NAME:
             yield from _lines_in(path, check)
 
@@ -42,6 +49,11 @@ def rejected_lines(folder: Path, *, check: bool = True) -> Iterator[tuple[str, s
 def line_for(key: str) -> str:
     """Escapes the characters that would be lost when the line is read back, as in "train/cup/caf\\udce9"."""
     return escaped(key, _LOST_IN_A_LINE)
+
+
+def _lists_in(folder: Path) -> list[Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else ()
+    return [path for path in paths if fnmatchcase(path.name.lower(), "rejected*.txt")]
 
 
 def _lines_in(path: Path, check: bool) -> Iterator[tuple[str, str | None]]:

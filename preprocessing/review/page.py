@@ -1,12 +1,15 @@
-"""The review page: `page.html` with a row of data for each photo. The pictures stay in their own files."""
+"""The review page: the files in `browser`, with a row of data for each photo. The pictures stay in their own files."""
 
+import hashlib
 import json
 import os
+import re
+import zlib
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
-from dali_foraug._cutouts.journal import Entry
-from dali_foraug._cutouts.rejected import line_for, rejected_lines
+from dali_foraug._cutouts.journal import DONE, JOURNAL_NAME, Entry
+from dali_foraug._cutouts.rejected import REJECTED_NAME, line_for, rejected_lines
 from dali_foraug._labels.files import Photo
 
 from ..output import Output
@@ -14,7 +17,8 @@ from .notes import Review
 from .thumbnails import needs_thumbnail
 
 PAGE_NAME = "review.html"
-_DOUBTFUL, _MISSED, _OTHER = range(3)  # as in page.html
+_DOUBTFUL, _MISSED, _OTHER, _NO_PHOTO = range(4)  # as in rows.js
+_BROWSER = Path(__file__).with_name("browser")
 
 
 def write_page(
@@ -25,28 +29,48 @@ def write_page(
     rejected: Set[str],
     upright: bool,
 ) -> None:
-    """`review` includes the rejected photos, so that the user can undo a rejection."""
+    """`review` includes the rejected photos, and every line of the list gets a row, so that each can be taken back."""
     by_key = {photo.key: photo for photo in photos}
-    uncut = {key: "not cut, since it was rejected" for key in sorted(rejected) if key in by_key and key not in entries}
+    # Read again, since the list may have grown during a run of days.
+    lines = list(rejected_lines(output.path, check=False))
+    listed = {key for _, key in lines if key}
+    uncut = dict.fromkeys(
+        sorted((by_key.keys() & (listed | rejected)) - entries.keys()), "not cut, since it was rejected"
+    )
     folders: dict[str, int] = {}
     rows: list[tuple[str | int, ...]] = []
     for kind, notes in (_DOUBTFUL, review.doubtful), (_MISSED, review.missed | uncut), (_OTHER, review.others):
         for key, note in notes.items():
-            photo = by_key[key]
-            if needs_thumbnail(photo, entries.get(key), upright):
-                rows.append((line_for(key), kind, note))
+            photo, entry = by_key[key], entries.get(key)
+            row = line_for(key), kind, note, _stamp(key, entry)
+            if needs_thumbnail(photo, entry, upright):
+                rows.append(row)
             else:
                 folder, _, file = photo.path.rpartition("/")
-                rows.append((line_for(key), kind, note, folders.setdefault(folder, len(folders)), file))
+                rows.append((*row, folders.setdefault(folder, len(folders)), file))
+    no_photo = f"in {REJECTED_NAME}, but no photo has this name"
+    rows += [(line_for(key), _NO_PHOTO, no_photo, 0) for key in sorted(listed - by_key.keys())]
     home = output.path.resolve()
     data = {
         "hasBackgrounds": output.has_backgrounds,
-        # Read again, since the list may have grown during a run of days.
-        "lines": [(line, key and line_for(key)) for line, key in rejected_lines(output.path, check=False)],
+        "lines": [(line, key and line_for(key)) for line, key in lines],
         # The relative path works if both folders are moved or remounted, and the absolute path if only the output is.
         "folders": [(os.path.relpath(path, home), path) for path in map(os.path.realpath, folders)],
         "rows": rows,
     }
-    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # or a name could close the <script>
-    template = Path(__file__).with_name("page.html").read_bytes()
-    output.write(output.path / PAGE_NAME, template.replace(b"{{data}}", text.encode()))
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c").encode()  # or a name could end the <script>
+    first_journal = min((path.name for path in (output.path / JOURNAL_NAME).glob("*.jsonl")), default="")  # is unique
+    parts = {path.name.encode(): path.read_bytes() for path in _BROWSER.iterdir()} | {
+        b"data": text,
+        b"output": b"%d" % zlib.crc32(os.fsencode(first_journal)),
+        b"edition": b"%d" % zlib.crc32(text),
+    }
+    output.write(output.path / PAGE_NAME, re.sub(rb"{{([\w.]+)}}", lambda match: parts[match[1]], parts[b"page.html"]))
+
+
+def _stamp(key: str, entry: Entry | None) -> int:
+    """A number that changes when the cut-out does, or 0 if there is none. JavaScript holds its 48 bits exactly."""
+    if entry is None or entry.status != DONE:
+        return 0
+    facts = key, entry.ratio, entry.edge_share, entry.pieces, entry.probabilities
+    return int.from_bytes(hashlib.blake2b(ascii(facts).encode(), digest_size=6).digest(), "big")

@@ -1,5 +1,6 @@
 """Photos of a red box on blue noise, and stages that know how to find it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,9 @@ def write_scenes(folder, keys):
 
 
 def files_of(folder):
-    """Everything but the journal, which tells how the work was split."""
+    """Everything but the journal, which tells how the work was split, and the page's number for this very output."""
     paths = (path for path in folder.rglob("*") if path.is_file() and path.parent.name != "journal")
-    return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
+    return {str(path.relative_to(folder)): re.sub(rb"const OUTPUT = \d+", b"", path.read_bytes()) for path in paths}
 
 
 class Names:

@@ -17,7 +17,7 @@ from dali_foraug.preprocessing import segment
 from dali_foraug.preprocessing.output import Output
 from dali_foraug.preprocessing.review.notes import review
 from dali_foraug.preprocessing.review.page import write_page
-from tests.preprocessing.scenes import own_stages, save, scene, write_scenes
+from tests.preprocessing.scenes import box_mask, cut_with, own_stages, save, scene, write_scenes
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -89,6 +89,20 @@ def saved(tab, out):
     return (out / "rejected.txt").read_text("utf-8").splitlines()
 
 
+def page_of(count, out):
+    """A page of that many cut-outs, with no pictures."""
+    photos = [Photo("train", f"c{n // 500:02}", f"{n:05}", f"{out}/{n}.jpg") for n in range(count)]
+    entries = {photo.key: Entry(DONE, 0.3, sideways=False) for photo in photos}
+    (out / "journal").mkdir(parents=True)
+    write_page(Output(out, {}, {}), review(entries), photos, entries, set(), False)
+    return out / "review.html"
+
+
+def press(tab, *keys):
+    for key in keys:
+        tab.keyboard.press(key)
+
+
 WHOLE = ["photo", "cut-out", "background"]
 
 
@@ -118,19 +132,20 @@ def test_clicks_and_keys_reject_and_the_old_list_is_kept(visit, photos, out):
     old = ["# blurred </script>", "", "cut/train/foregrounds/box/a.WEBP", "val/gone/z", "train/box/a", " train/box/b"]
     (out / "rejected.txt").write_text("\r\n".join(old))
     tab = visit(segment(photos, out, own_stages()).review_page)
-    assert marked(tab) == ["train/box/a", "train/box/b"] and pictures(tab)[2] == WHOLE
+    assert marked(tab) == ["train/box/a", "train/box/b", "val/gone/z"] and pictures(tab)[2] == WHOLE
     assert saved(tab, out) == old
     click(tab, "train/box/a")
     for key in "ArrowLeft", "x", "ArrowLeft", "x":  # the first is a miss, with nothing to reject
         tab.keyboard.press(key)
-    expect(tab.locator("#status")).to_have_text("3 rejected, 2 changed, not saved")
+    expect(tab.locator("#status")).to_have_text("3 rejected, 2 changes not saved")
     tab.select_option("#show", "changed")
     assert names(tab) == ["train/crate/speck", "train/box/a"]
     assert saved(tab, out) == ["# blurred </script>", "", "val/gone/z", " train/box/b", "train/crate/speck"]
     report = segment(photos, out, own_stages())
     assert (report.done, report.rejected, report.doubtful) == (2, 2, 0)
     tab.reload()
-    expect(tab.locator("#status")).to_have_text("3 rejected, 0 changed")
+    expect(tab.locator("#status")).to_have_text("3 rejected")
+    expect(tab.locator("#report")).to_be_hidden()
 
 
 def test_rejections_can_be_taken_back_when_nothing_else_is_left(visit, tmp_path, out):
@@ -149,7 +164,7 @@ def test_a_list_that_changed_after_the_page_was_written_can_be_added(visit, phot
     click(tab, "train/box/a")
     (out / "rejected.txt").write_text("train/box/b", "utf-16")
     tab.set_input_files("#file", out / "rejected.txt")
-    expect(tab.locator("#warning")).to_contain_text("UTF-8")
+    expect(tab.locator("#message")).to_contain_text("UTF-8")
     (out / "rejected.txt").write_text("# later\r\ntrain/box/b\r\ntrain/box/a\r\n", "utf-8-sig")
     tab.set_input_files("#file", out / "rejected.txt")
     expect(tab.locator("#status")).to_contain_text("2 rejected")
@@ -171,7 +186,7 @@ def test_choices_outlast_a_tab_and_belong_to_one_output(visit, photos, out, tmp_
     second.close()
     assert marked(visit(segment(photos, tmp_path / "other", own_stages()).review_page)) == []
     third = visit(page)
-    expect(third.locator("#status")).to_have_text("2 rejected, 2 changed, not saved")
+    expect(third.locator("#status")).to_have_text("2 rejected, 2 changes not saved")
     third.on("dialog", lambda dialog: dialog.accept())
     third.click("#forget")
     assert marked(visit(page)) == []
@@ -268,11 +283,7 @@ def test_photos_are_found_after_a_move(visit, tmp_path):
 
 @pytest.mark.slow
 def test_only_one_page_of_50_000_photos_is_drawn(visit, out):
-    photos = [Photo("train", f"c{n // 500:02}", f"{n:05}", f"{out}/{n}.jpg") for n in range(50_000)]
-    entries = {photo.key: Entry(DONE, 0.3, sideways=False) for photo in photos}
-    (out / "journal").mkdir(parents=True)
-    write_page(Output(out, {}, {}), review(entries), photos, entries, set(), False)
-    tab = visit(out / "review.html")
+    tab = visit(page_of(50_000, out))
     tab.keyboard.press("n")
     assert names(tab)[0] == "train/c00/00060"
     tab.keyboard.press("ArrowLeft")
@@ -282,4 +293,136 @@ def test_only_one_page_of_50_000_photos_is_drawn(visit, out):
     assert names(tab)[-1] == "train/c99/49999"
     tab.select_option("#class", "c42")
     expect(tab.locator("#count")).to_have_text("of 9 (500 photos)")
-    assert tab.locator("*").count() < 1000 and saved(tab, out) == ["train/c00/00059"]
+    assert tab.locator("*").count() < 1500 and saved(tab, out) == ["train/c00/00059"]
+
+
+def test_the_large_view_shows_an_edge_on_either_ground(visit, tmp_path, out):
+    save(scene(), tmp_path / "photos/box/a.png")
+    save(Image.fromarray(box_mask() & ~box_mask((40, 28, 50, 36))), tmp_path / "masks/box/a.png")  # with a hole
+    tab = visit(cut_with(tmp_path).review_page)
+    titles = ["Photo", "Cut-out", "Background"]
+    assert tab.locator("figure .tile").all_inner_texts() == titles
+    tab.get_by_label("Enlarge train/box/a").click()
+    view = tab.get_by_role("dialog")
+    assert pictures(tab) == [WHOLE] and view.locator(".tile").all_inner_texts() == titles
+    for ground in (17, 17, 17), (255, 255, 255):
+        pixels = np.asarray(Image.open(io.BytesIO(view.get_by_alt_text("cut-out").screenshot())).convert("RGB"))
+        assert np.count_nonzero((pixels[..., 0] > 200) & (pixels[..., 1] < 60), axis=1).max() > 700
+        assert tuple(pixels[len(pixels) // 2, pixels.shape[1] // 2]) == ground
+        view.get_by_text("ground (G)").click()
+    view.get_by_alt_text("background").click()
+    assert view.get_by_alt_text("background").bounding_box()["width"] > 700 and marked(tab) == []
+
+
+def test_the_large_view_rejects_and_goes_on_across_pages(visit, out):
+    tab = visit(page_of(62, out))
+    tab.get_by_label("Enlarge train/c00/00059").click()
+    view = tab.get_by_role("dialog")
+    view.get_by_text("Reject (X)").click()
+    view.get_by_text("Next").click()
+    press(tab, "x", "Space", "ArrowRight", "ArrowRight", "x", "ArrowLeft")
+    assert names(tab, "dialog") == ["train/c00/00060"]
+    view.get_by_text("Take back (X)").click()
+    press(tab, "Escape")
+    expect(view).to_be_hidden()
+    expect(tab.get_by_label("Reject train/c00/00060")).to_be_focused()
+    press(tab, "ArrowRight", "e")
+    assert names(tab, "dialog") == ["train/c00/00061"]
+    press(tab, "e")
+    assert saved(tab, out) == ["train/c00/00059", "train/c00/00061"]
+
+
+def test_space_scrolls_and_no_key_acts_on_a_card_off_the_screen(visit, out):
+    tab = visit(page_of(60, out))
+    click(tab, "train/c00/00000")
+    tab.evaluate("scrollTo(0, 2000)")
+    press(tab, "x", "Enter", "Space")
+    tab.wait_for_function("scrollY > 2200")
+    assert marked(tab) == ["train/c00/00000"]
+    tab.evaluate("scrollTo(0, 4000)")
+    press(tab, "ArrowRight", "x")
+    expect(tab.get_by_label(f"Reject {marked(tab)[1]}")).to_be_in_viewport(ratio=0.9)
+    assert tab.evaluate("scrollY") > 3000
+
+
+def test_the_filters_keep_the_keys_unless_the_mouse_set_them(visit, out):
+    tab = visit(page_of(1500, out))
+    press(tab, "Tab", "Tab", "ArrowDown", "ArrowDown")
+    expect(tab.locator("#class")).to_be_focused()
+    assert names(tab)[0] == "train/c01/00500"
+    tab.click("#next")
+    press(tab, "Space")
+    tab.wait_for_function("scrollY > 0")
+    tab.focus("#class")
+    tab.locator("#count").dispatch_event("pointerdown")  # a headless browser cannot open the menu
+    tab.select_option("#class", "c02")
+    press(tab, "ArrowRight", "x")
+    assert marked(tab) == ["train/c02/01000"]
+
+
+def test_a_stored_rejection_lapses_with_its_cut_out(visit, tmp_path, out):
+    write_scenes(tmp_path / "photos", ["box/a", "box/b"])
+    for stem in "ab":
+        save(Image.fromarray(box_mask()), tmp_path / f"masks/box/{stem}.png")
+    tab = visit(cut_with(tmp_path).review_page)
+    click(tab, "train/box/a")
+    click(tab, "train/box/b")
+    saved(tab, out)
+    (out / "rejected.txt").unlink()
+    save(Image.fromarray(box_mask((30, 20, 60, 50))), tmp_path / "masks/box/a.png")
+    (out / "train/foregrounds/box/a.WEBP").unlink()
+    cut_with(tmp_path)
+    tab.reload()
+    assert marked(tab) == ["train/box/b"]
+    expect(tab.locator("#message")).to_contain_text("Dropped 1 rejection")
+    expect(tab.locator("#message")).to_contain_text("has not seen 1 change")
+    shutil.rmtree(out)
+    cut_with(tmp_path)
+    tab.reload()
+    assert marked(tab) == [] and saved(tab, out) == []
+
+
+def test_forgetting_goes_back_to_the_list_last_saved(visit, photos, out):
+    segment(photos, out, own_stages())
+    (out / "rejected.txt").write_text("train/crate/speck")
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    tab.on("dialog", lambda dialog: dialog.accept())
+    click(tab, "train/box/a")
+    click(tab, "train/crate/speck")
+    assert saved(tab, out) == ["train/box/a"]
+    expect(tab.locator("#message")).to_contain_text(f"to {out / 'rejected.txt'}, in place of any older list. Then run")
+    expect(tab.locator("#forget")).to_be_disabled()
+    for name in "train/box/a", "train/box/b", "train/crate/speck":
+        click(tab, name)
+    tab.reload()
+    tab.click("#forget")
+    click(tab, "train/crate/c")
+    assert saved(tab, out) == ["train/box/a", "train/crate/c"]
+
+
+def test_an_added_list_is_checked_reported_and_can_be_undone(visit, photos, out, tmp_path):
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    click(tab, "train/box/a")
+    tab.set_input_files("#file", out / "review.csv")
+    expect(tab.locator("#message")).to_contain_text("Nothing was added, since no line of review.csv")
+    expect(tab.locator("#status")).to_have_text("1 rejected, 1 change not saved")
+    paths = [out / "train/backgrounds/box/b.JPEG", '"C:\\cut\\masks\\train\\crate\\c.png"']
+    (tmp_path / "rejected.txt").write_text("\n".join(map(str, ["# theirs", "train/box/a", *paths, "<b>typo"])))
+    tab.set_input_files("#file", tmp_path / "rejected.txt")
+    expect(tab.locator("#message")).to_have_text(
+        "Added 2 rejections from rejected.txt. Left out 1 line with no cut-out here, such as “<b>typo”."
+    )
+    assert set(marked(tab)) == read_rejected(tmp_path, check=False) - {"<b>typo"}
+    tab.click("#undo")
+    assert saved(tab, out) == ["train/box/a"]
+
+
+def test_a_listed_line_that_names_no_photo_is_shown_and_can_be_taken_back(visit, photos, out):
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    (out / "rejected.txt").write_text("/photos/box/a.png\ntypo\ntrain/box/b")
+    write_page(Output(out, {}, {}), review({}), [], {}, set(), False)
+    tab.reload()
+    assert marked(tab) == ["/photos/box/a.png", "train/box/b", "typo"] and tab.locator("#class option").count() == 1
+    click(tab, "/photos/box/a.png")
+    click(tab, "typo")
+    assert saved(tab, out) == ["train/box/b"]
