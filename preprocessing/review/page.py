@@ -66,6 +66,7 @@ def write_page(
         b"edition": b"%d" % zlib.crc32(text),
     }
     output.write(output.path / PAGE_NAME, re.sub(rb"{{([\w.]+)}}", lambda match: parts[match[1]], parts[b"page.html"]))
+    output.write(output.path / JOURNAL_NAME / "edition.js", b"noticeEdition(%(output)s, %(edition)s);" % parts)
 
 
 def _stamp(key: str, entry: Entry | None) -> int:

@@ -202,6 +202,16 @@ def test_an_old_tab_does_not_give_back_an_old_list(visit, photos, out):
     assert saved(old, out) == ["train/box/a", "train/box/b"]
 
 
+def test_an_open_tab_reloads_when_the_user_returns_from_segment(visit, photos, out):
+    tab = visit(segment(photos, out, own_stages()).review_page)
+    click(tab, "train/box/a")
+    (out / "rejected.txt").write_text("train/box/b")
+    segment(photos, out, own_stages())
+    with tab.expect_event("load"):
+        tab.evaluate("dispatchEvent(new Event('focus'))")  # a headless tab never loses it
+    assert saved(tab, out) == ["train/box/b", "train/box/a"]
+
+
 def test_a_full_storage_is_reported_and_the_list_can_still_be_saved(visit, photos, out):
     tab = visit(segment(photos, out, own_stages()).review_page)
     tab.evaluate("""() => {

@@ -10,6 +10,7 @@ from dali_foraug.preprocessing import segment
 from tests.preprocessing.scenes import own_stages, write_scenes
 
 marionette = pytest.importorskip("marionette_driver.marionette")
+errors = pytest.importorskip("marionette_driver.errors")
 Wait = pytest.importorskip("marionette_driver").Wait
 
 
@@ -74,5 +75,7 @@ def test_choices_are_stored_and_saved(firefox, tmp_path):
     assert marked() == ["train/box/a", "train/box/c"] and find("#status").text == "2 rejected"
     shutil.rmtree(out)
     segment(photos, out, own_stages())
-    reopen()
-    assert marked() == []
+    firefox.execute_script("window.dispatchEvent(new Event('focus'))")
+    Wait(firefox, 20, ignored_exceptions=errors.MarionetteException).until(
+        lambda _: find("#status").text == "0 rejected"
+    )
