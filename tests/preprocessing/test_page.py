@@ -346,13 +346,16 @@ def test_space_scrolls_and_no_key_acts_on_a_card_off_the_screen(visit, out):
     tab = visit(page_of(60, out))
     click(tab, "train/c00/00000")
     tab.evaluate("scrollTo(0, 2000)")
-    press(tab, "x", "Enter", "Space")
-    tab.wait_for_function("scrollY > 2200")
+    press(tab, "x", "Enter")
     assert marked(tab) == ["train/c00/00000"]
-    tab.evaluate("scrollTo(0, 4000)")
     press(tab, "ArrowRight", "x")
-    expect(tab.get_by_label(f"Reject {marked(tab)[1]}")).to_be_in_viewport(ratio=0.9)
-    assert tab.evaluate("scrollY") > 3000
+    _, second = marked(tab)
+    expect(tab.get_by_label(f"Reject {second}")).to_be_in_viewport(ratio=0.9)
+    assert tab.evaluate("scrollY") > 1500
+    tab.evaluate("scrollTo(0, 4000)")
+    press(tab, "Space")
+    tab.wait_for_function("scrollY > 4200")
+    assert marked(tab) == ["train/c00/00000", second]
 
 
 def test_the_filters_keep_the_keys_unless_the_mouse_set_them(visit, out):
