@@ -28,7 +28,7 @@ setup(
     packages=[*find_packages(include=["dali_foraug*"]), *NESTED],
     package_dir={"dali_foraug": "dali_foraug", **NESTED},
     include_package_data=False,
-    package_data={"dali_foraug": ["py.typed", "demo_data/**/*"], "dali_foraug.preprocessing.review": ["page.html"]},
+    package_data={"dali_foraug": ["py.typed", "demo_data/**/*"], "dali_foraug.preprocessing.review": ["browser/*"]},
     ext_modules=[
         # A plain C library, loaded through ctypes.
         Extension(

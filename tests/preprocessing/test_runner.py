@@ -100,7 +100,7 @@ def test_a_rerun_does_only_what_is_missing(photos, out):
     before = files_of(out)
     assert segment(photos, out, own_stages()).processed == 0
     (out / "train/backgrounds/box/a.JPEG").unlink()
-    (journal,) = (out / "journal").iterdir()
+    (journal,) = (out / "journal").glob("*.jsonl")
     journal.write_bytes(journal.read_bytes()[:-20])
     assert segment(photos, out, own_stages()).processed == 2
     assert files_of(out) == before
