@@ -41,7 +41,7 @@ from .stages import Concept
 
 REMOVED_NAME = "removed"
 BORDERS_NAME = "borders"
-_THUMBNAILS_NAME = "thumbnails"  # as in page.html
+_THUMBNAILS_NAME = "thumbnails"  # as in pictures.js
 _LONGEST_FILE_NAME = 255  # bytes
 # A failed photo's error may ask for one of these settings, so a later run may add it. Each is recorded only if given.
 _LATE_SETTINGS = ("mask_values", "border_values", "category")

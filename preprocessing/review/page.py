@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
-from dali_foraug._cutouts.journal import DONE, JOURNAL_NAME, Entry
+from dali_foraug._cutouts.journal import DONE, JOURNAL_NAME, Entry, journal_files
 from dali_foraug._cutouts.rejected import REJECTED_NAME, line_for, rejected_lines
 from dali_foraug._labels.files import Photo
 
@@ -59,7 +59,7 @@ def write_page(
         "rows": rows,
     }
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c").encode()  # or a name could end the <script>
-    first_journal = min((path.name for path in (output.path / JOURNAL_NAME).glob("*.jsonl")), default="")  # is unique
+    first_journal = min((path.name for path in journal_files(output.path)), default="")  # is unique
     parts = {path.name.encode(): path.read_bytes() for path in _BROWSER.iterdir()} | {
         b"data": text,
         b"output": b"%d" % zlib.crc32(os.fsencode(first_journal)),
@@ -70,8 +70,8 @@ def write_page(
 
 
 def _stamp(key: str, entry: Entry | None) -> int:
-    """A number that changes when the cut-out does, or 0 if there is none. JavaScript holds its 48 bits exactly."""
+    """A number that changes with the cut-out but not with its name, or 0 for none. JavaScript holds its 48 bits."""
     if entry is None or entry.status != DONE:
         return 0
-    facts = key, entry.ratio, entry.edge_share, entry.pieces, entry.probabilities
+    facts = entry.content.checksum if entry.content else key, entry.mask and entry.mask.checksum, entry.ratio
     return int.from_bytes(hashlib.blake2b(ascii(facts).encode(), digest_size=6).digest(), "big")

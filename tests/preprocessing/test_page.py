@@ -395,6 +395,29 @@ def test_a_stored_rejection_lapses_with_its_cut_out(visit, tmp_path, out):
     assert marked(tab) == [] and saved(tab, out) == []
 
 
+def test_rejections_follow_a_move_and_end_with_a_mended_mask(visit, tmp_path, out):
+    stems = "saved_moved", "saved_mended", "unsaved_moved", "unsaved_mended"
+    photos = write_scenes(tmp_path / "photos", [f"box/{stem}" for stem in stems])
+    for stem in stems:
+        save(Image.fromarray(box_mask()), tmp_path / f"masks/box/{stem}.png")
+    tab = visit(cut_with(tmp_path).review_page)
+    tab.on("dialog", lambda dialog: dialog.accept())
+    for stem in stems:
+        click(tab, f"train/box/{stem}")
+        if stem == "saved_mended":
+            saved(tab, out)
+    for state in "saved", "unsaved":
+        save(Image.fromarray(box_mask((32, 20, 62, 44))), tmp_path / f"masks/box/{state}_mended.png")  # of equal area
+        for folder in photos, tmp_path / "masks":
+            (folder / f"box/{state}_moved.png").rename(folder / f"box/{state}_new.png")
+    cut_with(tmp_path)
+    assert read_rejected(out) == {"train/box/saved_new"}
+    tab.reload()
+    expect(tab.locator("#status")).to_have_text("2 rejected, 1 change not saved")
+    saved(tab, out)
+    assert read_rejected(out) == {"train/box/saved_new", "train/box/unsaved_new"}
+
+
 def test_forgetting_goes_back_to_the_list_last_saved(visit, photos, out):
     segment(photos, out, own_stages())
     (out / "rejected.txt").write_text("train/crate/speck")
