@@ -1,6 +1,5 @@
 """Pairs a user's masks, boxes and polygons with photos, by their names."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -14,8 +13,6 @@ from ..errors import UsageError
 from .files import SPLIT_BY_NAME, Photo, stem_of
 from .folders import walk
 from .matching import PhotoMatcher
-
-log = logging.getLogger("dali_foraug")
 
 _SUFFIX_START = re.compile(r"[_.\- ]")
 
@@ -56,15 +53,12 @@ def match_to_photos(annotations: Mapping[str, T], photos: Sequence[Photo], what:
             f"the {what} in {source} match no photo: they are named like {next(iter(annotations))}, and the photos "
             f"like {photos[0].key}. Give each its photo's stem, in the same letter case."
         )
-    if suffix:
-        log.warning("the %s in %s are named as their photos, with the suffix %s", what, source, suffix)
+    # A name such as a_mask_2.png is a second object. Others, such as a_overlay.png, are no annotations.
     used = set(names.values())
-    # Warn of names such as a_mask_2.png, a second object, but not of annotations whose photos were not given.
-    if others := [name for name, own in suffixes.items() if own and suffix not in own and name not in used]:
-        log.warning(
-            "passing over %s in %s, which have a photo's name and another suffix. A photo takes one of the %s: unite "
-            "any that belong together.",
-            *(first_few(others), source, what),
+    if more := [name for name, own in suffixes.items() if name not in used and _is_numbered(own, suffix)]:
+        raise UsageError(
+            f"{first_few(more)} in {source} have a photo's name and a number. A photo takes one of the {what}: unite "
+            "those that belong together, or move these away."
         )
     return {key: annotations[name] for key, name in names.items()}
 
@@ -95,6 +89,11 @@ def _suffixes(stem: str, file_stems: Set[str]) -> list[str]:
     name = stem.rpartition("/")[2]
     cuts = [len(name), *(match.start() for match in _SUFFIX_START.finditer(name))]
     return [name[cut:] for cut in cuts if name[:cut] in file_stems]
+
+
+def _is_numbered(suffixes: list[str], shared: str) -> bool:
+    """Whether a name ends with the shared suffix and a number, as a_mask_2 and "a (2)" do."""
+    return shared not in suffixes and any(re.fullmatch(rf"{re.escape(shared)}\W*_?\d+\)?", own) for own in suffixes)
 
 
 def _shared_suffix(suffixes: Iterable[list[str]], what: str, source: Path) -> str:

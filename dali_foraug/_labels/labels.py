@@ -1,6 +1,5 @@
 """The `--labels` file: a CSV of file, class and optionally split."""
 
-import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,9 +11,8 @@ from .._support.spelling import composed, lookalike_key
 from .._support.spreadsheet import has_columns, iter_table
 from ..errors import UsageError
 from .files import SPLIT_BY_NAME, as_class_name, stem_of, suffix_of
+from .gaps import Gaps
 from .matching import PhotoMatcher, tails
-
-log = logging.getLogger("dali_foraug")
 
 _KAGGLE_COLUMNS = ("imageid", "predictionstring")
 _OTHER_HEADINGS = {"file": ("filename", "file_name", "image"), "class": ("label",)}
@@ -35,7 +33,7 @@ def read_labels(path: Path) -> Iterator[Label]:
         for row in iter_table(path, _KAGGLE_COLUMNS):
             first, *others = row["predictionstring"].split()[::5] or [""]  # each class is followed by its box
             if set(others) - {first}:
-                log.warning("%s: of the classes of %s, taking the first, %s", row.where, row["imageid"], first)
+                raise UsageError(f"{row.where}: {row['imageid']} has several classes. Leave it one.")
             yield Label(row["imageid"], as_class_name(first), None, row.line)
         return
     spellings: dict[str, tuple[str, int]] = {}
@@ -62,7 +60,9 @@ def read_labels(path: Path) -> Iterator[Label]:
         yield Label(file.replace("\\", "/"), name, split, row.line)
 
 
-def match_labels(path: Path, labels: Iterable[Label], names: Sequence[str], folder: Path) -> list[Label | None]:
+def match_labels(
+    path: Path, labels: Iterable[Label], names: Sequence[str], folder: Path, gaps: Gaps
+) -> list[Label | None]:
     """Returns each photo's label from the file `path`, or None. `names` are the photos' paths below `folder`."""
     own_split = SPLIT_BY_NAME.get(folder.name.lower())
     matcher = PhotoMatcher(
@@ -94,8 +94,7 @@ def match_labels(path: Path, labels: Iterable[Label], names: Sequence[str], fold
             f"{path} matches no photo in {folder}: its files are named like {strays[0] if strays else '(no rows)'}, "
             f"the photos like {names[0] if names else '(none found)'}. Give the labels of these photos."
         )
-    if strays:
-        log.warning("%d rows of %s match no photo in %s: %s", len(strays), path, folder, first_few(strays))
+    gaps.add(f"rows of {path} that match no photo in {folder}", strays, "Add the photos, or mend the rows.")
     return matches
 
 

@@ -115,7 +115,8 @@ def to_8_bits(image: Image.Image) -> Image.Image:
         return image
     values = np.nan_to_num(np.asarray(image))
     white = 1 if image.mode == "F" else 65535
-    if values.max() > 1.5 * white:  # filters leave floating-point values a little beyond white
-        raise BadImage(f"its values reach {values.max():g}, where white is {white}. Save it with 8 or 16 bits")
+    # Filters leave floating-point values a little beyond white. Twelve bits in sixteen would come out nearly black.
+    if (most := values.max()) > 1.5 * white or 0 < most < white / 16:
+        raise BadImage(f"its values reach {most:g}, where white is {white}. Stretch them, or save it with 8 bits")
     levels = np.rint(values * 255) if image.mode == "F" else values >> 8
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))

@@ -5,7 +5,9 @@ import logging
 import math
 import os
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from .._support.checks import flag, invalid, number
 from .._support.environment.resources import usable_cores
@@ -20,11 +22,12 @@ from .catalogue.catalogue import Catalogue, make_catalogue
 from .conversion.task import Conversion
 from .conversion.workers import start_workers
 from .output.assemble import assemble_split
-from .output.findings import report_bad_files, warn_of_large_originals, warn_of_pictures, warn_of_unknown_ratios
+from .output.findings import advice_on_large_originals, report_bad_files, warn_of_unknown_ratios
 from .output.shards import Shard
 from .output.split_writer import SplitWriter
 from .output.workspace import Workspace, check_target
 from .sources.base import Source
+from .sources.datasets import Datasets
 from .sources.detect import find_originals, find_source, find_unlabelled
 from .sources.fornet import Patches
 from .sources.packs import PackSource
@@ -39,15 +42,17 @@ _MOST_WORKERS_BY_DEFAULT = 16  # they all feed one writing thread
 
 
 def write_pack(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | Mapping[str, Any],
     target: str | os.PathLike[str],
     *,
     originals: str | os.PathLike[str] | None = None,
     labels: str | os.PathLike[str] | None = None,
+    classes: Sequence[str] | None = None,
     unlabelled: bool = False,
     max_side: int | None = None,
     max_val_side: int | None = None,
-    upright: bool = False,
+    upright: bool | None = None,
+    partial: bool = False,
     skip_bad: bool = False,
     skip_doubtful: bool = False,
     overwrite: bool = False,
@@ -57,59 +62,71 @@ def write_pack(
     """Packs a data set in any layout that docs/pack.md lists. A run that stopped early resumes when called again.
 
     Args:
-        source: pairs of foregrounds and backgrounds, or photos, or a pack to copy into the current format.
+        source: pairs of foregrounds and backgrounds, or photos, or a pack to copy into the current format. Or a
+            data set for each split, as in {"train": data}, where `data[i]` is an image and its label.
         target: the pack's folder.
         originals: the photos that the pairs were cut from.
         labels: a CSV file of file, class and optionally split, for the photos.
+        classes: the names of a data set's classes, in the order of their labels. The default is its own list.
         unlabelled: whether to pack every photo of the source, at any depth, as one class.
         max_side: images with a longer side are shrunk. The default is 1024.
         max_val_side: the same for the originals of val and test, which otherwise keep their size.
-        upright: whether to apply EXIF rotations.
+        upright: whether to apply EXIF rotations. The default is to, unless the pairs were cut without them.
+        partial: whether to pack a source that is not whole, or has images with no place. Otherwise raises UsageError.
         skip_bad: whether to leave damaged files out. Otherwise they are logged, and then raise UsageError.
         skip_doubtful: whether to leave out the pairs that `segment` flagged as doubtful. Their originals stay.
         overwrite: whether to replace a pack at `target`, once the new one is complete.
         workers: how many processes convert images. The default is the usable cores, up to 16.
         progress: whether to print what was found, and progress bars, on stderr.
     """
-    source, workspace = _local_path("source", source), Workspace(_local_path("target", target))
+    given = source if isinstance(source, Mapping) else _local_path("source", source)
+    workspace = Workspace(_local_path("target", target))
     originals = None if originals in (None, "") else _local_path("originals", originals)
     labels = None if labels is None else _local_path("labels", labels)
     max_side, max_val_side = _count("max_side", max_side), _count("max_val_side", max_val_side)
     workers = _count("workers", workers, math.inf) or min(usable_cores(), _MOST_WORKERS_BY_DEFAULT)
-    upright, skip_bad = flag("upright", upright, False), flag("skip_bad", skip_bad, False)
+    upright = None if upright is None else flag("upright", upright)
+    partial, skip_bad = flag("partial", partial, False), flag("skip_bad", skip_bad, False)
     overwrite, progress = flag("overwrite", overwrite, False), flag("progress", progress, False)
     unlabelled, skip_doubtful = flag("unlabelled", unlabelled, False), flag("skip_doubtful", skip_doubtful, False)
     library()  # fail here if the kernels are not built, since a worker process could not report why
 
-    found, photos = _find_sources(source, originals, labels, unlabelled, skip_bad)
+    found: Source
+    if isinstance(given, Mapping):
+        if originals or labels:
+            raise UsageError("a data set holds whole photos and their labels. Leave originals= and labels= out.")
+        found, photos = Datasets(given, classes, upright is not False), None
+        found.is_unlabelled = unlabelled
+    elif classes is not None:
+        raise UsageError(f"classes= is for data sets, and {given} names its own. Give the loader classes= instead.")
+    else:
+        found, photos = _find_sources(given, originals, labels, unlabelled, skip_bad)
+    upright = found.upright if upright is None else upright
     old = found if isinstance(found, PackSource) else None
     if old:
         max_side = _check_copy(old.pack, max_side, upright)
     _check_no_overlap(workspace.target, [found, photos or found])
     check_target(workspace.target, overwrite)
-    catalogue = make_catalogue(found, photos, skip_bad=skip_bad, skip_doubtful=skip_doubtful, progress=progress)
-    for line in catalogue.overview():
-        if progress:
-            print(line, file=sys.stderr)
-        else:
-            log.info(line)
+    catalogue = make_catalogue(
+        found, photos, partial=partial, skip_bad=skip_bad, skip_doubtful=skip_doubtful, progress=progress
+    )
+    _say(catalogue.overview(), progress)
     if max_val_side and all(split.name == "train" for split in catalogue.splits):
         log.warning("--max-val-side changes nothing, since there is no val or test split")
 
-    max_side, classes = max_side or DEFAULT_MAX_SIDE, catalogue.classes
+    max_side, names = max_side or DEFAULT_MAX_SIDE, catalogue.classes
     try:
         with workspace.locked(overwrite):
             options = Conversion(max_side, max_val_side or MAX_JPEG_SIDE, upright)
-            shards = _write_shards(catalogue, options, workspace.folder, workers, progress)
+            shards = _write_shards(catalogue, options, workspace.folder, workers, skip_bad, progress)
             del catalogue  # so that the catalogue and the index are not in memory together
             records, moves = _assemble(workspace, shards, skip_bad, _MEND_COPY if old else _MEND_SOURCE)
             for name in records:
                 if not old:
-                    warn_of_pictures(name, shards[name])
                     warn_of_unknown_ratios(name, shards[name])
                 if name != "train" and not max_val_side:
-                    warn_of_large_originals(name, shards[name])
-            manifest = Manifest(max_side, classes, records)
+                    _say(advice_on_large_originals(name, shards[name]), progress)
+            manifest = Manifest(max_side, names, records)
             workspace.commit(moves, encode_manifest(old.with_history(manifest) if old else manifest))
     except OSError as error:
         remedy = "Free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Mend that"
@@ -117,6 +134,14 @@ def write_pack(
             f"cannot write {workspace.target}: {error.strerror}. {remedy} and run the same command to resume."
         ) from error
     return Pack(workspace.target)
+
+
+def _say(lines: Iterable[str], progress: bool) -> None:
+    for line in lines:
+        if progress:
+            print(line, file=sys.stderr)
+        else:
+            log.info(line)
 
 
 def _count(name: str, value: object, most: float = MAX_JPEG_SIDE) -> int | None:
@@ -147,7 +172,7 @@ def _find_sources(
             raise UsageError(f"{source} holds ForNet's patches, which need ImageNet's photos. Give --originals.")
         found.check_whole(skip_bad)
         if isinstance(photos, PackSource):
-            photos.warn_of_changed_originals()
+            photos.check_fit_for_patches()
     return found, photos
 
 
@@ -173,7 +198,7 @@ def _check_no_overlap(target: Path, sources: list[Source]) -> None:
 
 
 def _write_shards(
-    catalogue: Catalogue, options: Conversion, folder: Path, workers: int, progress: bool
+    catalogue: Catalogue, options: Conversion, folder: Path, workers: int, skip_bad: bool, progress: bool
 ) -> dict[str, list[Shard]]:
     total, fetch = sum(map(len, catalogue.splits)), catalogue.sources[-1].fetch
     for_train = options._replace(max_original_side=options.max_side)
@@ -183,7 +208,7 @@ def _write_shards(
     ):
         return {
             split.name: SplitWriter(split, for_train if split.name == "train" else options, fetch, pool, bar).write(
-                folder
+                folder, skip_bad
             )
             for split in catalogue.splits
         }

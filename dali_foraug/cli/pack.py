@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--labels", metavar="FILE", help="a CSV file of file, class and optionally split, or ImageNet's devkit"
     )
     parser.add_argument("--unlabelled", action="store_true", help="pack every photo, at any depth, as one class")
-    parser.add_argument("--upright", action="store_true", help="turn photos as their EXIF data asks")
+    parser.add_argument(
+        "--upright",
+        action=argparse.BooleanOptionalAction,
+        help="turn photos as their EXIF data asks (default: yes, unless the pairs were cut from the stored pixels)",
+    )
+    parser.add_argument("--partial", action="store_true", help="go on though images are missing or left out")
     parser.add_argument(
         "--max-side",
         type=int,
@@ -53,6 +58,7 @@ def run(args: argparse.Namespace) -> None:
         max_side=args.max_side,
         max_val_side=args.max_val_side,
         upright=args.upright,
+        partial=args.partial,
         skip_bad=args.skip_bad,
         skip_doubtful=args.skip_doubtful,
         overwrite=args.overwrite,

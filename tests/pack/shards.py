@@ -37,11 +37,11 @@ def parquet(columns, **options):
     return buffer.getvalue().to_pybytes()
 
 
-def photos_of(source, labels=None):
+def photos_of(source, labels=None, partial=False):
     """The bytes that packing would convert, by split, class and stem."""
     found = find_source(source, labels)
     return {
         f"{split.name}/{image.key}": found.fetch(image.files["original"]).read()
-        for split in make_catalogue(found).splits
+        for split in make_catalogue(found, partial=partial).splits
         for image in split
     }

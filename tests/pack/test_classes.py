@@ -1,7 +1,6 @@
 """Folders that could give wrong labels, or lose images, without a word."""
 
 import json
-import re
 
 import pytest
 from PIL import Image
@@ -57,29 +56,18 @@ def test_classes_do_not_become_splits(tmp_path, names):
         (["train/data/a/1", "train/data/b/1", "val/data/a/2"], "train/data looks like a data set"),
         (["my_train/foregrounds/a/1", "my_train/backgrounds/a/1"], "my_train holds pairs"),
         (["train_1/a/1", "train_2/a/2"], "are both the train split"),
+        (["fit/a/1", "fit/b/1", "dev/a/1", "dev/b/1"], "dev, fit in .* each hold a, b"),
+        (["my_train/a/1", "my_train/b/1", "figures/1"], "my_train in .* would be classes"),
+        (["images/1", "masks/1"], "images, masks in .* would be classes"),
+        (["cat/1", "dog/1", "test/1"], "test in .* would be classes"),
+        (["cat/1", "cat/val/2"], "named val, whose images would go into train"),
+        (["cat/my_test/1", "cat/my_train/2", "cat/3"], "named my_test, whose images would go into train"),
+        (["train/Cat/1", "val/cat /1"], "'Cat', 'cat ' are nearly the same"),
     ],
 )
 def test_what_cannot_be_labelled_is_refused(tmp_path, keys, message):
     with pytest.raises(UsageError, match=message):
         listed(draw_image_folder(tmp_path, keys))
-
-
-@pytest.mark.parametrize(
-    ("keys", "warning"),
-    [
-        (["fit/a/1", "fit/b/1", "dev/a/1", "dev/b/1"], "the classes are dev, fit, and each holds a, b"),
-        (["my_train/a/1", "my_train/b/1", "figures/1"], "taking my_train .* If they are splits"),
-        (["train/a/1", "2"], "passing over images .*2.JPEG"),
-        (["train/train/a/1", "train/2"], "passing over images .*2.JPEG"),
-        (["images/1", "annotations/1"], "taking annotations, images .* for classes"),
-        (["train/Cat/1", "val/cat /1"], "nearly the same.*'Cat', 'cat '"),
-        (["a/1", "loose"], "leaving out 1 of 2 images, which have no label.*loose"),
-        (["e\u0301clair/1", "fig/1"], "torchvision would number"),
-    ],
-)
-def test_what_is_doubtful_is_warned_of(tmp_path, caplog, keys, warning):
-    listed(draw_image_folder(tmp_path, keys))
-    assert re.search(warning, caplog.text)
 
 
 def test_pairs_may_have_their_splits_below_their_parts(tmp_path):
@@ -90,8 +78,8 @@ def test_pairs_may_have_their_splits_below_their_parts(tmp_path):
 
 def test_a_flat_split_that_the_pairs_lack_is_passed_over(tmp_path, caplog):
     draw_image_folder(tmp_path, ["pairs/backgrounds/a/1", "photos/train/a/1", "photos/val/2"])
-    (split,) = make_catalogue(find_source(tmp_path / "pairs"), find_originals(tmp_path / "photos")).splits
-    assert split.name == "train" and "val: leaving out 1 of 1 images" in caplog.text
+    (split,) = make_catalogue(find_source(tmp_path / "pairs"), find_originals(tmp_path / "photos"), partial=True).splits
+    assert split.name == "train" and "images of val that have no label (1)" in caplog.text
 
 
 def test_a_folder_without_images_is_no_class(tmp_path, caplog):
@@ -100,15 +88,7 @@ def test_a_folder_without_images_is_no_class(tmp_path, caplog):
         (root / name).mkdir()
     assert make_catalogue(find_source(root)).classes == ["ant", "bee"]
     assert listed(root) == ["train/ant/1", "train/bee/1"]
-    assert "no classes and have no labels: adder\n" in caplog.text
-
-
-@pytest.mark.parametrize("names", [("1", "2", "10"), ("ant", "Bee"), ("c01", "c02", "c10"), ("n01", "n2", "wasp")])
-def test_a_note_says_when_timms_order_differs(tmp_path, caplog, names):
-    readers = pytest.importorskip("timm.data.readers.reader_image_folder")
-    classes = make_catalogue(find_source(draw_image_folder(tmp_path, [f"{name}/1" for name in names]))).classes
-    theirs = list(readers.find_images_and_targets(str(tmp_path))[1])
-    assert classes == sorted(names) and ("timm's" in caplog.text) == (theirs != classes)
+    assert not caplog.text
 
 
 def test_whatever_pillow_reads_is_packed_and_the_rest_is_counted(tmp_path, caplog):
@@ -118,10 +98,10 @@ def test_whatever_pillow_reads_is_packed_and_the_rest_is_counted(tmp_path, caplo
         save(photo(), tmp_path / f"photos/a/{suffix[1:]}{suffix}", known[suffix])
     for name in "1.cr3", "2.CR3", "3":
         (tmp_path / "photos/a" / name).write_bytes(b"raw")
-    assert list(write_pack(tmp_path / "photos", tmp_path / "pack").split("train").keys) == [
+    assert list(write_pack(tmp_path / "photos", tmp_path / "pack", partial=True).split("train").keys) == [
         f"a/{s[1:]}" for s in suffixes
     ]
-    assert "2 .cr3, 1 with no suffix" in caplog.text
+    assert "Pillow does not read (2)" in caplog.text
 
 
 def test_photos_that_share_a_stem_are_all_packed_and_can_have_pairs(tmp_path):
@@ -160,7 +140,10 @@ def test_ratios_that_match_nothing_or_are_in_another_unit(drawn, caplog):
     path = drawn[0] / "fg_bg_ratios_val.json"
     path.write_text('{"disc/val0": 1.5, "wedge/val0.JPEG": 0.5, "val0.JPEG": 0.1}')
     assert [image.ratio for image in make_catalogue(find_source(drawn[0])).splits[1]] == [1, None, 0.5]
-    assert "1 of the 3 ratios" in caplog.text and "above 1, up to 1.5" in caplog.text
+    assert "above 1, up to 1.5" in caplog.text and "match no image" not in caplog.text
+    path.write_text('{"disc/other": 0.5}')
+    make_catalogue(find_source(drawn[0]))
+    assert "match no image, so each is measured" in caplog.text
     path.write_text('{"disc/val0": 31.5, "wedge/val0": 12, "square/val0": 0}')
     with pytest.raises(UsageError, match="not percentages or pixels"):
         make_catalogue(find_source(drawn[0]))
@@ -168,6 +151,7 @@ def test_ratios_that_match_nothing_or_are_in_another_unit(drawn, caplog):
 
 @pytest.mark.parametrize("form", ["folders", "zips", "one split"])
 def test_a_rejected_pair_is_left_out_and_its_original_stays(drawn, tmp_path, caplog, form):
+    caplog.set_level("INFO", "dali_foraug")
     fornet, originals = drawn
     root = zip_fornet(fornet, tmp_path / "zips") if form == "zips" else fornet
     (root / "rejected.txt").write_text("# poor\ntrain/disc/train1\ntrain/foregrounds/wedge/train0.WEBP\ntrain/a/typo\n")
@@ -187,7 +171,7 @@ def test_a_labels_file_gives_classes_and_splits(tmp_path, caplog):
         "train;cat;3\r\ntrain;cat;gone.jpg\r\n"
     )
     assert listed(root, labels) == ["train/a_b/1", "train/cat/deep/3", "val/cat/2"]
-    assert "1 rows of" in caplog.text and "leaving out 1 of 3 images" in caplog.text
+    assert "(1): gone.jpg" in caplog.text and "no label (1)" in caplog.text
 
 
 def test_what_a_spreadsheet_does_to_numbers_and_spaces_is_undone(tmp_path):
@@ -216,14 +200,19 @@ def test_labelled_photos_of_val_do_not_go_into_train_in_silence(tmp_path, caplog
     caplog.clear()
     listed(draw_image_folder(tmp_path / "b", ["bus/1", "test_tube/2"]), labels)
     assert not caplog.text
-    listed(draw_image_folder(tmp_path / "c", ["images/train/1", "images/val/2"]), labels)
-    assert "the photos in images/val go into train" in caplog.text
+    for name, keys in {"c": ["images/train/1", "images/val/2"], "d": ["train2017/1", "val2017/2", "more/3"]}.items():
+        with pytest.raises(UsageError, match=r"would go into train.*split column"):
+            listed(draw_image_folder(tmp_path / name, keys), labels)
+    labels.write_text("file,class,split\n1,bus,train\n2,bus,train\n")
+    assert listed(tmp_path / "c", labels) == ["train/bus/images/train/1", "train/bus/images/val/2"]
 
 
-def test_labels_that_contradict_kaggles_val_are_named(tmp_path, caplog):
+def test_labels_that_contradict_kaggles_val_must_be_chosen(tmp_path):
     draw_image_folder(tmp_path / "ILSVRC/Data/CLS-LOC", ["train/a/1", "train/b/2", "val/b/3", "val/b/4"])
-    (tmp_path / "LOC_val_solution.csv").write_text("ImageId,PredictionString\n3,a 1 2 3 4\n4,b 1 2 3 4\n")
-    assert listed(tmp_path)[2:] == ["val/b/3", "val/b/4"] and "other ones for 3.JPEG\n" in caplog.text
+    (labels := tmp_path / "LOC_val_solution.csv").write_text("ImageId,PredictionString\n3,a 1 2 3 4\n4,b 1 2 3 4\n")
+    with pytest.raises(UsageError, match=r"gives 3.JPEG other classes.*--labels"):
+        listed(tmp_path)
+    assert listed(tmp_path, labels)[2:] == ["val/a/3", "val/b/4"]
     (tmp_path / "own.csv").write_text("file,class,split\n3,a,test\n")
     with pytest.raises(UsageError, match=r"line 2: .* cannot be moved to test"):
         listed(tmp_path, tmp_path / "own.csv")

@@ -148,8 +148,8 @@ def test_the_command_says_what_it_found_and_both_downloads_may_share_a_folder(sa
 
 def test_a_flat_val_is_whole_only_with_kaggles_labels(samples, tmp_path, caplog):
     patches, tars = write_patches(samples[:-1], tmp_path / "patches"), write_tars(samples, tmp_path / "tars")
-    assert len(make_catalogue(find_source(patches), find_originals(tars)).splits[1]) == 5
-    assert "val: leaving out 1 of 6 images" in caplog.text and "LOC_val_solution.csv" in caplog.text
+    assert len(make_catalogue(find_source(patches), find_originals(tars), partial=True).splits[1]) == 5
+    assert "images of val that have no label (1)" in caplog.text and "LOC_val_solution.csv" in caplog.text
     (labels := tmp_path / "any.csv").write_bytes(kaggle_labels(samples))
     assert len(make_catalogue(find_source(patches), find_originals(tars, labels)).splits[1]) == 6
     with pytest.raises(UsageError, match=r"img_val.tar is flat.*LOC_val_solution.csv"):
@@ -189,7 +189,7 @@ def shards(folder, **members_by_name):
 
 
 def keys_and_labels(*sources):
-    catalogue = make_catalogue(find_source(sources[0]), *map(find_originals, sources[1:]))
+    catalogue = make_catalogue(find_source(sources[0]), *map(find_originals, sources[1:]), partial=True)
     return {image.key: image.label for split in catalogue.splits for image in split}
 
 
@@ -197,27 +197,16 @@ def test_shards_keep_their_own_numbers(tmp_path, caplog):
     members = {"a.jpg": JPEG, "a.cls": b"10\n", "a.seg.png": b"", "x/b.webp": JPEG, "x/b.json": b'{"label": 2}'}
     folder = shards(tmp_path, train0=members, train2={"c.jpg": JPEG, "c.cls": b"0", "d.jpg": JPEG})
     assert keys_and_labels(folder) == {"10/a": 10, "2/b": 2, "0/c": 0}
-    assert all(text in caplog.text for text in ("number 1", "not .seg.png", "1 of 4 images", "keep their labels: 1, 3"))
+    assert all(text in caplog.text for text in ("number 1", "no label (1)"))
     (folder / "classnames.txt").write_text("\n".join(["crane", "x", "crane", *"abcdefg", "a/b"]))
     assert keys_and_labels(folder) == {"a_b/a": 10, "crane (2)/b": 2, "crane/c": 0}
 
 
-def test_no_shard_or_sample_is_lost_in_silence(tmp_path, caplog):
-    sample = {"a.jpg": JPEG, "a.cls": b"0"}
-    folder = shards(tmp_path, train0=sample)
-    for name in "train1.tar.part", "val0.tar.gz", "devkit.tar.gz":
-        (folder / name).touch()
-    assert keys_and_labels(folder) == {"0/a": 0} and "passing over train1.tar.part, val0.tar.gz in" in caplog.text
+def test_a_key_that_a_shard_holds_twice_is_refused(tmp_path):
+    sample, folder = {"a.jpg": JPEG, "a.cls": b"0"}, tmp_path
     (folder / "train0.tar").write_bytes(tar_bytes([*sample.items(), *sample.items()]))
     with pytest.raises(UsageError, match=r"holds a\.jpg twice"):
         keys_and_labels(folder)
-
-
-def test_an_unfinished_shard_of_no_split_is_named(tmp_path, caplog):
-    folder = shards(tmp_path, shard0={"a.jpg": JPEG, "a.cls": b"0"})
-    for name in "shard1.tar.part", "shard2.tar.bz2", "devkit_t12.tar.gz":
-        (folder / name).touch()
-    assert keys_and_labels(folder) == {"0/a": 0} and "passing over shard1.tar.part, shard2.tar.bz2 in" in caplog.text
 
 
 def test_numbered_classes_take_their_names_from_the_pairs_unless_they_disagree(drawn, tmp_path):
@@ -248,12 +237,12 @@ def test_parquet_with_no_paths_other_columns_and_an_unlabelled_test_split(tmp_pa
     for split, labels in {"train": [1, 0, 0], "test": [-1, -1, -1]}.items():
         table = pa.table({"img": pa.array([{"bytes": JPEG}, {"bytes": JPEG}, None], kind), "digit": labels})
         pq.write_table(table.replace_schema_metadata(metadata), tmp_path / f"{split}-00000-of-00002.parquet")
-    pack = write_pack(tmp_path, tmp_path / "pack", skip_bad=True)
+    pack = write_pack(tmp_path, tmp_path / "pack", skip_bad=True, partial=True)
     assert (pack.classes, pack.splits) == (["zero", "one"], ["train"])
     assert list(pack.split("train").keys) == [
         f"{n}/train-00000-of-00002-000000{i}" for n, i in (("zero", 1), ("one", 0))
     ]
-    assert all(text in caplog.text for text in ("number 1", "test: leaving out 3 of 3", "holds no bytes"))
+    assert all(text in caplog.text for text in ("number 1", "holds no bytes"))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[2:3] + LAYOUTS[4:7])

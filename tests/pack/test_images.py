@@ -30,7 +30,6 @@ KEPT = {
     "4:4:4": encode(PHOTO, subsampling=0, optimize=True),
     "grey": encode(PHOTO.convert("L")),
     "mid-grey": encode(Image.new("RGB", (40, 40), (128, 128, 128))),
-    "EXIF-rotated": encode(PHOTO, exif=ROTATED),
     "restart markers": encode(PHOTO, restart_marker_blocks=2),
     "one pixel": encode(photo(size=(1, 1))),
 }
@@ -93,13 +92,44 @@ def test_dali_and_pillow_decode_what_is_stored_alike():
 
 @pytest.mark.parametrize(
     ("value", "format", "level"),
-    [(np.uint16(value), format, value >> 8) for value in (250, 260, 4000, 60000) for format in ("PNG", "TIFF")]
+    [(np.uint16(value), format, value >> 8) for value in (0, 4096, 16383, 60000) for format in ("PNG", "TIFF")]
     + [(np.float32(0.2), "TIFF", 51), (np.float32(1.01), "TIFF", 255)],
 )
 def test_deep_grey_is_scaled_by_its_type_and_not_by_its_content(value, format, level):
     converted = convert(encode(Image.fromarray(np.full((16, 16), value)), format), "original", 1024)
     assert set(decode(converted.jpeg).flat) == {level}
-    assert converted.is_dark == (level < 16)
+
+
+@pytest.mark.parametrize("value", [np.uint16(255), np.uint16(4095), np.float32(0.01)])
+def test_deep_grey_that_would_be_black_is_refused(value):
+    with pytest.raises(BadImage, match="Stretch them"):
+        convert(encode(Image.fromarray(np.full((4, 4), value)), "TIFF"), "original", 1024)
+
+
+def segment(marker, content):
+    return bytes([0xFF, marker]) + struct.pack(">H", len(content) + 2) + content
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_metadata_is_dropped_and_every_other_byte_is_kept(name):
+    clean = KEPT[name]
+    secrets = b"".join(segment(marker, b"SECRET") for marker in (*range(0xE0, 0xF0), 0xFE))
+    scan = clean.index(b"\xff\xda")
+    converted = convert(clean[:2] + secrets + clean[2:scan] + secrets + clean[scan:] + b"SECRET", "original", 1024)
+    assert converted == convert(clean, "original", 1024) and converted.jpeg == clean
+
+
+@pytest.mark.parametrize("part", ["original", "foreground"])
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"keep_rgb": True}, {"format": "PNG"}, {"format": "WEBP"}], ids=str
+)
+def test_no_way_of_converting_keeps_the_place(part, options):
+    exif = Image.Exif()
+    exif.get_ifd(0x8825)[18] = "SECRET"
+    data = encode(PHOTO, exif=exif.tobytes(), comment="SECRET", xmp=b"SECRET", icc_profile=b"SECRET", **options)
+    converted = convert(data, part, 1024)
+    assert b"SECRET" in data and b"SECRET" not in converted.jpeg
+    assert converted.jpeg == convert(encode(PHOTO, **options), part, 1024).jpeg
 
 
 def test_floats_far_beyond_white_are_refused():
@@ -121,9 +151,9 @@ def test_upright_turns_a_photo_as_pillow_does(orientation, format):
     exif[0x0112] = orientation
     data = encode(PHOTO, format, exif=exif)
     stored, upright = convert(data, "original", 1024), convert(data, "original", 1024, upright=True)
-    assert (stored.size, stored.is_sideways, upright.is_sideways) == (PHOTO.size, orientation > 1, False)
+    assert stored.size == PHOTO.size and psnr(decode(stored.jpeg), decode(data)) > 40
     assert psnr(decode(upright.jpeg), np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))) > 40
-    assert not convert(upright.jpeg, "original", 1024).is_sideways
+    assert not any(Image.open(io.BytesIO(each.jpeg)).getexif() for each in (stored, upright))
 
 
 @pytest.mark.parametrize(("size", "expected"), [((200, 100), (50, 25)), ((1, 400), (1, 50)), ((50, 50), (50, 50))])

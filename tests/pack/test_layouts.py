@@ -1,7 +1,6 @@
 """Downloads as their tools write them, and every place where `pack` could merge, drop or choose without a word."""
 
 import json
-import re
 import shutil
 import zipfile
 
@@ -47,7 +46,7 @@ def test_img2datasets_folders_without_labels_are_no_classes(root, tmp_path):
     with pytest.raises(UsageError, match=r"save_additional_columns.*--labels"):
         photos_of(root)
     write(tmp_path, {"labels.csv": b"file,class\ntrain0,cat\n"})
-    assert list(photos_of(root, tmp_path / "labels.csv")) == ["train/cat/00000/train0"]
+    assert list(photos_of(root, tmp_path / "labels.csv", partial=True)) == ["train/cat/00000/train0"]
 
 
 def test_gzip_and_longer_field_names_give_the_same_pack(tmp_path, caplog):
@@ -76,10 +75,11 @@ def test_parquet_may_hold_only_paths(root, tmp_path):
     assert skipped["key"] == "a/far" and "only a path" in skipped["reason"]
 
 
-def test_parquet_beside_the_folders_that_it_names_is_given_by_itself(root, caplog):
+def test_parquet_beside_the_folders_that_it_names_is_given_by_itself(root):
     images = [{"bytes": None, "path": f"{folder}/{folder}.jpg"} for folder in "ab"]
     write(root, {"a/a.jpg": PHOTOS[0], "b/b.jpg": PHOTOS[1], "x.parquet": parquet({"image": images, "label": [1, 0]})})
-    assert list(photos_of(root)) == ["train/a/a", "train/b/b"] and "Give one Parquet file" in caplog.text
+    with pytest.raises(UsageError, match=r"x.parquet.*give them by themselves"):
+        photos_of(root)
     assert photos_of(root / "x.parquet") == {"train/1/a": PHOTOS[0], "train/0/b": PHOTOS[1]}
 
 
@@ -146,9 +146,7 @@ REFUSED = {
     },
     "of-00002.tar .* each begin a whole split": {f"train-00000-of-0000{n}.tar": SAMPLE for n in (1, 2)},
     "label of a do not follow.*--sort=name": {"x.tar": {"a.jpg": PHOTOS[0], **labelled(b=0), "a.cls": b"0"}},
-    "images 1.jpg, 2.jpg and the labels 2.cls": {
-        "x.tar": {"a.1.jpg": PHOTOS[0], "a.2.jpg": PHOTOS[1], "a.2.cls": b"1"}
-    },
+    "images 1.jpg, 2.jpg, since a key ends": {"x.tar": {"a.1.jpg": PHOTOS[0], "a.2.jpg": PHOTOS[1], "a.2.cls": b"1"}},
     "a.cls is not text in UTF-8": {"x.tar": SAMPLE | {"a.cls": "café".encode("latin-1")}},
     "is flat.*extract the tars": {"photos.tgz": {f"photos/{n}/cat/a.jpg": PHOTOS[0] for n in ("train", "val")}},
     "labels fine.cls, coarse.cls": {"x.tar": {"a.jpg": PHOTOS[0], "a.fine.cls": b"1", "a.coarse.cls": b"0"}},
@@ -159,6 +157,12 @@ REFUSED = {
     "Decompress any shards": {"x.tar.xz": b""},
     "to_parquet": {"train/data-00000-of-00001.arrow": b""},
     "is flat.*tar --sort=name": SAMPLE,
+    "named val, whose images would go into train": {"train.tar": labelled(**{"val/b": 0})},
+    "test/0.tar, test_hard/0.tar .* whole split": {f"{n}/0.tar": labelled(**{n: 0}) for n in ("test", "test_hard")},
+    "named for train, and lies in val": {"val/train-0.tar": SAMPLE},
+    "'0' in its .cls, and '1' in its .json": {"x.tar": SAMPLE | {"a.json": b'{"label": 1}'}},
+    "images mask.png, rgb.png": {"x.tar": {"a.cls": b"0", "a.mask.png": b"", "a.rgb.png": b""}},
+    "class names lacks: cow": {"x.tar": labelled(a="cow"), "classnames.txt": b"dog\ncat\n"},
 }
 
 
@@ -169,6 +173,7 @@ def test_what_has_two_readings_is_refused(root, message):
 
 
 NO_DOUBT = {
+    "train/3/a": {"x.tar": {"a.mask.png": b"", "a.rgb.jpg": PHOTOS[0], "a.cls": b"3", "a.coarse.cls": b"1"}},
     "train/test/a": {"x.tar": labelled(**{"test/a": "test"})},
     "train/0/a": {"x.tar": SAMPLE | {"a.cls": "0\r\n".encode("utf-8-sig")}},
     "train/1/a": {"train.tar": labelled(a=1), "test.tar": {"a.jpg": b"", "b.jpg": b"", "a.json": b"{}", "c.json": b""}},
@@ -193,32 +198,15 @@ def test_a_link_to_the_foregrounds_is_no_second_folder(drawn):
     assert [split.has("foreground").sum() for split in make_catalogue(find_source(drawn[0])).splits] == [6, 3]
 
 
-WARNED = {
-    "named for another, as in train.tar/val": {"train.tar": labelled(**{"val/b": 0})},
-    "named unlike into test: test/0.tar, test_hard/0.tar": {
-        f"{n}/0.tar": labelled(**{n: 0}) for n in ("test", "test_hard")
-    },
-    "for train, though it lies in val": {"val/train-0.tar": SAMPLE},
-    "not among its shards: extra, more": {"train.tar": SAMPLE, "extra/0.tar": SAMPLE, "more/a.jpg": PHOTOS[0]},
-    "passing over val.tgz .* compressed unlike train.tar": {"train.tar": SAMPLE, "val.tgz": SAMPLE},
-    "taking one, as in a.cls and not .json": {"x.tar": SAMPLE | {"a.json": b'{"label": 1}'}},
-    "taking one, as in a.cls and not .coarse.cls": {"x.tar": SAMPLE | {"a.coarse.cls": b"1"}},
-    "class names does not number them": {"x.tar": labelled(a="cat"), "classnames.txt": b"dog\ncat\n"},
-    "pairs .* not train, val or test: dev": {f"{n}/foregrounds/a/1.png": PHOTOS[0] for n in ("train", "dev")},
-}
+def test_a_list_of_class_names_numbers_labels_that_are_names(root):
+    write(root, {"x.tar": labelled(a="cat", b="dog"), "classnames.txt": b"dog\ncat\n"})
+    assert make_catalogue(find_source(root)).classes == ["dog", "cat"]
 
 
-@pytest.mark.parametrize("message", WARNED)
-def test_what_is_joined_or_left_is_named(root, caplog, message):
-    make_catalogue(find_source(write(root, WARNED[message])))
-    assert re.search(message, caplog.text)
-
-
-def test_what_parquet_leaves_is_named(root, caplog):
-    image = [{"bytes": PHOTOS[0], "path": "a.jpg"}]
-    write(root, {"x.parquet": parquet({"mask": [{"bytes": b"?"}], "image": image, "label": [0]}), "other.tar": SAMPLE})
-    assert photos_of(root) == {"train/0/a": PHOTOS[0]}
-    assert "the columns mask" in caplog.text and "passing over other.tar" in caplog.text
+def test_parquets_column_named_image_is_the_photo(root, caplog):
+    image = [{"bytes": PHOTOS[0], "path": "val/a.jpg"}]
+    write(root, {"x.parquet": parquet({"mask": [{"bytes": b"?"}], "image": image, "label": [0]})})
+    assert photos_of(root) == {"train/0/a": PHOTOS[0]} and not caplog.text
 
 
 def test_the_splits_in_a_zip_of_pairs_are_not_joined(root):
@@ -236,9 +224,9 @@ def test_lone_backgrounds_are_no_pairs_and_unused_originals_are_named(drawn, cap
     fornet, originals = drawn
     shutil.rmtree(fornet / "train")
     draw_image_folder(fornet / "val/backgrounds/disc", map(str, range(4)))
-    lines = list(make_catalogue(find_source(fornet), find_originals(originals)).overview())
+    lines = list(make_catalogue(find_source(fornet), find_originals(originals), partial=True).overview())
     assert "val: 3 images, 3 with an original and 3 with a pair, and 4 lone backgrounds" in lines
-    assert "no original" not in caplog.text and "passing over the train split" in caplog.text
+    assert "no original" not in caplog.text and "that have no pairs (1): train" in caplog.text
 
 
 def test_bench_names_only_its_own_options(root):

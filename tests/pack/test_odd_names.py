@@ -17,7 +17,7 @@ NAMES = [
     "pe\u0302che",
     "猫",
     "cat",
-    "cat ",
+    "dog ",
     " ",
     "two\r\nlines",
     "$\\frac{$",

@@ -49,6 +49,20 @@ def test_a_mask_may_have_any_type_that_the_authors_script_takes(kind):
     np.testing.assert_array_equal(np.asarray(parts["foreground"])[..., 3:], MASK * 255)
 
 
+def test_a_resized_imagenet_is_refused_but_not_an_odd_patch(tmp_path):
+    larger = {"bg_diff": np.zeros((50, 60, 3), int)}
+    with pytest.raises(UsageError, match=r"2 of the first 3 originals are smaller .*0.JPEG.*not a resized copy"):
+        pack_patches(tmp_path, {"0": larger, "1": larger, "2": PATCH}, photo(), skip_bad=True)
+    assert pack_patches(tmp_path, {"0": larger, "1": PATCH, "2": PATCH}, photo()).num_images == 3
+
+
+def test_a_pack_that_changed_its_originals_takes_no_patches(tmp_path):
+    pack_patches(tmp_path, {"0": PATCH}, photo())
+    small = write_pack(tmp_path / "photos", tmp_path / "small", max_val_side=40)
+    with pytest.raises(UsageError, match=r"1 originals in .* were shrunk"):
+        write_pack(tmp_path / "fornet", tmp_path / "new", originals=small.path)
+
+
 def test_upright_turns_the_pair_with_its_original(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -53,15 +53,11 @@ def test_parquet_needs_no_usable_labels(root, tmp_path, labels):
     assert list(pack.classes) == ["unlabelled"] and originals_of(pack) == {"train/a": A, "train/b": B}
 
 
-def test_a_split_folder_that_does_not_count_is_named(root, tmp_path, caplog):
-    write_pack(write(root, {"set/train/a.jpg": A, "set/val/a.jpg": B}), tmp_path / "pack", unlabelled=True)
-    assert "the photos in set/val go into train" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.jpg": A, "0.tar": {"b.jpg": B}}, r"both WebDataset shards and loose photos \(a.jpg\)"),
+        ({"a.jpg": A, "0.tar": {"b.jpg": B}}, r"images outside.*a.jpg"),
+        ({"set/train/a.jpg": A, "set/val/a.jpg": B}, "folder named val, whose images would go into train"),
         ({"0.tar": {"at 10.11.jpg": A, "at 10.12.jpg": B}}, "first dot.*extract the tar"),
         ({"0.tar": {"train/a.jpg": A, "val/a.jpg": B}}, "has a folder named val"),
         ({"notes.txt": b""}, "no images.*photos, tars or Parquet"),

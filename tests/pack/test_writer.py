@@ -11,10 +11,12 @@ import pytest
 from PIL import Image
 
 from dali_foraug._packing.conversion.jpeg import plain_jpeg
+from dali_foraug.cli import main
 from dali_foraug.errors import PackError, UsageError
 from dali_foraug.pack import Pack, verify_pack, write_pack
 from dali_foraug.pack.masks import decode_mask
-from tests.pack.pictures import contents, cutout, decode, draw_fornet, photo, psnr, save, zip_fornet
+from tests.pack.pictures import contents, cutout, decode, draw_fornet, encode, photo, psnr, save, zip_fornet
+from tests.pack.shards import write
 
 
 def test_the_real_sample_survives_packing(real_data, tmp_path):
@@ -60,7 +62,9 @@ def test_missing_parts_set_the_order_and_the_ratio(tmp_path):
             save(photo(size=(100, 20)), tmp_path / f"pairs/backgrounds/{key}.jpg")
         if "o" in parts:
             save(photo(size=(40, 10)), tmp_path / f"originals/{key}.jpg")
-    pack = write_pack(tmp_path / "pairs", tmp_path / "pack", originals=tmp_path / "originals", max_side=30)
+    pack = write_pack(
+        tmp_path / "pairs", tmp_path / "pack", originals=tmp_path / "originals", max_side=30, partial=True
+    )
     split = pack.split("train")
     assert (list(split.keys), split.num_images) == (["a/2", "a/3", "b/1", "b/2", "b/3", "a/1"], 5)
     assert split.index["ratio"] == pytest.approx([0.1, 0.5, 0.3, 0, 0, 0])
@@ -149,7 +153,7 @@ BAD_ARGUMENTS = {
     "max_side": [0, 70_000, True, "512", 1.5],
     "max_val_side": [0, True],
     "workers": [0, True, "2"],
-    **{name: ["False", 2, []] for name in ("skip_bad", "overwrite", "upright", "progress")},
+    **{name: ["False", 2, []] for name in ("skip_bad", "overwrite", "upright", "partial", "progress")},
     **{name: [3, b"folder", "a\0b", ["a"]] for name in ("source", "target", "originals", "labels")},
 }
 
@@ -175,29 +179,36 @@ def test_a_url_is_refused(tmp_path, name, url):
         write_pack(**{"source": tmp_path, "target": tmp_path / "pack", name: url})
 
 
-def test_large_validation_photos_are_warned_of_and_shrunk_on_request(tmp_path, caplog):
+def test_large_validation_photos_are_named_and_shrunk_on_request(tmp_path, caplog, capsys):
     save(Image.new("RGB", (2600, 1950), "teal"), tmp_path / "val/a/1.jpg")
-    large = write_pack(tmp_path / "val", tmp_path / "large")
-    assert "5.1 million pixels" in caplog.text and "--max-val-side" in caplog.text
-    caplog.clear()
+    large = write_pack(tmp_path / "val", tmp_path / "large", progress=True)
+    assert re.search("5.1 million pixels.*--max-val-side", capsys.readouterr().err)
     for source in tmp_path / "val", large.path:
         small = write_pack(source, tmp_path / "small", max_val_side=400, overwrite=True)
         assert decode(small.split("val").read(0, "original")).shape == (300, 400, 3)
         assert (small.split("val").num_resized, small.manifest.copy_of, caplog.text) == (1, [], "")
 
 
-def test_rotated_and_dark_photos_are_counted_also_after_a_resume(tmp_path, caplog):
+@pytest.mark.parametrize(("flags", "width"), [([], 40), (["--upright"], 40), (["--no-upright"], 48)])
+def test_photos_are_upright_by_default(tmp_path, caplog, flags, width):
     exif = Image.Exif()
     exif[0x0112] = 6
-    for number in range(3):
-        save(photo(), tmp_path / f"photos/train/a/{number}.jpg", **({"exif": exif} if number else {}))
-    save(Image.fromarray(np.full((4, 4), np.uint16(900))), tmp_path / "photos/train/a/dark.png")
-    save(photo(), tmp_path / "photos/val/a/bad.jpg").write_bytes(b"")
-    with pytest.raises(UsageError, match="bad"):
-        write_pack(tmp_path / "photos", tmp_path / "pack")
-    write_pack(tmp_path / "photos", tmp_path / "pack", skip_bad=True)
-    assert re.search(r"2 images have an EXIF rotation.*a/1, a/2. --upright", caplog.text)
-    assert "nearly black: a/dark" in caplog.text
-    caplog.clear()
-    pack = write_pack(tmp_path / "photos/train", tmp_path / "upright", upright=True)
-    assert pack.split("train").index["original"]["width"].tolist() == [48, 40, 40, 4] and "EXIF" not in caplog.text
+    save(photo(), tmp_path / "photos/a/0.jpg", exif=exif)
+    assert main(["pack", str(tmp_path / "photos"), str(tmp_path / "pack"), *flags]) == 0
+    assert Pack(tmp_path / "pack").split("train").index["original"]["width"].tolist() == [width] and not caplog.text
+
+
+def test_the_originals_of_fornet_stay_as_stored(drawn, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    save(photo(), drawn[1] / "val/disc/val0.JPEG", exif=exif)
+    assert write_pack(drawn[0], tmp_path / "pack", originals=drawn[1]).split("val").read(0, "original") == encode(
+        photo()
+    )
+
+
+def test_a_fault_of_most_images_stops_the_run_at_its_first_shard(tmp_path):
+    twelve_bits = encode(Image.fromarray(np.full((4, 4), np.uint16(4095))), "PNG")
+    source = write(tmp_path / "photos", {f"a/{number}.png": twelve_bits for number in range(300)})
+    with pytest.raises(UsageError, match=r"files of the first \d+ images.*values reach 4095.*--skip-bad"):
+        write_pack(source, tmp_path / "pack", workers=1)

@@ -1,7 +1,5 @@
 """Determines the classes of a pack, and the label of each source record."""
 
-import logging
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -14,18 +12,14 @@ from ...errors import UsageError
 from ..sources.files import location
 from .listing import ORIGINAL, Listing
 
-log = logging.getLogger("dali_foraug")
-
 NO_LABEL = -1
 
 
-def settle_classes(listings: list[Listing], numbered: list[str] | None, warn_of_order: bool) -> list[str]:
+def settle_classes(listings: list[Listing], numbered: list[str] | None) -> list[str]:
     """Returns the class names in label order: the source's own numbering if it has one, or else torchvision's order."""
     named = {key for listing in listings for key in listing.class_keys if isinstance(key, str)}
     if numbered is None:
         classes = sorted(named)
-        if warn_of_order:
-            _warn_of_order(classes)
     else:
         if named and named.isdisjoint(numbered):
             from_pairs = _names_from_pairs(listings)
@@ -34,7 +28,7 @@ def settle_classes(listings: list[Listing], numbered: list[str] | None, warn_of_
     plain = {name: lookalike_key(name) for name in sorted(named)}
     counts = Counter(plain.values())
     if alike := [repr(name) for name in plain if counts[plain[name]] > 1]:
-        log.warning("these names are nearly the same, and are separate classes: %s", first_few(alike))
+        raise UsageError(f"the classes {first_few(alike)} are nearly the same. Spell them alike, or further apart.")
     return classes
 
 
@@ -83,16 +77,3 @@ def _names_from_pairs(listings: list[Listing]) -> dict[int, str]:
                         "pairs were cut from."
                     )
     return dict(both for both, _ in firsts.values())
-
-
-def _warn_of_order(classes: list[str]) -> None:
-    def as_timm_sorts(name: str) -> list[int | str]:
-        return [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", name.lower())]
-
-    in_timm = sorted(classes, key=as_timm_sorts)
-    if label := next((label + 1 for label, name in enumerate(classes) if name != in_timm[label]), 0):
-        log.warning(
-            "labels are in torchvision's order, which is not timm's here: label %d is %r, and in timm %r. For a model "
-            "that timm trained, give the loader classes= in timm's order.",
-            *(label - 1, classes[label - 1], in_timm[label - 1]),
-        )

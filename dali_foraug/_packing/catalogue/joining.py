@@ -1,6 +1,5 @@
 """Joins the records of one split into images, by class and stem."""
 
-import logging
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Set
@@ -16,8 +15,6 @@ from ...errors import UsageError
 from ..sources.files import File, location
 from .classes import NO_LABEL
 from .listing import KINDS, ORIGINAL, Listing
-
-log = logging.getLogger("dali_foraug")
 
 _ABSENT = -1
 
@@ -56,9 +53,6 @@ class SourceSplit:
                 f"some files have the same stem, which is what joins a pair and its original: {first_few(clashes)}. "
                 "Rename or remove one of each."
             )
-        if self._new_stems:
-            renamed = list(self._new_stems.values())
-            log.warning("%s: photos of a class that share a stem get longer names: %s", name, first_few(renamed))
         self._records = np.frombuffer(records, np.int32).reshape(-1, len(KINDS))  # record numbers, by image and part
         if keep_order:
             self._records = self._records[np.argsort(self._first_records())]

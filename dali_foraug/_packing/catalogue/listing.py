@@ -2,6 +2,7 @@
 
 import marshal
 from array import array
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,7 @@ class Listing:
         self._classes, self._kinds = array("i"), array("B")
         self._data, self._bounds = bytearray(), array("q", [0])
         self._homes: list[tuple[type, str]] = []  # the type and the path of a run of files
+        self._identities, self._is_linked = array("q"), array("B")
         self._drops_wordnet_ids = False
 
     def __len__(self) -> int:
@@ -35,6 +37,22 @@ class Listing:
         self._kinds.append(KINDS.index(record.part))
         self._data += marshal.dumps((record.stem, len(self._homes) - 1, *file[1:]))
         self._bounds.append(len(self._data))
+        found = record.found if record.part == "original" else None
+        self._identities.append(hash(found.real) if found else 0)
+        self._is_linked.append(bool(found and found.is_linked))
+
+    @property
+    def paths(self) -> set[str]:
+        """The folders and archives that the files are in."""
+        return {path for _, path in self._homes}
+
+    @property
+    def identities(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """For each photo in a folder, a hash of its real path, or else 0; and whether a link led to it."""
+        return np.frombuffer(self._identities, np.int64), np.frombuffer(self._is_linked, np.bool_)
+
+    def files(self) -> Iterator[File]:
+        return map(self.file, range(len(self)))
 
     @property
     def classes(self) -> NDArray[np.int32]:

@@ -22,6 +22,6 @@ def list_photos(folder: Path, labels: Path | None = None) -> list[Photo]:
         )
     return [
         Photo(split.name, image.class_name, image.stem, location(image.files["original"]))
-        for split in make_catalogue(source, warn_of_order=False).splits  # `segment` does not number its classes
+        for split in make_catalogue(source, partial=True).splits  # a later run can cut the rest, and `pack` insists
         for image in split
     ]

@@ -9,7 +9,7 @@ from PIL import Image
 from ...pack.masks import encode_mask
 from ..image_files import BadImage, exif_turn, opened, to_8_bits
 from .foreground import encode_foreground, is_close
-from .jpeg import PlainJpeg, plain_jpeg
+from .jpeg import PlainJpeg, plain_jpeg, without_metadata
 
 _MIN_PSNR = 45.0  # for a photo whose source is not a JPEG
 _FINER_STEPS = (3, 2, 1)  # steps of flat quantisation tables, tried in turn if quality 95 misses _MIN_PSNR
@@ -23,25 +23,19 @@ class Converted(NamedTuple):
     source_size: tuple[int, int]
     mask: bytes = b""
     mean_alpha: float = 0.0
-    is_sideways: bool = False  # the image has an EXIF rotation that was not applied
-    is_dark: bool = False  # the image is high-bit-depth greyscale that uses under a sixteenth of its range
 
 
 def convert(data: bytes, part: str, max_side: int, upright: bool = False) -> Converted:
     """Raises BadImage."""
     with opened(data) as image:
-        turn = exif_turn(image)
-        is_kept = part != "foreground" and image.format == "JPEG" and max(image.size) <= max_side
-        if is_kept and not (upright and turn is not None) and (plain := plain_jpeg(data)):
-            return Converted(*plain, False, image.size, image.size, is_sideways=turn is not None)
-        shallow = to_8_bits(image)
-        is_dark = shallow is not image and np.asarray(shallow).max() < 16 and np.asarray(image).max() > 0
-        pixels = shallow.transpose(turn) if upright and turn is not None else shallow
+        turn = exif_turn(image) if upright else None
+        is_kept = part != "foreground" and image.format == "JPEG" and max(image.size) <= max_side and turn is None
+        if is_kept and (plain := plain_jpeg(without_metadata(data))):
+            return Converted(*plain, False, image.size, image.size)
+        pixels = to_8_bits(image) if turn is None else to_8_bits(image).transpose(turn)
         if part == "foreground":
-            converted = convert_foreground(pixels, max_side)
-        else:
-            converted = _reencode(pixels, max_side, was_jpeg=image.format in ("JPEG", "MPO"))
-        return converted._replace(is_sideways=turn is not None and not upright, is_dark=bool(is_dark))
+            return convert_foreground(pixels, max_side)
+        return _reencode(pixels, max_side, was_jpeg=image.format in ("JPEG", "MPO"))
 
 
 def convert_foreground(image: Image.Image, max_side: int) -> Converted:

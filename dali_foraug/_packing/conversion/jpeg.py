@@ -11,8 +11,10 @@ from ..._support.library import library
 from ...pack.format import SEEK_HEADER
 
 _BASELINE_FRAME, _HUFFMAN_TABLES, _SCAN, _QUANTISATION_TABLES, _RESTART_INTERVAL = 0xC0, 0xC4, 0xDA, 0xDB, 0xDD
-_ADOBE, _COMMENT = 0xEE, 0xFE
+_JFIF, _ADOBE, _COMMENT = 0xE0, 0xEE, 0xFE
 _PASSED_OVER = {_COMMENT, *range(0xE0, 0xF0)}
+# The two segments that say how to read the colours. Each has a fixed size, unless it also holds a thumbnail.
+_COLOUR_SEGMENTS = {_JFIF: re.compile(rb"JFIF\0.{9}", re.DOTALL), _ADOBE: re.compile(rb"Adobe.{7}", re.DOTALL)}
 # Whether chroma is subsampled along y and x, by the components' sampling factors: grey, 4:4:4, 4:2:2 and 4:2:0.
 _SUBSAMPLED = {b"\x11": (0, 0), b"\x11\x11\x11": (0, 0), b"\x21\x11\x11": (0, 1), b"\x22\x11\x11": (1, 1)}
 _AC_TABLE = 0x10
@@ -42,6 +44,21 @@ def plain_jpeg(data: bytes) -> PlainJpeg | None:
     if not library().find_segments(header.ctypes.data, data, scan_start, marker.start(), entries.ctypes.data):
         return None
     return PlainJpeg(data[: marker.end()], header.tobytes() + entries.tobytes())
+
+
+def without_metadata(data: bytes) -> bytes:
+    """Drops EXIF, XMP, comments, thumbnails and the like, which can say where a photo was taken. No pixel changes."""
+    kept, end = [_START], len(_START)
+    try:
+        for marker, start, content in _marker_segments(data):
+            pattern, end = _COLOUR_SEGMENTS.get(marker), start + len(content)
+            if marker not in _PASSED_OVER or (pattern and pattern.fullmatch(content)):
+                kept.append(data[start - 4 : end])
+            elif marker == _ADOBE and content.startswith(b"Adobe"):
+                kept.append(b"\xff\xee\0\x0e" + content[:12].ljust(12, b"\1"))
+    except _NotPlain:
+        return data  # `plain_jpeg` refuses it too, so it is encoded anew
+    return b"".join([*kept, data[end:]])
 
 
 def _expect(condition: object) -> None:

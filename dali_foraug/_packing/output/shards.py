@@ -30,7 +30,6 @@ class Receipt:
     stems: list[str] = field(default_factory=list)
     counts: dict[str, dict[str, int]] = field(default_factory=empty_counts)
     bad_files: list[dict[str, str]] = field(default_factory=list)
-    notes: dict[str, list[str]] = field(default_factory=dict)  # for each kind of warning, the affected images' keys
     read_failed: bool = False  # a read may succeed next time, so the shard is not reused
 
     def add(self, packable: Packable) -> None:
@@ -39,10 +38,6 @@ class Receipt:
             self.counts[part]["stored"] += 1
             self.counts[part]["reencoded"] += converted.reencoded
             self.counts[part]["resized"] += converted.size != converted.source_size
-        if any(converted.is_sideways for converted in packable.parts.values()):
-            self.notes.setdefault("sideways", []).append(packable.key)
-        if any(converted.is_dark for converted in packable.parts.values()):
-            self.notes.setdefault("dark", []).append(packable.key)
 
 
 class Shard:
@@ -63,7 +58,7 @@ class Shard:
         try:
             receipt = self.receipt()
             sizes = self.tar_path.stat().st_size, self._rows_path.stat().st_size
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, TypeError, ValueError):
             return False
         return not receipt.read_failed and sizes == (receipt.size, len(receipt.stems) * ROW.itemsize)
 

@@ -19,6 +19,7 @@ from ..catalogue.joining import SourceImage, SourceSplit
 from ..conversion.task import Conversion, Packable, convert_image
 from ..conversion.workers import WorkerDied, Workers
 from ..sources.files import File, location
+from .findings import PatchFit, stop_if_most_are_bad
 from .shards import Shard
 
 _RELEASES = (FORMAT_VERSION, __version__, PIL.__version__)  # a shard written by other versions is not reused
@@ -48,9 +49,9 @@ class SplitWriter:
         self, split: SourceSplit, options: Conversion, fetch: Callable[[File], File], pool: Workers, bar: tqdm
     ) -> None:
         self._split, self._options, self._fetch, self._pool, self._bar = split, options, fetch, pool, bar
-        self._ahead = _ReadAhead()
+        self._ahead, self._fit = _ReadAhead(), PatchFit()
 
-    def write(self, folder: Path) -> list[Shard]:
+    def write(self, folder: Path, skip_bad: bool) -> list[Shard]:
         shards = []
         sealing: Future[None] | None = None
         with ThreadPoolExecutor(1) as sealer:  # runs fsync while the workers convert the next shard
@@ -61,6 +62,9 @@ class SplitWriter:
                     self._bar.update(len(group))
                     continue
                 receipt = shard.write(self._converted(group))
+                self._fit.check()
+                if not skip_bad and len(shards) == 1 and len(group) < len(self._split):
+                    stop_if_most_are_bad(receipt.bad_files, len(group))
                 if sealing:
                     sealing.result()
                 sealing = sealer.submit(shard.seal, receipt)
@@ -79,7 +83,8 @@ class SplitWriter:
         return digest.hexdigest()
 
     def _converted(self, group: list[SourceImage]) -> Iterator[Packable]:
-        for packable in self._pool.map(self._convert, map(self._fetched, group)):
+        for image, packable in zip(group, self._pool.map(self._convert, map(self._fetched, group)), strict=True):
+            self._fit.add(image, packable)
             yield packable
             self._bar.update()
 

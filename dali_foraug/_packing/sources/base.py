@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._labels.files import is_hidden, is_image_name, suffix_of
-from .files import File
+from ..._labels.folders import Found
+from ..._labels.gaps import Gaps
+from .files import File, LooseFile
 from .ratios import Ratios
 from .tars import GzipReader
 
 ONE_CLASS = "unlabelled"  # the class of every photo that is packed with --unlabelled
+TEXT_SUFFIXES = {".txt", ".json", ".xml", ".csv", ".cls", ".md", ".yaml", ".xmp"}
 
 
 class SourceRecord(NamedTuple):
@@ -21,6 +24,7 @@ class SourceRecord(NamedTuple):
     stem: str
     part: str  # "original", "background", "foreground", or "patch", from which the last two are rebuilt
     file: File
+    found: Found | None = None  # for a file in a folder, which links may reach again
 
 
 class Source(ABC):
@@ -32,15 +36,19 @@ class Source(ABC):
     layout: str  # the layout's name in messages
     has_pairs = False
     labels_remedy = "Sort them into class folders, or give --labels with a CSV file of file and class."
+    splits_remedy = "Give the folder that holds train, val and test, or give --labels with a split column."
     is_sequential = False  # whether its files are best read in the order of `records`
+    states_splits = False  # whether each image's split is given, whatever folders its name has
+    is_folder = True  # whether `path`, if it is a folder, may hold images that `records` does not reach
     is_unlabelled = False  # if set before `records`, labels are skipped where possible and all photos are ONE_CLASS
 
     def __init__(self, path: Path, splits: list[str], *, is_unsplit: bool = False) -> None:
         self.path, self.splits = path, splits
         self.is_unsplit = is_unsplit  # whether no folder or file in it names a split
-        self.unsplit_goes_into = "train"  # changed if this source holds the originals for another split's pairs
         self.folders: list[Path] = []  # where any new subfolder would be read as part of the source
-        self.class_folders: set[str] = set()  # the names of all class folders, including empty ones
+        self.known: list[Path] = []  # other files and folders that belong to the layout, even if they give no record
+        self.gaps = Gaps()
+        self.others: list[LooseFile] = []  # the files among the images that are neither images nor text by their names
         self.passed_over: Counter[str] = Counter()  # counts the files that are not images, by suffix
         self._gzip = GzipReader()
 
@@ -55,6 +63,11 @@ class Source(ABC):
     def part_folders(self, split: str) -> dict[str, Path]:
         """Maps each part to the folder of its classes, for ImageFolder and ForNet folders, which other loaders read."""
         return {}
+
+    @property
+    def upright(self) -> bool:
+        """Whether photos are turned as their EXIF data asks, by default. ForNet was cut from the stored pixels."""
+        return not self.has_pairs
 
     def ratios(self, split: str) -> Ratios | None:
         return None
@@ -71,11 +84,15 @@ class Source(ABC):
         """The file in a form that a worker can read. Calls come in the order of `records` if `is_sequential`."""
         return self._gzip.fetch(file)
 
-    def _takes(self, name: str) -> bool:
-        """Whether this is an image's name. Other visible files are counted in `passed_over`."""
-        name = name.rpartition("/")[2]
+    def _takes(self, name: str, path: str | None = None) -> bool:
+        """Whether a name below `path` is an image's. Other visible files are noted, to be accounted for."""
         if is_image_name(name):
             return True
-        if not is_hidden(name):
-            self.passed_over[suffix_of(name)] += 1
+        if not is_hidden(name.rpartition("/")[2]):
+            self._pass_over(LooseFile(path or str(self.path), name))
         return False
+
+    def _pass_over(self, file: File) -> None:
+        self.passed_over[suffix := suffix_of(file.name)] += 1
+        if suffix not in TEXT_SUFFIXES:
+            self.others.append(LooseFile(file.path, file.name))

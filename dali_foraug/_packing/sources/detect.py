@@ -1,13 +1,11 @@
 """Tells which layout a path holds."""
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..._labels.files import is_image_name, split_in
+from ..._labels.files import SPLIT_BY_NAME, split_in
 from ..._labels.folders import list_folder
-from ..._support.messages import first_few
 from ...errors import UsageError
 from ...pack.format import WORK_FOLDER_NAME
 from ...pack.manifest import is_pack
@@ -22,12 +20,7 @@ from .parquet import Parquet
 from .tars import GZIPPED
 from .webdataset import WebDataset
 
-log = logging.getLogger("dali_foraug")
-
 _SHARD_FOLDERS = ("data", "default")  # where Hugging Face puts shards, if not in a folder for each split
-# Also matches archives that are compressed, or still being downloaded.
-_ARCHIVE = re.compile(r".*\.(tar|tgz|parquet|zip)(\.(gz|bz2|xz|zst|part|crdownload|incomplete|aria2))?")
-_NUMBER_ONWARDS = re.compile(r"\d+\.\D+\d?$")  # 0003.tar.part of shard-0003.tar.part
 
 
 def find_source(path: Path, labels: Path | None = None) -> Source:
@@ -63,12 +56,6 @@ def find_unlabelled(path: Path) -> Source:
             "the photos are in."
         )
     source = _find_download(path, None) or UnlabelledFolder(path)
-    is_folder_of_shards = isinstance(source, Parquet | WebDataset) and path.is_dir()
-    if is_folder_of_shards and (loose := list(filter(is_image_name, list_folder(path)[1]))):
-        raise UsageError(
-            f"{path} holds both {source.layout} and loose photos ({first_few(loose)}), and --unlabelled could mean "
-            "either. Move one or the other away."
-        )
     source.is_unlabelled = True
     return source
 
@@ -93,12 +80,7 @@ def _without_labels(source: Source, labels: Path | None) -> Source:
 
 
 def _find_pairs(root: Path) -> Source | None:
-    if not (fornet := ForNet.find(root)):
-        return Patches.find(root)
-    # The authors' script leaves its output beside the patches, and deletes each zip when it has applied it.
-    if zips := [name for name in list_folder(root)[1] if PATCH_ZIP.fullmatch(name)]:
-        log.warning("passing over %s in favour of %s in %s", first_few(zips), fornet.layout, root)
-    return fornet
+    return ForNet.find(root) or Patches.find(root)
 
 
 def _photo_folder(root: Path, labels: Path | None) -> Source:
@@ -111,20 +93,19 @@ def _find_download(path: Path, labels: Path | None) -> Source | None:
         return kaggle
     files = _without_descriptions(list(_archives(path))) if path.is_dir() else [path]
     if not labels and (folders := [file for file in files if file.is_dir()]):
-        _warn_of_unused(files, folders, path)
         return WebDataset(path, folders)
-    tars, tables, zips = ([file for file in files if file.suffix == suffix] for suffix in (".tar", ".parquet", ".zip"))
-    kaggle_zips = [file for file in zips if file.name == KAGGLE_ZIP_NAME]
-    if path.is_dir() and (archives := tars + tables + kaggle_zips) and _was_extracted(path, labels):
-        log.warning("passing over %s in favour of the images in %s", first_few([file.name for file in archives]), path)
+    tars, tables = ([file for file in files if file.suffix == suffix] for suffix in (".tar", ".parquet"))
+    kaggle_zips = [file for file in files if file.name == KAGGLE_ZIP_NAME]
+    if path.is_dir() and (tars or tables or kaggle_zips) and _was_extracted(path, labels):
         return None
-    # A gzipped tar beside plain tars, Parquet files or images is a copy of them, or holds annotations.
+    # A gzipped tar is a shard if it is numbered as the plain ones are. Beside other data it is a copy, or annotations.
     gzipped = [file for file in files if file.name.endswith(GZIPPED)]
-    if gzipped and not (tars or tables or (path.is_dir() and holds_images(path))):
+    if tars:
+        plain, series = {_shard_name(file) for file in tars}, set(map(_series, tars))
+        tars = sorted(tars + [file for file in gzipped if _series(file) in series and _shard_name(file) not in plain])
+    elif gzipped and not (tables or (path.is_dir() and holds_images(path))):
         tars = gzipped
     official = list(filter(is_official_tar, tars))
-    if used := kaggle_zips[:1] or official or tables or tars:
-        _warn_of_unused(files, used, path)
     if kaggle_zips:
         return KaggleZip(kaggle_zips[0], labels)
     if official:
@@ -146,41 +127,19 @@ def _without_descriptions(files: list[Path]) -> list[Path]:
     return [file for file in files if file not in tables and file.name not in DEVKIT_NAMES]
 
 
-def _warn_of_unused(files: list[Path], used: list[Path], root: Path) -> None:
-    """Warns about unused files and folders that may belong to the data set. ForNet's zips are expected, and exempt."""
-    if not root.is_dir():
-        return
-    series = {_NUMBER_ONWARDS.sub("", file.name) for file in used}
-    of_data = [
-        file.name
-        for file in sorted(set(files) - set(used))
-        if file.name.endswith((".tar", ".parquet"))
-        or any(map(split_in, file.relative_to(root).parts))
-        or _NUMBER_ONWARDS.sub("", file.name) in series
-    ]
-    if names := [name for name in of_data if not (PATCH_ZIP.fullmatch(name) or PAIRS_ZIP.fullmatch(name))]:
-        log.warning(
-            "passing over %s in %s: unfinished, of another layout, or compressed unlike %s",
-            *(first_few(names), root, used[0].name),
-        )
-    entered = {folder for file in files for folder in (file, *file.parents) if folder.is_relative_to(root)}
-    beside = (folder / name for folder in sorted(entered - set(files)) for name in list_folder(folder)[0])
-    if rest := [str(folder.relative_to(root)) for folder in beside if folder not in entered and _holds_data(folder)]:
-        but = ", apart from any images that its rows name" if used[0].suffix == ".parquet" else ""
-        log.warning("passing over folders in %s that are not among its shards%s: %s", root, but, first_few(rest))
+def _shard_name(tar: Path) -> Path:
+    return tar.with_name(re.sub(r"\.(tar|tar\.gz|tgz)$", "", tar.name))
 
 
-def _holds_data(folder: Path) -> bool:
-    try:
-        return not is_pack(folder) and (any(_archives(folder)) or holds_images(folder))
-    except UsageError:  # the folder is not being packed, so a broken symlink in it must not stop the run
-        return True
+def _series(tar: Path) -> str:
+    """The same for shards whose names differ only in their numbers and splits."""
+    return re.sub("|".join([r"\d+", *sorted(SPLIT_BY_NAME, reverse=True)]), "#", _shard_name(tar).name.lower())
 
 
 def _archives(folder: Path, depth: int = 2) -> Iterator[Path]:
     """Yields the archives, and img2dataset's shard folders, in the folder and in its split or data subfolders."""
     folders, files = list_folder(folder)
-    yield from (folder / name for name in files if _ARCHIVE.fullmatch(name))
+    yield from (folder / name for name in files if name.endswith((".tar", ".parquet", ".zip", *GZIPPED)))
     for name in folders:
         if is_shard_folder(folder / name):
             yield folder / name

@@ -1,6 +1,5 @@
 """ImageNet as image-net.org and Kaggle distribute it. In both, `val` has no class folders and `test` has no labels."""
 
-import logging
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -19,13 +18,12 @@ from .image_folder import FolderSource
 from .tars import list_tar
 from .zips import list_zip
 
-log = logging.getLogger("dali_foraug")
-
 VAL_LABELS_NAME = "LOC_val_solution.csv"
 KAGGLE_ZIP_NAME = "imagenet-object-localization-challenge.zip"
 _LABELS_REMEDY = f"For the whole of val, give {DEVKIT_NAME} or Kaggle's {VAL_LABELS_NAME} as --labels."
 _CLASS_TAR = re.compile(r"n\d{8}\.tar", re.IGNORECASE)
 _WHOLE_TAR = re.compile(r"(?:ILSVRC2012_img_(?:train|val)|(?:fall11|winter21)_whole)\.tar(?:\.gz)?", re.IGNORECASE)
+_TEST_TAR = "ILSVRC2012_img_test*.tar"  # its labels were never published
 _KAGGLE_STEPS = ("ILSVRC", "Data", "CLS-LOC")
 _KAGGLE_MEMBER = re.compile(r"(?:^|/)Data/CLS-LOC/(train|val)/(?:([^/]+)/)?([^/]+)$")
 
@@ -53,17 +51,18 @@ class OfficialTars(Source):
                     "Move one or the other away."
                 )
         super().__init__(root, list(self._tars))
-        self._labels = _val_labels(self, labels, [root if root.is_dir() else root.parent])
+        self.known = [*tars, *root.glob(_TEST_TAR)]
+        self._labels, self._is_given = _val_labels(self, labels, [root if root.is_dir() else root.parent]), bool(labels)
 
     def records(self, split: str) -> Iterator[SourceRecord]:
         records = (record for path in self._tars[split] for record in self._records_in(path))
-        return _labelled(records, self._labels, self._tars[split][0]) if split == "val" else records
+        return _labelled(self, records, self._labels, self._is_given) if split == "val" else records
 
     def _records_in(self, tar: Path) -> Iterator[SourceRecord]:
         own = [tar.name] if _CLASS_TAR.fullmatch(tar.name) else []
         for member in list_tar(tar, nested=True):
             *folders, name = member.name.split("/")
-            if self._takes(name):
+            if self._takes(member.name, member.path):
                 if class_tars := own + [folder for folder in folders if folder.endswith(".tar")]:
                     class_name: str | None = Path(class_tars[-1]).stem
                 else:
@@ -80,6 +79,7 @@ class KaggleFolder(FolderSource):
     def __init__(self, photos: Path, labels: Path | None) -> None:
         super().__init__(photos, [split for split in ("train", "val") if (photos / split).is_dir()])
         self.folders = [photos / split for split in self.splits]
+        self.known, self._is_given = [photos / "test"], bool(labels)
         self._labels = _val_labels(self, labels, [photos, *list(photos.parents)[: len(_KAGGLE_STEPS)]])
 
     @classmethod
@@ -91,7 +91,7 @@ class KaggleFolder(FolderSource):
 
     def records(self, split: str) -> Iterator[SourceRecord]:
         records = self._class_records(self.path / split, "original")
-        return _labelled(records, self._labels, self.path / split) if split == "val" else records
+        return _labelled(self, records, self._labels, self._is_given) if split == "val" else records
 
 
 class KaggleZip(Source):
@@ -111,7 +111,7 @@ class KaggleZip(Source):
             return
         with tempfile.TemporaryDirectory() as folder:
             labels = self._labels or self._copy_labels(Path(folder, VAL_LABELS_NAME))
-            yield from _labelled(self._listed(split), labels, self.path)
+            yield from _labelled(self, self._listed(split), labels, bool(self._labels))
 
     def _listed(self, split: str) -> Iterator[SourceRecord]:
         for member in list_zip(self.path):
@@ -140,24 +140,27 @@ def _val_labels(source: Source, given: Path | None, folders: list[Path]) -> Path
     return given or next(filter(Path.is_file, beside), None)
 
 
-def _labelled(records: Iterable[SourceRecord], labels: Path | None, place: Path) -> Iterator[SourceRecord]:
-    records = list(records)
+def _labelled(
+    source: Source, records: Iterable[SourceRecord], labels: Path | None, is_given: bool
+) -> Iterator[SourceRecord]:
+    """Applies the labels of val. Unless the user named that file, it must agree with any class folders."""
+    records, place = list(records), source.path / "val"
     if not labels or not records:
         yield from records
         return
-    matches = match_labels(labels, labels_in(labels), [record.file.name for record in records], place)
+    matches = match_labels(labels, labels_in(labels), [record.file.name for record in records], place, source.gaps)
     if other := next((label for label in matches if label and label.split not in (None, "val")), None):
         raise UsageError(
             f"{labels}, line {other.line}: {other.file} is in ImageNet's val, and cannot be moved to {other.split}. "
             "Remove the split column."
         )
     rows = list(zip(records, matches, strict=True))
-    if labels.name in (VAL_LABELS_NAME, *DEVKIT_NAMES) and all(record.class_key for record in records):
-        if differing := [record.file.name for record, label in rows if label and label.class_name != record.class_key]:
-            log.warning(
-                "%s is sorted, and keeps its folders' classes, though %s gives other ones for %s",
-                *(place, labels.name, first_few(differing)),
-            )
-        yield from records
-    else:
-        yield from (record._replace(class_key=label.class_name) if label else record for record, label in rows)
+    differing = [
+        record.file.name for record, label in rows if label and record.class_key not in (None, label.class_name)
+    ]
+    if differing and not is_given:
+        raise UsageError(
+            f"{labels} gives {first_few(differing)} other classes than their folders in {place} do. Give that file as "
+            "--labels to use it, or move it away to use the folders."
+        )
+    yield from (record._replace(class_key=label.class_name) if label else record for record, label in rows)

@@ -1,6 +1,5 @@
 """A pack as a source: to copy it into the current format, or for its originals."""
 
-import logging
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,8 +20,6 @@ from ..image_files import ReadFailed
 from .base import Source, SourceRecord
 from .files import read_range
 from .ratios import Ratios
-
-log = logging.getLogger("dali_foraug")
 
 _CHUNK_ROWS = 4096
 
@@ -54,7 +51,8 @@ class PackSource(Source):
     """A copy keeps every name, label and ratio. With `originals_only`, it supplies originals for another source."""
 
     layout = "a pack"
-    is_sequential = True
+    is_sequential = states_splits = True
+    is_folder = False
 
     def __init__(self, path: Path, *, originals_only: bool) -> None:
         self.pack = Pack(path)
@@ -94,12 +92,11 @@ class PackSource(Source):
         old = self._splits[split]
         return Ratios(self.path, _column(old, lambda rows: rows["ratio"]), lambda _: old.keys)
 
-    def warn_of_changed_originals(self) -> None:
+    def check_fit_for_patches(self) -> None:
         if changed := sum(split.counts["original"]["reencoded"] for split in self._splits.values()):
-            log.warning(
-                "%d originals in %s were re-encoded, so their pairs will differ a little from ForNet's. Give "
-                "ImageNet's own files for the exact ones.",
-                *(changed, self.path),
+            raise UsageError(
+                f"{changed:,} originals in {self.path} were shrunk, turned or encoded anew, and ForNet's patches are "
+                "differences from ImageNet's own files. Give those as --originals."
             )
 
     def with_history(self, copy: Manifest) -> Manifest:

@@ -1,7 +1,6 @@
 """Hugging Face's Parquet files: a column of images, each with its bytes and path, and a column of labels."""
 
 import json
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +14,8 @@ from ...errors import UsageError, require
 from ..image_files import MAX_FILE_BYTES, BadImage, ReadFailed, check_file_size, read_file
 from .base import SourceRecord
 from .files import MOST_INFLATION, File, location, stamp_of
-from .sharded import ShardedSource, checked_name
-
-log = logging.getLogger("dali_foraug")
+from .numbered import checked_name
+from .sharded import ShardedSource
 
 _BYTES_TYPES = ("binary", "large_binary", "binary_view")
 _BATCH_BYTES, _MOST_BATCH_ROWS = 8 << 20, 256
@@ -35,17 +33,17 @@ class ParquetCell(NamedTuple):
         if self.data is not None:
             check_file_size(len(self.data))
             return self.data
-        if os.path.exists(self._named_file):
-            return read_file(self._named_file)
+        if os.path.exists(self.named_file):
+            return read_file(self.named_file)
         if is_image_name(self.name):
             raise ReadFailed("its row holds only a path, and no file is there, seen from the Parquet file's folder")
         raise BadImage("its row holds no bytes")
 
     def stamp(self) -> object:
-        return stamp_of(self.path), stamp_of(self._named_file)
+        return stamp_of(self.path), stamp_of(self.named_file)
 
     @property
-    def _named_file(self) -> str:
+    def named_file(self) -> str:
         """`datasets` stores only the path of an image that is a file on the disk."""
         return os.path.join(os.path.dirname(self.path), self.name.replace("\0", ""))
 
@@ -55,12 +53,12 @@ class _Columns(NamedTuple):
     path: str | None
     label: str | None
     class_names: list[str]
-    unused: list[str]  # other columns of images or of classes
 
 
 class Parquet(ShardedSource):
     layout = "Hugging Face's Parquet"
     labels_remedy = "Each row needs its class in a column named label."
+    states_splits = True  # a row's path is where its photo once lay
 
     def __init__(self, root: Path, shards: list[Path]) -> None:
         super().__init__(root, shards)
@@ -76,8 +74,6 @@ class Parquet(ShardedSource):
                 if columns.class_names and self._stated_names not in ([], columns.class_names):
                     raise UsageError(f"{path} has other class names than the shards before it. Pack it apart.")
                 self._stated_names = self._stated_names or columns.class_names
-                if columns.unused and path == self._shards[split][0]:
-                    log.warning("%s: passing over the columns %s", split, first_few(columns.unused))
                 rows, most_rows = 0, max(_FREE_ROWS, path.stat().st_size)
                 for group in range(file.num_row_groups):
                     names, labels = (_values(file, group, each, path) for each in (columns.path, columns.label))
@@ -174,5 +170,4 @@ def _find_columns(schema: Any, path: Path, is_unlabelled: bool) -> _Columns:
         f"{image}.path" if "path" in fields.get(image, ()) else None,
         label,
         [checked_name(str(name), str(path)) for name in names.get(label, [])],
-        [name for name in (*images, *names) if name not in (image, label)],
     )

@@ -1,14 +1,12 @@
 """WebDataset's shards: tars in which the members of a sample follow each other, and share their name up to a dot."""
 
 import json
-import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from ..._labels.files import SPLIT_BY_NAME, is_hidden, is_image_name, split_in, stem_of, suffix_of
+from ..._labels.files import is_hidden, is_image_name, stem_of, suffix_of
 from ..._labels.folders import walk
 from ..._support.messages import first_few, first_line
 from ..._support.spelling import composed
@@ -16,14 +14,14 @@ from ...errors import UsageError
 from ..image_files import BadImage
 from .base import ONE_CLASS, SourceRecord
 from .files import File, LooseFile, location
-from .sharded import ShardedSource, checked_name
+from .numbered import checked_name
+from .sharded import ShardedSource
 from .tars import TarMember, list_tar
-
-log = logging.getLogger("dali_foraug")
 
 _CLASS_NAMES = "classnames.txt"
 _IMAGENET_STEM = re.compile(r"(n\d{8})_\d+")
 _MOST_LABEL_BYTES = 16 << 20  # of a KEY.cls or KEY.json
+_ANNOTATION = (True, True)  # the rank of such as KEY.seg.png
 
 
 class WebDataset(ShardedSource):
@@ -38,10 +36,10 @@ class WebDataset(ShardedSource):
         "--save_additional_columns '[\"label\"]'. Or extract the tars, and give the folder of photos, with --labels if "
         "they are not in class folders."
     )
+    splits_remedy = "A shard's own name says its split: make a tar of each split's folder, such as val.tar."
 
     def __init__(self, root: Path, shards: list[Path]) -> None:
         super().__init__(root, shards)
-        self._doubts: dict[str, list[str]] = defaultdict(list)  # for each warning, the first files that caused it
         if (path := root / _CLASS_NAMES).is_file():
             try:
                 self._stated_names = [line.strip() for line in path.read_text("utf-8-sig").rstrip().splitlines()]
@@ -50,21 +48,15 @@ class WebDataset(ShardedSource):
 
     def records(self, split: str) -> Iterator[SourceRecord]:
         for path in self._shards[split]:
-            yield from self._records_in(path, split)
-        for doubt, places in self._doubts.items():
-            log.warning("%s: %s, as in %s", split, doubt, first_few(places))
-        self._doubts.clear()
+            yield from self._records_in(path)
 
-    def _records_in(self, path: Path, split: str) -> Iterator[SourceRecord]:
+    def _records_in(self, path: Path) -> Iterator[SourceRecord]:
         lone_images: set[str] = set()
         lone_labels: set[str] = set()
-        folders: set[str] = set()
         for key, sample in _samples(path):
             if record := self._record(key, sample):
                 if record.class_key is None:
                     lone_images.add(key)
-                else:
-                    folders.update(folder for folder in key.split("/")[:-1] if folder != record.class_key)
                 yield record
             elif _holds_label(sample):
                 lone_labels.add(key)
@@ -73,38 +65,27 @@ class WebDataset(ShardedSource):
                 f"{path} is out of order: the image and the label of {first_few(parted)} do not follow each other, as "
                 "WebDataset needs. Extract it, and make it again with tar --sort=name."
             )
-        self._check_folders(folders, path, self.unsplit_goes_into if self.is_unsplit else split)
-
-    def _check_folders(self, folders: set[str], path: Path, split: str) -> None:
-        """The folders inside a shard are dropped, so none should name another split."""
-        for folder in sorted(folder for folder in folders if split_in(folder) not in (None, split)):
-            if self.is_unsplit and folder.lower() in SPLIT_BY_NAME:
-                raise UsageError(
-                    f"{path} has a folder named {folder}, whose images would go into {split}. A shard's own name says "
-                    "its split: make a tar of each split's folder, such as train.tar and val.tar. To keep all in "
-                    f"{split}, put that word into each shard's name."
-                )
-            self._doubt("this split takes the images of folders that are named for another", f"{path.name}/{folder}")
 
     def _record(self, key: str, sample: dict[str, File]) -> SourceRecord | None:
-        # Among several images, such as KEY.jpg and KEY.seg.png, prefer one with a single extension, then a JPEG.
-        images = sorted((f for f in sample if is_image_name(f"_.{f}")), key=lambda f: ("." in f, f[0] != "j"))
+        images = sorted((field for field in sample if is_image_name(f"_.{field}")), key=_rank)
         if not images:
-            self.passed_over.update(f".{field}" if field else "" for field in sample)
+            for file in sample.values():
+                self._pass_over(file)
             return None
         image, facts = sample[images[0]], _parse_json(sample["json"]) if "json" in sample else {}
         where = location(image)
-        if others := images[1:]:
-            self._doubt("of a sample's images, taking one", f"{image.name} and not .{others[0]}")
+        if len(images) > 1 and _rank(images[0]) == _rank(images[1]):
+            raise UsageError(
+                f"{where} is in one sample with the images {first_few(images)}, since a key ends at its first dot, and "
+                "any could be its photo. Write the shards again with each photo as KEY.jpg or KEY.png, or extract the "
+                "tar, and give that folder."
+            )
+        others = [location(sample[field]) for field in images[1:] if _rank(field) != _ANNOTATION]
+        self.gaps.add("further images of a sample", others, "Write the shards again with a key for each photo.")
         name = facts.get("filename")
         stem = stem_of(checked_name(name, where)) if isinstance(name, str) and suffix_of(name) else composed(key)
         stem = stem.rpartition("/")[2]
         if self.is_unlabelled:
-            if others and "." in images[0]:
-                raise UsageError(
-                    f"{where} is in one sample with the images {first_few(images)}, since a key ends at its first dot. "
-                    "If each is a photo of its own, extract the tar, and give that folder."
-                )
             return SourceRecord(ONE_CLASS, stem, "original", image)
         named = None if self._stated_names else _IMAGENET_STEM.fullmatch(stem)
         label = self._label(sample, images, _number_or_name(facts.get("label")), where)
@@ -121,16 +102,17 @@ class WebDataset(ShardedSource):
                 "as KEY.cls."
             )
         label = _number_or_name(_parse_text(sample[chosen])) if chosen else in_json
-        others = [f".{field}" for field in fields if field != chosen]
         if type(in_json) is type(label) and in_json != label:
-            others.append(".json")
-        if others:
-            self._doubt("of a sample's labels, taking one", f"{sample[chosen or 'json'].name} and not {others[0]}")
+            raise UsageError(
+                f"{where} has the label {str(label)[:60]!r} in its .{chosen}, and {str(in_json)[:60]!r} in its .json. "
+                "Write the shards again with one of them."
+            )
         return label
 
-    def _doubt(self, doubt: str, place: str) -> None:
-        if len(self._doubts[doubt]) < 2:
-            self._doubts[doubt].append(place)
+
+def _rank(field: str) -> tuple[bool, bool]:
+    """Of a sample's images, the photo is the one with a single extension, or else the JPEG."""
+    return "." in field, not field.endswith(("jpg", "jpeg"))
 
 
 def _samples(shard: Path) -> Iterator[tuple[str, dict[str, File]]]:
