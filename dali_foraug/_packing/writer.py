@@ -101,7 +101,7 @@ def write_pack(
         raise UsageError(f"classes= is for data sets, and {given} names its own. Give the loader classes= instead.")
     else:
         found, photos = _find_sources(given, originals, labels, unlabelled, skip_bad)
-    upright = found.upright if upright is None else upright
+    upright = found.is_upright() if upright is None else upright
     old = found if isinstance(found, PackSource) else None
     if old:
         max_side = _check_copy(old.pack, max_side, upright)

@@ -14,7 +14,7 @@ from dali_foraug.errors import UsageError
 from dali_foraug.pack import verify_pack, write_pack
 from tests.fn.manual import run_blocks
 from tests.pack.pictures import decode, draw_image_folder, encode, photo, psnr
-from tests.pack.shards import PHOTOS, write
+from tests.pack.shards import PHOTOS, parquet, write
 
 A, B, C, D = PHOTOS
 
@@ -86,8 +86,9 @@ def test_splits_that_number_their_classes_differently_are_refused(tmp_path):
 def test_hugging_faces_data_sets_keep_their_jpegs(tmp_path):
     hub = pytest.importorskip("datasets")
     features = hub.Features({"image": hub.Image(), "label": hub.ClassLabel(names=["dog", "cat"])})
-    columns = {"image": [{"bytes": A, "path": "x.jpg"}, str(write(tmp_path, {"b.jpg": B}) / "b.jpg")], "label": [1, 0]}
-    data = hub.Dataset.from_dict(columns, features)
+    images = [{"bytes": A, "path": "x.jpg"}, {"bytes": None, "path": str(tmp_path / "b.jpg")}]
+    write(tmp_path, {"b.jpg": B, "x.parquet": parquet({"image": images, "label": [1, 0]})})
+    data = hub.Dataset.from_parquet(str(tmp_path / "x.parquet"), features=features, cache_dir=tmp_path / "cache")
     pack = write_pack(hub.DatasetDict(train=data, validation=data.with_format("torch").select([0])), tmp_path / "pack")
     assert rows(pack.split("train")) == {"dog/b": (0, B), "cat/0000000": (1, A)}
     assert rows(pack.split("val")) == {"cat/0000000": (1, A)}

@@ -64,8 +64,7 @@ class Source(ABC):
         """Maps each part to the folder of its classes, for ImageFolder and ForNet folders, which other loaders read."""
         return {}
 
-    @property
-    def upright(self) -> bool:
+    def is_upright(self) -> bool:
         """Whether photos are turned as their EXIF data asks, by default. ForNet was cut from the stored pixels."""
         return not self.has_pairs
 
