@@ -92,10 +92,17 @@ def test_the_files_that_parquet_names_are_accounted_for(root):
 
 def test_patches_that_were_not_applied_are_a_gap(drawn, tmp_path, capsys):
     write(drawn[0], {"train_19.zip": zipped({"b/1.pkl": b""}), "train/no_detect/a/1.JPEG": A})
+    write(drawn[0], {"masks/train/backgrounds/1.png": GREY, "removed/train/a/1/foregrounds.WEBP": A})
     words = ["pack", str(drawn[0]), str(tmp_path / "pack"), "--originals", str(drawn[1])]
-    assert main(words) == 1 and re.search(r"\(1\): \S+train_19.zip/b/1.pkl", capsys.readouterr().err)
+    assert main(words) == 1 and re.search(r"has:\n.*\(1\): \S+train_19.zip/b/1.pkl.*\nOr", capsys.readouterr().err)
     assert not (tmp_path / "pack").exists()
     assert main([*words, "--partial"]) == 0 and Pack(tmp_path / "pack").split("train").num_images == 6
+
+
+def test_pairs_outside_the_splits_are_a_gap(drawn, tmp_path, capsys):
+    write(drawn[0], {"dev/foregrounds/a/1.png": A})
+    assert main(["pack", str(drawn[0]), str(tmp_path / "pack")]) == 1
+    assert re.search(r"outside the splits.*dev/foregrounds", capsys.readouterr().err)
 
 
 def test_no_photo_of_a_random_tree_is_lost_or_trained_on_from_val(tmp_path):

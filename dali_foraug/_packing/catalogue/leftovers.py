@@ -29,7 +29,9 @@ _ARCHIVE = re.compile(r".*\.(tar|tgz|parquet|arrow|zip|7z|rar)(\.(gz|bz2|xz|zst)
 _UNREAD_SUFFIXES = {".heic", ".heif", ".avif", ".jxl", ".exr", ".dcm", ".eps"}
 _UNREAD_SUFFIXES |= {".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
-_PAIR = re.compile(r"(^|/)(fore|back)grounds[/_.-]|\.pkl(\.gz)?$", re.IGNORECASE)
+# Beside pairs lie masks, thumbnails and photos, which are not the source's images.
+_LOOSE_PAIR = re.compile(r"([^/]+/)?(fore|back)grounds/", re.IGNORECASE)
+_ARCHIVED_PAIR = re.compile(r"(^|/)(fore|back)grounds(/|[^/]*\.zip/)|\.pkl(\.gz)?$", re.IGNORECASE)
 
 _OUTSIDE = "images outside the splits and classes", "Move each into a split and class, or out of the source."
 _UNREAD = "images of a kind or name that Pillow does not read", "Convert or rename them. For HEIC, install pillow-heif."
@@ -59,7 +61,7 @@ class Leftovers:
                 source.gaps.add("folders that cannot be searched", [str(source.path)], f"There, {error}")
 
     def _unreached(self, source: Source) -> Iterator[LooseFile]:
-        # Each source may lie in the other's folder, and `segment`'s output holds masks and thumbnails.
+        # Each source may lie in the other's folder.
         inner = {os.path.realpath(other.path) for other in self._sources if other is not source}
 
         def is_passed(folder: str) -> bool:
@@ -79,7 +81,7 @@ class Leftovers:
                     yield from ((_ARCHIVED, name) for name in self._only_in(Path(path), file.name, source))
                 except UsageError:
                     yield _UNOPENED, path
-        elif source.has_pairs and not _PAIR.search(os.path.relpath(path, source.path)):
+        elif source.has_pairs and not _LOOSE_PAIR.match(os.path.relpath(path, source.path)):
             return
         elif is_image_name(file.name):
             if not self._is_listed(path):
@@ -94,7 +96,7 @@ class Leftovers:
         for member in list_zip(archive) if name.endswith(".zip") else list_tar(archive, nested=True):
             is_image = is_image_name(member.name) or suffix_of(member.name) in _UNREAD_SUFFIXES
             if source.has_pairs:
-                is_image = (is_image or ".pkl" in member.name) and bool(_PAIR.search(f"{name}/{member.name}"))
+                is_image = (is_image or ".pkl" in member.name) and bool(_ARCHIVED_PAIR.search(f"{name}/{member.name}"))
             if is_image:
                 folders = map(SPLIT_BY_NAME.get, member.name.lower().split("/"))
                 split = split_in(name) or next(filter(None, folders), None)
