@@ -47,7 +47,7 @@ def make_pack(download: Path, breeds: list[str], out: Path) -> Path:
     # In a trimap 1 is the animal, 2 the background, and 3 the border, where the fur ends.
     masks = ["--masks", download / "annotations/trimaps", "--mask-values", 1, "--border-values", 3]
     run("segment", photos, cut, *both, *masks, "--preset", "light", "--grow", GROW)
-    run("pack", cut, pack, "--originals", photos, *both, "--overwrite")
+    run("pack", cut, pack, "--originals", photos, *both, "--partial", "--overwrite")  # some photos are in no split
     return pack
 
 

@@ -47,7 +47,7 @@ def find_image_folder(root: Path) -> tuple[Path, int, int]:
         remedy = "Give it as --fornet, and the uncut photos" if source.has_pairs else "Give an ImageFolder"
         raise UsageError(f"{root} holds {source.layout}. {remedy} as --originals.")
     source.labels_remedy = "The stock loaders need class folders: sort the photos into some, or leave --originals out."
-    train = make_catalogue(source).splits[0]
+    train = make_catalogue(source, partial=True).splits[0]
     return folder, len(train), len(set(train.labels.tolist()))
 
 

@@ -20,4 +20,4 @@ def colour_pack(tmp_path_factory):
             Image.new("RGB", (96, 96), (64 * (label + 1),) * 3).save(folders[1] / f"{number}.JPEG")
     for stem in "1", "1 alone":
         Image.new("RGB", (96, 96)).save(root / f"originals/val/green/{stem}.JPEG")
-    return write_pack(root / "fornet", root / "colours.pack", originals=root / "originals").path
+    return write_pack(root / "fornet", root / "colours.pack", originals=root / "originals", partial=True).path

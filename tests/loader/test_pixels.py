@@ -73,7 +73,7 @@ def test_awkward_originals_match_pillow(small, tmp_path, decoder):
     photo.save(folder / "subsampled.jpg", subsampling="4:2:2")
     photo.resize((1, 1)).save(folder / "tiny.jpg")
     photo.resize((900, 2)).save(folder / "wide.jpg")
-    pack = write_pack(folder.parent, tmp_path / "pack")
+    pack = write_pack(folder.parent, tmp_path / "pack", upright=False)
     ((images, _),) = small(pack.path, split=pack.splits[0], training=False, recipe=None, batch_size=8, decoder=decoder)
     steps = transforms.Compose(
         [transforms.Resize(224, Image.BICUBIC), transforms.CenterCrop(224), transforms.PILToTensor()]

@@ -99,6 +99,13 @@ def test_patches_that_were_not_applied_are_a_gap(drawn, tmp_path, capsys):
     assert main([*words, "--partial"]) == 0 and Pack(tmp_path / "pack").split("train").num_images == 6
 
 
+def test_fornets_train_zips_need_its_val_zip(root, tmp_path, capsys):
+    write(root, {f"train_{n}.zip": zipped({f"cat/{n}.pkl": b""}) for n in range(20)})
+    photos = write(tmp_path / "photos", {f"train/cat/{n}.jpg": A for n in range(20)})
+    assert main(["pack", str(root), str(tmp_path / "pack"), "--originals", str(photos)]) == 1
+    assert "missing (1): val.zip" in capsys.readouterr().err
+
+
 def test_pairs_outside_the_splits_are_a_gap(drawn, tmp_path, capsys):
     write(drawn[0], {"dev/foregrounds/a/1.png": A})
     assert main(["pack", str(drawn[0]), str(tmp_path / "pack")]) == 1

@@ -92,8 +92,11 @@ def test_masks_that_are_not_used_are_named(tmp_path, caplog):
     for name in "a_mask", "a_mask_2", "b_mask", "other_mask":
         save(mask, tmp_path / f"masks/{name}.png")
     save(mask, tmp_path / "masks/c_mask.tif", save_all=True, append_images=[mask.rotate(180)])
+    with pytest.raises(UsageError, match=r"a_mask_2.png in .* unite"):
+        cut_with(tmp_path)
+    (tmp_path / "masks/a_mask_2.png").unlink()
     assert counts(cut_with(tmp_path)) == (2, 0, 1, 0)
-    assert "passing over a_mask_2.png in" in caplog.text and "several pages" in caplog.text
+    assert "several pages" in caplog.text
 
 
 def test_what_is_erased_from_a_kept_mask_is_background(tmp_path):

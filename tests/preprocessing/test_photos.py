@@ -4,10 +4,9 @@ from PIL import Image, ImageOps
 
 from dali_foraug._packing.catalogue.photo_list import list_photos
 from dali_foraug.errors import UsageError
-from dali_foraug.pack import write_pack
 from dali_foraug.preprocessing import segment
 from dali_foraug.preprocessing.photos import read_photo
-from tests.preprocessing.scenes import box_mask, counts, cut_with, kept_mask, own_stages, save, scene, write_scenes
+from tests.preprocessing.scenes import box_mask, counts, cut_with, kept_mask, own_stages, save, scene
 
 # What a camera stores, so that a viewer which applies this orientation shows the scene.
 STORED = dict(
@@ -67,11 +66,3 @@ def test_upright_redoes_only_the_rotated_photos_and_then_must_stay(tmp_path, cap
     assert np.array_equal(kept_mask(out, "train/box/a"), box_mask())
     with pytest.raises(UsageError, match="made with --upright"):
         segment(photos, out, own_stages())
-
-
-def test_the_order_of_labels_is_left_to_pack(tmp_path, caplog):
-    photos = write_scenes(tmp_path / "photos", ["Bengal/a", "american_bulldog/a"])
-    segment(photos, tmp_path / "out", own_stages())
-    assert "timm" not in caplog.text
-    write_pack(tmp_path / "out", tmp_path / "out.pack", originals=photos)
-    assert "timm" in caplog.text

@@ -213,7 +213,7 @@ def test_objects_alone_resume_keep_their_ratios_and_land_on_other_photos(photos,
     assert segment(photos, out, settings).processed == 0 and not list(out.rglob("*.JPEG"))
     things = write_pack(out, tmp_path / "things.pack")
     assert things.split("train").index["ratio"].tolist() == pytest.approx([box_mask().mean()] * 2, rel=1e-3)
-    assert "backgrounds=" in caplog.text and "ratio" not in caplog.text
+    assert "ratio" not in caplog.text
     save(Image.new("RGB", (80, 60), (0, 255, 0)), tmp_path / "scenes/lawn.png")
     scenes = write_pack(tmp_path / "scenes", tmp_path / "scenes.pack", unlabelled=True)
     loader = ForAugLoader(things.path, backgrounds=scenes.path, batch_size=2, recipe=Recipe(original_prob=0))

@@ -77,14 +77,8 @@ class ForNet(_Pairs):
         for split, folder, _, names in listings:
             for match in filter(None, map(PAIRS_ZIP.fullmatch, names)):
                 key = SPLIT_BY_NAME.get((match[2] or "").lower(), split), PART_BY_FOLDER[match[1].lower()]
-                if places.setdefault(key, folder / match[0]) != folder / match[0]:
-                    log.warning("passing over %s in favour of %s", folder / match[0], places[key])
-        if not places:
-            return None
-        others = [root / name for name in list_folder(root)[0] if name.lower() not in (*SPLIT_BY_NAME, *PART_BY_FOLDER)]
-        if rest := [each.name for each in others if any((each / name).is_dir() for name in PART_BY_FOLDER)]:
-            log.warning("passing over pairs in %s that are not train, val or test: %s", root, first_few(rest))
-        return cls(root, places)
+                places.setdefault(key, folder / match[0])
+        return cls(root, places) if places else None
 
     def records(self, split: str) -> Iterator[SourceRecord]:
         for part in PART_BY_FOLDER.values():
@@ -128,7 +122,6 @@ class Patches(_Pairs):
         except UsageError:
             if "train" in zips or not has_filled_split(root):
                 raise
-            log.warning("passing over %s, which cannot be read", zips["val"][0])
             return None
         return cls(root, zips) if has_patches else None
 
@@ -140,8 +133,10 @@ class Patches(_Pairs):
                 f"{self.path} lacks {first_few(missing, most=20)} of ForNet's twenty training zips. Finish the "
                 "download, or pack the rest with --skip-bad."
             )
-        if missing := missing + ["val.zip"] * ("val" not in self._zips):
+        if missing and "train" in self._zips:
             log.warning("packing without %s, which %s lacks", first_few(missing), self.path)
+        if "val" not in self._zips:
+            self.gaps.add("zips of ForNet that are missing", ["val.zip"], "Finish the download.")
 
     def records(self, split: str) -> Iterator[SourceRecord]:
         for path in self._zips[split]:
@@ -166,10 +161,8 @@ def _check_prefixes(prefixes: list[str], path: Path, split: str) -> None:
     """The folders above the classes are dropped, so all members should share them, and none may name another split."""
     named = {SPLIT_BY_NAME.get(step.lower(), split) for prefix in prefixes for step in prefix.split("/")[-2:]}
     places = first_few([f"{prefix}/" for prefix in prefixes])
-    if len(prefixes) > 1 and named != {split}:
-        raise UsageError(f"{path} holds {places}, which would all go into {split}. Unzip it, and give that folder.")
     if len(prefixes) > 1 or named - {split}:
-        log.warning("taking the folders in %s of %s for classes of %s. If they are not, unzip it.", places, path, split)
+        raise UsageError(f"{path} holds {places}, which would all go into {split}. Unzip it, and give that folder.")
 
 
 def _steps(name: str) -> list[str]:
