@@ -19,6 +19,7 @@ from .stages import Concept, Prompt
 log = logging.getLogger("dali_foraug")
 
 _LEVELS = 3
+_LEAST_KINDS = 10  # ImageNet's 59 birds stand for any bird, but its two flowers do not stand for any flower
 _LONGEST_PROMPT = 1000  # characters, which is more than any detector reads
 _PROMPT_TEXT = re.compile(r"an? (.*?)(?:, a type of (.+))?\.", re.DOTALL)
 _REMEDY = "--category, or --prompts FILE (CSV: class,name,category)"
@@ -65,9 +66,7 @@ class WordNetPrompter:
             if self._needs_wordnet(unknown):
                 raise UsageError(f"WordNet has no object named {first_few(unknown)}. Say what it is with {_REMEDY}.")
             if not self._category:
-                log.warning(
-                    "WordNet has no object named %s: using the bare name. Give %s.", first_few(unknown), _REMEDY
-                )
+                log.info("WordNet has no object named %s: using the bare name. Give %s.", first_few(unknown), _REMEDY)
         concepts = []
         for name in class_names:
             sense = senses.get(name)
@@ -77,12 +76,12 @@ class WordNetPrompter:
                 sense = wordnet and choose_senses(wordnet, [prompts[0].name], prompts[0].category)[prompts[0].name]
                 sense = senses.get(name) if embedded_id(name) else sense
                 if name not in given:
-                    log.warning(
+                    log.info(
                         '%s: keeping the prompts that its cut-outs came from, "%s" Delete its foregrounds to get "%s"',
                         *(name, prompts[0], own[0]),
                     )
             elif sense and not self._category and (guess := sense.explanation()):
-                log.warning("%s: %s. If that is wrong, give --category or --prompts.", name, guess)
+                log.info("%s: %s. If that is wrong, give --category or --prompts.", name, guess)
             concepts.append(Concept(name, prompts, _imagenet_outputs(wordnet, name, sense)))
         return concepts
 
@@ -137,8 +136,11 @@ def _parse(text: str) -> Prompt:
 
 
 def _imagenet_outputs(wordnet: Any, class_name: str, sense: Sense | None) -> tuple[int, ...]:
+    if sense and sense.match == "last words":  # ImageNet's only bulldog is the French one, and not the American
+        return ()
     if sense:
-        return tuple(imagenet_positions(wordnet, wordnet_id(sense.synset)))
+        outputs = tuple(imagenet_positions(wordnet, wordnet_id(sense.synset)))
+        return outputs if sense.match == "name" or len(outputs) >= _LEAST_KINDS else ()
     noun_id = embedded_id(class_name)
     return (imagenet_ids().index(noun_id),) if noun_id and noun_id in imagenet_ids() else ()
 
@@ -167,6 +169,9 @@ def _read_prompts(path: PathLike, class_names: Sequence[str]) -> dict[str, tuple
         raise UsageError(
             f"{path} names none of the class folders ({first_few(class_names)}). Put those in its class column."
         )
-    if strangers:
-        log.warning("%s has rows for classes that have no folder: %s", path, first_few(strangers))
+    if strangers and (others := [name for name in class_names if name not in prompts]):
+        raise UsageError(
+            f"{path} has rows for {first_few(strangers)}, which have no folder, and none for {first_few(others)}. "
+            "Spell those rows' classes as their folders are, or delete the rows."
+        )
     return prompts

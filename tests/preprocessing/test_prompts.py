@@ -82,6 +82,7 @@ def test_plain_words(wordnet, folder, prompt):
 
 
 def test_the_chosen_sense_is_told_only_where_there_are_several(wordnet, caplog):
+    caplog.set_level("INFO", "dali_foraug")
     describe("crane", "bulldozer")
     (message,) = caplog.messages
     assert message.startswith("crane: of 5 senses") and "lifts and moves heavy objects" in message
@@ -106,6 +107,15 @@ def test_the_first_class_gets_the_sense_that_fits_the_others(wordnet, names, cat
     assert describe(*names.split())[0].prompts[0].category == category
 
 
+def test_a_class_that_wordnet_lacks_is_not_scored_as_a_namesake(wordnet, caplog):
+    _, bengal, bulldog = describe("Abyssinian", "Bengal", "american_bulldog", require_wordnet=False)
+    assert bulldog.imagenet_outputs == ()
+    assert {*range(151, 269), *range(281, 286)} == set(bengal.imagenet_outputs)  # any dog or domestic cat
+    assert describe("american_bulldog", category="dog")[0].imagenet_outputs == ()
+    assert describe("Sayornis_x", category="flower")[0].imagenet_outputs == ()
+    assert not caplog.messages
+
+
 def test_one_category_for_all_classes(wordnet, table):
     crane, unknown, own = describe(
         "017.crane", "Sayornis_x", "nest", category="bird", table=table("class,name\nnest,nest")
@@ -120,6 +130,7 @@ def test_a_category_needs_no_wordnet(no_wordnet):
 
 
 def test_a_class_with_cut_outs_keeps_its_prompts(wordnet, caplog):
+    caplog.set_level("INFO", "dali_foraug")
     used = {"Bengal": ["a Bengal, a type of geographical area."], "boxer": ["a boxer, a type of combatant."]}
     assert list(map(texts, describe(*used, used=used))) == list(used.values())
     assert "boxer: keeping the prompts" in caplog.text
@@ -149,9 +160,10 @@ def test_the_table_as_spreadsheets_save_it(no_wordnet, table, text):
     ]
 
 
-def test_rows_that_match_no_folder_or_two(no_wordnet, table, caplog):
+def test_rows_that_match_no_folder_or_two(no_wordnet, table):
     describe("cat", table=table("class,name\ncat,cat\ndgo,dog\n"))
-    assert "no folder: dgo" in caplog.text
+    with pytest.raises(UsageError, match="rows for dgo, which have no folder, and none for dog"):
+        describe("cat", "dog", table=table("class,name\ncat,cat\ndgo,dog\n"))
     with pytest.raises(UsageError, match="names none of the class folders"):
         describe("cat", table=table("class,name\ndgo,dog\n"))
     with pytest.raises(UsageError, match="line 2: 7 may be 07 or 007"):
@@ -159,6 +171,7 @@ def test_rows_that_match_no_folder_or_two(no_wordnet, table, caplog):
 
 
 def test_classes_that_wordnet_lacks(wordnet, caplog):
+    caplog.set_level("INFO", "dali_foraug")
     with pytest.raises(UsageError, match=r"no object named zzyzx, n99999999, Bengal\. .*--category.*--prompts"):
         describe("cat", "zzyzx", "n99999999", "Bengal")
     assert texts(describe("zzyzx", require_wordnet=False)[0]) == ["a zzyzx."]
