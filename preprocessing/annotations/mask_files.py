@@ -15,13 +15,13 @@ from dali_foraug.errors import UsageError
 
 from ..masks import Trimap, make_trimap, resize
 from ..photos import ReadPhoto
-from .mask_values import MaskPixels, MaskSurvey, ValuesByClass, mask_pixels
+from .mask_values import MaskPixels, MaskSurvey, ValuesByClass, mask_pixels, object_in
 
 _SURVEYED_MASKS = 100
 
 
 class MaskFolder:
-    """The user's masks. A sample of the folder decides one rule for which values are the object in every mask."""
+    """The user's masks. A sample of the folder is checked before the run."""
 
     def __init__(
         self,
@@ -31,7 +31,9 @@ class MaskFolder:
         borders: ValuesByClass | None,
         upright: bool,
     ) -> None:
+        self._values = values
         self._borders = borders
+        self._has_labels = bool(borders) or any(set(own) - {0, 255} for own in (values or {}).values())
         self._folder = folder
         self._upright = upright
         photo_paths = {os.path.abspath(photo.path) for photo in photos}  # the masks may lie among the photos
@@ -47,7 +49,7 @@ class MaskFolder:
         for path in matched[:: -(-len(matched) // _SURVEYED_MASKS)]:
             with suppress(BadImage):  # reported later, when the mask's photo is read
                 survey.add(path.name, self._open(path)[0])
-        self._rule = survey.rule(values)
+        survey.check(values)
         if borders:
             survey.check_border(borders)
         self.keys = self._paths.keys()
@@ -57,7 +59,7 @@ class MaskFolder:
             raise BadImage(f"it has no mask in {self._folder}")
         try:
             mask, sideways = self._open(path)
-            inside = self._rule.inside(mask, photo.source.class_name)
+            inside = object_in(mask, self._values[photo.source.class_name] if self._values else None)
         except BadImage as error:
             raise BadImage(f"its mask {path} cannot be used: {error}") from None
         # A mask with its own unapplied EXIF rotation is aligned with the photo's stored pixels.
@@ -71,7 +73,9 @@ class MaskFolder:
     def _open(self, path: Path) -> tuple[MaskPixels, bool]:
         """The mask, and whether it has an EXIF rotation that was not applied."""
         with opened(read_file(path)) as image:
-            turn, mask = exif_turn(image), mask_pixels(image, is_trimap=bool(self._borders))
+            if self._borders and image.format == "JPEG":
+                raise BadImage("it is a JPEG, which blurs a trimap's values. Save the masks as PNG")
+            turn, mask = exif_turn(image), mask_pixels(image, self._has_labels)
         if turn is not None and self._upright:
-            mask = mask._replace(values=np.asarray(Image.fromarray(mask.values).transpose(turn)))
+            mask = mask._replace(values=np.asarray(Image.fromarray(mask.values.astype(np.int32)).transpose(turn)))
         return mask, turn is not None and not self._upright

@@ -1,10 +1,8 @@
 """Which values in a folder's mask files stand for the object."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,12 +15,12 @@ from dali_foraug.errors import UsageError
 
 from ..masks import cv2, edge_share, outermost
 
-log = logging.getLogger("dali_foraug")
-
 _COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour equals a label
 _MOST_LABELS = 32  # per mask; more distinct values are taken for the shades of a soft edge
 _MOST_SURVEYED_VALUES = 4096  # per mask, since a stray photo among the masks has millions of colours
 _MOST_BITS = 6.5  # the entropy of grey levels. A photo has about 7.4, and even a blurred mask under 6.
+_JPEG_NOISE = 32  # levels by which compression may move a pixel
+_MOST_STRAY_SHARE = 0.002
 _VALUE = re.compile(r"#([0-9a-f]{6})|([0-9]{1,5})(?:-([0-9]{1,5}))?", re.IGNORECASE)
 _AGREEMENT = 0.9
 _HOW = "--mask-values, such as 1 3, or for each class, such as cat=8 dog=12"
@@ -31,7 +29,7 @@ ValuesByClass = dict[str, list[int]]
 
 
 class MaskPixels(NamedTuple):
-    """A mask's grey levels, palette indices or colours. Alpha and soft edges have become 0 and 255."""
+    """A mask's grey levels, palette indices or colours. A cut-out's alpha and soft edges have become 0 and 255."""
 
     values: np.ndarray
     kind: Literal["alpha", "binary", "labels"]  # a binary mask has one value for the object, and one for the rest
@@ -43,32 +41,47 @@ class MaskPixels(NamedTuple):
         return self.values > (127 if low and high <= 255 else 0)
 
 
-def mask_pixels(image: Image.Image, is_trimap: bool = False) -> MaskPixels:
-    """Reads and classifies a mask. A trimap keeps its values, though a thin grey border looks like a soft edge."""
+def mask_pixels(image: Image.Image, has_labels: bool = False) -> MaskPixels:
+    """Reads and classifies a mask. With `has_labels`, a thin grey line keeps its value, and is no soft edge."""
     if image.format != "PSD" and getattr(image, "is_animated", False):  # Pillow reads a PSD's merged layers
         raise BadImage("it has several pages or frames. Unite them in one picture")
-    if is_trimap:
-        if image.format == "JPEG":
-            raise BadImage("it is a JPEG, which blurs a trimap's values. Save the masks as PNG")
-        return MaskPixels(_values(image), "labels")
+    if image.format == "JPEG":
+        return MaskPixels(_two_colours(image), "binary")
+    values = _values(image)
     if image.has_transparency_data:
         alpha = np.asarray(image.convert("RGBA").getchannel("A"))
-        holds_labels = image.mode in ("P", "L") and 2 < len(image.getcolors() or ()) <= _MOST_LABELS
-        if alpha.min() < 255 and not holds_labels:
-            return MaskPixels(_black_or_white(alpha), "alpha")
-    if image.format == "JPEG":
-        if image.convert("L").entropy() > _MOST_BITS:
-            raise BadImage("it looks like a photo. Give a folder that holds only masks")
-        levels = np.asarray(image.convert("RGB")).max(axis=2)
-        if 32 < levels.max() < 128:
-            raise BadImage("it is a JPEG with no bright pixel, and JPEG blurs labels. Save the masks as PNG")
-        return MaskPixels(_black_or_white(levels), "binary")
-    values = _values(image)
+        opaque, shown = alpha > alpha.max() // 2, np.unique(values[alpha == alpha.max()])
+        if not opaque.all() and not 1 < len(shown) <= _MOST_LABELS:
+            # The only label keeps the value that it has in a mask with others. Black paint and cut-outs have none.
+            return MaskPixels(opaque * ((len(shown) == 1 and int(shown[0])) or 255), "alpha")
+        if image.mode not in ("P", "L"):
+            values = values * opaque  # the colour under a clear pixel is arbitrary
     found = np.unique(values)
-    if len(found) > 2 and 127 < found[-1] <= 255 and _is_soft(values.astype(np.uint8), found):
+    if not has_labels and len(found) > 2 and 127 < found[-1] <= 255 and _is_soft(values.astype(np.uint8), found):
         return MaskPixels(_black_or_white(values), "binary")
     is_binary = len(found) == 1 or (len(found) == 2 and (found[0] == 0 or found[0] < 128 <= found[1] <= 255))
     return MaskPixels(values, "binary" if is_binary else "labels")
+
+
+def _two_colours(jpeg: Image.Image) -> np.ndarray:
+    """Makes a JPEG's brighter colour 255 and its darker one 0. Raises BadImage unless it has at most two."""
+    if jpeg.convert("L").entropy() > _MOST_BITS:
+        raise BadImage("it looks like a photo. Give a folder that holds only masks")
+    colours = np.asarray(jpeg.convert("RGB"))
+    levels = colours.max(axis=2)
+    low, high = int(levels.min()), int(levels.max())
+    if high - low <= 2 * _JPEG_NOISE:
+        if high and low < 128:
+            raise BadImage("it is a JPEG with no bright pixel, and JPEG blurs labels. Save the masks as PNG")
+        return _black_or_white(levels)
+    is_bright = levels > (low + high) / 2
+    is_flat = cv2.morphologyEx(colours, cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8)).max(axis=2) < _JPEG_NOISE
+    for side in is_bright, ~is_bright:
+        if len(flat := colours[side & is_flat]):
+            strays = np.abs(flat - np.median(flat, axis=0)).max(axis=1) > _JPEG_NOISE
+            if strays.sum() > _MOST_STRAY_SHARE * levels.size:
+                raise BadImage("it is a JPEG with several labels, which JPEG blurs. Save the masks as PNG")
+    return is_bright * np.uint8(255)
 
 
 def _black_or_white(levels: np.ndarray) -> np.ndarray:
@@ -84,10 +97,11 @@ def _values(image: Image.Image) -> np.ndarray:
     red, green, blue = np.moveaxis(np.asarray(image.convert("RGB")), 2, 0)
     is_grey = (red == green) & (green == blue)
     if image.mode == "P":
-        indices = np.asarray(image)
-        # An optimiser or an editor orders a black-and-white picture's palette as it likes.
-        is_picture = is_grey.all() and (red.max() == 255 or red[indices == 0].any())
-        return red if is_picture else indices
+        # An optimiser or an editor orders a black-and-white picture's palette as it likes. The whole palette decides,
+        # so that a label has one value whichever others its mask shows.
+        palette = np.reshape(image.getpalette() or (0, 0, 0), (-1, 3))
+        is_picture = not np.ptp(palette, axis=1).any() and (palette.max() == 255 or palette[0, 0])
+        return red if is_picture else np.asarray(image)
     return (
         red
         if is_grey.all()
@@ -103,37 +117,30 @@ def _is_soft(levels: np.ndarray, found: np.ndarray) -> bool:
     return not (is_flat & (levels > found[0]) & (levels < found[-1])).any()
 
 
-@dataclass(frozen=True)
-class MaskRule:
-    """One rule for a whole folder: the user's values, or else whether its binary masks mark the object or the rest."""
-
-    values: ValuesByClass | None = None
-    inverted: bool = False
-
-    def inside(self, mask: MaskPixels, class_name: str) -> np.ndarray:
-        """Raises BadImage for a mask that the rule does not cover."""
-        if self.values is not None:
-            return np.isin(mask.values, self.values[class_name])
-        if mask.kind == "labels":
-            values = np.unique(mask.values)
-            found = first_few([_spell(value) for value in values[:5]], len(values))
-            raise BadImage(f"it has the values {found}. Say which are the object with --mask-values")
-        return ~mask.marked if self.inverted and mask.kind == "binary" else mask.marked
+def object_in(mask: MaskPixels, values: Sequence[int] | None) -> np.ndarray:
+    """Raises BadImage for a mask with several labels, unless the object's `values` are given."""
+    if values is not None:
+        return np.isin(mask.values, values)
+    if mask.kind == "labels":
+        present = np.unique(mask.values)
+        found = first_few([_spell(value) for value in present[:5]], len(present))
+        raise BadImage(f"it has the values {found}. Say which are the object with --mask-values")
+    return mask.marked
 
 
 class MaskSurvey:
-    """Collects statistics on a sample of a folder's masks, and then decides the folder's rule."""
+    """Collects statistics on a sample of a folder's masks, to refuse a folder that has two readings."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._kinds: Counter[str] = Counter()
+        self._count = 0
         self._shares: Counter[int] = Counter()
         self._edge_shares: Counter[int] = Counter()
         self._marked_edges: list[float] = []
         self._with_labels: list[str] = []
 
     def add(self, name: str, mask: MaskPixels) -> None:
-        self._kinds[mask.kind] += 1
+        self._count += 1
         for shares, pixels in (self._shares, mask.values), (self._edge_shares, outermost(mask.values)):
             values, counts = np.unique(pixels, return_counts=True)
             kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_SURVEYED_VALUES])
@@ -143,25 +150,22 @@ class MaskSurvey:
         elif mask.kind == "binary" and 0 < mask.marked.mean() < 1:
             self._marked_edges.append(edge_share(mask.marked))
 
-    def rule(self, values: ValuesByClass | None) -> MaskRule:
-        """Returns the rule and logs any guess, or raises UsageError listing the values found."""
+    def check(self, values: ValuesByClass | None) -> None:
+        """Raises a UsageError that lists the values found, unless it is plain which are the object."""
         if values is not None:
             if self._lacks(values):
                 raise self._refusal("have none of the given values")
-            return MaskRule(values)
+            return
         if self._with_labels:
             raise self._refusal(f"have several labels each, as {self._with_labels[0]} does")
         # The value along the image's edge is the background. A mask with a mixed edge does not vote.
         as_marked = sum(share < 0.5 for share in self._marked_edges)
         inverted = sum(share > 0.9 for share in self._marked_edges)
-        if self._marked_edges and max(as_marked, inverted) < _AGREEMENT * max(1, as_marked + inverted):
-            raise self._refusal("do not agree on which value surrounds the object")
-        rule = MaskRule(inverted=inverted > as_marked)
-        binary = "black, since white surrounds it" if rule.inverted else "white, or whatever is not 0"
-        ways = [way for kind, way in (("binary", binary), ("alpha", "the opaque part")) if self._kinds[kind]]
-        if ways:
-            log.warning("masks in %s: the object is %s. If not, give --mask-values.", self._folder, "; or ".join(ways))
-        return rule
+        if self._marked_edges and as_marked < _AGREEMENT * max(1, as_marked + inverted):
+            raise self._refusal(
+                "are bright along their edges, so the object may be the dark part",
+                "the object's with --mask-values, such as 0 for black or 255 for white",
+            )
 
     def check_border(self, values: ValuesByClass) -> None:
         if self._lacks(values):
@@ -173,7 +177,7 @@ class MaskSurvey:
         return bool(self._shares) and all(self._shares.keys().isdisjoint(own) for own in values.values())
 
     def _refusal(self, problem: str, remedy: str = f"the object's with {_HOW}") -> UsageError:
-        count = self._kinds.total()
+        count = self._count
         commonest = sorted(value for value, _ in self._shares.most_common(24))
         found = [f"{_spell(v)} ({self._shares[v] / count:.0%}, {self._edge_shares[v] / count:.0%})" for v in commonest]
         listed = first_few(found, len(self._shares), most=len(found))

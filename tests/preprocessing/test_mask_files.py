@@ -61,17 +61,70 @@ BINARY = {
     "red.png": Image.merge("RGB", (levels(200), levels(0), levels(0))),
     "cutout.png": Image.merge("RGBA", (*scene().split(), levels(255))),
     "opaque.png": levels(255).convert("RGBA"),
-    "inverted.png": levels(0, 255),
-    "inverted.jpg": levels(0, 255),
-    "inverted_ones.png": levels(0, 1),
+    "dark_red.jpg": Image.merge("RGB", (levels(128), levels(0), levels(0))),
+    "grey.jpg": levels(100),
+    "overlay.png": Image.merge("RGBA", (levels(255, 255), levels(0), levels(0), levels(100))),
+    "black_paint.png": Image.merge("LA", (levels(0), levels(255))),
 }
 
 
 @pytest.mark.parametrize("name", BINARY)
-def test_masks_as_tools_save_them_and_what_was_decided(tmp_path, caplog, name):
-    assert np.array_equal(cut_one(tmp_path, BINARY[name], f"a.{name.split('.')[1]}"), box_mask())
-    decided = "black" if "inverted" in name else "the opaque part" if "cutout" in name else "white"
-    assert f"the object is {decided}" in caplog.text
+def test_masks_as_tools_save_them(tmp_path, caplog, name):
+    wrong = cut_one(tmp_path, BINARY[name], f"a.{name.split('.')[1]}") != box_mask()
+    assert wrong.sum() <= 4 * (name == "dark_red.jpg")  # JPEG keeps colour at half the resolution
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(("name", "outside"), [("a.png", 255), ("a.jpg", 255), ("a.png", 1)])
+def test_a_dark_object_must_be_named(tmp_path, name, outside):
+    with pytest.raises(UsageError, match=r"may be the dark part.*--mask-values, such as 0"):
+        cut_one(tmp_path, levels(0, outside), name)
+    assert np.array_equal(cut_one(tmp_path, levels(0, outside), name, mask_values=[0]), box_mask())
+
+
+def clear(image):
+    image.info["transparency"] = 0
+    return image
+
+
+@pytest.mark.parametrize(
+    ("paint", "value"),
+    [
+        (lambda labels: clear(coloured(labels)), 8),
+        (clear, 8),
+        (lambda labels: clear(coloured(labels)).convert("RGBA"), "#081800"),
+        (lambda labels: with_palette(labels, [0, 0, 0] * 8 + [255, 255, 255] + [200, 0, 0] * 4), 8),
+    ],
+)
+def test_a_label_has_one_value_whichever_others_its_mask_shows(tmp_path, paint, value):
+    write_scenes(tmp_path / "photos", ["cat/alone", "cat/with_dog"])
+    for stem, dog in ("alone", 0), ("with_dog", 12):
+        save(paint(Image.fromarray((8 * box_mask() + dog * OTHER).astype(np.uint8))), tmp_path / f"masks/{stem}.png")
+    with pytest.raises(UsageError, match="several labels each, as with_dog"):
+        cut_with(tmp_path)
+    cut_with(tmp_path, mask_values=[f"cat={value}"])
+    for stem in "alone", "with_dog":
+        assert np.array_equal(kept_mask(tmp_path / "out", f"train/cat/{stem}"), box_mask())
+
+
+def test_a_thin_label_is_no_soft_edge(tmp_path):
+    wire = box_mask((10, 10, 90, 12))
+    mask = Image.fromarray((8 * wire + 255 * OTHER).astype(np.uint8))
+    assert np.array_equal(cut_one(tmp_path, mask, mask_values=[8]), wire)
+
+
+def test_a_jpeg_of_labels_fails_its_photo(tmp_path, caplog):
+    two = Image.fromarray((box_mask() + 2 * OTHER).astype(np.uint8))
+    masks = [
+        levels(8),
+        two.point(lambda label: 127 * label),
+        with_palette(two, [0, 0, 0, 200, 0, 0, 0, 200, 0]).convert("RGB"),
+    ]
+    write_scenes(tmp_path / "photos", [f"cat/{number}" for number in range(3)])
+    for number, mask in enumerate(masks):
+        save(mask, tmp_path / f"masks/{number}.jpg")
+    assert counts(cut_with(tmp_path)) == (0, 0, 3, 0)
+    assert caplog.text.count("Save the masks as PNG") == 3
 
 
 @pytest.mark.parametrize(
@@ -113,17 +166,12 @@ def test_each_class_has_its_own_value_and_the_values_must_stay(tmp_path):
             cut_with(tmp_path, mask_values=values)
 
 
-def test_the_folder_decides_and_not_each_mask(tmp_path):
+def test_a_close_up_is_not_taken_for_a_dark_object(tmp_path):
     close_up = ~box_mask((0, 0, 30, 30))
     write_scenes(tmp_path / "photos", ["cat/a", "cat/b"])
-    save(levels(0, 255), tmp_path / "masks/a.png")
-    save(Image.fromarray(~close_up), tmp_path / "masks/b.png")
-    with pytest.raises(UsageError, match="do not agree"):
-        cut_with(tmp_path)
-    write_scenes(tmp_path / "photos", [f"cat/{number}" for number in range(10)])
-    for number in range(10):
-        save(levels(0, 255), tmp_path / f"masks/{number}.png")
-    assert cut_with(tmp_path).done == 12
+    save(levels(255), tmp_path / "masks/a.png")
+    save(Image.fromarray(close_up), tmp_path / "masks/b.png")
+    assert cut_with(tmp_path).done == 2
     assert np.array_equal(kept_mask(tmp_path / "out", "train/cat/b"), close_up)
 
 
