@@ -1,6 +1,7 @@
-"""Reads the files that list each photo's objects by category: COCO's JSON and VOC's XML."""
+"""What an annotation lists for a photo, and the readers of COCO's JSON and VOC's XML."""
 
 import json
+import math
 import reprlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -28,15 +29,36 @@ class ListedObject(NamedTuple):
 class Listing(NamedTuple):
     size: tuple[int, int] | None
     objects: list[ListedObject]
-    ids: list[str]  # ids of the COCO images that have this file name
+    ids: Sequence[str] = ()  # ids of the COCO images that have this file name
+    in_shares: bool = False  # whether coordinates are shares of the photo's width and height
+    fault: str | None = None  # why the annotation cannot be used
+
+
+def bounds(corners: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box round the corners x1, y1, x2, y2, ..."""
+    return min(corners[::2]), min(corners[1::2]), max(corners[::2]), max(corners[1::2])
+
+
+def _turned(box: Sequence[float], radians: float) -> Sequence[float]:
+    """The upright box round one that is rotated about its centre. SAM takes no other kind."""
+    if not radians:
+        return box
+    left, top, right, bottom = box
+    x, y, width, height = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
+    return centred_box(x, y, width * cos + height * sin, width * sin + height * cos)
+
+
+def centred_box(x: float, y: float, width: float, height: float) -> tuple[float, float, float, float]:
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 class _Ambiguous(Exception):
     pass
 
 
-def read_coco(path: Path) -> dict[str, Listing]:
-    """Returns each image's listing by file name. Raises UsageError for an unusable file."""
+def read_coco(path: Path) -> tuple[dict[str, Listing], set[str]]:
+    """Returns each image's listing by file name, and all categories' names. Raises UsageError for an unusable file."""
     try:
         if path.stat().st_size > _MOST_COCO_BYTES:
             raise UsageError(f"{path} is past the limit of {_MOST_COCO_BYTES >> 30} GiB. Split it, and run each part.")
@@ -69,26 +91,30 @@ def _by_id(kind: str, entries: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return found
 
 
-def _listings(coco: Any) -> dict[str, Listing]:
+def _listings(coco: Any) -> tuple[dict[str, Listing], set[str]]:
     categories = _by_id("categories", ((each["id"], str(each["name"])) for each in coco.get("categories", [])))
     by_name: dict[str, Listing] = {}
+    ids: dict[str, list[str]] = {}
     by_id = {}
     for number, (name, size) in _by_id("images", ((each["id"], _image(each)) for each in coco["images"])).items():
-        by_id[number] = by_name.setdefault(name, Listing(size, [], []))
-        by_id[number].ids.append(number)
+        ids.setdefault(name, []).append(number)
+        by_id[number] = by_name.setdefault(name, Listing(size, [], ids[name]))
     for annotation in coco["annotations"]:
-        box = None
+        box: Sequence[float] | None = None
         is_crowd = bool(int(annotation.get("iscrowd") or 0))  # some exporters write numbers as text
         if annotation.get("bbox") and not is_crowd:
             left, top, width, height = map(float, annotation["bbox"])
             box = (left, top, left + width, top + height)
+            # CVAT writes a box as it was before it was rotated. An outline's box is that of the finished outline.
+            if not annotation.get("segmentation") and isinstance(attributes := annotation.get("attributes"), dict):
+                box = _turned(box, math.radians(float(attributes.get("rotation") or 0)))
         if (listing := by_id.get(str(annotation["image_id"]))) is None:
             raise ValueError(f"no image has the id {reprlib.repr(annotation['image_id'])}, which an annotation names")
         number = str(annotation.get("category_id"))
         is_named = number in categories or (not categories and "category_id" in annotation)
         category = categories.get(number, number)
         listing.objects.append(ListedObject(category, is_named, box, annotation.get("segmentation"), is_crowd))
-    return by_name
+    return by_name, set(categories.values())
 
 
 def _image(image: Any) -> tuple[str, tuple[int, int] | None]:
@@ -105,15 +131,21 @@ def read_voc(path: Path) -> Listing:
             raise ValueError("it declares entities, which can expand without end")
         root = ElementTree.fromstring(data)
         width, height = (int(float(_text(root, f"size/{side}") or 0)) for side in ("width", "height"))
-        objects = []
-        for each in root.findall("object"):
-            left, top, right, bottom = (float(_text(each, f"bndbox/{end}")) for end in ("xmin", "ymin", "xmax", "ymax"))
-            name = _text(each, "name")
-            # VOC's coordinates start at 1, and a box includes its last pixel.
-            objects.append(ListedObject(name, bool(name), (left - 1, top - 1, right, bottom)))
+        named = ((_text(each, "name"), _voc_box(each)) for each in root.findall("object"))
+        objects = [ListedObject(name, bool(name), box) for name, box in named]
     except (BadImage, ElementTree.ParseError, ValueError, OverflowError, LookupError) as error:
         raise BadImage(f"its annotation {path} is not a VOC file ({first_line(error)})") from None
-    return Listing((width, height) if width and height else None, objects, [])
+    return Listing((width, height) if width and height else None, objects)
+
+
+def _voc_box(listed: ElementTree.Element) -> Sequence[float]:
+    if listed.find("robndbox/cx") is not None:  # roLabelImg's
+        *box, radians = (float(_text(listed, f"robndbox/{name}")) for name in ("cx", "cy", "w", "h", "angle"))
+        return _turned(centred_box(*box), radians)
+    left, top, right, bottom = (float(_text(listed, f"bndbox/{end}")) for end in ("xmin", "ymin", "xmax", "ymax"))
+    degrees = float(_text(listed, "attributes/attribute[name='rotation']/value") or 0)  # CVAT's
+    # VOC's coordinates start at 1, and a box includes its last pixel.
+    return _turned((left - 1, top - 1, right, bottom), math.radians(degrees))
 
 
 def _text(element: ElementTree.Element, path: str) -> str:

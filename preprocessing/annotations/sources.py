@@ -15,10 +15,11 @@ from ..masks import Trimap
 from ..output import MASKS_NAME, read_record
 from ..photos import ReadPhoto
 from ..settings import Settings
+from .exports import read_export
 from .kept_masks import KeptMasks
 from .mask_files import MaskFolder
 from .mask_values import parse_border, parse_values
-from .objects import CocoMasks, GivenBoxes
+from .objects import GivenBoxes, GivenOutlines
 
 
 @dataclass(frozen=True)
@@ -38,20 +39,18 @@ class Annotations:
 
 
 def open_annotations(settings: Settings, photos: Sequence[Photo]) -> Annotations | None:
-    category = {"category": settings.category} if settings.category else {}
-    if settings.boxes is not None:
-        boxes = GivenBoxes(Path(settings.boxes), photos, settings.category)
-        return Annotations(boxes.read, Path(settings.boxes), boxes.keys, category)
-    if settings.masks is None:
+    if (given := settings.masks if settings.boxes is None else settings.boxes) is None:
         return None
-    source = Path(settings.masks)
-    if source.is_file():
-        _refuse(settings.mask_values, "--mask-values", "a COCO file")
-        coco = CocoMasks(source, photos, settings.category)
-        return Annotations(coco.read, source, coco.keys, category)
-    _refuse(settings.category, "--category", "a folder of masks")
+    source = Path(given)
     output = source.parent if source.name == MASKS_NAME else source
-    if record := read_record(output):
+    record = read_record(output) if settings.boxes is None and source.is_dir() else None
+    if not record and (export := read_export(source, photos, for_masks=settings.boxes is None)):
+        _refuse(settings.mask_values, "--mask-values", "outlines")
+        objects = (GivenOutlines if settings.boxes is None else GivenBoxes)(export, photos, settings.category)
+        category = {"category": settings.category} if settings.category else {}
+        return Annotations(objects.read, source, objects.keys, category)
+    _refuse(settings.category, "--category", "a folder of masks")
+    if record:
         _refuse(settings.mask_values, "--mask-values", "the masks that segment kept")
         kept = KeptMasks(output, record, photos, settings.upright)
         return Annotations(

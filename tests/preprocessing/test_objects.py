@@ -111,7 +111,7 @@ def test_a_polygon_may_lack_its_outer_list(tmp_path):
 def test_a_stray_click_does_not_fail_its_photo(tmp_path, caplog):
     whole, click = CAT | {"segmentation": TRIANGLE}, CAT | {"segmentation": [[80, 9, 81, 9]], "bbox": [80, 9, 1, 0]}
     write_coco(tmp_path, [whole], [whole, click])
-    assert counts(cut_with(tmp_path, "coco.json")) == (2, 0, 0, 0) and "1.png: leaving out 1 of its" in caplog.text
+    assert counts(cut_with(tmp_path, "coco.json")) == (2, 0, 0, 0) and not caplog.messages
     assert np.array_equal(*(kept_mask(tmp_path / "out", f"train/Cat/{number}") for number in range(2)))
 
 
@@ -129,11 +129,49 @@ def test_an_object_that_would_stay_in_the_background_fails_its_photo(tmp_path):
         assert cause in review and "has no category name" in review
 
 
-def test_boxes_that_are_left_out_are_named(tmp_path, caplog):
+def test_a_crowd_fails_its_photo_and_a_box_outside_it_does_not(tmp_path, caplog):
     write_coco(tmp_path, [CAT, CAT | {"iscrowd": 1}], [CAT, CAT | {"bbox": [200, 20, 30, 24]}], [CAT] * 1001)
-    assert counts(cut_boxes(tmp_path, "coco.json")) == (2, 0, 1, 0)
-    for message in "0.png: a crowd", "1.png: leaving out 1 of its boxes", "limit of 1,000":
-        assert message in caplog.text
+    assert counts(cut_boxes(tmp_path, "coco.json")) == (1, 0, 2, 0)
+    assert "it has a crowd" in caplog.text and "limit of 1,000" in caplog.text
+
+
+@pytest.mark.parametrize("others", [[], [[CAT | {"segmentation": TRIANGLE}]]])
+def test_a_photos_only_object_is_not_taken_for_its_class(tmp_path, caplog, others):
+    write_coco(tmp_path, [{"category_id": 3, "segmentation": TRIANGLE}], *others)
+    assert counts(cut_with(tmp_path, "coco.json")) == (len(others), 0, 1, 0)
+    assert "its objects are sofa, and none is Cat" in caplog.text
+
+
+def test_a_class_that_the_files_never_name_must_show_one_category(tmp_path):
+    write_scenes(tmp_path / "photos", ["Bengal/a", "Bengal/b"])
+    for stem, name in ("a", "cat"), ("b", "sofa"):
+        write_voc(tmp_path / f"voc/{stem}.xml", (name, (31, 21, 60, 44)))
+    with pytest.raises(UsageError, match=r"no category Bengal.*show cat, sofa.*--category"):
+        cut_boxes(tmp_path, "voc")
+    with pytest.raises(UsageError, match="no category cta"):
+        cut_boxes(tmp_path, "voc", category="cta")
+    assert counts(cut_boxes(tmp_path, "voc", category="cat")) == (1, 0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "expected"), [(0, (30, 30, 70, 40)), (90, (45, 15, 55, 55)), (210, (30, 20, 69, 49))]
+)
+def test_a_rotated_box_reaches_sam_as_it_was_drawn(tmp_path, degrees, expected):
+    write_coco(tmp_path, [CAT | {"bbox": [30, 30, 40, 10], "segmentation": [], "attributes": {"rotation": degrees}}])
+    tags = "<attribute><name>size</name><value>9</value></attribute><attribute><name>rotation</name><value>{}</value>"
+    boxes = {
+        "cvat": "<bndbox><xmin>31</xmin><ymin>31</ymin><xmax>70</xmax><ymax>40</ymax></bndbox>"
+        f"<attributes>{tags.format(degrees)}</attribute></attributes>",
+        "rolabelimg": "<robndbox><cx>50</cx><cy>35</cy><w>40</w><h>10</h>"
+        f"<angle>{np.radians(degrees)}</angle></robndbox>",
+    }
+    for tool, box in boxes.items():
+        (tmp_path / tool).mkdir()
+        (tmp_path / tool / "0.xml").write_text(f"<annotation><object><name>cat</name>{box}</object></annotation>")
+    for source in "coco.json", *boxes:
+        cut_boxes(tmp_path, source, f"{source}-out")
+        rows, columns = kept_mask(tmp_path / f"{source}-out", "train/Cat/0").nonzero()
+        assert (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1) == pytest.approx(expected, abs=1)
 
 
 def change_coco(folder, old, new):
@@ -168,7 +206,7 @@ def test_two_coco_images_of_one_name_are_not_united(tmp_path, caplog):
     assert counts(cut_boxes(tmp_path, "coco.json")) == (2, 0, 1, 0)
 
 
-def test_categories_that_are_typed_alike(tmp_path, caplog):
+def test_categories_that_are_typed_alike(tmp_path):
     write_scenes(tmp_path / "photos", ["hot_dog/a", "hot dog/b", "cat/c"])
     first, second = (31, 21, 60, 44), (71, 51, 90, 70)
     for stem, names in {"a": ("hot_dog", "hot dog"), "b": ("hot dog", "hot_dog"), "c": ("cat", "Cat")}.items():
@@ -177,7 +215,6 @@ def test_categories_that_are_typed_alike(tmp_path, caplog):
     for key in "hot_dog/a", "hot dog/b":
         assert np.array_equal(kept_mask(tmp_path / "out", f"train/{key}"), box_mask())
     assert np.array_equal(kept_mask(tmp_path / "out", "train/cat/c"), box_mask() | box_mask((70, 50, 90, 70)))
-    assert "calls Cat, cat" in caplog.text
 
 
 def test_files_that_are_not_coco_masks(tmp_path):
@@ -189,8 +226,9 @@ def test_files_that_are_not_coco_masks(tmp_path):
     with pytest.raises(UsageError, match=r"no file .*cocoa"):
         cut_with(tmp_path, "cocoa.json")
     (tmp_path / "annotations").mkdir()
-    (tmp_path / "annotations/instances.json").touch()
-    with pytest.raises(UsageError, match="Name a COCO file itself"):
+    for name in "instances", "keypoints":
+        (tmp_path / f"annotations/{name}.json").write_text((tmp_path / "coco.json").read_text())
+    with pytest.raises(UsageError, match="Name one COCO file itself"):
         cut_with(tmp_path, "annotations")
     for text in "<xml>", "[]", '{"images": []}':
         (tmp_path / "coco.json").write_text(text)
@@ -200,9 +238,7 @@ def test_files_that_are_not_coco_masks(tmp_path):
 
 def test_coco_boxes_prompt_sam(tmp_path, caplog):
     in_shares = CAT | {"bbox": [0.3, 0.2, 0.3, 0.3]}
-    write_coco(
-        tmp_path, [CAT, DOG, DOG | {"category_id": 1, "iscrowd": 1}], [DOG, DOG | {"category_id": 3}], [in_shares], []
-    )
+    write_coco(tmp_path, [CAT, DOG], [DOG, DOG | {"category_id": 3}], [in_shares], [])
     assert counts(cut_boxes(tmp_path, "coco.json")) == (1, 1, 2, 0)
     assert np.array_equal(kept_mask(tmp_path / "out", "train/Cat/0"), box_mask())
     assert "its objects are dog, sofa, and none is Cat" in caplog.text and "Give boxes in pixels" in caplog.text
@@ -225,7 +261,6 @@ def test_voc_boxes_count_from_one_and_shrink_with_the_photo(tmp_path, caplog):
     assert counts(cut_boxes(tmp_path, "voc", threshold=0.5)) == (1, 0, 5, 0)
     assert np.array_equal(kept_mask(tmp_path / "out", "train/Bengal/a"), box_mask())
     for message in (
-        "calls cat",
         "is 500×375",
         "none is Bengal",
         "not a VOC file",
