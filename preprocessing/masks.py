@@ -1,6 +1,6 @@
 """Operations on H×W boolean masks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,12 @@ def merge_alike(masks: Iterable[np.ndarray]) -> list[np.ndarray]:
         else:
             merged.append(mask)
     return merged
+
+
+def rating_of(union: np.ndarray, masks: np.ndarray, ratings: Sequence[float]) -> float | None:
+    """The rating of the largest of the masks that `union` holds, or None if there are no ratings."""
+    held = [(mask.sum(), rating) for mask, rating in zip(masks, ratings, strict=False) if union[mask].all()]
+    return max(held)[1] if held else None
 
 
 def grow(mask: np.ndarray, pixels: int) -> np.ndarray:

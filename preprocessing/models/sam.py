@@ -60,6 +60,11 @@ class _Embedding(NamedTuple):
     scaled_size: tuple[int, int]  # the photo's width and height in the encoder's input
 
 
+class _Decoded(NamedTuple):
+    logits: torch.Tensor  # of each box's candidate masks, at a quarter of the input's side. They are united.
+    predicted_ious: Sequence[float] = ()  # SAM 1 predicts none for the union of its candidates
+
+
 class _Sam(ABC):
     def __init__(self, model: Any, side: int) -> None:
         self._model = model
@@ -69,8 +74,7 @@ class _Sam(ABC):
     def _encode(self, pixels: torch.Tensor) -> Sequence[torch.Tensor]: ...
 
     @abstractmethod
-    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
-        """Returns the logits of each box's candidate masks, at a quarter of the input's side. `mask` unites them."""
+    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> _Decoded: ...
 
     def _scaled_size(self, photo: Image.Image) -> tuple[int, int]:
         width, height = (max(1, int(side * self._side / max(photo.size) + 0.5)) for side in photo.size)
@@ -88,18 +92,30 @@ class _Sam(ABC):
             scales = [finite(features, "SAM").float().split(1) for features in self._encode(pixels)]
         return list(map(_Embedding, zip(*scales, strict=True), (photo.size for photo in photos), scaled_sizes))
 
-    @torch.inference_mode()
     def mask(self, embedding: _Embedding, boxes: np.ndarray) -> np.ndarray:
+        return self.rated_masks(embedding, boxes)[0]
+
+    @torch.inference_mode()
+    def rated_masks(self, embedding: _Embedding, boxes: np.ndarray) -> tuple[np.ndarray, list[float]]:
         """The decoder is small, and stays in single precision."""
         width, height = embedding.scaled_size
         scaled = embedding.features[0].new_tensor(boxes * np.tile(np.divide(embedding.scaled_size, embedding.size), 2))
         masks = []
+        ratings: list[float] = []
         for some_boxes in scaled.split(_BOXES_AT_ONCE):
-            logits = self._decode(embedding.features, some_boxes)
+            logits, predicted_ious = self._decode(embedding.features, some_boxes)
+            ratings += predicted_ious
             logits = functional.interpolate(logits, (self._side, self._side), mode="bilinear")[..., :height, :width]
             logits = functional.interpolate(logits, embedding.size[::-1], mode="bilinear")
             masks += [largest_outline(union) for union in (logits > 0).any(dim=1).cpu().numpy()]
-        return np.stack(masks)
+        return np.stack(masks), ratings
+
+
+def rated_masks(masker: Masker, embedding: Any, boxes: np.ndarray) -> tuple[np.ndarray, list[float]]:
+    """Each box's mask, and the IoU that the model predicts for each, if it does."""
+    if isinstance(masker, _Sam):
+        return masker.rated_masks(embedding, boxes)
+    return np.asarray(masker.mask(embedding, boxes), dtype=bool), []
 
 
 class TransformersSam(_Sam):
@@ -109,8 +125,9 @@ class TransformersSam(_Sam):
     def _encode(self, pixels: torch.Tensor) -> Sequence[torch.Tensor]:
         return [self._model.get_image_embeddings(pixels)]
 
-    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
-        return self._model(image_embeddings=features[0], input_boxes=boxes[None], multimask_output=True).pred_masks[0]
+    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> _Decoded:
+        output = self._model(image_embeddings=features[0], input_boxes=boxes[None], multimask_output=True)
+        return _Decoded(output.pred_masks[0])
 
 
 class Sam2(_Sam):
@@ -125,8 +142,9 @@ class Sam2(_Sam):
     def _encode(self, pixels: torch.Tensor) -> Sequence[torch.Tensor]:
         return self._model.get_image_embeddings(pixels)
 
-    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
-        return self._model(image_embeddings=features, input_boxes=boxes[None], multimask_output=False).pred_masks[0]
+    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> _Decoded:
+        output = self._model(image_embeddings=features, input_boxes=boxes[None], multimask_output=False)
+        return _Decoded(output.pred_masks[0], finite(output.iou_scores, "SAM").ravel().tolist())
 
 
 class OfficialSam(_Sam):
@@ -136,7 +154,8 @@ class OfficialSam(_Sam):
     def _encode(self, pixels: torch.Tensor) -> Sequence[torch.Tensor]:
         return [self._model.image_encoder(pixels)]
 
-    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> torch.Tensor:
+    def _decode(self, features: Sequence[torch.Tensor], boxes: torch.Tensor) -> _Decoded:
         encoder = self._model.prompt_encoder
         sparse, dense = encoder(points=None, boxes=boxes, masks=None)
-        return self._model.mask_decoder(features[0], encoder.get_dense_pe(), sparse, dense, multimask_output=True)[0]
+        logits, _ = self._model.mask_decoder(features[0], encoder.get_dense_pe(), sparse, dense, multimask_output=True)
+        return _Decoded(logits)

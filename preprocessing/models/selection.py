@@ -28,6 +28,7 @@ class Variant(NamedTuple):
     mask: np.ndarray
     border: np.ndarray | None = None  # the part of the mask whose alpha was solved for
     probabilities: tuple[float, float] | None = None  # the class's probability on foreground and background
+    predicted_iou: float | None = None  # SAM's own rating of the mask
 
 
 def score(ratio: float, on_foreground: float = 1.0, on_background: float = 0.0) -> float:
