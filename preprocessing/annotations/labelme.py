@@ -48,7 +48,7 @@ def read_labelme(path: Path) -> Listing:
     except (BadImage, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise BadImage(f"its annotation {path} is not a labelme file ({cause})") from None
-    return Listing(size, objects[::-1])
+    return Listing(size, objects[::-1], is_upright=True)
 
 
 def _geometry(kind: str, drawn: Any) -> tuple[Sequence[float], Shape | None]:

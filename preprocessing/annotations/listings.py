@@ -31,6 +31,7 @@ class Listing(NamedTuple):
     objects: list[ListedObject]
     ids: Sequence[str] = ()  # ids of the COCO images that have this file name
     in_shares: bool = False  # whether coordinates are shares of the photo's width and height
+    is_upright: bool = False  # whether its tool is known to show photos as their EXIF data turns them
     fault: str | None = None  # why the annotation cannot be used
 
 

@@ -35,7 +35,8 @@ class YoloDataSet:
         """Raises BadImage if the file does not hold this data set's labels."""
         try:
             rows = [line.split() for line in _text(path).splitlines()]
-            return Listing(None, [self._object(*map(float, row)) for row in rows if row], in_shares=True)
+            objects = [self._object(*map(float, row)) for row in rows if row]
+            return Listing(None, objects, in_shares=True, is_upright=True)
         except (BadImage, ValueError) as error:
             raise BadImage(f"its annotation {path} is not a YOLO file ({first_line(error)})") from None
 

@@ -11,7 +11,7 @@ from dali_foraug.errors import SetupError, UsageError
 from dali_foraug.preprocessing import Prompt
 from dali_foraug.preprocessing.masks import grow, largest_outline, merge_alike
 from dali_foraug.preprocessing.models.detection import load_detector
-from dali_foraug.preprocessing.models.sam import load_sam
+from dali_foraug.preprocessing.models.sam import load_sam, rated_masks
 from tests.preprocessing import tiny_models
 from tests.preprocessing.scenes import DEMO_PHOTOS, box_mask
 
@@ -80,8 +80,9 @@ def test_sam_2_at_its_own_size_and_at_half_for_small_photos(tiny, photos, max_si
     for photo, embedding in zip(photos, sam.embed(photos), strict=True):
         inputs = processor(photo, input_boxes=[BOXES.tolist()], return_tensors="pt")
         with torch.no_grad():
-            logits = model(inputs.pixel_values, input_boxes=inputs.input_boxes, multimask_output=False).pred_masks
-        (candidates,) = processor.post_process_masks(logits, inputs.original_sizes)
+            output = model(inputs.pixel_values, input_boxes=inputs.input_boxes, multimask_output=False)
+        (candidates,) = processor.post_process_masks(output.pred_masks, inputs.original_sizes)
+        assert rated_masks(sam, embedding, BOXES)[1] == pytest.approx(output.iou_scores.ravel().tolist(), abs=0.01)
         assert_same_masks(sam.mask(embedding, BOXES), candidates, 0.04)  # it resizes photo and logits otherwise
 
 
