@@ -10,7 +10,7 @@ from dali_foraug._labels.files import Photo, as_class_name, is_image_name, split
 from dali_foraug._labels.folders import walk
 from dali_foraug._packing import BadImage, list_photos
 from dali_foraug._support.messages import first_few
-from dali_foraug._support.spelling import lookup_key
+from dali_foraug._support.spelling import lookalike_key, lookup_key
 from dali_foraug._support.spreadsheet import write_table
 from dali_foraug._wordnet.senses import embedded_id, plain_words
 from dali_foraug.errors import UsageError
@@ -74,7 +74,8 @@ def class_of(listing: Listing, category: str | None) -> str:
         raise BadImage(f"its annotation has no {category or 'object'}, so it has no class")
     if not all(each.is_named for each in objects):
         raise BadImage("one of its objects has no category name, so its class is unknown. Name it")
-    if len(names := sorted({each.category for each in objects})) > 1:
+    names = sorted({each.category for each in objects})
+    if len(set(map(lookalike_key, names))) > 1:
         raise BadImage(
             f"its objects are of several classes, {first_few(names)}. Choose one with --category, or give --labels"
         )
@@ -103,8 +104,10 @@ def list_by_annotations(folder: Path, settings: Settings) -> list[Photo] | None:
             reason = f"{photo.path}: {error}"
     if not classes:
         raise UsageError(f"{folder} has no class folders, and {source} gives no photo a class. The last was {reason}.")
+    spellings = {lookalike_key(name): name for name in sorted(set(classes.values()))}  # people type both Cat and cat
+    classes = {path: spellings[lookalike_key(name)] for path, name in classes.items()}
     # Listed through a labels file, as `pack` will list them, so that both give each photo the same key.
-    any_class = Counter(classes.values()).most_common(1)[0][0]
+    any_class = Counter(classes.values()).most_common(1)[0][0]  # a row needs one, and it is taken back below
     splits = {photo.path: (export.yolo and export.yolo.split_of(photo.path)) or photo.split for photo in photos}
     with TemporaryDirectory() as scratch:
         labelled = [Photo(split, classes.get(path, any_class), "", path) for path, split in splits.items()]

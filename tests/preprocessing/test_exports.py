@@ -197,11 +197,13 @@ def test_class_folders_decide_where_there_are_any(tmp_path):
 
 
 def test_a_photo_with_several_classes_or_none_gets_none(tmp_path):
-    write_scenes(tmp_path, "abc")
+    write_scenes(tmp_path, "abcd")
     write_files(tmp_path, {"a.json": labelme(shape("cat"), shape("dog"))})
     with pytest.raises(UsageError, match="gives no photo a class"):
         list_by_annotations(tmp_path, Settings(masks=tmp_path))
-    write_files(tmp_path, {"b.json": labelme(shape("dog"), shape("dog"), shape("nose", "point", [[1, 1]]))})
+    write_files(tmp_path, {"b.json": labelme(shape("dog"), shape("Dog"), shape("nose", "point", [[1, 1]]))})
+    write_files(tmp_path, {"d.json": labelme(shape("dog"))})
     for category, expected in (None, NO_CLASS), ("Dog", "dog"):
         photos = list_by_annotations(tmp_path, Settings(masks=tmp_path, category=category))
-        assert {photo.stem: photo.class_name for photo in photos} == {"a": expected, "b": "dog", "c": NO_CLASS}
+        classes = {photo.stem: photo.class_name for photo in photos}
+        assert classes == {"a": expected, "b": "dog", "c": NO_CLASS, "d": "dog"}
