@@ -31,10 +31,11 @@ def test_hypernyms(corpus):
         class_outputs([DOG, UNICORN], 1000, None)
 
 
-def test_plain_names_are_read_as_segment_reads_them(corpus, caplog):
-    names = ["Persian", "boxer", "002.Golden_Retriever", "n02085620-Chihuahua", "american_bulldog"]
-    assert class_outputs(names, 1000, None).nonzero()[:, 1].tolist() == [283, 242, 207, 151, 245]
-    assert "american_bulldog: WordNet has no such object" in caplog.text
+def test_plain_names_are_read_as_segment_reads_them(corpus):
+    names = ["Persian", "boxer", "002.Golden_Retriever", "n02085620-Chihuahua"]
+    assert class_outputs(names, 1000, None).nonzero()[:, 1].tolist() == [283, 242, 207, 151]
+    with pytest.raises(UsageError, match="no class that is american_bulldog"):
+        class_outputs(["american_bulldog", "pug"], 1000, None)
     assert torch.equal(class_outputs(["bird", "dog"], 1000, None), class_outputs([BIRD, DOG], 1000, None))
     with pytest.raises(UsageError, match="no class that is Bengal, zzyzx"):
         class_outputs(["Bengal", "Persian", "boxer", "zzyzx"], 1000, None)

@@ -79,7 +79,7 @@ def test_the_report_and_the_exit_status(tmp_path, capsys):
         (["out", "--masks", "absent"], "no folder absent"),
         (["out", "--masks", "photos"], "passes for a photo"),
         (["out", "--masks", "photos", "--category", "bird"], "--category has no meaning"),
-        (["out", "--boxes", "absent.json"], "cannot read absent.json"),
+        (["out", "--boxes", "absent.json"], "no file absent.json"),
         (["--dry-run", "--prompts", "absent.csv"], "cannot read absent.csv"),
     ],
 )

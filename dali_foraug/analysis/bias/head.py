@@ -46,8 +46,8 @@ def _imagenet_positions(classes: Sequence[str], category: str | None) -> list[li
         require("nltk", "analysis")
         corpus = wordnet.open_wordnet()
         for name, sense in choose_senses(corpus, classes, category).items():
-            # Skip a match on the category alone, which would count the other classes' outputs as correct.
-            if not positions[name] and sense and sense.match != "category":
+            # A match on the category or the last words alone would count other classes' outputs as correct.
+            if not positions[name] and sense and sense.match == "name":
                 positions[name] = wordnet.imagenet_positions(corpus, wordnet.wordnet_id(sense.synset))
                 if guess := sense.explanation():
                     log.warning("%s: %s. If that is wrong, give --category.", name, guess)
