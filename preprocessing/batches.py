@@ -121,6 +121,7 @@ class BatchRunner:
                     edge_share=round(edge_share(outcome.mask), 3),
                     pieces=count_pieces(outcome.mask),
                     probabilities=[round(each, 3) for each in outcome.probabilities or ()] or inherited,
+                    predicted_iou=outcome.predicted_iou and round(outcome.predicted_iou, 3),
                 )
                 output.save_pair(photo.key, entry, outcome.foreground, outcome.background, outcome.mask, outcome.border)
             self.bar.update()

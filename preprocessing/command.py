@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import shlex
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -40,10 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--detector", metavar="MODEL", help="a Grounding DINO or OWL-ViT, by hub name or folder")
     add("--threshold", type=float, metavar="SCORE", help="the least score of a box (default preset 0.3, light 0.02)")
     add("--sam", metavar="MODEL", help="a SAM 1 or 2 by hub name or folder, or SAM 1's official .pth checkpoint")
-    add("--boxes", metavar="PATH", help="a COCO file or a folder of VOC files, in place of prompts and detector")
-    add(
-        "--masks", metavar="PATH", help="a folder of masks, a COCO file or an earlier OUT, in place of detector and SAM"
-    )
+    add("--boxes", metavar="PATH", help="COCO, VOC, YOLO or labelme annotations, in place of prompts and detector")
+    add("--masks", metavar="PATH", help="a folder of masks, COCO, YOLO or labelme outlines, or an earlier OUT")
     add("--mask-values", nargs="+", metavar="VALUE", help="the object's values in the masks: 1 3, 1-20 or cat=8 dog=12")
     add("--border-values", nargs="+", metavar="VALUE", help="those of a trimap's unknown band, which gets soft alpha")
     add("--infill", choices=INFILLERS, help="how to fill the hole that the object leaves; none: write objects alone")
@@ -100,7 +99,13 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
     if settings.masks is not None or settings.boxes is not None:
         raise UsageError("--masks and --boxes use no prompts, so --dry-run has nothing to print. Leave it out.")
     class_names = sorted({photo.class_name for photo in list_photos(args.photos, args.labels)})
-    concepts = describe_classes(class_names, settings, prompts_in_use(args.out) if args.out else None)
+    log = logging.getLogger("dali_foraug")
+    level = log.level
+    log.setLevel(logging.INFO)  # shows which of WordNet's senses were chosen
+    try:
+        concepts = describe_classes(class_names, settings, prompts_in_use(args.out) if args.out else None)
+    finally:
+        log.setLevel(level)
     prompts = {name: [str(prompt) for prompt in concept.prompts] for name, concept in concepts.items()}
     if args.json:
         print(json.dumps(prompts, indent=2))
@@ -137,8 +142,9 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
     if report.contact_sheet:
         print(f"With no browser at hand, look at {report.contact_sheet}")
     if report.doubtful:
-        print("To leave out all the doubtful ones, though many may be good, give pack --skip-doubtful")
+        print("To leave out all the doubtful ones, though some may be good, give pack --skip-doubtful")
     if report.done and not report.remaining:
         words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
-        words += ["--labels", args.labels] * bool(args.labels)
+        labels = args.labels or report.labels
+        words += ["--labels", labels] * bool(labels) + ["--partial"] * bool(report.unlabelled)
         print("Then run:", shlex.join(map(str, words)))

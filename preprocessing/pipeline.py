@@ -16,11 +16,11 @@ from PIL import Image
 from dali_foraug._support.messages import first_few, first_line
 from dali_foraug.errors import SetupError
 
-from .masks import Trimap, cut_out, grow, merge_alike, paste_weights
+from .masks import Trimap, cut_out, grow, merge_alike, paste_weights, rating_of
 from .matting import Matting
 from .models.detection import load_detector
 from .models.infill import load_infiller
-from .models.sam import load_sam
+from .models.sam import load_sam, rated_masks
 from .models.selection import TimmEnsemble, Variant, select
 from .settings import NO_INFILL, Settings
 from .stages import Classifier, Concept, Detector, Masker
@@ -49,6 +49,7 @@ class Failed:
 
 
 Outcome = Variant | NothingFound | Failed
+_Rated = tuple[np.ndarray, float | None]  # a mask, and the IoU that SAM predicts for it
 
 
 class Stopwatch:
@@ -126,13 +127,13 @@ class Pipeline:
         chosen = dict(zip(rows, best, strict=True))
         return [chosen.get(row) or self._nothing_found(subjects[row], masks[row]) for row in range(len(subjects))]
 
-    def _nothing_found(self, subject: Subject, masks: Sequence[np.ndarray]) -> NothingFound:
+    def _nothing_found(self, subject: Subject, masks: Sequence[_Rated]) -> NothingFound:
         if masks:
             return NothingFound("the object leaves no background")
         was_sought = self._detector is not None and not subject.is_edited
         return NothingFound("no object was detected" if was_sought else "its mask is empty")
 
-    def _find_masks(self, subjects: Sequence[Subject], masker: Masker) -> list[list[np.ndarray]]:
+    def _find_masks(self, subjects: Sequence[Subject], masker: Masker) -> list[list[_Rated]]:
         found: Sequence[Sequence[Any]] = [[subject.given] for subject in subjects]
         if self._detector is not None:
             with self.stopwatch("detect"):
@@ -143,38 +144,41 @@ class Pipeline:
         with self.stopwatch("embed"):
             embeddings = masker.embed([subjects[row].photo for row in rows]) if rows else []
         self.embedded += len(rows)
-        masks: list[list[np.ndarray]] = [[] for _ in subjects]
+        masks: list[list[_Rated]] = [[] for _ in subjects]
         with self.stopwatch("mask"):
             for row, embedding in zip(rows, embeddings, strict=True):
                 by_prompt = [boxes for boxes in found[row] if len(boxes)]
                 # Prompts often agree on a box.
                 boxes, places = np.unique(np.concatenate(by_prompt), axis=0, return_inverse=True)
-                by_box = np.asarray(masker.mask(embedding, boxes), dtype=bool)
+                by_box, ratings = rated_masks(masker, embedding, boxes)
                 groups = np.split(places.ravel(), np.cumsum([len(boxes) for boxes in by_prompt])[:-1])
-                masks[row] = merge_alike(np.logical_or.reduce(by_box[group]) for group in groups)
+                unions = merge_alike(np.logical_or.reduce(by_box[group]) for group in groups)
+                masks[row] = [(union, rating_of(union, by_box, ratings)) for union in unions]
         return masks
 
-    def _make_variants(self, subjects: Sequence[Subject], masks: list[list[np.ndarray]]) -> list[list[Variant]]:
+    def _make_variants(self, subjects: Sequence[Subject], masks: list[list[_Rated]]) -> list[list[Variant]]:
         cuts = [
-            (row, mask, hole)
+            (row, mask, rating, hole)
             for row, own in enumerate(masks)
-            for mask in own
+            for mask, rating in own
             if not (hole := grow(mask, self._grow)).all() or not self._needs_background
         ]
-        blanked = [Image.fromarray(np.asarray(subjects[row].photo) * ~mask[..., None]) for row, mask, _ in cuts]
-        filled = self._infiller.infill(blanked, [hole for _, _, hole in cuts]) if cuts else []
+        blanked = [Image.fromarray(np.asarray(subjects[row].photo) * ~mask[..., None]) for row, mask, *_ in cuts]
+        filled = self._infiller.infill(blanked, [hole for *_, hole in cuts]) if cuts else []
         choices: list[list[Variant]] = [[] for _ in subjects]
-        for (row, mask, hole), image in zip(cuts, filled, strict=True):
+        for (row, mask, rating, hole), image in zip(cuts, filled, strict=True):
             photo = subjects[row].photo
             if image.size != photo.size:
                 raise ValueError(f"the infill has the size {image.size}, and the photo {photo.size}")
             background = Image.composite(image, photo, paste_weights(mask, hole, getattr(self._infiller, "feather", 0)))
-            choices[row].append(Variant(cut_out(photo, mask), background, float(mask.mean()), mask))
+            choices[row].append(
+                Variant(cut_out(photo, mask), background, float(mask.mean()), mask, predicted_iou=rating)
+            )
         return choices
 
 
-def _given_mask(subject: Subject) -> list[np.ndarray]:
-    return [subject.given] if subject.given is not None and subject.given.any() else []
+def _given_mask(subject: Subject) -> list[_Rated]:
+    return [(subject.given, None)] if subject.given is not None and subject.given.any() else []
 
 
 def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: torch.device) -> Classifier | None:

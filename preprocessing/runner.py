@@ -21,6 +21,7 @@ from dali_foraug._support.environment.ranks import find_shard, share_of
 from dali_foraug._support.spreadsheet import write_table
 from dali_foraug.errors import UsageError
 
+from .annotations.classes import CLASSES_NAME, NO_CLASS, list_by_annotations, write_classes
 from .annotations.sources import open_annotations
 from .batches import BatchRunner, batches_with
 from .changes import retire_outdated
@@ -62,6 +63,8 @@ class Report:
     review_page: Path | None = None
     moved: int = 0
     removed: int = 0
+    labels: Path | None = None  # the labels file for `pack`, if the classes came from the annotations
+    unlabelled: int = 0  # the photos that it leaves out, since their annotations give no class or several
 
 
 def segment(
@@ -99,7 +102,8 @@ def segment(
         log.warning("not using %s, since masks or boxes are given", ", ".join(unused))
     orientation = choose_orientation(settings, out)
     settings = replace(settings, upright=orientation.upright)
-    everything = list_photos(Path(photos), None if labels is None else Path(labels))
+    by_annotations = list_by_annotations(Path(photos), settings) if labels is None else None
+    everything = by_annotations or list_photos(Path(photos), None if labels is None else Path(labels))
     annotations = open_annotations(settings, everything)
     if annotations and annotations.source.resolve() == out.resolve():
         raise UsageError(f"{out} is both the source of the masks and the output. Give a new folder for the output.")
@@ -131,7 +135,7 @@ def segment(
     wanted = _find_wanted(inputs, {photo.key for photo in own} - rejected, earlier)
     if not wanted:
         report = _conclude(output, everything, own, rejected, orientation.upright, progress, is_idle=True)
-        return replace(report, moved=moved, removed=removed)
+        return _with_classes(replace(report, moved=moved, removed=removed), output, Path(photos), by_annotations)
 
     has_borders = bool(annotations and annotations.has_borders) or (out / BORDERS_NAME).is_dir()
     pipeline = Pipeline(settings, list(concepts.values()), device, has_borders)
@@ -145,7 +149,15 @@ def segment(
     seconds = {**pipeline.stopwatch.seconds, "total": time.perf_counter() - start}
     report = _conclude(output, everything, own, rejected, orientation.upright, progress)
     report = replace(report, processed=len(wanted), embedded=pipeline.embedded, seconds=seconds)
-    return replace(report, moved=moved, removed=removed)
+    return _with_classes(replace(report, moved=moved, removed=removed), output, Path(photos), by_annotations)
+
+
+def _with_classes(report: Report, output: Output, folder: Path, by_annotations: Sequence[Photo] | None) -> Report:
+    if not by_annotations:
+        return report
+    with output.replacing(labels := output.path / CLASSES_NAME) as part:
+        write_classes(part, folder, by_annotations)
+    return replace(report, labels=labels, unlabelled=sum(photo.class_name == NO_CLASS for photo in by_annotations))
 
 
 def _find_wanted(inputs: Inputs, keys: Set[str], earlier: Mapping[str, Entry]) -> set[str]:

@@ -7,6 +7,7 @@ from .journal import Entry
 _LEAST_RATIO, _MOST_RATIO = 0.02, 0.8
 _MOST_EDGE_SHARE = 0.5
 _MOST_PIECES = 3
+_LEAST_PREDICTED_IOU = 0.9
 _LEAST_PROBABILITY = 0.1
 _LEAST_ON_FOREGROUND = 0.01
 
@@ -24,6 +25,9 @@ def doubt_about(entry: Entry) -> Doubt | None:
         Doubt(entry.edge_share / _MOST_EDGE_SHARE, f"along {entry.edge_share:.0%} of the photo's edge"),
         Doubt(entry.pieces / _MOST_PIECES, f"in {entry.pieces} pieces"),
     ]
+    if entry.predicted_iou is not None:
+        reason = f"SAM rates its own mask only {entry.predicted_iou:.2f}"
+        signs.append(Doubt((1 - entry.predicted_iou) / (1 - _LEAST_PREDICTED_IOU), reason))
     if entry.probabilities:
         on_foreground, on_background = entry.probabilities
         reason = f"the class scores {on_background:.0%} on the background, {on_foreground:.0%} on the cut-out"

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     edge_share: float = 0.0
     pieces: int = 1
     probabilities: list[float] | None = None  # of the class, on the foreground and on the background
+    predicted_iou: float | None = None  # SAM 2's own rating of the mask
     prompts: int = 0  # the checksum of its class's prompts
     content: Fingerprint | None = None  # the photo's
     folder: str = ""  # the folder of all photos, relative to the output
@@ -88,7 +89,7 @@ def _entry(fields: dict[str, Any]) -> Entry:
 def _is_sound(entry: Entry) -> bool:
     """Whether the entry's values are valid. A value of the wrong type may raise instead."""
     on_foreground, on_background = entry.probabilities or (0, 0)
-    numbers = entry.pieces, entry.edge_share, entry.prompts, on_foreground, on_background
+    numbers = entry.pieces, entry.edge_share, entry.predicted_iou or 0, entry.prompts, on_foreground, on_background
     is_known = entry.status in (DONE, NOTHING_FOUND, FAILED, OUTDATED, GONE)
     is_text = isinstance(entry.reason, str) and isinstance(entry.file, str)
     return is_known and is_text and 0 <= entry.ratio <= 1 and not any(map(math.isinf, numbers))

@@ -47,9 +47,14 @@ def _shown(message: str, words: Sequence[str]) -> str:
     return " ".join(map(without_secrets, message.split(" ")))
 
 
+def _printable_lines(message: str) -> str:
+    """Messages hold the names of users' files, and some are lists."""
+    return "\n".join(map(printable, message.split("\n")))
+
+
 class _PlainFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(record.message)  # messages hold the names of users' files
+        return _printable_lines(record.message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -75,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ForAugError, OSError) as error:
-        print(printable(f"dali-foraug: error: {_shown(str(error), words)}"), file=sys.stderr)
+        print(_printable_lines(f"dali-foraug: error: {_shown(str(error), words)}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("dali-foraug: interrupted", file=sys.stderr)

@@ -62,10 +62,14 @@ class MaskFolder:
             inside = object_in(mask, self._values[photo.source.class_name] if self._values else None)
         except BadImage as error:
             raise BadImage(f"its mask {path} cannot be used: {error}") from None
+        labels = mask.values
+        if photo.turn is not None and not photo.sideways and inside.shape == photo.full_size != inside.shape[::-1]:
+            # Only a mask of the stored pixels has this shape, so it turns with them.
+            inside, labels = (_turned(each, photo.turn) for each in (inside, labels))
         # A mask with an EXIF rotation of its own says which way it lies.
         photo._replace(is_chosen=photo.is_chosen or is_tagged).check_annotation(f"its mask {path}", inside.shape[::-1])
         if self._borders:
-            return make_trimap(inside, np.isin(mask.values, self._borders[photo.source.class_name]), photo.image.size)
+            return make_trimap(inside, np.isin(labels, self._borders[photo.source.class_name]), photo.image.size)
         return resize(inside, photo.image.size)
 
     def _open(self, path: Path) -> tuple[MaskPixels, bool]:
@@ -75,5 +79,9 @@ class MaskFolder:
                 raise BadImage("it is a JPEG, which blurs a trimap's values. Save the masks as PNG")
             turn, mask = exif_turn(image), mask_pixels(image, self._has_labels)
         if turn is not None and self._upright:
-            mask = mask._replace(values=np.asarray(Image.fromarray(mask.values.astype(np.int32)).transpose(turn)))
+            mask = mask._replace(values=_turned(mask.values, turn))
         return mask, turn is not None
+
+
+def _turned(pixels: np.ndarray, turn: int) -> np.ndarray:
+    return np.asarray(Image.fromarray(pixels.astype(np.int32)).transpose(Image.Transpose(turn))).astype(pixels.dtype)

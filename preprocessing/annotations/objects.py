@@ -35,6 +35,8 @@ class _ListedObjects:
         listing = self._export.listing_of(photo.source)
         if photo.source.class_name == NO_CLASS:
             class_of(listing, self._category)  # raises the reason
+        if listing.is_upright and not photo.sideways:
+            photo = photo._replace(is_chosen=True)
         photo.check_annotation(f"its annotation in {self._source}", listing.size)
         wanted, categories = self._category or photo.source.class_name, self._categories[photo.source.class_name]
         own = [each for each in listing.objects if each.category in categories]

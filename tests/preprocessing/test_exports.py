@@ -3,12 +3,15 @@
 import base64
 import io
 import json
+import shlex
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from dali_foraug.cli import main
 from dali_foraug.errors import UsageError
+from dali_foraug.pack import Pack
 from dali_foraug.preprocessing import Settings
 from dali_foraug.preprocessing.annotations.classes import NO_CLASS, list_by_annotations
 from tests.preprocessing.scenes import BOX, SIZE, box_mask, counts, cut_with, kept_mask, save, scene, write_scenes
@@ -132,8 +135,7 @@ def test_yolo_and_labelme_draw_on_the_upright_photo(tmp_path, orientation, store
     files = {"yolo/data.yaml": "names: [cat]", "yolo/a.txt": f"0 {YOLO_POLYGON}", "lm/a.json": labelme(shape("cat"))}
     write_files(tmp_path, files)
     for tool in "yolo", "lm":
-        assert cut_with(tmp_path, tool, f"{tool}-stored", upright=False).failed == 1
-        cut_with(tmp_path, tool, f"{tool}-out", upright=True)
+        cut_with(tmp_path, tool, f"{tool}-out")
         assert np.asarray(Image.open(tmp_path / f"{tool}-out/train/foregrounds/cat/a.WEBP"))[..., 0].mean() > 200
 
 
@@ -207,3 +209,23 @@ def test_a_photo_with_several_classes_or_none_gets_none(tmp_path):
         photos = list_by_annotations(tmp_path, Settings(masks=tmp_path, category=category))
         classes = {photo.stem: photo.class_name for photo in photos}
         assert classes == {"a": expected, "b": "dog", "c": NO_CLASS, "d": "dog"}
+
+
+def test_an_export_is_cut_and_packed_with_no_labels_file_and_follows_its_annotations(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export = write_scenes(tmp_path / "export", ["train/images/1", "train/images/2", "train/images/3", "valid/images/1"])
+    cat, dog = f"0 {YOLO_POLYGON}", f"1 {YOLO_POLYGON}"
+    labels = {"train/labels/1.txt": cat, "train/labels/2.txt": dog, "valid/labels/1.txt": dog}
+    write_files(export, LAYOUTS["roboflow"][1] | labels)
+    for third, packed in (f"{cat}\n{dog}", []), (cat, ["cat/images/3"]), (dog, ["dog/images/3"]):
+        write_files(export, {"train/labels/3.txt": third})
+        assert main(["segment", "export", "cut", "--masks", "export/data.yaml", "--infill", "opencv"]) == 0
+        assert ("several classes, cat, dog" in (tmp_path / "cut/review.csv").read_text()) == (not packed)
+        command = shlex.split(capsys.readouterr().out.partition("Then run: dali-foraug")[2])
+        assert ("--partial" in command) == (not packed) and main([*command, "--overwrite"]) == 0
+        assert keys_in("cut.pack", "train") == sorted(["cat/images/1", "dog/images/2", *packed])
+        assert keys_in("cut.pack", "val") == ["dog/images/1"]
+
+
+def keys_in(pack, split):
+    return sorted(Pack(pack).split(split).keys)

@@ -7,13 +7,15 @@ import transformers
 from PIL import Image
 from scipy import ndimage
 
+from dali_foraug._cutouts.doubts import doubt_about
+from dali_foraug._cutouts.journal import DONE, Entry, latest_entries
 from dali_foraug.errors import SetupError, UsageError
-from dali_foraug.preprocessing import Prompt
+from dali_foraug.preprocessing import Prompt, segment
 from dali_foraug.preprocessing.masks import grow, largest_outline, merge_alike
 from dali_foraug.preprocessing.models.detection import load_detector
 from dali_foraug.preprocessing.models.sam import load_sam, rated_masks
 from tests.preprocessing import tiny_models
-from tests.preprocessing.scenes import DEMO_PHOTOS, box_mask
+from tests.preprocessing.scenes import DEMO_PHOTOS, box_mask, own_stages, save
 
 CPU = torch.device("cpu")
 PROMPTS = [[Prompt("cup", "container")], [Prompt("cat", "feline"), Prompt("feline", "carnivore")]]
@@ -124,3 +126,19 @@ def test_masks_merge_from_an_iou_of_nine_tenths():
 
 def test_growing_is_by_euclidean_distance():
     assert np.array_equal(grow(box_mask(), 18), ndimage.distance_transform_edt(~box_mask()) <= 18)
+
+
+def test_a_mask_that_sam_2_rates_low_is_doubtful(tiny, photos, tmp_path):
+    class OneBox:
+        def detect(self, photos, prompts):
+            return [[BOXES[:1]]]
+
+    save(photos[1], tmp_path / "photos/cat/a.png")
+    settings = own_stages(detector=OneBox(), sam=tiny("sam2"), infill="none", grow=18)
+    report = segment(tmp_path / "photos", tmp_path / "out", settings, progress=False)
+    (entry,) = latest_entries(tmp_path / "out").values()
+    sam = load_sam(tiny("sam2"), CPU, 512)
+    (rating,) = rated_masks(sam, sam.embed(photos[1:])[0], BOXES[:1])[1]
+    assert entry.predicted_iou == round(rating, 3) < 0.9 and report.doubtful == 1
+    assert "SAM rates" in doubt_about(Entry(DONE, 0.3, predicted_iou=0.89)).reason
+    assert doubt_about(Entry(DONE, 0.3, predicted_iou=0.91)) is None

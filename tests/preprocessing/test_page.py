@@ -28,7 +28,9 @@ def browser():
     if not (program := shutil.which("chromium")):
         pytest.skip("Debian's chromium is not installed")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+        yield driver.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-quic", "--disable-smooth-scrolling"]
+        )
 
 
 @pytest.fixture

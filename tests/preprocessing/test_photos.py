@@ -46,9 +46,9 @@ def test_a_mask_lies_as_its_size_shows_or_the_user_says(tmp_path, caplog, orient
         save(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png")
     else:
         save_turned(Image.fromarray(box_mask()), tmp_path / "masks/box/a.png", orientation, tagged=False)
-    is_certain = upright and orientation > 4
+    is_certain = orientation > 4
     assert counts(cut_with(tmp_path)) == (is_certain, 0, not is_certain, 0)
-    assert is_certain or ("--upright" if upright else "--no-upright") in caplog.text
+    assert is_red(tmp_path / "out") if is_certain else ("--upright" if upright else "--no-upright") in caplog.text
     assert counts(cut_with(tmp_path, upright=upright)) == (1, 0, 0, 0) and is_red(tmp_path / "out")
     again = cut_with(tmp_path)
     assert (again.done, again.processed) == (1, 0)
