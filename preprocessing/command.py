@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import logging
 import shlex
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dali_foraug._cutouts.rejected import REJECTED_NAME
+from dali_foraug._support.spelling import printable
 from dali_foraug.cli.arguments import add_shard_argument, given_shard
 from dali_foraug.errors import UsageError
 
@@ -28,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM 2.1, PatchMatch, ResNet-18",
     )
     add("--labels", type=Path, metavar="FILE", help="a CSV file (file, class and optionally split) for a flat folder")
-    add("--upright", action="store_true", help="turn photos as their EXIF says; give it to pack as well")
+    add("--upright", action=argparse.BooleanOptionalAction, help="turn photos as their EXIF says (the default)")
     add("--dry-run", action="store_true", help="print each class's prompts, and stop")
     add("--json", action="store_true", help="print the report as JSON")
 
@@ -39,10 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--detector", metavar="MODEL", help="a Grounding DINO or OWL-ViT, by hub name or folder")
     add("--threshold", type=float, metavar="SCORE", help="the least score of a box (default preset 0.3, light 0.02)")
     add("--sam", metavar="MODEL", help="a SAM 1 or 2 by hub name or folder, or SAM 1's official .pth checkpoint")
-    add("--boxes", metavar="PATH", help="a COCO file or a folder of VOC files, in place of prompts and detector")
-    add(
-        "--masks", metavar="PATH", help="a folder of masks, a COCO file or an earlier OUT, in place of detector and SAM"
-    )
+    add("--boxes", metavar="PATH", help="COCO, VOC, YOLO or labelme annotations, in place of prompts and detector")
+    add("--masks", metavar="PATH", help="a folder of masks, COCO, YOLO or labelme outlines, or an earlier OUT")
     add("--mask-values", nargs="+", metavar="VALUE", help="the object's values in the masks: 1 3, 1-20 or cat=8 dog=12")
     add("--border-values", nargs="+", metavar="VALUE", help="those of a trimap's unknown band, which gets soft alpha")
     add("--infill", choices=INFILLERS, help="how to fill the hole that the object leaves; none: write objects alone")
@@ -99,16 +99,23 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
     if settings.masks is not None or settings.boxes is not None:
         raise UsageError("--masks and --boxes use no prompts, so --dry-run has nothing to print. Leave it out.")
     class_names = sorted({photo.class_name for photo in list_photos(args.photos, args.labels)})
-    concepts = describe_classes(class_names, settings, prompts_in_use(args.out) if args.out else None)
+    log = logging.getLogger("dali_foraug")
+    level = log.level
+    log.setLevel(logging.INFO)  # shows which of WordNet's senses were chosen
+    try:
+        concepts = describe_classes(class_names, settings, prompts_in_use(args.out) if args.out else None)
+    finally:
+        log.setLevel(level)
     prompts = {name: [str(prompt) for prompt in concept.prompts] for name, concept in concepts.items()}
     if args.json:
         print(json.dumps(prompts, indent=2))
     else:
         for name, texts in prompts.items():
-            print(name, *texts, sep="\n    ")
+            print(*map(printable, (name, *texts)), sep="\n    ")
 
 
 def _print_report(args: argparse.Namespace, report: "Report") -> None:
+    from .output import REMOVED_NAME
     from .review.notes import REVIEW_NAME
 
     rejected = f", {report.rejected:,} rejected" if report.rejected else ""
@@ -116,11 +123,15 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
     print(
         f"{report.done:,} done, {report.nothing_found:,} nothing found, {report.failed:,} failed{rejected}{remaining}"
     )
+    if report.moved:
+        print(f"Photos that were moved or brought back, and known by their content: {report.moved:,}")
+    if report.removed:
+        print(f"Photos that are gone or replaced: {report.removed:,}. Their files are in {args.out / REMOVED_NAME}")
     if report.processed:
         stages = ", ".join(f"{stage} {seconds / report.processed:.2f}" for stage, seconds in report.seconds.items())
         print(f"Seconds per photo, over this run's {report.processed:,}: {stages}")
     if report.failed:
-        print(f"The reasons are in {args.out / REVIEW_NAME}. A rerun tries the failed photos again.")
+        print(f"The reasons are in {args.out / REVIEW_NAME}. Mend them, and run the same command.")
     if report.review_page:
         print(
             f"Open {report.review_page} in a browser"
@@ -131,8 +142,9 @@ def _print_report(args: argparse.Namespace, report: "Report") -> None:
     if report.contact_sheet:
         print(f"With no browser at hand, look at {report.contact_sheet}")
     if report.doubtful:
-        print("To leave out all the doubtful ones, though many may be good, give pack --skip-doubtful")
+        print("To leave out all the doubtful ones, though some may be good, give pack --skip-doubtful")
     if report.done and not report.remaining:
         words = ["dali-foraug", "pack", args.out, f"{args.out.resolve().name}.pack", "--originals", args.photos]
-        words += ["--labels", args.labels] * bool(args.labels) + ["--upright"] * args.upright
+        labels = args.labels or report.labels
+        words += ["--labels", labels] * bool(labels) + ["--partial"] * bool(report.unlabelled)
         print("Then run:", shlex.join(map(str, words)))

@@ -16,11 +16,11 @@ from PIL import Image
 from dali_foraug._support.messages import first_few, first_line
 from dali_foraug.errors import SetupError
 
-from .masks import Trimap, cut_out, grow, merge_alike, paste_weights
+from .masks import Trimap, cut_out, grow, merge_alike, paste_weights, rating_of
 from .matting import Matting
 from .models.detection import load_detector
 from .models.infill import load_infiller
-from .models.sam import load_sam
+from .models.sam import load_sam, rated_masks
 from .models.selection import TimmEnsemble, Variant, select
 from .settings import NO_INFILL, Settings
 from .stages import Classifier, Concept, Detector, Masker
@@ -35,6 +35,7 @@ class Subject(NamedTuple):
     concept: Concept
     given: np.ndarray | None = None  # the user's H×W mask or N×4 boxes, as the settings say
     border: np.ndarray | None = None  # the part of the given mask that gets soft alpha by matting
+    is_edited: bool = False  # whether `given` is a mask that the user edited, which needs no model
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Failed:
 
 
 Outcome = Variant | NothingFound | Failed
+_Rated = tuple[np.ndarray, float | None]  # a mask, and the IoU that SAM predicts for it
 
 
 class Stopwatch:
@@ -106,12 +108,11 @@ class Pipeline:
         return [outcome for subject in subjects for outcome in self.run([subject])]
 
     def _run(self, subjects: Sequence[Subject]) -> list[Outcome]:
-        if self._masker is not None:
-            masks = self._find_masks(subjects, self._masker)
-        else:
-            masks = [
-                [subject.given] if subject.given is not None and subject.given.any() else [] for subject in subjects
-            ]
+        sought = [subject for subject in subjects if not subject.is_edited]
+        found = iter(self._find_masks(sought, self._masker) if self._masker is not None and sought else ())
+        masks = [
+            _given_mask(subject) if subject.is_edited or self._masker is None else next(found) for subject in subjects
+        ]
         with self.stopwatch("infill"):
             choices = self._make_variants(subjects, masks)
         for subject, variants in zip(subjects, choices, strict=True):
@@ -124,13 +125,15 @@ class Pipeline:
         with self.stopwatch("select"):
             best = select([choices[row] for row in rows], [subjects[row].concept for row in rows], self._classifier)
         chosen = dict(zip(rows, best, strict=True))
-        empty = "no object was detected" if self._detector is not None else "its mask is empty"
-        return [
-            chosen.get(row) or NothingFound("the object leaves no background" if masks[row] else empty)
-            for row in range(len(subjects))
-        ]
+        return [chosen.get(row) or self._nothing_found(subjects[row], masks[row]) for row in range(len(subjects))]
 
-    def _find_masks(self, subjects: Sequence[Subject], masker: Masker) -> list[list[np.ndarray]]:
+    def _nothing_found(self, subject: Subject, masks: Sequence[_Rated]) -> NothingFound:
+        if masks:
+            return NothingFound("the object leaves no background")
+        was_sought = self._detector is not None and not subject.is_edited
+        return NothingFound("no object was detected" if was_sought else "its mask is empty")
+
+    def _find_masks(self, subjects: Sequence[Subject], masker: Masker) -> list[list[_Rated]]:
         found: Sequence[Sequence[Any]] = [[subject.given] for subject in subjects]
         if self._detector is not None:
             with self.stopwatch("detect"):
@@ -141,34 +144,41 @@ class Pipeline:
         with self.stopwatch("embed"):
             embeddings = masker.embed([subjects[row].photo for row in rows]) if rows else []
         self.embedded += len(rows)
-        masks: list[list[np.ndarray]] = [[] for _ in subjects]
+        masks: list[list[_Rated]] = [[] for _ in subjects]
         with self.stopwatch("mask"):
             for row, embedding in zip(rows, embeddings, strict=True):
                 by_prompt = [boxes for boxes in found[row] if len(boxes)]
                 # Prompts often agree on a box.
                 boxes, places = np.unique(np.concatenate(by_prompt), axis=0, return_inverse=True)
-                by_box = np.asarray(masker.mask(embedding, boxes), dtype=bool)
+                by_box, ratings = rated_masks(masker, embedding, boxes)
                 groups = np.split(places.ravel(), np.cumsum([len(boxes) for boxes in by_prompt])[:-1])
-                masks[row] = merge_alike(np.logical_or.reduce(by_box[group]) for group in groups)
+                unions = merge_alike(np.logical_or.reduce(by_box[group]) for group in groups)
+                masks[row] = [(union, rating_of(union, by_box, ratings)) for union in unions]
         return masks
 
-    def _make_variants(self, subjects: Sequence[Subject], masks: list[list[np.ndarray]]) -> list[list[Variant]]:
+    def _make_variants(self, subjects: Sequence[Subject], masks: list[list[_Rated]]) -> list[list[Variant]]:
         cuts = [
-            (row, mask, hole)
+            (row, mask, rating, hole)
             for row, own in enumerate(masks)
-            for mask in own
+            for mask, rating in own
             if not (hole := grow(mask, self._grow)).all() or not self._needs_background
         ]
-        blanked = [Image.fromarray(np.asarray(subjects[row].photo) * ~mask[..., None]) for row, mask, _ in cuts]
-        filled = self._infiller.infill(blanked, [hole for _, _, hole in cuts]) if cuts else []
+        blanked = [Image.fromarray(np.asarray(subjects[row].photo) * ~mask[..., None]) for row, mask, *_ in cuts]
+        filled = self._infiller.infill(blanked, [hole for *_, hole in cuts]) if cuts else []
         choices: list[list[Variant]] = [[] for _ in subjects]
-        for (row, mask, hole), image in zip(cuts, filled, strict=True):
+        for (row, mask, rating, hole), image in zip(cuts, filled, strict=True):
             photo = subjects[row].photo
             if image.size != photo.size:
                 raise ValueError(f"the infill has the size {image.size}, and the photo {photo.size}")
             background = Image.composite(image, photo, paste_weights(mask, hole, getattr(self._infiller, "feather", 0)))
-            choices[row].append(Variant(cut_out(photo, mask), background, float(mask.mean()), mask))
+            choices[row].append(
+                Variant(cut_out(photo, mask), background, float(mask.mean()), mask, predicted_iou=rating)
+            )
         return choices
+
+
+def _given_mask(subject: Subject) -> list[_Rated]:
+    return [(subject.given, None)] if subject.given is not None and subject.given.any() else []
 
 
 def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: torch.device) -> Classifier | None:
@@ -186,5 +196,5 @@ def _classifier_for(settings: Settings, concepts: Sequence[Concept], device: tor
                 raise
             log.warning("%s The cut-outs do not depend on it here, but get no class score.", error)
     if unknown := [concept.name for concept in with_choice if classifier is None or not classifier.knows(concept)]:
-        log.warning("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
+        log.info("the classifiers do not know %s: choosing those cut-outs by size alone", first_few(unknown))
     return classifier
