@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..pack.joined import JoinedPack
 
 DECODERS = ("dali", "builtin")
-DEFAULT_DECODER_HELP = "default: builtin on the CPU and dali on a GPU, where they can run"
+DEFAULT_DECODER_HELP = "default: builtin, where it is the faster"
 WINDOWS_VARIABLE = "FORAUG_DALI_WINDOWS"  # 1 makes DALI decode only the crop windows, and 0 whole JPEGs
 
 
@@ -43,7 +43,7 @@ def choose_decoder(
     has_options = decoder_options is not None and not (isinstance(decoder_options, Mapping) and not decoder_options)
     if decoder is None:
         # Without vector kernels, the built-in decoder is slower than DALI's libjpeg-turbo.
-        suits_dali = on_gpu or old is not None or instruction_set() == InstructionSet.PORTABLE
+        suits_dali = old is not None or (not on_gpu and instruction_set() == InstructionSet.PORTABLE)
         decoder = "dali" if has_options or (suits_dali and "dali" in installed_decoders()) else "builtin"
     if not isinstance(decoder, str) or decoder not in DECODERS:
         raise UsageError(f"decoder={decoder!r} is not valid: give 'dali' or 'builtin'.")

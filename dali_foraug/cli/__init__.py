@@ -14,6 +14,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from .. import __version__
+from .._support.options import named_as_flags
 from .._support.spelling import printable
 from .._support.urls import without_secrets
 from ..errors import ForAugError
@@ -75,7 +76,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # class names may hold any Unicode character
     try:
-        return args.run_command(args) or 0
+        with named_as_flags():
+            return args.run_command(args) or 0
     except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
