@@ -127,7 +127,7 @@ def test_the_default_decoder_on_the_cpu(small, seekable_pack, drawn_pack, monkey
 
 
 @pytest.mark.gpu_dali
-def test_the_default_decoder_on_a_gpu(small, seekable_pack, monkeypatch):
-    assert small(seekable_pack, device="cuda").decoder == "dali"
-    monkeypatch.setitem(sys.modules, "nvidia.dali", None)
+def test_the_default_decoder_on_a_gpu(small, seekable_pack, drawn_pack, monkeypatch):
+    monkeypatch.setenv("FORAUG_INSTRUCTION_SET", "portable")
     assert small(seekable_pack, device="cuda").decoder == "builtin"
+    assert small(drawn_pack, device="cuda").decoder == "dali"
