@@ -59,6 +59,9 @@ def split_field(option: str, text: str) -> tuple[str, str]:
 
 
 def read_value(text: str) -> Any:
+    text = text.removeprefix("\ufeff")  # "$(cat policy.json)" keeps an editor's byte-order mark
+    with suppress(ValueError):  # JSON comes first: Python would read an escaped emoji as two characters
+        return json.loads(text)
     try:
         return ast.literal_eval(text.capitalize() if text.isalpha() else text)
     except (ValueError, SyntaxError, TypeError):

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..analysis.display import check_chart_path
-    from ..analysis.effects.report import format_effects, write_effects
+    from ..analysis.effects.report import format_effects, write_effects, write_policy
     from ..analysis.effects.runs import holds_runs
     from ..analysis.effects.significance import class_effects
     from ..analysis.figures import plot_effects
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     written = f"Wrote {args.csv} and {args.plot}."
     if args.policy:
         policy = dict.fromkeys(sorted(last.named("harmed")), overrides)
-        args.policy.write_text(json.dumps(policy, indent=2) + "\n")
+        write_policy(policy, args.policy)
         written += f" Classes overridden in {args.policy}: {len(policy)}."
     if args.json:
         print(json.dumps({"comparisons": [asdict(each) for each in comparisons]}, indent=2, allow_nan=False))

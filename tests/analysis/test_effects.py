@@ -1,5 +1,8 @@
 import csv
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,7 +10,9 @@ from PIL import Image
 from scipy import stats
 
 from dali_foraug.analysis import class_effects
+from dali_foraug.analysis.effects.report import write_policy
 from dali_foraug.cli import main
+from dali_foraug.cli.arguments import read_value
 from dali_foraug.errors import UsageError
 
 WITHOUT = {"gown": [0.80, 0.82, 0.81], "pickup": [0.40, 0.42, 0.44], "owl": [0.70, 0.76, 0.73]}
@@ -162,6 +167,28 @@ def test_policy_is_a_recipes_per_class(tmp_path, options, overrides):
     policy = json.loads((tmp_path / "p.json").read_text())
     assert policy == {"gown": overrides}
     assert Recipe(per_class=policy) != Recipe()
+
+
+@pytest.mark.parametrize(("mark", "locale"), [(b"", "C"), (b"\xef\xbb\xbf", "C.UTF-8")])
+def test_a_policy_comes_back_through_a_shell(tmp_path, mark, locale):
+    names = [os.fsdecode(b"caf\xe9"), "🐝", "猫", '\'tis "so"', "true", "null", "a=b/c\\", "$HOME", " Two\r\nlines "]
+    policy, path = {name: {"original_prob": 1.0, "crop_scale": [0.5, 1.0]} for name in names}, tmp_path / "policy.json"
+    write_policy(policy, path)
+    path.write_bytes(mark + path.read_bytes())
+    program = """
+import argparse
+from dali_foraug.cli.arguments import add_set_argument, read_changes
+add_set_argument(parser := argparse.ArgumentParser())
+print(ascii(read_changes(parser.parse_args())))
+"""
+    command = ["sh", "-c", '"$0" -c "$1" --set "per_class=$(cat policy.json)"', sys.executable, program]
+    assert subprocess.check_output(command, env=os.environ | {"LC_ALL": locale}, text=True).strip() == ascii(
+        {"per_class": policy}
+    )
+
+
+def test_a_value_is_json_or_python():
+    assert read_value('[true, null, "a\\/B"]') == read_value("[True, None, 'a/B']") == [True, None, "a/B"]
 
 
 @pytest.mark.parametrize(

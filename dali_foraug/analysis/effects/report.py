@@ -1,9 +1,11 @@
-"""Class effects as text and as a spreadsheet."""
+"""Class effects as text, as a spreadsheet and as a policy."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from ..._support.spelling import printable
 from ..._support.spreadsheet import write_table
@@ -21,6 +23,11 @@ def format_effects(comparisons: Sequence[Comparison], top: int) -> str:
 def write_effects(comparisons: Sequence[Comparison], path: Path) -> None:
     columns = ["file", "class", *(field.name for field in fields(ClassEffect)[1:])]
     write_table(path, columns, [(each.file, *astuple(effect)) for each in comparisons for effect in each.classes])
+
+
+def write_policy(per_class: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    """Writes a recipe's `per_class` as JSON in ASCII, so that any name survives a shell, an editor and any locale."""
+    path.write_text(json.dumps(per_class, indent=2) + "\n", encoding="ascii")
 
 
 def sweep_curves(comparisons: Sequence[Comparison]) -> dict[str, list[ClassEffect | None]]:
