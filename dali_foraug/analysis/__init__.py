@@ -9,10 +9,20 @@ if TYPE_CHECKING:
     from .bias.intervals import Estimate
     from .bias.measure import measure_bias
     from .bias.report import BiasReport, format_bias
+    from .comparison.entry import compare
     from .effects.significance import class_effects
     from .figures import plot_bias
 
-__all__ = ["BiasReport", "ClassAccuracy", "Estimate", "class_effects", "format_bias", "measure_bias", "plot_bias"]
+__all__ = [
+    "BiasReport",
+    "ClassAccuracy",
+    "Estimate",
+    "class_effects",
+    "compare",
+    "format_bias",
+    "measure_bias",
+    "plot_bias",
+]
 
 # Imported lazily, so that ClassAccuracy needs no analysis extra and class-effects needs no torch.
 __getattr__ = lazy_getattr(
@@ -21,6 +31,7 @@ __getattr__ = lazy_getattr(
     ClassAccuracy=".accuracy",
     Estimate=".bias.intervals",
     class_effects=".effects.significance",
+    compare=".comparison.entry",
     format_bias=".bias.report",
     measure_bias=".bias.measure",
     plot_bias=".figures",

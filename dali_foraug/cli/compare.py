@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from .._engine.decoders import DECODERS, DEFAULT_DECODER_HELP
-from ..errors import UsageError, require
+from ..analysis.comparison import DEFAULT_MODEL, DEFAULT_SEEDS
+from ..errors import UsageError
 from .arguments import (
     add_pack_argument,
     add_set_argument,
@@ -22,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_pack_argument(parser)
     add("-o", "--output", type=Path, default="results", metavar="DIR", help="a rerun goes on from it (%(default)s)")
-    add("--model", default="resnet18.a1_in1k", metavar="NAME", help="a timm model (%(default)s)")
+    add("--model", default=DEFAULT_MODEL, metavar="NAME", help="a timm model (%(default)s)")
     add("--from-scratch", action="store_true", help="start from random weights, in place of fine-tuning")
-    add("--epochs", type=int, default=10, metavar="N", help="of each run (%(default)s)")
-    add("--seeds", type=int, default=5, metavar="N", help="runs of each side; a rerun may add more (%(default)s)")
+    add("--epochs", type=int, metavar="N", help="of each run (default: enough to converge, by the number of photos)")
+    add("--seeds", type=int, default=DEFAULT_SEEDS, metavar="N", help="runs a side; a rerun may add more (%(default)s)")
+    add("--groups", type=Path, metavar="FILE", help="a labels file with a group column, for each group's accuracy")
     add_set_argument(parser)
     add(
         "--sweep",
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compare values of a field with the first, such as crop_scale=1,0.4,0.08 for the crop's least area",
     )
     add = parser.add_argument_group("running").add_argument
-    add("--batch-size", type=int, metavar="N", help="default: 32")
+    add("--batch-size", type=int, metavar="N", help="default: 16 to 128, by the number of photos")
     add("--lr", type=float, metavar="RATE", help="AdamW's peak (0.0002, or 0.002 from scratch)")
     add("--device", help="cpu, cuda or cuda:N (this rank's GPU, if there is one)")
     add("--decoder", choices=DECODERS, help=DEFAULT_DECODER_HELP)
@@ -44,39 +46,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     changes, sweep = read_changes(args), args.sweep and _read_sweep(*args.sweep)
     pack = open_pack(args)
-    for module in "timm", "scipy", "matplotlib":  # fail now, not after the training
-        require(module, "analysis")
 
     import torch
 
     from .._support.environment.device import choose_device
-    from .._support.environment.ranks import find_shard
     from .._support.environment.resources import limit_torch_threads
-    from ..analysis.comparison.arms import Sweep
-    from ..analysis.comparison.runner import run_study
-    from ..analysis.comparison.study import design_study
+    from ..analysis.comparison.entry import compare
 
-    shard, device = find_shard(given_shard(args)), choose_device(args.device)
-    if device.type == "cuda":
+    if (device := choose_device(args.device)).type == "cuda":
         torch.cuda.set_device(device)
     limit_torch_threads()
-    study = design_study(
-        pack,
-        device,
-        model=args.model,
-        from_scratch=args.from_scratch,
-        epochs=args.epochs,
-        seeds=args.seeds,
-        changes=changes,
-        sweep=Sweep(*sweep) if sweep else None,
-        batch_size=args.batch_size,
-        learning_rate=args.lr,
-        decoder=args.decoder,
-    )
-    run_study(study, args.output, device, shard)
+    names = "model", "from_scratch", "epochs", "seeds", "groups", "batch_size", "lr", "decoder"
+    options = {name: getattr(args, name) for name in names}
+    if report := compare(pack, args.output, sweep=sweep, device=device, shard=given_shard(args), **options, **changes):
+        print(f"\n{report}", flush=True)
 
 
-def _read_sweep(text: str, *others: str) -> tuple[str, list[Any]]:
+def _read_sweep(text: str, *others: str) -> dict[str, list[Any]]:
     if others:
         raise UsageError("--sweep is given twice. Sweep one field at a time, each into a folder of its own.")
     name, listed = split_field("--sweep", text)
@@ -85,4 +71,4 @@ def _read_sweep(text: str, *others: str) -> tuple[str, list[Any]]:
         values = [read_value(each.strip()) for each in listed.split(",") if each.strip()]
     if len(values) < 2:
         raise UsageError(f"--sweep {text}: give two or more values with commas between them, the baseline first.")
-    return name, values
+    return {name: values}

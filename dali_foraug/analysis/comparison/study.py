@@ -3,21 +3,23 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
 
 from ..._engine.decoders import choose_decoder
 from ..._support.checks import number
+from ..._support.options import option
 from ...errors import UsageError
 from ...pack import Pack
 from ...recipe import Recipe
 from ..models import blank_model
 from .arms import Arm, Sweep, sweep_arms, with_and_without
+from .length import batch_size_for, epochs_for
 from .photos import Photos, choose_photos
 
-_BATCH_SIZE = 32
+LEAST_FOR_PLACEMENT = 200  # with fewer objects, the interval of centre bias is as wide as the bias of most models
 _FINE_TUNING_RATE, _FROM_SCRATCH_RATE = 2e-4, 2e-3
 _CPU_IMAGE_SIZE = 112  # a quarter of the work of 224 pixels
 _MOST_SEEDS = 1000
@@ -47,8 +49,13 @@ class Study:
 
     @property
     def bias_images(self) -> int:
-        """How many images to measure biases on. At about 15 passes each, they take about a quarter of a run."""
-        return min(self.photos.val.pairs, 2000, max(100, self.steps * self.batch_size // 20))
+        """How many objects to measure biases on. At about 20 passes each, they take about a quarter of a run."""
+        return min(self.photos.val.pairs, 2000, max(LEAST_FOR_PLACEMENT, self.steps * self.batch_size // 25))
+
+    @property
+    def bias_draws(self) -> int:
+        """A few objects are each pasted several times, or the luck of their backgrounds would hide a shortcut."""
+        return min(-(-100 // max(self.bias_images, 1)), 5)
 
     def settings(self) -> dict[str, Any]:
         """The settings that all runs in a folder must share, by option. Seeds and swept values may be added."""
@@ -74,33 +81,39 @@ def design_study(
     *,
     model: str,
     from_scratch: bool,
-    epochs: int,
+    epochs: int | None,
     seeds: int,
+    start: Recipe | None,
     changes: Mapping[str, Any],
     sweep: Sweep | None,
     batch_size: int | None,
     learning_rate: float | None,
     decoder: str | None,
+    earlier: Mapping[str, Any],
 ) -> Study:
-    number(1, 100_000, whole=True)("--epochs", epochs)
-    if not 2 <= seeds <= _MOST_SEEDS:
-        raise UsageError(f"--seeds is {seeds}. An interval needs two or more: give 2 to {_MOST_SEEDS:,}.")
+    """`earlier` has the settings of the runs to go on from. They decide the length of training if the user does not."""
+    seeds = number(1, _MOST_SEEDS, whole=True)(option("seeds"), seeds)
+    if (epochs := earlier.get("--epochs") if epochs is None else epochs) is not None:
+        epochs = number(1, 100_000, whole=True)(option("epochs"), epochs)
     if learning_rate is None:
         learning_rate = _FROM_SCRATCH_RATE if from_scratch else _FINE_TUNING_RATE
-    number(0, math.inf, above_low=True)("--lr", learning_rate)
+    learning_rate = number(0, math.inf, above_low=True)(option("lr"), learning_rate)
     if sweep and sweep.field in changes:
-        raise UsageError(f"--set and --sweep both give {sweep.field}. Drop it from one of them.")
+        raise UsageError(f"{sweep.field} is both set and swept. Drop one of the two.")
 
-    recipe = Recipe(**{**_inputs_of(model, device, sweep), **changes})
+    inputs = _inputs_of(model, device, sweep)
+    recipe = replace(start, **changes) if start else Recipe(**{**inputs, **changes})
     arms = sweep_arms(sweep, recipe) if sweep else with_and_without(recipe)
     photos = choose_photos(pack)
     if not sweep and not photos.train.pairs:
         raise UsageError(
             f"{pack.location} has no objects with backgrounds to train on, so nothing would be recombined. "
-            "Run segment on the photos and pack its output, or give --sweep."
+            f"Run segment on the photos and pack its output, or give {option('sweep')}."
         )
     images = len(photos.train.labels)
-    batch_size = min(_BATCH_SIZE, images) if batch_size is None else batch_size
+    if batch_size is None:
+        batch_size = min(earlier.get("--batch-size", batch_size_for(images)), images)
+    batch_size = number(2, images, whole=True)(option("batch_size"), batch_size)
     return Study(
         pack=pack,
         photos=photos,
@@ -109,9 +122,9 @@ def design_study(
         swept=sweep.field if sweep else None,
         model=model,
         from_scratch=from_scratch,
-        epochs=epochs,
+        epochs=epochs or epochs_for(images // batch_size, from_scratch),
         seeds=seeds,
-        batch_size=number(2, images, whole=True)("--batch-size", batch_size),
+        batch_size=batch_size,
         learning_rate=learning_rate,
         decoder=choose_decoder(decoder, pack, on_gpu=device.type == "cuda"),
     )

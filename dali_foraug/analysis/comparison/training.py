@@ -1,25 +1,27 @@
 """One run: trains a model on an arm's recipe, and measures it."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
 from ..._support.environment.device import has_bfloat16
+from ..._support.options import option
 from ...errors import UsageError
 from ...loader import ForAugLoader
 from ...recipe import Recipe
-from ..accuracy import ClassAccuracy
 from ..bias.attribution import choose_layer
-from ..bias.measure import MEASURES, measure_bias
+from ..bias.intervals import Estimate
+from ..bias.measure import measure_bias
 from ..models import blank_model, create_model
 from .arms import Arm
 from .photos import Part
 from .results import Result
-from .study import Study
+from .study import LEAST_FOR_PLACEMENT, Study
 
 _WEIGHT_DECAY = 0.05
 _WARM_UP_SHARE = 0.1
@@ -35,7 +37,13 @@ class Training(NamedTuple):
     seed: int
     device: torch.device
 
-    def run(self, after_step: Callable[[], object]) -> Result:
+    @property
+    def evaluation(self) -> Recipe:
+        own = self.arm.recipe
+        crop = "squash" if own.crop == "squash" else "center"
+        return Recipe.evaluation(image_size=own.image_size, crop=crop, mean=own.mean, std=own.std)
+
+    def train(self, after_step: Callable[[], object]) -> Any:
         model = self.new_model()
         step = self.stepper(model)
         with self.training_loader() as loader, torch.backends.cudnn.flags(enabled=True, deterministic=True):
@@ -44,16 +52,20 @@ class Training(NamedTuple):
                     loss = step(images, labels)
                     after_step()
                 if not loss.isfinite():
-                    raise UsageError(f"the run {self.arm.title}, seed {self.seed}, has diverged. Give a lower --lr.")
-        accuracy, mistakes = self._validate(model.eval())
-        return Result(accuracy.overall(), accuracy.compute(), mistakes, self.biases_of(model, self.study.bias_images))
+                    name = f"{self.arm.title}, seed {self.seed}"
+                    raise UsageError(f"the run {name}, has diverged. Give a lower {option('lr')}.")
+        return model.eval()
+
+    def measure(self, model: nn.Module) -> Result:
+        answers = {split: self.answers_of(model, part) for split, part in self.study.photos.scored.items()}
+        return Result(answers, *self._biases_of(model))
 
     def new_model(self) -> Any:
         name, options = self.study.model, {}
         if blank_model(name).pretrained_cfg.get("fixed_input_size"):
             options["img_size"] = self.arm.recipe.output_size
         torch.manual_seed(self.seed)
-        remedy = "Check the name and the network, or give --from-scratch."
+        remedy = f"Check the name and the network, or give {option('from_scratch', True)}."
         classes, pretrained = len(self.study.pack.classes), not self.study.from_scratch
         model = create_model(name, remedy, pretrained=pretrained, num_classes=classes, **options)
         return model.to(self.device, memory_format=torch.channels_last)
@@ -91,20 +103,29 @@ class Training(NamedTuple):
 
         return step
 
-    def biases_of(self, model: nn.Module, images: int) -> dict[str, float | None]:
-        """Measures the biases, keyed as in `findings.BIASES`. Every run sees the same composites."""
-        if not images:
-            return {}
-        recipe, val, measures = self.arm.recipe, self.study.photos.val, list(MEASURES)
-        try:
-            choose_layer(model.eval(), torch.ones(1, 3, *recipe.output_size, device=self.device))
-        except UsageError:  # no layer suits Grad-CAM, so the report lists focus as left out
-            measures.remove("focus")
+    @torch.no_grad()
+    def answers_of(self, model: nn.Module, part: Part) -> np.ndarray:
+        # Without TF32, a GPU gives the answers that the saved model gives on a CPU.
+        with (
+            self._loader(part, self.evaluation, training=False) as loader,
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
+            return torch.cat([model(images).argmax(1) for images, _ in loader]).cpu().numpy()
+
+    def _biases_of(self, model: nn.Module) -> tuple[dict[str, Estimate], dict[str, float]]:
+        """The biases, keyed as in `findings.BIASES`, and each class's shortcut. Every run sees the same composites."""
+        study, recipe = self.study, self.arm.recipe
+        if not study.bias_images:
+            return {}, {}
+        measures = ["background", *["centre", "size"] * (study.bias_images >= LEAST_FOR_PLACEMENT)]
+        with suppress(UsageError):  # no layer suits Grad-CAM
+            choose_layer(model, torch.ones(1, 3, *recipe.output_size, device=self.device))
+            measures.append("focus")
         report = measure_bias(
             model,
-            self.study.pack,
-            split=val.split,
-            subset=val.subset,
+            study.pack,
+            split=study.photos.val.split,
+            subset=study.photos.val.subset,
             measures=measures,
             head="pack",
             image_size=recipe.image_size,
@@ -112,34 +133,24 @@ class Training(NamedTuple):
             std=recipe.std,
             size_factors=[_SMALL_SIZE],
             focus_methods=["grad-cam"],
-            limit=images,
-            batch_size=self.study.batch_size,
-            decoder=self.study.decoder,
+            limit=study.bias_images,
+            draws=study.bias_draws,
+            batch_size=study.batch_size,
+            decoder=study.decoder,
         )
         estimates = {
             "any background": report.any,
+            "other classes": report.other_classes,
+            "shortcut": report.shortcut,
             "background gap": report.background_gap,
             "focus": report.focus.get("grad-cam"),
             "centre bias": report.centre_bias,
-            "small size": report.sizes[_SMALL_SIZE],
+            "small size": report.sizes.get(_SMALL_SIZE),
         }
-        return {name: estimate.value if estimate else None for name, estimate in estimates.items()}
-
-    @torch.no_grad()
-    def _validate(self, model: nn.Module) -> tuple[ClassAccuracy, dict[str, dict[str, int]]]:
-        own = self.arm.recipe
-        crop = "squash" if own.crop == "squash" else "center"
-        recipe = Recipe.evaluation(image_size=own.image_size, crop=crop, mean=own.mean, std=own.std)
-        classes = self.study.pack.classes
-        accuracy = ClassAccuracy(classes)
-        mistakes: dict[str, dict[str, int]] = defaultdict(Counter)
-        with self._loader(self.study.photos.val, recipe, training=False) as loader:
-            for images, labels in loader:
-                answers = model(images).argmax(1)
-                accuracy.update(answers, labels)
-                for label, answer in torch.stack([labels, answers], 1)[labels != answers].tolist():
-                    mistakes[classes[label]][classes[answer]] += 1
-        return accuracy, mistakes
+        return (
+            {name: each for name, each in estimates.items() if each and each.value is not None},
+            {name: each.value for name, each in report.class_shortcuts.items() if each.value is not None},
+        )
 
     def _loader(self, part: Part, recipe: Recipe, **options: Any) -> ForAugLoader:
         return ForAugLoader(

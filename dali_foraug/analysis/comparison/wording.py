@@ -1,146 +1,137 @@
-"""The findings as tables and sentences, for the terminal and for results.md."""
+"""The findings as tables, for the terminal and for results.md."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
-from ..._support.messages import first_few
+from ..._support.options import option
 from ..._support.spelling import printable
+from ..bias.intervals import Estimate
 from ..display import align, with_interval
-from .findings import ACCURACY, ClassFindings, Findings
-from .paired import ALPHA, Mean
-from .study import Study
+from .findings import ClassFindings, Findings, Measure
+from .paired import ALPHA, LEAST_SEEDS
+from .policy import Policy
+from .study import LEAST_FOR_PLACEMENT, Study
+from .verdict import verdict
 
-MEASURES_FIGURE, CLASSES_FIGURE, CLASSES_TABLE = "measures.png", "class-effects.png", "class-effects.csv"
-POLICY_NAME = "policy.json"
-_MOST_CLASS_ROWS = 20
+MEASURES_FIGURE, CLASSES_FIGURE, SHEET = "measures.png", "class-effects.png", "fixed-and-broken.png"
+CLASSES_TABLE, GROUPS_TABLE = "class-effects.csv", "groups.csv"
+_MOST_ROWS = 20
+
+Table = list[list[str]]
 
 
 def describe(study: Study) -> list[str]:
     """What is trained, in a few sentences."""
-    train, val = study.photos.train, study.photos.val
+    train = study.photos.train
     changes = [f"{name[6:]}={value}" for name, value in study.settings().items() if name.startswith("--set ")]
-    epochs = f"{study.epochs} epoch{'s' * (study.epochs > 1)}"
+    scored = " and ".join(f"{len(part.labels):,} in {split}" for split, part in study.photos.scored.items())
     return [
-        f"{study.model}, {'from scratch' if study.from_scratch else 'fine-tuned'}: {epochs} in batches of "
-        f"{study.batch_size}, at a learning rate of {study.learning_rate:g}.",
+        f"{study.model}, {'from scratch' if study.from_scratch else 'fine-tuned'}: {study.steps:,} steps, which are "
+        f"{study.epochs:,} epoch{'s' * (study.epochs > 1)} in batches of {study.batch_size}, at a learning rate of "
+        f"{study.learning_rate:g}.",
         f"Recipe: the default{', but for ' + ', '.join(changes) if changes else ''}.",
-        f"Photos: {len(train.labels):,} to train on, {train.pairs:,} of them with a cut-out, and {len(val.labels):,} "
-        f"to validate on, in {len(study.pack.classes):,} classes.",
+        f"Photos of {len(study.pack.classes):,} classes: {len(train.labels):,} to train on, {train.pairs:,} of them "
+        f"with a cut-out. Scored: {scored}.",
         *study.photos.notes,
     ]
 
 
-def as_text(study: Study, findings: Findings, has_policy: bool) -> str:
-    tables = [_measures(study, findings), *(_classes(study, each) for each in findings.classes)]
-    verdict = "\n".join(map(printable, _verdict(study, findings, has_policy, repr)))
-    return "\n\n".join([*map(align, tables), "\n".join(_caveats(study, findings)), verdict])
+def as_text(study: Study, findings: Findings, policy: Policy) -> str:
+    tables = [
+        _table(study, "", findings.measures),
+        *_groups(study, findings),
+        *(_classes(study, each) for each in findings.classes),
+    ]
+    sentences = _method(study, findings), map(printable, verdict(study, findings, policy, repr))
+    return "\n\n".join([*map(align, tables), *map("\n".join, sentences)])
 
 
-def as_markdown(study: Study, findings: Findings, has_policy: bool) -> str:
+def as_markdown(study: Study, findings: Findings, policy: Policy, address_of: Callable[[str], str | None]) -> str:
+    """`address_of` gives a figure's address from its file's name, or None if there is no such figure."""
+
+    def figure(description: str, name: str) -> list[str]:
+        return [f"![{description}]({address})"] if (address := address_of(name)) else []
+
     parts = [
         f"# {_escaped(f'A sweep of {study.swept}') if study.swept else 'With and without ForAug'}",
         "\n".join(f"- {_escaped(line)}" for line in describe(study)),
+        "## Verdict",
+        *map(_escaped, verdict(study, findings, policy, lambda name: f"“{name}”")),
         "## Accuracy and biases",
-        _markdown_table(_measures(study, findings)),
-        " ".join(_caveats(study, findings)),
-        f"![Each measure, with a line for each seed]({MEASURES_FIGURE})",
+        *map(_markdown_table, [_table(study, "", findings.measures), *_groups(study, findings)]),
+        " ".join(_method(study, findings)),
+        *figure("Each measure, with a line for each seed", MEASURES_FIGURE),
+        *figure("The photos that were fixed and broken", SHEET),
         "## Classes",
         *(_markdown_table(_classes(study, each)) for each in findings.classes),
         "A class is harmed or helped if its change holds after allowing for the number of classes. Two that the "
         f"models confuse are also tested together. {CLASSES_TABLE} has all classes.",
-        f"![Each class's change in accuracy]({CLASSES_FIGURE})",
-        "## Verdict",
-        *map(_escaped, _verdict(study, findings, has_policy, lambda name: f"“{name}”")),
+        *figure("Each class's change in accuracy", CLASSES_FIGURE),
     ]
     return "\n\n".join(parts) + "\n"
 
 
-def _measures(study: Study, findings: Findings) -> list[list[str]]:
+def _cell(estimate: Estimate, scale: int, sign: str = "") -> str:
+    numbers = [None if each is None else scale * each for each in (estimate.value, estimate.low, estimate.high)]
+    return with_interval(numbers, 2 if scale == 1 else 1, sign)
+
+
+def _table(study: Study, title: str, measures: Sequence[Measure]) -> Table:
     """A column per arm. A sweep has too many arms for that, so it gets a row per measure and arm."""
-    if not study.swept:
-        rows = [["", *(arm.title for arm in study.arms), "change"]]
-        for label, each in findings.measures.items():
-            means = [with_interval(mean[:3], each.digits) for mean in each.means]
-            rows.append([label, *means, with_interval(each.changes[0][:3], each.digits, "+")])
-        return rows
-    rows = [["", "", "mean", "change"]]
-    for label, each in findings.measures.items():
-        changes = ["", *(with_interval(mean[:3], each.digits, "+") for mean in each.changes)]
-        for arm, mean, change in zip(study.arms, each.means, changes, strict=True):
-            rows.append(["" if change else label, arm.title, with_interval(mean[:3], each.digits), change])
+    rows = [[title, "", "mean", "change"] if study.swept else [title, *(arm.title for arm in study.arms), "change"]]
+    for each in measures:
+        means = [_cell(mean, each.scale) for mean in each.means]
+        changes = [_cell(change, each.scale, "+") for change in each.changes]
+        if study.swept:
+            by_arm = zip(study.arms, means, ["", *changes], strict=True)
+            rows += [["" if change else each.label, arm.title, mean, change] for arm, mean, change in by_arm]
+        else:
+            rows.append([each.label, *means, *changes])
     return rows
 
 
-def _classes(study: Study, found: ClassFindings) -> list[list[str]]:
-    twins = found.changes.twins
+def _groups(study: Study, findings: Findings) -> list[Table]:
+    shown, title = [], "accuracy by class and group (%)"
+    for *cells, worst in findings.groups.values():
+        if len(cells) > _MOST_ROWS:
+            cells = sorted(cells, key=lambda cell: min(mean.value or 0 for mean in cell.means))[:_MOST_ROWS]
+            title = f"the lowest accuracies in {GROUPS_TABLE} (%)"
+        shown += [*cells, worst]
+    return [_table(study, title, shown)] if shown else []
+
+
+def _classes(study: Study, found: ClassFindings) -> Table:
+    changes = found.changes
     rows = [
         [
             effect.name,
             *(f"{100 * accuracy:.1f}" for accuracy in (effect.without, effect.augmented)),
-            with_interval([100 * each for each in found.changes.intervals[effect.name][:3]], 1, "+"),
-            f"harmed, with {twins[effect.name]}" if effect.name in twins else effect.verdict,
+            _cell(changes.intervals[effect.name], 100, "+"),
+            f"harmed, with {changes.twins[effect.name]}" if effect.name in changes.harmed_as_twins else effect.verdict,
         ]
-        for effect in found.comparison.classes
+        for effect in changes.effects
     ]
-    if (hidden := len(rows) - _MOST_CLASS_ROWS) > 1:
-        rows[_MOST_CLASS_ROWS // 2 : -_MOST_CLASS_ROWS // 2] = [[f"({hidden:,} more)", "", "", "", ""]]
-    return [["accuracy by class (%)", study.arms[0].title, found.arm.title, "change", ""], *rows]
+    if (hidden := len(rows) - _MOST_ROWS) > 1:
+        rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [[f"({hidden:,} more)", "", "", "", ""]]
+    return [["accuracy on val by class (%)", study.arms[0].title, found.arm.title, "change", ""], *rows]
 
 
-def _caveats(study: Study, findings: Findings) -> list[str]:
-    lines = [
-        f"In brackets: 95% intervals over {len(findings.seeds)} seeds, paired for the changes. They cover the luck of "
-        "training, not the choice of validation photos."
-    ]
-    if findings.alpha < ALPHA:
-        lines.append(f"Those of a measure's changes hold together, so each is a {1 - findings.alpha:.1%} interval.")
-    if study.bias_images:
-        lines.append(f"The biases are measured on {study.bias_images:,} validation objects.")
-    else:
-        lines.append("No biases are measured, since no validation photo has an object and a background.")
-    if findings.undefined:
-        lines.append(f"Left out, since some run gave no figure: {'; '.join(findings.undefined)}.")
-    return lines
-
-
-def _verdict(study: Study, findings: Findings, has_policy: bool, quoted: Callable[[str], str]) -> list[str]:
-    lines = []
-    if len(findings.seeds) < study.seeds:
-        lines.append(f"Unfinished: this is from {len(findings.seeds)} of {study.seeds} seeds, and may change.")
-    accuracy = findings.measures[ACCURACY]
-    for found, change in zip(findings.classes, accuracy.changes, strict=True):
-        subject = f"{found.arm.title}, against {study.arms[0].title}," if study.swept else "ForAug"
-        lines.append(_on_accuracy(subject, change))
-        for verdict, verb in ("harmed", "harms"), ("helped", "helps"):
-            names = [quoted(name) for name in found.comparison.named(verdict)]
-            if names:
-                lines[-1] += f" It {verb} {first_few(names if verdict == 'harmed' else names[::-1])}."
-            elif verdict == "harmed":
-                lines[-1] += " No class is clearly harmed."
-    labels = study.photos.val.labels
-    if all(mean.low <= 100 * np.bincount(labels).max() / len(labels) for mean in accuracy.means):
-        lines.append(
-            "These models do not clearly beat always naming the commonest class. Try more --epochs or --seeds."
+def _method(study: Study, findings: Findings) -> Iterator[str]:
+    if len(findings.seeds) >= LEAST_SEEDS:
+        yield f"In brackets: 95% intervals over {len(findings.seeds)} seeds and the choice of photos."
+        if findings.alpha < ALPHA:
+            splits = " and ".join(findings.accuracy)
+            yield f"Those of the changes on {splits} hold together, so each is a {1 - findings.alpha:.1%} interval."
+    if not findings.knows_photos:
+        yield (
+            "Runs of release 0.4 kept no models and no answers to single photos. For those, narrower intervals, test "
+            f"and groups, give another {option('output')}."
         )
-    if has_policy:
-        lines.append(
-            f"{POLICY_NAME} is a per_class that spares the classes harmed {'at ' * bool(study.swept)}{found.arm.title}."
-        )
-    return lines
-
-
-def _on_accuracy(subject: str, change: Mean) -> str:
-    if change.low > 0:
-        return f"{subject} helps: accuracy rises by {change.value:.1f} points ({change.low:.1f} to {change.high:.1f})."
-    if change.high < 0:
-        fall, least, most = -change.value, -change.high, -change.low
-        return f"{subject} hurts: accuracy falls by {fall:.1f} points ({least:.1f} to {most:.1f})."
-    return (
-        f"{subject} makes no clear difference: the change in accuracy lies between {change.low:+.1f} and "
-        f"{change.high:+.1f} points, and more --seeds would narrow that."
-    )
+    if not study.bias_images:
+        yield "No biases are measured, since no val photo has an object and a background."
+    elif findings.knows_photos:
+        too_few = f" Centre and size bias need {LEAST_FOR_PLACEMENT}." * (study.bias_images < LEAST_FOR_PLACEMENT)
+        yield f"The biases are measured on {study.bias_images:,} of val's objects.{too_few}"
 
 
 def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
