@@ -110,14 +110,16 @@ class Recipe:
     Original or recombined:
         original_prob: The chance of serving the untouched photo. A number, or a schedule over the loader's `epochs`:
             "cosine" and "linear" rise from 0 to 1, and "reverse-linear" falls.
-        background: Drawn from "all" classes, from the "same-class", or the image's "own". If "same-class" or "own"
-            finds none, the original is served, or failing that any background is used.
+        background: Drawn from "all" classes, from the "same-class", from "other-classes", or the image's "own". If
+            there is none, the original is served, or failing that any background is used. "other-classes" keeps the
+            object at the size that "same-class" gives it, so that the two differ only in the background.
         max_infill: Backgrounds with this ratio or more are not drawn.
 
     The object:
         foreground_size: The share of the background to cover, from the two images' ratios: anywhere in their "range",
             or their "mean", "min" or "max".
-        size_jitter, size_factor: Widen that range by this fraction at each end, and multiply the share.
+        size_jitter, size_factor: Widen that range by this fraction at each end, and multiply the share. A factor of 0
+            leaves the object out.
         bates: The position is the mean of this many uniform draws. Negative values favour the borders; 0 is the centre.
         jut_out: The fraction of the object's box that may hang over an edge.
         cell: 0 to 8 keeps the object to that cell of a 3×3 grid.
@@ -152,11 +154,11 @@ class Recipe:
     """
 
     original_prob: float | str = _field("cosine", _original_prob)
-    background: str = _field("all", one_of("all", "same-class", "own"))
+    background: str = _field("all", one_of("all", "same-class", "other-classes", "own"))
     max_infill: float = _field(0.8, number(0, math.inf, above_low=True))
     foreground_size: str = _field("range", one_of("range", "mean", "min", "max"))
     size_jitter: float = _field(0.3, _fraction)
-    size_factor: float = _field(1.0, number(0, math.inf, above_low=True))
+    size_factor: float = _field(1.0, number(0, math.inf))
     bates: int = _field(1, number(-math.inf, math.inf, whole=True))
     jut_out: float = _field(0.0, _fraction)
     cell: int | None = _field(None, one_of(None, *range(9)))

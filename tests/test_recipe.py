@@ -14,7 +14,7 @@ from dali_foraug import Recipe
         ("original_prob", 1.5, "at most 1"),
         ("original_prob", "cos", "'cosine'"),
         ("background", "same", "'same-class'"),
-        ("size_factor", 0, "above 0"),
+        ("size_factor", -1, "at least 0"),
         ("feather", float("nan"), "a number"),
         ("feather", 65, "at most 64"),
         ("mixup", float("inf"), "a number"),

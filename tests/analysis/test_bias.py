@@ -64,7 +64,7 @@ def test_conditions_share_their_draws(colour_pack):
     model, seen = ObjectModel(), []
     model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
     measure_bias(model, colour_pack, measures=["background"], head="pack", batch_size=64, **INPUT)
-    composites = [images for images in seen if len(images) == 36]
+    composites = [images for images in seen if len(images) == 36][:2]
     same_class, any_class = (images.amax(1) - images.amin(1) > 0.5 for images in composites)
     assert not torch.equal(*composites)
     assert (same_class & any_class).sum() / (same_class | any_class).sum() > 0.97
@@ -75,7 +75,7 @@ def test_a_limit_takes_a_seeded_share_of_each_class_and_keeps_every_background(c
         model, seen = ObjectModel(), []
         model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
         report = measure_bias(model, colour_pack, measures=["background"], head="pack", **INPUT, **options)
-        return report, seen[-1]
+        return report, seen[-3]
 
     report, images = served(limit=6)
     assert report.images == 6
@@ -130,7 +130,7 @@ def test_examples_show_what_is_measured_and_change_no_figure(colour_pack, tmp_pa
     options = {"measures": ["background"], "head": "pack", "focus_methods": ["grad-cam"], "limit": 3, **INPUT}
     report = measure_bias(model, colour_pack, examples=tmp_path / "new/examples.png", **options)
     explained, same_class, any_class, *measured = (images for images in seen if len(images) == 3)
-    torch.testing.assert_close([explained, same_class, any_class], [measured[0], *measured])
+    torch.testing.assert_close([explained, same_class, any_class], [measured[0], *measured[:2]])
     assert report == measure_bias(model, colour_pack, **options)
     pixels = np.array(Image.open(tmp_path / "new/examples.png").convert("RGB"))
     assert all((abs(pixels - 255 * colour).max(2) < 5).sum() > 1000 for colour in np.eye(3))

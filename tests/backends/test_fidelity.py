@@ -23,6 +23,7 @@ OPTIONS = [
     {"background": "own", "foreground_size": "mean", "size_jitter": 0},
     {"foreground_size": "min", "size_factor": 0.1},
     {"foreground_size": "max", "size_factor": 6},
+    {"background": "other-classes", "size_factor": 0},
     {"bates": -3, "jut_out": 0.6},
     {"bates": 0, "feather": 0},
     {"bates": 4, "feather": 20},

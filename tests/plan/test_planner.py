@@ -64,6 +64,9 @@ def test_background_strategies(drawn_pack):
     assert drawn("disc/train0", max_infill=0.2) == discs | {"square/train2"} | wedges
     assert drawn("disc/train3", background="same-class") == discs
     assert drawn("wedge/train2", background="same-class") == wedges
+    assert drawn("disc/train0", background="other-classes") == squares | wedges
+    assert drawn("square/train1", background="other-classes") == discs | wedges
+    assert drawn("wedge/train2", background="other-classes") == discs | squares
     assert drawn("square/train1", background="own", max_infill=0.01, subset=range(8)) == {"square/train1"}
 
 

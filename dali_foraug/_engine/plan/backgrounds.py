@@ -25,8 +25,8 @@ class BackgroundPool:
         # Filled in place, because glibc would keep the memory of many small arrays after they were joined.
         rows = np.empty(selection.num_own_rows, np.uint32)
         labels = np.empty(len(rows), np.min_scalar_type(len(classes)))
-        # Sorting by class is slow for joined packs. "same-class" needs it, and a single pack's samples depend on it.
-        is_grouped = self._strategy == "same-class" or isinstance(selection.pack, Pack)
+        # Sorting by class is slow for joined packs. Draws by class need it, and a single pack's samples depend on it.
+        is_grouped = self._strategy in ("same-class", "other-classes") or isinstance(selection.pack, Pack)
         counts, end = np.zeros(len(classes), np.int64), 0
         for found, found_labels, _ in _backgrounds_below(selection, recipe.max_infill, is_kept):
             counts += np.bincount(found_labels, minlength=len(classes))
@@ -49,10 +49,13 @@ class BackgroundPool:
             rows = rows[np.argsort(labels, kind="stable")]
         self._rows, self._class_counts, self._class_starts = rows, counts, np.cumsum(counts) - counts
         if self._strategy != "all" and not counts[is_kept].all():
-            lacking = np.flatnonzero(_classes_with_objects(selection) & (counts == 0))
+            wants_others = self._strategy == "other-classes"
+            lacking = np.flatnonzero(_classes_with_objects(selection) & (counts == (end if wants_others else 0)))
             if len(lacking):
                 log.warning(
-                    "There is no background of %s: their images are served as originals.", _named(classes, lacking)
+                    "There is no background %s %s: their images are served as originals.",
+                    "outside" if wants_others else "of",
+                    _named(classes, lacking),
                 )
 
     def __len__(self) -> int:
@@ -60,16 +63,26 @@ class BackgroundPool:
 
     def draw(self, image_rows: Ints, images: NDArray[np.void], uniform: Floats) -> tuple[Ints, NDArray[np.bool_]]:
         """Returns index rows, and whether each satisfies the recipe's `background`. If not, the row is a random one."""
-        start, count, as_asked = np.array(0), np.array(len(self)), np.ones(len(images), bool)
         if self._strategy == "same-class":
-            class_count = self._class_counts[images["label"]]
-            as_asked = class_count > 0
-            start, count = self._class_starts[images["label"]] * as_asked, np.where(as_asked, class_count, count)
-        rows = self._rows[start + (uniform * count).astype(np.int64)].astype(np.int64)
+            return self.draw_same_class(images, uniform)
+        places, as_asked = (uniform * len(self)).astype(np.int64), np.ones(len(images), bool)
+        if self._strategy == "other-classes":
+            start, count = self._class_starts[images["label"]], self._class_counts[images["label"]]
+            as_asked = count < len(self)
+            among_others = (uniform * (len(self) - count)).astype(np.int64)
+            places = np.where(as_asked, among_others + count * (among_others >= start), places)
+        rows = self._rows[places].astype(np.int64)
         if self._strategy == "own":
             as_asked = images["background"]["size"] > 0
             rows = np.where(as_asked, image_rows, rows)
         return rows, as_asked
+
+    def draw_same_class(self, images: NDArray[np.void], uniform: Floats) -> tuple[Ints, NDArray[np.bool_]]:
+        """What `draw` gives under "same-class"."""
+        class_count = self._class_counts[images["label"]]
+        as_asked = class_count > 0
+        start, count = self._class_starts[images["label"]] * as_asked, np.where(as_asked, class_count, len(self))
+        return self._rows[start + (uniform * count).astype(np.int64)].astype(np.int64), as_asked
 
 
 class PhotoPool:

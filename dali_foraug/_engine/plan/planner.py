@@ -188,6 +188,10 @@ class Planner:
             backgrounds = self.split.rows(background_rows)
             if self.selection.photos:  # a whole photo has no ratio, so use the object's ratio for both
                 backgrounds["ratio"] = images["ratio"]
+            elif recipe.background == "other-classes" and isinstance(self._pool, BackgroundPool):
+                # Classes differ in size, so another class's ratio would change the object along with the background.
+                alike, _ = self._pool.draw_same_class(images, draws.uniform(Slot.BACKGROUND))
+                backgrounds["ratio"] = self.split.rows(alike)["ratio"]
             whole = f"V{canvases.itemsize}"  # viewed as raw bytes, or NumPy would copy field by field
             canvases = np.where(is_original, canvases.view(whole), backgrounds["background"].view(whole)).view(PART)
 

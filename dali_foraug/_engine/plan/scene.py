@@ -68,7 +68,7 @@ def draw_placement(
     low, high = low * (1 - recipe.size_jitter), high * (1 + recipe.size_jitter)
     share = (low + size_draw * (high - low)) * recipe.size_factor / (1 if recipe.cell is None else 9)
 
-    present = mean_alpha > 0
+    present = (mean_alpha > 0) & (recipe.size_factor > 0)
     alpha_sum = np.where(present, mean_alpha * foreground_size.prod(axis=0), 1)
     scale = np.sqrt(share * canvas_size.prod(axis=0) / alpha_sum)
     resized = rounded(np.clip(foreground_size * scale, 1, _MAX_BOX_SIDE))

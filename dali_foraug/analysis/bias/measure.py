@@ -16,14 +16,16 @@ import torch.distributed as dist
 from torch import nn
 
 from ..._engine.plan.selection import Selection, Subset
+from ..._support.checks import number
 from ..._support.messages import first_line
+from ..._support.options import option
 from ...errors import UsageError
 from ...pack import Pack
 from ...pack.reader import as_pack
 from ...recipe import Recipe
 from ..display import check_chart_path
 from ..ranks import sum_over_ranks
-from . import attribution
+from . import attribution, intervals
 from .conditions import Conditions, MaskedBatch
 from .examples import SAME_CLASS, plot_examples
 from .head import HEADS, class_outputs
@@ -82,7 +84,7 @@ def measure_bias(
     recipe = _recipe(model, image_size, mean, std)
     factors = sorted({1.0, *map(float, size_factors)}) if "size" in measures else []
     for factor in factors:
-        replace(recipe, size_factor=factor)  # rejects an invalid factor before the slow measurements
+        number(0, math.inf, above_low=True)(option("size_factors"), factor)
     pack = as_pack(pack, cache_dir, storage_options)
     selection = Selection(pack, split, subset=subset)
     classes, rows, kept = pack.classes, selection.split, np.sort(selection.rows_of(np.arange(len(selection))))
@@ -109,6 +111,8 @@ def measure_bias(
     elif subset is not None:
         conditions = conditions.first(image_ids, kept)
     labels, photos = rows.index["label"][image_ids], kept[rows.index["original"]["size"][kept] > 0]
+    grounds = kept[rows.index["background"]["size"][kept] > 0]
+    has_others = len(np.unique(rows.index["label"][grounds])) > 1
     untouched = replace(conditions, recipe=replace(recipe, original_prob=1.0), draws=1)
 
     with _evaluating(model):
@@ -151,7 +155,13 @@ def measure_bias(
             focus,
             originals,
             {classes[label]: np.flatnonzero(labels == label) for label in np.unique(labels)},
+            accuracy("other classes", background="other-classes") if "background" in measures and has_others else None,
         )
+        if "background" in measures and len(own := np.intersect1d(image_ids, grounds)):
+            alone = replace(conditions.first(own, grounds), draws=1)
+            hits = alone.scores("backgrounds alone", scorer.hits, background="own", size_factor=0)[0]
+            chance = float(np.bincount(rows.index["label"][own]).max() / len(own))
+            report = replace(report, background_only=intervals.mean(hits), background_chance=chance)
     return replace(report, image_size=recipe.output_size, mean=recipe.mean, std=recipe.std)
 
 
