@@ -51,7 +51,7 @@ def plain_words(class_name: str) -> str:
 
 def choose_senses(wordnet: Any, class_names: Sequence[str], category: str | None = None) -> dict[str, Sense | None]:
     """Returns each class's sense, or None if nothing fits. With a `category`, only its hyponyms are considered."""
-    options = {name: _options(wordnet, name) for name in class_names}
+    options = {name: senses_of(wordnet, name) for name in class_names}
     if category is not None:
         return _within_category(wordnet, options, category)
     chosen = _choose_together(wordnet, options)
@@ -65,7 +65,7 @@ def choose_senses(wordnet: Any, class_names: Sequence[str], category: str | None
     return chosen
 
 
-def _options(wordnet: Any, class_name: str) -> list[Sense]:
+def senses_of(wordnet: Any, class_name: str) -> list[Sense]:
     if noun_id := embedded_id(class_name):
         return [Sense(synset, "name")] if (synset := synset_of(wordnet, noun_id)) else []
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", plain_words(class_name)).lower().replace("-", " ").split()
@@ -172,7 +172,7 @@ def _common_kind(wordnet: Any, things: Sequence[Any]) -> Any | None:
 
 
 def _within_category(wordnet: Any, options: Mapping[str, list[Sense]], category: str) -> dict[str, Sense | None]:
-    priors = _priors(wordnet, category, [sense for sense in _options(wordnet, category) if sense.match == "name"])
+    priors = _priors(wordnet, category, [sense for sense in senses_of(wordnet, category) if sense.match == "name"])
 
     def likelihood(kind: Sense) -> float:
         members = sum(any(_is_a(sense.synset, wordnet_id(kind.synset)) for sense in own) for own in options.values())

@@ -1,15 +1,18 @@
 """What the reports share: plain-text tables for the terminal, and Matplotlib's charts."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._support.spelling import printable
 from ..errors import UsageError, require
 
+_DPI = 110
 _STYLE = {
     "text.parse_math": False,  # a class may be called "$5"
     "text.usetex": False,
@@ -54,10 +57,19 @@ def check_chart_path(path: str | os.PathLike[str], extra: str) -> None:
 
 
 @contextmanager
-def chart(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Any]:
-    """Yields a figure of `width` by `height` inches, and saves it on exit."""
-    check_chart_path(path, "analysis")
+def chart(path: str | os.PathLike[str] | None, width: float, height: float) -> Iterator[Any]:
+    """Yields a figure of `width` by `height` inches, which a notebook can show, and saves it to any `path` on exit."""
+    if path is not None:
+        check_chart_path(path, "analysis")
     with require("matplotlib", "analysis").rc_context(_STYLE):
         figure = require("matplotlib.figure", "analysis").Figure(figsize=(width, height), layout="constrained")
+        figure._repr_png_ = partial(_png, figure)  # without pyplot, Jupyter has no other way to show a figure
         yield figure
-        figure.savefig(path, dpi=110)
+        if path is not None:
+            figure.savefig(path, dpi=_DPI)
+
+
+def _png(figure: Any) -> bytes:
+    with require("matplotlib", "analysis").rc_context(_STYLE), io.BytesIO() as file:
+        figure.savefig(file, format="png", dpi=_DPI)
+        return file.getvalue()

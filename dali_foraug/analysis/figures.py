@@ -18,16 +18,25 @@ _MOST_NAMED_BARS = 40
 _MOST_NAMED_CURVES = 10
 
 
-def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -> None:
-    """Draws the named models' biases side by side, with their intervals."""
+def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str] | None = None) -> Any:
+    """Draws the named models' biases side by side, with their intervals. A notebook shows the figure it returns."""
     reports = {printable(name): report for name, report in reports.items()}
     grids = {name: report.grid for name, report in reports.items() if report.grid}
     scores: dict[str, dict[str, dict[str, Estimate | None]]] = {
-        "Accuracy": {
-            name: {"untouched\nphoto": r.originals, "same-class\nbackground": r.same_class, "any\nbackground": r.any}
+        "Accuracy by background": {
+            name: {
+                "untouched\nphoto": r.originals,
+                "same\nclass": r.same_class,
+                "any\nclass": r.any,
+                "other\nclasses": r.other_classes,
+                "background\nalone": r.background_only,
+            }
             for name, r in reports.items()
         },
-        "Bias": {n: {"background\ngap": r.background_gap, "centre\nbias": r.centre_bias} for n, r in reports.items()},
+        "Bias": {
+            name: {"background\ngap": r.background_gap, "shortcut": r.shortcut, "centre\nbias": r.centre_bias}
+            for name, r in reports.items()
+        },
         "Foreground focus (uniform is 1)": {
             name: {FOCUS_METHODS[method].replace(" ", "\n"): value for method, value in report.focus.items()}
             for name, report in reports.items()
@@ -37,11 +46,16 @@ def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -
     has_sizes = any(report.sizes for report in reports.values())
     with chart(path, 12, 6.4 if grids else 3.8) as figure:
         rows = figure.subfigures(1 + bool(grids), 1, squeeze=False, height_ratios=[3, 2][: 1 + bool(grids)])[:, 0]
-        panels = rows[0].subplots(1, len(scores) + has_sizes, squeeze=False)[0]
+        widths = [5] + [3] * (len(scores) + has_sizes - 1)
+        panels = rows[0].subplots(1, len(widths), squeeze=False, width_ratios=widths)[0]
         for axes, (title, models) in zip(panels, scores.items(), strict=False):
             bars = _draw_bars(axes, title, list(models.values()))
             if title.startswith("Foreground"):
                 axes.axhline(1, color="black", linewidth=0.6, linestyle=":")
+        for chance in {report.background_chance for report in reports.values()} - {None}:
+            last = panels[0].get_xticks()[-1]
+            panels[0].hlines(chance, last - 0.45, last + 0.45, color="black", linewidth=1, linestyle=":")
+            panels[0].set_xlabel("dotted: always naming the commonest class", loc="right")
         if has_sizes:
             _draw_sizes(panels[-1], [report.sizes for report in reports.values()])
         rows[0].legend(bars, list(reports), loc="outside upper center", ncols=min(len(reports), 6))
@@ -51,6 +65,7 @@ def plot_bias(reports: Mapping[str, BiasReport], path: str | os.PathLike[str]) -
                 rows[1].subplots(1, len(grids), squeeze=False)[0], grids.items(), strict=True
             ):
                 _draw_grid(axes, name, grid)
+    return figure
 
 
 def plot_effects(comparisons: Sequence[Comparison], path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""`dali-foraug bias`: the four biases of one or more timm models."""
+"""`dali-foraug bias`: how one or more timm models depend on background, position and size."""
 
 import argparse
 import json
@@ -36,6 +36,13 @@ def _image_size(text: str) -> int | tuple[int, int]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 224 or 256x192") from None
 
 
+def _lines(path: str) -> list[str]:
+    try:
+        return [line.strip() for line in Path(path).read_text("utf-8-sig").rstrip().splitlines()]
+    except (OSError, UnicodeError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {path} as text: {error}") from None
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_pack_argument(parser)
@@ -46,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=lambda name: (name, None),
         required=True,
         metavar="NAME",
-        help="a timm model; repeat it to compare several",
+        help="a timm model's name, or local-dir:FOLDER; repeat it to compare several",
     )
     add("--checkpoint", action=_AddCheckpoint, type=Path, metavar="FILE", help="weights for the --model before it")
     add("--plot", type=Path, default="bias.png", metavar="FILE", help="the figure (default: %(default)s)")
@@ -56,11 +63,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     # These options are passed to measure_bias, which defines their defaults.
     add = parser.add_argument_group("measurement", argument_default=argparse.SUPPRESS).add_argument
-    own = "default: the checkpoint's, or else the model's"
+    own = "default: what the model records"
     options = [
         add("--split", help="default: val"),
         add("--measures", nargs="+", choices=["background", "focus", "centre", "size"], help="default: all"),
-        add("--head", choices=["imagenet", "pack"], help="what the model's outputs are (default: by their number)"),
+        add("--head", choices=["imagenet", "pack", "timm"], help="the outputs of a model that does not record them"),
+        add("--label-names", type=_lines, metavar="FILE", help="the class of each output, one on a line"),
         add("--category", metavar="WORD", help="what every class is a kind of, to match its name to ImageNet's"),
         add(
             "--image-size",
@@ -81,7 +89,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--ig-images", type=int, metavar="N", help="images for Integrated Gradients (default: 1000)"),
         add("--ig-steps", type=int, metavar="N", help="steps of Integrated Gradients (default: 32)"),
         add("--limit", type=int, metavar="N", help="a quick look: only N images, spread over the classes"),
-        add("--draws", type=int, metavar="N", help="recombinations of each image (default: 1)"),
+        add(
+            "--draws",
+            type=int,
+            metavar="N",
+            default=None,
+            help="composites of each image (default: 1, or up to 8 for 100 images or fewer)",
+        ),
         add("--seed", type=int, help="default: 0"),
         add("--batch-size", type=int, metavar="N", help="per rank (default: 32)"),
         add("--decoder", choices=DECODERS, help=DEFAULT_DECODER_HELP),
@@ -90,11 +104,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..analysis.bias.loading import load_model
     from ..analysis.bias.measure import measure_bias
     from ..analysis.bias.report import format_bias
-    from ..analysis.display import check_chart_path, short_names
+    from ..analysis.display import check_chart_path
     from ..analysis.figures import plot_bias
-    from ..analysis.models import load_model
 
     options = {name: getattr(args, name) for name in args.option_names if name in args}
     check_chart_path(args.plot, "analysis")
@@ -107,19 +121,14 @@ def run(args: argparse.Namespace) -> None:
         if args.plot.resolve() in map(Path.resolve, pictures):
             raise UsageError(f"--plot and --examples would both write {args.plot}. Give each a file of its own.")
     pack = open_pack(args)  # a mistyped path fails before any download
-    stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
     # Load every model first, so that a bad checkpoint fails before any slow measurement.
-    size, normalisation_given = options.get("image_size"), "mean" in options or "std" in options
-    models = {
-        f"{name} {next(stems)}" if checkpoint else name: load_model(name, checkpoint, size, normalisation_given)
-        for name, checkpoint in entries
-    }
+    models = [load_model(name, checkpoint, len(pack.classes), options) for name, checkpoint in entries]
     pack.stage(options.get("split", "val"), in_job=False)  # first, or a process group could time out
     reports = {}
     with _rank(args.device) as (rank, device):
         try:
-            for (name, model), picture in zip(models.items(), pictures, strict=True):
-                reports[name] = measure_bias(_placed(model, device), pack, examples=picture, **options)
+            for name, (model, settings), picture in zip(_titles(entries), models, pictures, strict=True):
+                reports[name] = measure_bias(_placed(model, device), pack, examples=picture, **settings)
                 model.cpu()
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from error
@@ -130,6 +139,16 @@ def run(args: argparse.Namespace) -> None:
                 plot_bias(reports, args.plot)
                 if not args.json:
                     print(f"Wrote {', '.join(str(path) for path in [args.plot, *pictures[: len(reports)]] if path)}.")
+
+
+def _titles(entries: list[tuple[str, Path | None]]) -> list[str]:
+    """Names each column by its model and its checkpoint's stem, or by its folder, unless two would be the same."""
+    from ..analysis.display import short_names
+
+    stems = iter(short_names([str(checkpoint) for _, checkpoint in entries if checkpoint]))
+    full = [f"{name} {next(stems)}" if checkpoint else name for name, checkpoint in entries]
+    short = [Path(name.removeprefix("local-dir:")).name if name.startswith("local-dir:") else name for name in full]
+    return [brief if brief and short.count(brief) == 1 else name for brief, name in zip(short, full, strict=True)]
 
 
 def _placed(model: Any, device: "torch.device") -> "torch.nn.Module":

@@ -129,20 +129,20 @@ def test_examples_show_what_is_measured_and_change_no_figure(colour_pack, tmp_pa
     model.register_forward_hook(lambda _, inputs, __: seen.append(inputs[0]))
     options = {"measures": ["background"], "head": "pack", "focus_methods": ["grad-cam"], "limit": 3, **INPUT}
     report = measure_bias(model, colour_pack, examples=tmp_path / "new/examples.png", **options)
-    explained, same_class, any_class, *measured = (images for images in seen if len(images) == 3)
-    torch.testing.assert_close([explained, same_class, any_class], [measured[0], *measured[:2]])
+    explained, same_class, others, alone, *measured = (images for images in seen if len(images) == 3)
+    torch.testing.assert_close([explained, same_class, others, alone], [measured[place] for place in (0, 0, 2, 3)])
     assert report == measure_bias(model, colour_pack, **options)
     pixels = np.array(Image.open(tmp_path / "new/examples.png").convert("RGB"))
     assert all((abs(pixels - 255 * colour).max(2) < 5).sum() > 1000 for colour in np.eye(3))
 
 
-def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
-    model = BackgroundModel()
+def test_a_model_that_the_backgrounds_mislead_is_measured_and_not_blamed(colour_pack, caplog):
+    model = BackgroundModel()  # which here has learnt each grey with another class, as before a shift
     model.register_forward_hook(lambda _, __, logits: logits.roll(1, 1))
-    with pytest.raises(UsageError, match=r"right on 0\.0% of the images, and chance gives 33\.3%"):
-        measure_bias(model, colour_pack, **INPUT)
-    assert measure_bias(model, colour_pack, measures=[], head="pack", **INPUT).same_class.value == 0
-    assert "its biases say little" in caplog.text
+    report = measure_bias(model, colour_pack, measures=["background"], draws=3, **INPUT)
+    assert report.same_class.value == 0 and report.shortcut.low < -0.5 < report.shortcut.high
+    assert "it leans on the background, which misleads it" in format_bias({"model": report})
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,10 @@ def test_a_head_in_the_wrong_order_is_an_error(colour_pack, caplog):
     [
         ({}, "4 outputs, but the pack has 3 classes"),
         ({"measures": ["center"]}, "Choose from background, focus, centre, size"),
-        ({"draws": 0}, "draws is 0"),
+        ({"draws": 0}, "^draws is 0"),
+        ({"head": "pack", "label_names": "abcd"}, "^head and label_names both"),
+        ({"label_names": ["blue"]}, "4 outputs, and its label names are not a list of so many"),
+        ({"size_factors": [0]}, "size_factors"),
         ({"examples": "examples.txt"}, "End its name with .png"),
         ({"limit": 0}, "limit is 0"),
         ({"limit": 0.5}, "limit is 0.5. Give a whole number"),
@@ -177,6 +180,7 @@ def test_objects_whose_class_has_no_background_are_left_out(tmp_path, caplog):
     model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 2))
     report = measure_bias(model, pack, head="pack", measures=["centre"], **INPUT)
     assert report.images == 4 and "leaving out 4 object(s)" in caplog.text
+    assert "served as originals" not in caplog.text
 
 
 def sharded_report(pack):

@@ -10,10 +10,13 @@ import torch
 from safetensors.torch import save_file
 
 from dali_foraug import ForAugLoader, Recipe
-from dali_foraug.analysis.models import load_model
+from dali_foraug.analysis.bias.loading import load_model
 from dali_foraug.cli import main
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import write_pack
+
+TIMMS = "--image-size 160 --mean .5 .5 .5 --std .5 .5 .5"
+SMALL = "--image-size 32 --mean .5 .5 .5 --std .5 .5 .5"
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +38,7 @@ def test_loads_what_trainers_save(weights):
     torch.save({"state_dict": prefixed("net.", weights) | {"loss.weight": torch.ones(3)}}, "lightning.ckpt")
     save_file(weights, "hub.safetensors")
     for name in "a.pt", "timm.pth.tar", "deit.pth", "lightning.ckpt", "hub.safetensors":
-        torch.testing.assert_close(load_model("test_resnet", Path(name)).state_dict(), weights)
+        torch.testing.assert_close(load_model("test_resnet", Path(name), 3, {})[0].state_dict(), weights)
 
 
 @pytest.mark.parametrize(
@@ -50,14 +53,14 @@ def test_loads_what_trainers_save(weights):
 def test_refuses_what_it_cannot_load(name, saved, message):
     torch.save(saved, "bad.pt")
     with pytest.raises(UsageError, match=message):
-        load_model(name, Path("bad.pt"))
+        load_model(name, Path("bad.pt"), 3, {})
 
 
-def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys, caplog, weights):
+def test_compares_models(colour_pack, capsys, weights):
     torch.save(weights, "b.pt")
     torch.save(timm.create_model("test_vit", num_classes=3).state_dict(), "vit.pt")
     models = "--model test_resnet --checkpoint a.pt --checkpoint b.pt --model test_vit --checkpoint vit.pt"
-    options = "--head pack --measures focus --focus-methods grad-cam --json"
+    options = f"{TIMMS} --measures focus --focus-methods grad-cam --draws 1 --json"
     inputs = []
 
     def record(module, arguments):
@@ -70,15 +73,14 @@ def test_compares_models_at_their_own_size_and_normalisation(colour_pack, capsys
     assert list(reports) == ["test_resnet a", "test_resnet b", "test_vit vit"]
     assert reports["test_resnet a"] == reports["test_resnet b"] != reports["test_vit vit"]
     assert Path("bias.png").stat().st_size > 5000
-    # Both models take 160 pixels, with a mean and deviation of a half. The first image's background is 64.
+    # The first image's background is 64.
     served = next(images for images in inputs if len(images) > 1)
     assert served.shape[1:] == (3, 160, 160)
     assert served[0].median().item() == pytest.approx((64 / 255 - 0.5) / 0.5, abs=0.02)
-    assert "vit.pt does not say how its images were normalised" in caplog.text
 
 
 @pytest.mark.parametrize("size", [32, (32, 64)])
-def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pack, capsys, caplog, size):
+def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pack, capsys, size):
     recipe = Recipe(image_size=size, original_prob=0)
     with ForAugLoader(
         colour_pack, split="val", training=True, batch_size=4, recipe=recipe, decoder="builtin"
@@ -94,7 +96,6 @@ def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pa
     assert served.shape[2:] == recipe.output_size
     assert served[0, 0].median().item() == pytest.approx((64 / 255 - 0.485) / 0.229, abs=0.03)
     assert re.search(r"mean +0.485 0.456 0.406\n +std +0.229 0.224 0.225\n", capsys.readouterr().out)
-    assert "normalised" not in caplog.text
 
     assert main(["bias", str(colour_pack), *options.split(), "--json", "--mean", "0", "0", "0"]) == 0
     (report,) = json.loads(capsys.readouterr().out)["models"].values()
@@ -103,7 +104,7 @@ def test_a_checkpoint_with_a_loaders_state_is_served_as_it_was_trained(colour_pa
 
 def test_each_model_gets_its_picture_of_examples(colour_pack, capsys, weights):
     torch.save(weights, "b.pt")
-    options = "--model test_resnet --checkpoint a.pt --checkpoint b.pt --head pack --measures background --limit 2"
+    options = f"--model test_resnet --checkpoint a.pt --checkpoint b.pt {SMALL} --measures background --limit 2"
     command = ["bias", str(colour_pack), *options.split(), "--ig-steps", "2", "--examples", "seen.png"]
     assert main([*command, "--plot", "seen-2.png"]) == 1
     assert "would both write seen-2.png" in capsys.readouterr().err
@@ -113,7 +114,7 @@ def test_each_model_gets_its_picture_of_examples(colour_pack, capsys, weights):
 
 
 def test_both_decoders_give_one_report(colour_pack, drawn_pack, capsys):
-    options = ["--model", "test_resnet", "--checkpoint", "a.pt", "--head", "pack", "--measures", "background", "--json"]
+    options = f"--model test_resnet --checkpoint a.pt {SMALL} --measures background --json".split()
     reports = []
     for decoder in "dali", "builtin":
         assert main(["bias", str(colour_pack), *options, "--decoder", decoder]) == 0
@@ -136,9 +137,7 @@ def test_a_gpu_gives_the_cpus_report(colour_pack, capsys):
     pytest.importorskip("captum"), pytest.importorskip("matplotlib")
 
     def numbers_on(device):
-        options = (
-            f"--model test_resnet --checkpoint a.pt --head pack --image-size 32 --limit 6 --json --device {device}"
-        )
+        options = f"--model test_resnet --checkpoint a.pt {SMALL} --limit 6 --json --device {device}"
         assert main(["bias", str(colour_pack), *options.split(), "--decoder", "builtin"]) == 0
         found = []
         json.loads(capsys.readouterr().out, parse_float=lambda text: found.append(float(text)))

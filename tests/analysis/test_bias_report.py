@@ -1,4 +1,7 @@
+import io
+
 import numpy as np
+from PIL import Image
 
 from dali_foraug.analysis import BiasReport, Estimate, format_bias, plot_bias
 from dali_foraug.analysis.bias.report import summarise
@@ -11,6 +14,13 @@ def test_one_image_gives_no_interval(tmp_path):
     assert "[" not in format_bias({"model": report})
     plot_bias({"model": report}, tmp_path / "bias.png")
     assert (tmp_path / "bias.png").stat().st_size > 5000
+
+
+def test_a_notebook_can_show_the_figure(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    figure = plot_bias({"$\\odd$": BiasReport(images=2, same_class=Estimate(1, 0, 1))})
+    assert Image.open(io.BytesIO(figure._repr_png_())).width > 1000
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_figure_that_rounds_to_zero_has_no_sign():

@@ -44,6 +44,12 @@ def test_chance_is_the_share_of_the_commonest_class(colour_pack):
     assert report.shortcut.value == 0 and not verdict.startswith("model: it leans")
 
 
+def test_few_images_get_more_draws(colour_pack):
+    for limit, draws in (None, 5), (4, 8):
+        reports = (measured(BackgroundModel(), colour_pack, limit=limit, draws=each) for each in (None, draws))
+        assert next(reports) == next(reports)
+
+
 def test_one_class_has_no_others(colour_pack):
     report, verdict = measured(ObjectModel(), colour_pack, subset=Pack(colour_pack).split("val").index["label"] == 0)
     assert report.other_classes is report.shortcut is None and not report.class_shortcuts

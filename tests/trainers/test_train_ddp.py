@@ -8,7 +8,7 @@ import timm
 import torch
 from PIL import Image
 
-from dali_foraug.analysis.models import load_model
+from dali_foraug.analysis.bias.loading import load_model
 from dali_foraug.pack import write_pack
 from tests.fn.drawn import COLOURS, IMAGES
 from tests.trainers.launch import run_together, torchrun
@@ -81,8 +81,8 @@ def test_bias_serves_a_vit_as_it_was_trained(pack, tmp_path, main, monkeypatch, 
         timm.models._registry._model_pretrained_cfgs, "test_vit", replace(config, file=str(tmp_path / "published.pt"))
     )
     main(*example(pack, tmp_path), "--model=test_vit", "--epochs=1", "--lr=0", "--batch-size=32", *flags)
-    model = load_model("test_vit", tmp_path / "checkpoint.pt")
-    assert (model.pretrained_cfg["input_size"], model.pretrained_cfg["mean"]) == ((3, 32, 32), mean)
+    model, settings = load_model("test_vit", tmp_path / "checkpoint.pt", 0, {})
+    assert (settings["image_size"], settings["mean"]) == (32, mean)
     assert torch.equal(model.patch_embed.proj.weight, published["patch_embed.proj.weight"]) == bool(flags)
 
 

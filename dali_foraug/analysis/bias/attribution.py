@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..._support.options import option
 from ...errors import UsageError, require
 
 
@@ -33,7 +34,7 @@ def class_activation_maps(model: nn.Module, layer: nn.Module, images: Tensor, ta
     if outputs and scores.requires_grad:
         (gradient,) = torch.autograd.grad(scores.sum(), outputs[-1], allow_unused=True)
     if gradient is None:
-        raise UsageError("the model's output does not depend on the chosen layer. Name another as the layer.")
+        raise UsageError(f"the model's output does not depend on the chosen layer. Name another as {option('layer')}.")
     features, gradient = (_as_map(model, tensor.detach().float(), images) for tensor in (outputs[-1], gradient))
     # Grad-CAM++'s weight g² / (2g² + g³ ΣA), with g² cancelled so that small gradients do not underflow.
     denominator = 2 + gradient * features.sum((2, 3), keepdim=True)
@@ -87,7 +88,8 @@ def choose_layer(model: nn.Module, images: Tensor, name: str | None = None) -> n
         if gradient is not None and _as_map(model, gradient, images).any():
             return module
     raise UsageError(
-        "found no feature map in the model for Grad-CAM. Name one as the layer, or use only integrated-gradients."
+        f"found no feature map in the model for Grad-CAM. Name one as {option('layer')}, "
+        f"or give {option('focus_methods', ['integrated-gradients'])}."
     )
 
 
