@@ -1,27 +1,35 @@
 """Sums over the ranks of torch.distributed, if it is in use."""
 
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 import torch.distributed as dist
 
 from .._support.environment.ranks import launched_task_count
+from ..errors import UsageError
+
+_counts_all = ContextVar("counts_all", default=False)
 
 
-class NoProcessGroupWarning(UserWarning):
-    """Several processes were launched, but each measures on its own."""
+@contextmanager
+def measuring_alone() -> Iterator[None]:
+    """Says that this process counts every image itself if there is no process group, however it was launched."""
+    token = _counts_all.set(True)
+    try:
+        yield
+    finally:
+        _counts_all.reset(token)
 
 
 def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
     """Returns a new tensor on the CPU. Every rank must call it."""
     if not dist.is_initialized():
-        if (tasks := launched_task_count()) > 1:
-            warnings.warn(
-                f"{tasks} processes were started and have formed no process group, so each measures on its own. "
-                "To share one measurement, start the command with torchrun, or call init_process_group in your "
-                "script. For separate runs, set WORLD_SIZE=1.",
-                NoProcessGroupWarning,
-                stacklevel=1,  # so that the warning shows once, regardless of the caller
+        if (tasks := launched_task_count()) > 1 and not _counts_all.get():
+            raise UsageError(
+                f"{tasks} processes were started and have formed no process group, so this one may have counted only "
+                "its share of the images. Call init_process_group first, or for separate runs, set WORLD_SIZE=1."
             )
         return values.to("cpu", copy=True)
     # Choose the device by the backend, not by `values`: a rank that had no batch still has its counts on the CPU.

@@ -50,6 +50,13 @@ def test_few_images_get_more_draws(colour_pack):
         assert next(reports) == next(reports)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_launched_process_without_a_group_measures_every_image(colour_pack, monkeypatch):
+    alone = measured(BackgroundModel(), colour_pack)
+    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    assert measured(BackgroundModel(), colour_pack) == alone
+
+
 def test_one_class_has_no_others(colour_pack):
     report, verdict = measured(ObjectModel(), colour_pack, subset=Pack(colour_pack).split("val").index["label"] == 0)
     assert report.other_classes is report.shortcut is None and not report.class_shortcuts

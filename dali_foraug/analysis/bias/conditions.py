@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ...loader import ForAugLoader
 from ...recipe import Recipe
-from ..ranks import sum_over_ranks
+from ..ranks import measuring_alone, sum_over_ranks
 
 
 class MaskedBatch(NamedTuple):
@@ -63,7 +63,8 @@ class Conditions:
                     known = values.isfinite()
                     addition = torch.stack([values.where(known, 0), known.double()])
                     totals.index_add_(1, torch.searchsorted(places, batch.image_ids), addition)
-        sums, counts = sum_over_ranks(totals)
+        with measuring_alone():
+            sums, counts = sum_over_ranks(totals)
         return (sums / counts).T.numpy()
 
     def samples(self, places: np.ndarray, **changes: Any) -> MaskedBatch:
