@@ -44,6 +44,19 @@ def test_chance_is_the_share_of_the_commonest_class(colour_pack):
     assert report.shortcut.value == 0 and not verdict.startswith("model: it leans")
 
 
+def test_few_images_get_more_draws(colour_pack):
+    for limit, draws in (None, 5), (4, 8):
+        reports = (measured(BackgroundModel(), colour_pack, limit=limit, draws=each) for each in (None, draws))
+        assert next(reports) == next(reports)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_launched_process_without_a_group_measures_every_image(colour_pack, monkeypatch):
+    alone = measured(BackgroundModel(), colour_pack)
+    monkeypatch.setenv("RANK", "1"), monkeypatch.setenv("WORLD_SIZE", "2")
+    assert measured(BackgroundModel(), colour_pack) == alone
+
+
 def test_one_class_has_no_others(colour_pack):
     report, verdict = measured(ObjectModel(), colour_pack, subset=Pack(colour_pack).split("val").index["label"] == 0)
     assert report.other_classes is report.shortcut is None and not report.class_shortcuts
