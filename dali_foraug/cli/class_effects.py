@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("without", type=Path, metavar="WITHOUT.csv", help="runs without the augmentation: columns run, class, accuracy")
     add("augmented", type=Path, nargs="+", metavar="WITH.csv", help="runs with it; several files, weakest first, sweep")
-    add("--alpha", type=float, default=0.05, help="false discovery rate (default: %(default)s)")
+    add("--alpha", type=float, default=0.05, help="false discovery rate, in all (default: %(default)s)")
     add("--top", type=int, default=10, metavar="N", help="classes to print in each list (default: %(default)s)")
     add("--csv", type=Path, default="class-effects.csv", metavar="FILE", help="all results (default: %(default)s)")
     add("--plot", type=Path, default="class-effects.png", metavar="FILE", help="the figure (default: %(default)s)")

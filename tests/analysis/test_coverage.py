@@ -1,6 +1,6 @@
 """The intervals and tests under a simulated truth. Run as a module, it prints the manual's figures."""
 
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,8 +8,7 @@ from scipy import stats
 
 from dali_foraug.analysis.bias import intervals
 from dali_foraug.analysis.bias.report import _gap
-from dali_foraug.analysis.effects.runs import Runs
-from dali_foraug.analysis.effects.significance import _compare
+from dali_foraug.analysis.effects.significance import cautious_p_values
 
 
 def hits(*accuracies, shared=0.6, draws=1):
@@ -47,11 +46,25 @@ INTERVALS = {  # the scores, the interval and the truth
     "centre, all cells at 80%": (hits(*[0.8] * 9), centre_bias, 0),
     "centre, a worst side and corner": (hits(0.4, 0.5, *[0.8] * 7), centre_bias, 1 - 0.9 / 1.6),
 }
-ACCURACIES = {  # of one run; `side` is 0 without the augmentation and 1 with it
-    "normal": lambda generator, shape, side: generator.normal(0.7, 0.02, shape),
-    "50 images": lambda generator, shape, side: generator.binomial(50, 0.8, shape) / 50,
-    "5 images, often constant": lambda generator, shape, side: generator.binomial(5, 0.9, shape) / 5,
-    "thrice the spread": lambda generator, shape, side: generator.normal(0.7, 0.03 - 0.02 * side, shape),
+
+
+def normal(spread, mean=0.7, images=10**6):
+    return lambda generator, shape: np.round(generator.normal(mean, spread, shape) * images) / images
+
+
+def counted(images, mean):
+    return lambda generator, shape: generator.binomial(images, mean, shape) / images
+
+
+NO_EFFECT = {  # the accuracies of the two sides
+    **{f"{ratio} times the spread": (normal(0.005), normal(0.005 * ratio)) for ratio in (1, 3, 10)},
+    "one side constant": (normal(0), normal(0.03)),
+    "10 times the spread, in fiftieths": (normal(0.005, images=50), normal(0.05, images=50)),
+    "3 times the spread, in tenths": (normal(0.03, images=10), normal(0.09, images=10)),
+    "50 images": (counted(50, 0.8), counted(50, 0.8)),
+    "10 images": (counted(10, 0.9), counted(10, 0.9)),
+    "50 images, one side constant": (normal(0, 0.9), counted(50, 0.9)),
+    "10 images, one side constant": (normal(0, 0.9), counted(10, 0.9)),
 }
 
 
@@ -62,14 +75,24 @@ def coverage(case, images, repeats):
     return np.mean([each.low <= truth <= each.high for each in found if each.value is not None])
 
 
-def false_alarms(kind, runs, classes, repeats):
-    """How often any class is called harmed when none is."""
-    generator, alarms = np.random.default_rng(0), 0
-    for _ in range(repeats):
-        tables = [ACCURACIES[kind](generator, (classes, count), side).tolist() for side, count in enumerate(runs)]
-        files = [Runs(Path(), {str(name): row for name, row in enumerate(table)}, len(table[0])) for table in tables]
-        alarms += bool(_compare(*files, 0.05).named("harmed"))
-    return alarms / repeats
+def p_values(sides, runs, classes):
+    generator = np.random.default_rng(0)
+    return cautious_p_values(*(side(generator, (classes, count)) for side, count in zip(sides, runs, strict=True)))
+
+
+def named(p, classes):
+    """Deals the classes into studies, and marks the harmed and the helped as `class_effects` does by default."""
+    return stats.false_discovery_control(p.reshape(2, -1, classes), axis=-1) <= 0.025
+
+
+def false_alarms(p, classes):
+    return named(p, classes).any((0, 2)).mean()
+
+
+def power(runs, points, studies):
+    """How often a loss is found that 5 of 100 classes have, where runs differ by 2 points."""
+    losses = np.tile(np.arange(100) < 5, studies)[:, None] * points / 100
+    return named(p_values((normal(0.02), normal(0.02, 0.7 - losses)), (runs, runs), len(losses)), 100)[0, :, :5].mean()
 
 
 @pytest.mark.parametrize("case", INTERVALS)
@@ -77,11 +100,16 @@ def test_an_interval_holds_the_truth(case):
     assert coverage(case, images=20, repeats=100) >= 0.93
 
 
-@pytest.mark.parametrize(
-    ("kind", "runs"), [("normal", (2, 10)), ("50 images", (5, 5)), ("5 images, often constant", (10, 3))]
-)
-def test_equal_settings_seldom_harm_a_class(kind, runs):
-    assert false_alarms(kind, runs, classes=20, repeats=150) <= 0.07
+@pytest.mark.parametrize("kind", NO_EFFECT)
+@pytest.mark.parametrize("runs", [(5, 5), (10, 2)])
+def test_equal_settings_seldom_name_a_class(kind, runs):
+    p = p_values(NO_EFFECT[kind], runs, 40_000)
+    for classes in 2, 50:
+        assert false_alarms(p, classes) <= 0.05 + 2 * (0.05 * classes / 40_000) ** 0.5
+
+
+def test_a_clear_loss_is_found():
+    assert power(runs=5, points=15, studies=100) > 0.9 and power(runs=10, points=7, studies=100) > 0.9
 
 
 @pytest.mark.parametrize(("right", "images"), [(0, 10), (30, 30), (96, 120), (4900, 5000)])
@@ -108,6 +136,10 @@ def test_many_images_give_scipys_paired_bootstrap():
 if __name__ == "__main__":
     for case in INTERVALS:
         print(case, *(f"{images}: {coverage(case, images, 1000):.1%}" for images in (10, 30, 120)), sep="  ")
-    for kind in ACCURACIES:
-        pairs = (3, 3), (5, 5), (2, 10), (5, 10)
-        print(kind, *(f"{runs}: {false_alarms(kind, runs, 100, 1000):.1%}" for runs in pairs), sep="  ")
+    for kind, runs in product(NO_EFFECT, [(2, 2), (3, 3), (5, 5), (10, 10), (2, 10), (10, 2), (10, 5)]):
+        p = p_values(NO_EFFECT[kind], runs, 500_000)
+        print(kind, runs, *(f"{classes}: {false_alarms(p, classes):.1%}" for classes in (2, 10, 100, 1000)), sep="  ")
+    for runs in 3, 5, 10:
+        print(
+            f"{runs} runs", *(f"{points} points: {power(runs, points, 1000):.0%}" for points in (5, 10, 15)), sep="  "
+        )

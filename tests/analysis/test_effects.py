@@ -36,26 +36,26 @@ def compare(without, augmented):
     return comparison, {effect.name: effect for effect in comparison.classes}
 
 
-def test_matches_the_textbook_formulas():
+@pytest.mark.parametrize("runs", [(5, 5), (3, 8), (6, 2)])
+def test_the_p_values_are_welchs_and_the_verdicts_more_cautious(runs):
     generator = np.random.default_rng(0)
-    without = generator.normal(0.6, 0.02, (40, 5))
-    augmented = generator.normal(0.6, 0.04, (40, 5)) + np.linspace(-0.2, 0.2, 40)[:, None]
-    _, effects = compare(dict(enumerate(without)), dict(enumerate(augmented)))
+    without = generator.binomial(50, 0.6, (40, runs[0])) / 50
+    augmented = generator.binomial(50, np.linspace(0.02, 0.98, 40)[:, None], (40, runs[1])) / 50
+    _, by_name = compare(dict(enumerate(without)), dict(enumerate(augmented)))
+    effects = [by_name[str(i)] for i in range(40)]
 
-    a, b = augmented.var(1, ddof=1) / 5, without.var(1, ddof=1) / 5
-    t = (augmented.mean(1) - without.mean(1)) / np.sqrt(a + b)
-    p = stats.t.cdf(t, (a + b) ** 2 / (a**2 / 4 + b**2 / 4))
-    for side, values in ("harm", p), ("help", 1 - p):
+    toss = np.array([min(np.diff(np.unique(row))) ** 2 / 4 for row in np.hstack([without, augmented])])
+
+    def scipys(extra, **options):
+        sides = [(side.mean(1), np.sqrt(side.var(1, ddof=1) + extra), side.shape[1]) for side in (augmented, without)]
+        return stats.ttest_ind_from_stats(*sides[0], *sides[1], equal_var=False, **options)
+
+    for side, alternative, sign, verdict in ("harm", "less", 1, "harmed"), ("help", "greater", -1, "helped"):
+        assert [getattr(e, f"p_{side}") for e in effects] == pytest.approx(scipys(0, alternative=alternative).pvalue)
+        values = stats.t.cdf(sign * scipys(toss).statistic, min(runs) - 1)
         adjusted = [min(40 * q / (values <= q).sum() for q in values if q >= own) for own in values]
-        assert [getattr(effects[str(i)], f"p_{side}") for i in range(40)] == pytest.approx(values)
-        assert [getattr(effects[str(i)], f"adjusted_{side}") for i in range(40)] == pytest.approx(adjusted)
-
-
-def test_unequal_numbers_of_runs_are_judged_no_more_boldly_than_by_welch_or_student():
-    without, augmented = [0.80, 0.84, 0.78, 0.83, 0.79, 0.82], [0.750, 0.751]
-    effect = compare({"gown": without}, {"gown": augmented})[1]["gown"]
-    for equal_var in False, True:
-        assert stats.ttest_ind(augmented, without, equal_var=equal_var, alternative="less").pvalue < effect.p_harm < 0.5
+        assert [getattr(e, f"adjusted_{side}") for e in effects] == pytest.approx(adjusted)
+        assert [e.verdict == verdict for e in effects] == [each <= 0.025 for each in adjusted]
 
 
 def test_one_run_gives_differences_without_a_test():
@@ -66,27 +66,36 @@ def test_one_run_gives_differences_without_a_test():
 
 @pytest.mark.filterwarnings("error")
 def test_runs_that_never_vary():
-    comparison, effects = compare(
-        {"same": ["57%"] * 3, "lower": [1] * 3, "one side": [1] * 3},
-        {"same": [0.57] * 3, "lower": [0.98] * 3, "one side": [0.5, 0.52, 0.54]},
+    _, effects = compare(
+        {"same": ["57%"] * 10, "float32": [0.7] * 10, "lower": [1] * 10, "one side": [1] * 10},
+        {"same": [0.57] * 10, "float32": [0.699999988] * 10, "lower": [0.9] * 10, "one side": [0.5, 0.52] * 5},
     )
-    assert (effects["same"].difference, effects["same"].p_harm, effects["same"].p_help) == (0, 1, 1)
-    exact = stats.permutation_test(([0.98] * 3, [1] * 3), lambda x, y: np.mean(x) - np.mean(y), alternative="less")
-    assert effects["lower"].p_harm == pytest.approx(exact.pvalue)
-    assert (effects["one side"].test, effects["one side"].verdict) == ("welch", "harmed")
-    assert comparison.notes[0].endswith("in place of Welch's: 'lower', 'same'.")
+    assert (effects["same"].difference, effects["same"].p_harm, effects["same"].p_help) == (0, None, None)
+    assert effects["lower"].p_harm is None and effects["one side"].p_harm < 1e-9
+    assert [effects[name].verdict for name in ("same", "float32")] == ["unclear"] * 2
+    assert [effects[name].verdict for name in ("lower", "one side")] == ["harmed"] * 2
 
 
-def test_classes_that_differ_between_files():
-    comparison, effects = compare(WITHOUT, {"GOWN": WITH["gown"], "owl": WITH["owl"][:2], "eel": [0.1, 0.2]})
-    assert set(effects) == {"gown", "owl"}
-    assert comparison.notes == [
-        "Left out, being only in without.csv: 'pickup'.",
-        "Left out, being only in with.csv: 'eel'.",
-        "Missing from some runs of with.csv: 'owl'.",
-    ]
-    with pytest.raises(UsageError, match="share no class"):
-        compare(WITHOUT, {"0": [0.5, 0.6]})
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"owl": [0.7, 0.8]}, "with.csv: run '2' lacks 'owl'"),
+        ({"owl": []}, "with.csv: run '0' lacks 'owl'"),
+        ({"eel": [0.1, 0.2, 0.3]}, "without.csv: run '0' lacks 'eel'"),
+    ],
+)
+def test_every_run_needs_every_class(change, message):
+    with pytest.raises(UsageError, match=message):
+        compare(WITHOUT, WITH | change)
+
+
+def test_alpha_is_shared_by_directions_and_files_and_named_as_typed(capsys):
+    files = save("a.csv", WITHOUT), save("b.csv", WITH), save("c.csv", WITH)
+    assert [each.alpha for each in class_effects(*files, alpha=0.1)] == [0.025, 0.025]
+    with pytest.raises(UsageError, match=r"^alpha is 5"):
+        class_effects(*files, alpha=5)
+    assert main(["class-effects", *files, "--alpha", "5"]) == 1
+    assert "--alpha is 5" in capsys.readouterr().err
 
 
 def test_letter_case_counts_where_a_run_has_both():
@@ -118,7 +127,7 @@ def test_a_file_from_a_german_spreadsheet(tmp_path, spelling):
         ("0,gown,0,85", "line 2: more cells"),
         ("0,gown,0.5\n0,gown,0.6", "line 3: run '0' has class 'gown' on line 2 too"),
         ("0,gown,0.5\n1,gown,60", "line 3: 60 is above 1, but other"),
-        ("0,gown,0.5\n0,owl,0.7\n0,eel,60", "line 4: 60 is above 1, but other"),
+        ("0,gown,0.5\n0,owl,0.7\n0,pickup,60", "line 4: 60 is above 1, but other"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, rows, message):
@@ -202,7 +211,7 @@ def test_a_value_is_json_or_python():
     ],
 )
 def test_command_refuses_before_writing(tmp_path, capsys, options, message):
-    assert main(["class-effects", save("a.csv", WITHOUT), save("b.csv", {"gown": [0.5]}), *options]) == 1
+    assert main(["class-effects", save("a.csv", WITHOUT), save("b.csv", {name: [0.5] for name in WITH}), *options]) == 1
     assert message in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "b.csv"]
 

@@ -55,7 +55,10 @@ def _format_comparison(comparison: Comparison, top: int) -> str:
     gains = [_cells(e, e.p_help, e.adjusted_help) for e in reversed(effects) if e.difference > 0]
     for title, rows in ("most harmed", losses), ("most helped", gains):
         if rows:
-            lines += ["", align([[title, "without", "with", "points", "p", "adjusted", "verdict"], *rows[:top]])]
+            lines += [
+                "",
+                align([[title, "without", "with", "points", "Welch's p", "adjusted", "verdict"], *rows[:top]]),
+            ]
     return "\n".join(lines)
 
 

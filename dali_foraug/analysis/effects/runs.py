@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._support.messages import first_few
 from ..._support.spelling import caseless
 from ..._support.spreadsheet import Row, has_columns, read_table
 from ...errors import UsageError
@@ -16,15 +17,17 @@ _NUMBER = re.compile(r"\+?(?P<number>(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?)\s*(?P<pe
 
 @dataclass(frozen=True)
 class Runs:
-    """One file's results: for each class, its accuracy (0 to 1) in each run that has it."""
+    """One file's results: for each class, its accuracy (0 to 1) in each run."""
 
     path: Path
     accuracies: dict[str, list[float]]
-    count: int
 
 
 def read_runs(*paths: str | os.PathLike[str]) -> list[Runs]:
-    """Class names that differ only in case are merged under the first spelling, unless one run has both."""
+    """Every run of every file must have the same classes, since a missing row may stand for no images or no hits.
+
+    Class names that differ only in case are merged under the first spelling, unless one run has both.
+    """
     tables = [read_table(path, COLUMNS) for path in paths]
     spellings = defaultdict(set)
     for path, rows in zip(paths, tables, strict=True):
@@ -47,7 +50,7 @@ def holds_runs(path: Path) -> bool:
 
 def _collect(rows: list[Row], names: dict[str, str]) -> Runs:
     first_lines: dict[tuple[str, str], int] = {}
-    accuracies = defaultdict(list)
+    runs: dict[str, dict[str, float]] = defaultdict(dict)
     for row, accuracy in zip(rows, _fractions(rows), strict=True):
         first = first_lines.setdefault((row["run"], row["class"]), row.line)
         if first != row.line:
@@ -55,8 +58,15 @@ def _collect(rows: list[Row], names: dict[str, str]) -> Runs:
                 f"{row.where}: run {row['run']!r} has class {row['class']!r} on line {first} too. "
                 "Keep one result for each run and class, or rename a run."
             )
-        accuracies[names[row["class"]]].append(accuracy)
-    return Runs(rows[0].path, dict(accuracies), len({row["run"] for row in rows}))
+        runs[row["run"]][names[row["class"]]] = accuracy
+    classes = dict.fromkeys(names.values())
+    for run, accuracies in runs.items():
+        if missing := [repr(name) for name in classes if name not in accuracies]:
+            raise UsageError(
+                f"{rows[0].path}: run {run!r} lacks {first_few(missing)}, which other runs have. Give every run the "
+                "same classes under the same names, or delete those classes' rows from all the files."
+            )
+    return Runs(rows[0].path, {name: [accuracies[name] for accuracies in runs.values()] for name in classes})
 
 
 def _fractions(rows: list[Row]) -> list[float]:

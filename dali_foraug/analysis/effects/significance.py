@@ -1,20 +1,24 @@
 """Finds the classes that an augmentation harms or helps, from several runs with it and without."""
 
-import math
 import os
 from dataclasses import dataclass, replace
-from statistics import fmean, variance
 
-from ..._support.messages import first_few
+import numpy as np
+
+from ..._support.options import option
 from ...errors import UsageError, require
 from .runs import Runs, read_runs
 
 _ROUNDING = 1e-12  # 57% and 0.57 differ in their last bits
+_LEAST_STEP = 1e-6  # closer accuracies are one number, in float32 and in float64
 
 
 @dataclass(frozen=True)
 class ClassEffect:
-    """One class in one comparison. Accuracies are means over runs, 0 to 1. Untested classes have no p-values."""
+    """One class in one comparison. Accuracies are means over runs, 0 to 1. Untested classes have no p-values.
+
+    Welch's p-values are None where neither side varies. Beside them, the adjusted ones are of `cautious_p_values`.
+    """
 
     name: str
     without: float
@@ -22,7 +26,7 @@ class ClassEffect:
     difference: float
     runs_without: int
     runs_augmented: int
-    test: str  # "welch"; "permutation" where neither side varies; "none" where a side has one run; "paired"
+    test: str  # "welch"; "none" where a side has one run; "paired"
     p_harm: float | None
     p_help: float | None
     adjusted_harm: float | None = None
@@ -36,7 +40,7 @@ class Comparison:
 
     baseline: str
     file: str
-    alpha: float
+    alpha: float  # the false discovery rate in each direction
     classes: list[ClassEffect]
     notes: list[str]
 
@@ -48,57 +52,63 @@ class Comparison:
 def class_effects(
     without: str | os.PathLike[str], *augmented: str | os.PathLike[str], alpha: float = 0.05
 ) -> list[Comparison]:
-    """Compares each file of runs with `without`. `alpha` is the false discovery rate, per file and direction."""
+    """Compares each file of runs with `without`.
+
+    If nothing has an effect, the chance that any class is called harmed or helped, in any file, is at most `alpha`.
+    """
     if not 0 < alpha < 0.5:
-        raise UsageError(f"alpha is {alpha}. Give a false discovery rate between 0 and 0.5, such as 0.05.")
+        raise UsageError(f"{option('alpha')} is {alpha}. Give a false discovery rate between 0 and 0.5, such as 0.05.")
     if not augmented:
         raise UsageError(f"there is nothing to compare {without} with. Give a file of runs with the augmentation.")
     baseline, *settings = read_runs(without, *augmented)
-    return [_compare(baseline, setting, alpha) for setting in settings]
+    return [_compare(baseline, setting, alpha / 2 / len(settings)) for setting in settings]
 
 
 def _compare(baseline: Runs, setting: Runs, alpha: float) -> Comparison:
-    shared = [name for name in baseline.accuracies if name in setting.accuracies]
-    if not shared:
-        raise UsageError(
-            f"{baseline.path} ({_quoted(list(baseline.accuracies))}) and {setting.path} "
-            f"({_quoted(list(setting.accuracies))}) share no class. Name the classes alike in both."
-        )
-    effects = [_test(name, baseline.accuracies[name], setting.accuracies[name]) for name in shared]
-    tested = [effect for effect in effects if effect.test != "none"]
-    untested = [effect for effect in effects if effect.test == "none"]
-    effects = sorted(judge(tested, alpha) + untested, key=lambda effect: (effect.difference, effect.name))
-    return Comparison(str(baseline.path), str(setting.path), alpha, effects, _notes(baseline, setting, effects))
-
-
-def _test(name: str, without: list[float], augmented: list[float]) -> ClassEffect:
-    special = require("scipy.special", "analysis")
-    difference = round(fmean(augmented) - fmean(without), 12) + 0.0  # the sum turns -0.0 into 0.0
-    if min(len(without), len(augmented)) < 2:
-        test, p_harm, p_help = "none", None, None
-    elif all(max(side) - min(side) < _ROUNDING for side in (without, augmented)):
-        # Welch's t would be infinite, but a few runs on a few images can agree by chance. Use a permutation test: only
-        # one way of splitting these runs into two groups is this extreme.
-        extreme = 1 / math.comb(len(without) + len(augmented), len(without))
-        test, p_harm, p_help = "permutation", extreme if difference < 0 else 1.0, extreme if difference > 0 else 1.0
+    names = list(baseline.accuracies)
+    without, augmented = (np.array([runs.accuracies[name] for name in names]) for runs in (baseline, setting))
+    counts = without.shape[1], augmented.shape[1]
+    means = np.stack([without.mean(1), augmented.mean(1), augmented.mean(1) - without.mean(1)], 1)
+    effects = [
+        ClassEffect(name, before, after, difference, *counts, "none", None, None)
+        for name, (before, after, difference) in zip(names, (means.round(12) + 0.0).tolist(), strict=True)  # no -0.0
+    ]
+    notes = []
+    if min(counts) < 2:
+        notes.append("Not tested, as a test needs two or more runs in each file.")
     else:
-        t, freedom = _welch(without, augmented)
-        test, p_harm, p_help = "welch", float(special.stdtr(freedom, t)), float(special.stdtr(freedom, -t))
-    before, after = round(fmean(without), 12), round(fmean(augmented), 12)
-    return ClassEffect(name, before, after, difference, len(without), len(augmented), test, p_harm, p_help)
+        cautious = zip(effects, *cautious_p_values(without, augmented).tolist(), strict=True)
+        judged = judge([replace(effect, p_harm=harm, p_help=gain) for effect, harm, gain in cautious], alpha)
+        effects = list(map(_with_welchs_p_values, judged, without, augmented))
+    effects.sort(key=lambda effect: (effect.difference, effect.name))
+    return Comparison(str(baseline.path), str(setting.path), alpha, effects, notes)
 
 
-def _welch(without: list[float], augmented: list[float]) -> tuple[float, float]:
-    """Returns Welch's t and its degrees of freedom, made conservative for unequal numbers of runs.
+def _with_welchs_p_values(effect: ClassEffect, without: np.ndarray, augmented: np.ndarray) -> ClassEffect:
+    n, m = len(without), len(augmented)
+    a, b = without.var(ddof=1) / n, augmented.var(ddof=1) / m
+    if (error := np.sqrt(a + b)) < _ROUNDING:
+        return replace(effect, test="welch", p_harm=None, p_help=None)
+    harm, gain = _tails(effect.difference / error, (a + b) ** 2 / (a**2 / (n - 1) + b**2 / (m - 1))).tolist()
+    return replace(effect, test="welch", p_harm=harm, p_help=gain)
 
-    The smaller group's runs often agree by chance, and Welch's test then underestimates the error. So the standard
-    error is at least the pooled standard error, and both groups count as having the smaller number of runs.
+
+def cautious_p_values(without: np.ndarray, augmented: np.ndarray) -> np.ndarray:
+    """Returns the p-values of harm and of help, for accuracies with the runs on the last axis.
+
+    Welch's are too small far out in the tail, where a search of many classes looks. So this takes Hsu's degrees of
+    freedom, which hold for any two spreads. And since an accuracy moves in steps of one image, runs agree by chance.
+    So each variance gains that of a coin toss over the smallest step that the class shows.
     """
-    n, m, before, after = len(without), len(augmented), variance(without), variance(augmented)
-    a, b = before / n, after / m
-    pooled = ((n - 1) * before + (m - 1) * after) / (n + m - 2) * (1 / n + 1 / m)
-    t = (fmean(augmented) - fmean(without)) / math.sqrt(max(a + b, pooled))
-    return t, (min(n, m) - 1) * (a + b) ** 2 / (a**2 + b**2)
+    n, m = without.shape[-1], augmented.shape[-1]
+    steps = np.diff(np.sort(np.concatenate([without, augmented], -1)))
+    toss = np.where(steps > _LEAST_STEP, steps, 1).min(-1) ** 2 / 4
+    error = np.sqrt((without.var(-1, ddof=1) + toss) / n + (augmented.var(-1, ddof=1) + toss) / m)
+    return _tails((augmented.mean(-1) - without.mean(-1)) / error, min(n, m) - 1)
+
+
+def _tails(t: np.ndarray, freedom: float) -> np.ndarray:
+    return np.asarray(require("scipy.special", "analysis").stdtr(freedom, [t, -t]))
 
 
 def judge(effects: list[ClassEffect], alpha: float) -> list[ClassEffect]:
@@ -118,21 +128,3 @@ def judge(effects: list[ClassEffect], alpha: float) -> list[ClassEffect]:
         )
         for effect, harm, gain in zip(effects, harms, helps, strict=True)
     ]
-
-
-def _notes(baseline: Runs, setting: Runs, effects: list[ClassEffect]) -> list[str]:
-    groups = {}
-    for runs, other in (baseline, setting), (setting, baseline):
-        groups[f"Left out, being only in {runs.path}"] = [n for n in runs.accuracies if n not in other.accuracies]
-        groups[f"Missing from some runs of {runs.path}"] = [
-            name for name, values in runs.accuracies.items() if len(values) < runs.count and name in other.accuracies
-        ]
-    groups["Not tested, as a test needs two or more runs in each file"] = [e.name for e in effects if e.test == "none"]
-    groups["Constant in both files, so given an exact permutation test in place of Welch's"] = [
-        effect.name for effect in effects if effect.test == "permutation"
-    ]
-    return [f"{reason}: {_quoted(sorted(names))}." for reason, names in groups.items() if names]
-
-
-def _quoted(names: list[str]) -> str:
-    return first_few([repr(name) for name in names])
