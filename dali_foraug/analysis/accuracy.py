@@ -1,6 +1,5 @@
 """Per-class accuracy in a validation loop."""
 
-import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,12 +7,10 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from .._support.spreadsheet import append_table, read_table
+from .._support.spreadsheet import append_table
 from ..errors import UsageError
-from .effects.runs import COLUMNS, holds_runs
+from .effects.runs import COLUMNS
 from .ranks import sum_over_ranks
-
-log = logging.getLogger("dali_foraug")
 
 
 class ClassAccuracy:
@@ -36,7 +33,8 @@ class ClassAccuracy:
 
     def update(self, outputs: torch.Tensor, labels: torch.Tensor) -> None:
         """Adds a batch: N×classes scores or N predicted labels, and N true labels."""
-        predicted = outputs.argmax(1) if outputs.ndim == 2 else outputs
+        # The best of one score would always be class 0.
+        predicted = outputs.argmax(1) if outputs.ndim == 2 and outputs.shape[1] > 1 else outputs
         if labels.ndim != 1 or predicted.shape != labels.shape or labels.dtype.is_floating_point:
             raise UsageError(
                 f"got outputs of shape {tuple(outputs.shape)} and {labels.dtype} labels of shape "
@@ -62,20 +60,18 @@ class ClassAccuracy:
         return sum(hits) / sum(images)
 
     def append_to(self, path: str | os.PathLike[str], run: str | int) -> None:
-        """Adds a row per class to a CSV file for `dali-foraug class-effects`. Only rank 0 writes."""
-        accuracies, path, run = self.compute(), Path(path), str(run).strip()
-        if not run:
-            raise UsageError("the run's name is empty. Name it, by its seed for instance.")
+        """Adds a row per class to a CSV file for `dali-foraug class-effects`. Only rank 0 writes.
+
+        The file's earlier rows and the run's name are checked when it is read, so that they cannot cost a training.
+        """
+        accuracies, path = self.compute(), Path(path)
         if dist.is_initialized() and dist.get_rank():
             return
-        # A fault in earlier rows only warns, since an error would discard the result of a whole training run.
         try:
-            if holds_runs(path) and any(row["run"] == run for row in read_table(path, COLUMNS)):
-                log.warning("%s now has run %r twice. Rename or delete one before class-effects reads it.", path, run)
-        except UsageError as error:
-            log.warning("%s", error)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        append_table(path, COLUMNS, [(run, name, accuracy) for name, accuracy in accuracies.items()])
+            path.parent.mkdir(parents=True, exist_ok=True)
+            append_table(path, COLUMNS, [(str(run).strip(), *each) for each in accuracies.items()])
+        except (UsageError, OSError) as error:
+            raise UsageError(f"cannot add run {run!r} to {path}: {error}\nIts accuracies are {accuracies}") from error
 
     def _totals(self) -> tuple[list[int], list[int]]:
         (*hits, _), (*images, strays) = sum_over_ranks(self._counts).tolist()

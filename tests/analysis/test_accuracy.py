@@ -19,7 +19,7 @@ def expected():
     return {name: (scores[labels == i].argmax(1) == i).double().mean().item() for i, name in enumerate(CLASSES[:3])}
 
 
-def test_counts_over_batches_and_appends_runs(tmp_path, caplog):
+def test_counts_over_batches_and_appends_runs(tmp_path):
     scores, labels = batch()
     accuracy = ClassAccuracy(CLASSES)
     with torch.inference_mode():
@@ -34,7 +34,8 @@ def test_counts_over_batches_and_appends_runs(tmp_path, caplog):
     accuracy.append_to(path, run="seed 1")
     assert read_runs(path)[0].accuracies == {name: [value, value] for name, value in expected().items()}
     accuracy.append_to(path, run=0)
-    assert "run '0' twice" in caplog.text
+    with pytest.raises(UsageError, match="line 8: run '0' has class 'cat' on line 2 too"):
+        read_runs(path)
 
 
 def test_refuses_what_it_cannot_count():
@@ -43,6 +44,8 @@ def test_refuses_what_it_cannot_count():
         accuracy.compute()
     with pytest.raises(UsageError, match="without mixup"):
         accuracy.update(torch.rand(2, 4), torch.rand(2, 4))
+    with pytest.raises(UsageError, match="N×classes scores"):
+        accuracy.update(torch.rand(2, 1), torch.tensor([0, 1]))
     accuracy.update(torch.rand(3, 4), torch.tensor([0, 4, -1]))
     with pytest.raises(UsageError, match="2 labels were outside 0 to 3"):
         accuracy.compute()
@@ -65,11 +68,17 @@ def test_exact_over_ranks_with_uneven_shares(tmp_path):
     assert read_runs(tmp_path / "runs.csv")[0].accuracies == {name: [value] for name, value in expected().items()}
 
 
-def test_a_faulty_earlier_row_does_not_cost_this_run(tmp_path, caplog):
+def test_a_fault_does_not_cost_this_run(tmp_path):
     path = tmp_path / "runs.csv"
     path.write_text("run,class,accuracy\n0,cat,\n")
     accuracy = ClassAccuracy(["cat"])
     accuracy.update(torch.tensor([0]), torch.tensor([0]))
-    accuracy.append_to(path, run=1)
-    assert path.read_text().splitlines()[-1] == '"1","cat",1.0'
-    assert "line 2: no accuracy" in caplog.text
+    for run in 1, "":
+        accuracy.append_to(path, run)
+    assert path.read_text().splitlines()[2:] == ['"1","cat",1.0', '"","cat",1.0']
+
+    path.write_text("another,table\n")
+    for unusable in path, path / "runs.csv":
+        with pytest.raises(UsageError, match=r"Its accuracies are \{'cat': 1.0\}"):
+            accuracy.append_to(unusable, run=1)
+    assert path.read_text() == "another,table\n"
