@@ -1,13 +1,17 @@
-"""What `preview` shows of views, its plain mode, and its captions."""
+"""What `preview` shows of views, its plain mode, its captions, and its Python call."""
+
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from dali_foraug import ForAugLoader, Recipe, views
+from dali_foraug import ForAugLoader, Recipe, preview, views
 from dali_foraug.analysis.sample_grid import captioned
 from dali_foraug.cli import main
+from dali_foraug.errors import UsageError
 
 COLOURLESS = {"original_prob": 0, "three_augment": False, "color_jitter": 0}
 
@@ -86,3 +90,52 @@ def test_plain_has_no_colour_steps_and_names_each_photo(demo_pack, tmp_path):
 def test_options_that_disagree_are_refused(demo_pack, capsys, words, message):
     assert main(["preview", str(demo_pack), *words.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "keywords"),
+    [
+        ("--plain --seed 3 --set bates=-2", {"plain": True, "seed": 3, "bates": -2}),
+        (
+            "--plain --set bates=-2 --set flip=1",
+            {"plain": True, "recipe": Recipe(bates=-2, flip=0, erase=1), "flip": 1},
+        ),
+        ("--split val", {"split": "val"}),
+        ("--views simclr --views-share scene", {"views": views.simclr(), "views_share": "scene"}),
+    ],
+)
+def test_the_call_draws_what_the_command_does(demo_pack, tmp_path, monkeypatch, words, keywords):
+    monkeypatch.chdir(tmp_path)
+    picture = preview(demo_pack, count=2, **keywords)
+    assert not list(tmp_path.iterdir())
+    assert np.array_equal(picture, sheet_of(demo_pack, tmp_path, "--count=2", *words.split()))
+
+
+def test_the_call_writes_a_file_if_asked(demo_pack, tmp_path):
+    assert np.array_equal(preview(demo_pack, tmp_path / "a.png", count=1), Image.open(tmp_path / "a.png"))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"views_share": "scene"}, "^views_share needs views"),
+        ({"views": "dino", "count": 61}, "^count=61"),
+        ({"views": "byol"}, "^views='byol'"),
+        ({"views": "dino", "recipe": Recipe()}, "only one of them"),
+        ({"recipe": "deit"}, "^recipe='deit'"),
+        ({"epoch": -1}, "^epoch=-1"),
+        ({"plain": True, "erase": 0.5}, "^plain=True turns erase off"),
+        ({"cuont": 2}, "^cuont is neither.*Did you mean count"),
+        ({"colour_jitter": 0}, "Did you mean color_jitter"),
+    ],
+)
+def test_the_calls_errors_name_keywords(demo_pack, keywords, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        preview(demo_pack, **keywords)
+    assert "--" not in str(caught.value)
+
+
+def test_importing_it_loads_nothing_heavy():
+    program = "import sys; from dali_foraug import preview; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"numpy", "PIL", "torch", "nvidia.dali"} & set(loaded)

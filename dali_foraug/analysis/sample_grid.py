@@ -114,10 +114,18 @@ def _name_of(operation: np.void) -> str:
     return "inverted" if kind == Kind.SOLARISE and not values[0] else _CHANGES.get(kind, kind.name.lower())
 
 
-def write_grid(tiles: list[Tile], path: str, views: int = 1) -> None:
-    """Saves the tiles as a grid, keeping each sample's `views` in one row."""
+def write_grid(tiles: list[Tile], path: str | os.PathLike[str]) -> None:
+    save_picture(draw_grid(tiles), path)
+
+
+def save_picture(picture: Image.Image, path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UsageError(f"cannot write a picture to {path}. Give a name that ends in .png, .jpg or .webp.")
+    picture.save(path, quality=90)
+
+
+def draw_grid(tiles: list[Tile], views: int = 1) -> Image.Image:
+    """Lays out the tiles, keeping each sample's `views` in one row."""
     columns = min(len(tiles), max(_COLUMNS // views, 1) * views)
     widths = [max(picture.width, _MIN_CELL_WIDTH) for picture, _, _ in tiles[:columns]]
     lefts = list(accumulate((width + _GAP for width in widths), initial=_GAP))
@@ -137,4 +145,4 @@ def write_grid(tiles: list[Tile], path: str, views: int = 1) -> None:
         for number, line in enumerate(lines, 1):
             pen.text((0, picture.height + 2 + number * _LINE), line, "dimgray", font)
         sheet.paste(cell, (lefts[column], _GAP + row * (height + _GAP)))
-    sheet.save(path, quality=90)
+    return sheet
