@@ -115,7 +115,8 @@ def _print_prompts(args: argparse.Namespace, settings: Settings) -> None:
 
 
 def _print_report(args: argparse.Namespace, report: "Report") -> None:
-    from .output import REMOVED_NAME
+    from dali_foraug._cutouts.journal import REMOVED_NAME
+
     from .review.notes import REVIEW_NAME
 
     rejected = f", {report.rejected:,} rejected" if report.rejected else ""

@@ -11,13 +11,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dali_foraug._cutouts.fingerprints import Fingerprint, fingerprint, in_threads, same_content
-from dali_foraug._cutouts.journal import FAILED, GONE, OUTDATED, Entry, journal_line, latest_entries, read_lines
+from dali_foraug._cutouts.journal import (
+    ENTRY_NAME,
+    FAILED,
+    GONE,
+    OUTDATED,
+    REMOVED_NAME,
+    Entry,
+    journal_line,
+    latest_entries,
+    set_aside_entries,
+)
 from dali_foraug._cutouts.rejected import read_rejected
 from dali_foraug._labels.files import Photo
 
-from .output import REMOVED_NAME, Output, fits_a_file_name
+from .output import Output, fits_a_file_name
 
-_ENTRY_NAME = "entry.jsonl"
 _REJECTED_MARK = "rejected"
 # Among copies of one photo, a cut-out goes to the one with its key, or else with its file name, or else to any.
 _LIKENESSES: Sequence[Callable[[str], str]] = (lambda key: key, os.path.basename, lambda _: "")
@@ -68,12 +77,12 @@ def _find_left(output: Output, photos: Sequence[Photo], entries: Mapping[str, En
 
 
 def _set_aside(output: Output, entries: Mapping[str, Entry | None]) -> None:
-    rejected = read_rejected(output.path, check=False)
+    rejected = read_rejected(output.path)
     for key, entry in entries.items():
         output.mark_unfinished()
         if entry and (entry.content or entry.status != FAILED):
             folder = output.path / REMOVED_NAME / key / (entry.content.checksum[:16] if entry.content else "unsummed")
-            output.write(folder / _ENTRY_NAME, journal_line(key, entry).encode())
+            output.write(folder / ENTRY_NAME, journal_line(key, entry).encode())
             if key in rejected:
                 (folder / _REJECTED_MARK).touch()
             output.set_aside(key, folder)
@@ -85,8 +94,7 @@ def _set_aside(output: Output, entries: Mapping[str, Entry | None]) -> None:
 
 
 def _match(output: Output, photos: Sequence[Photo]) -> list[_Match]:
-    paths = sorted((output.path / REMOVED_NAME).rglob(_ENTRY_NAME)) if photos else []
-    found = [_SetAside(path.parent, key, entry) for path in paths for key, entry in read_lines(path)]
+    found = [_SetAside(*each) for each in set_aside_entries(output.path)] if photos else []
     waiting = [(aside.entry.content, aside) for aside in found if aside.entry.content]
     # An entry from before version 4 can only return to its own name, as after a run on the wrong folder.
     by_key = {aside.key: aside for aside in found if not aside.entry.content}
@@ -121,6 +129,6 @@ def _bring_back(output: Output, matches: Sequence[_Match]) -> None:
         output.bring_back(photo.key, aside.folder)
         # With no `source`, the cut-out stays even if its annotation still has the old name.
         output.note(photo.key, output.located(aside.entry, photo, content)._replace(source="", is_lasting=False))
-        for name in _ENTRY_NAME, _REJECTED_MARK:
+        for name in ENTRY_NAME, _REJECTED_MARK:
             (aside.folder / name).unlink(missing_ok=True)
         output.vacate(aside.folder)

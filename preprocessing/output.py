@@ -24,6 +24,7 @@ from dali_foraug._cutouts.journal import (
     DONE,
     JOURNAL_NAME,
     OUTDATED,
+    REMOVED_NAME,
     Entry,
     journal_files,
     journal_line,
@@ -39,7 +40,6 @@ from dali_foraug.errors import UsageError
 from .settings import LIGHT_DETECTOR, NO_INFILL
 from .stages import Concept
 
-REMOVED_NAME = "removed"
 BORDERS_NAME = "borders"
 _THUMBNAILS_NAME = "thumbnails"  # as in pictures.js
 _LONGEST_FILE_NAME = 255  # bytes
@@ -271,7 +271,7 @@ class Output:
 
     def change_rejected(self, lift: Set[str] = frozenset(), add: Set[str] = frozenset()) -> None:
         """A rejection is of one cut-out, so it moves and ends with it. A lifted line stays as a comment."""
-        lines = list(rejected_lines(self.path, check=False))
+        lines = list(rejected_lines(self.path))
         texts = [f"# {text} (its photo or mask has changed)" if key in lift else text for text, key in lines]
         texts += map(line_for, sorted(add - {key for _, key in lines}))
         if texts != [text for text, _ in lines]:
@@ -283,7 +283,7 @@ class Output:
 
     def inherited(self) -> frozenset[str]:
         """Returns the rejected keys inherited from the output that supplied the masks. A retry has only this copy."""
-        return read_rejected(self.path / JOURNAL_NAME, check=False)
+        return read_rejected(self.path / JOURNAL_NAME)
 
     def keep_inherited(self, keys: Set[str]) -> None:
         if keys != self.inherited():

@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from dali_foraug._cutouts.journal import DONE, FAILED, JOURNAL_NAME, NOTHING_FOUND, Entry
+from dali_foraug._cutouts.fingerprints import fingerprint
+from dali_foraug._cutouts.journal import DONE, FAILED, JOURNAL_NAME, NOTHING_FOUND, Entry, latest_entries
 from dali_foraug._cutouts.record import read_record
 from dali_foraug._cutouts.rejected import read_rejected
 from dali_foraug._labels.files import Photo
@@ -186,6 +187,7 @@ def _conclude(
 ) -> Report:
     """Writes the ratios and review files from all shards' work so far, and thumbnails for the `own` photos."""
     kept = {photo.key: photo for photo in photos if photo.key not in rejected}
+    _note_rejected(output, own)
     entries = output.entries()
     while True:
         seen = {key: entries[key] for key in kept if key in entries}
@@ -223,6 +225,15 @@ def _conclude(
         rejected=len(photos) - len(kept),
         review_page=output.path / PAGE_NAME if has_page else None,
     )
+
+
+def _note_rejected(output: Output, photos: Sequence[Photo]) -> None:
+    """Gives an entry to each photo that was listed before it was cut, so that its line moves and ends with it."""
+    if (listed := read_rejected(output.path)) and (output.path / JOURNAL_NAME).is_dir():
+        unknown = listed - latest_entries(output.path).keys()
+        for photo in (photo for photo in photos if photo.key in unknown):
+            entry = Entry(FAILED, reason="not cut, since it was rejected", prompts=output.prompt_sums[photo.class_name])
+            output.note(photo.key, output.located(entry, photo, fingerprint(photo.path)))
 
 
 def _state_of(entries: Mapping[str, Entry]) -> bytes:

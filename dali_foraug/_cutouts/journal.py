@@ -12,6 +12,8 @@ from ..errors import UsageError
 from .fingerprints import Fingerprint
 
 JOURNAL_NAME = "journal"
+REMOVED_NAME = "removed"
+ENTRY_NAME = "entry.jsonl"  # the line of a cut-out that is set aside, among its files
 DONE, NOTHING_FOUND, FAILED = "done", "nothing found", "failed"
 OUTDATED = "outdated"  # to be cut again
 GONE = "gone"  # withdraws the earlier lines of a name whose photo was moved, replaced or deleted
@@ -46,6 +48,12 @@ def latest_entries(folder: Path) -> dict[str, Entry]:
     """A photo's last line overrides its earlier ones."""
     entries = {key: entry for path in journal_files(folder) for key, entry in read_lines(path)}
     return {key: entry for key, entry in entries.items() if entry.status != GONE}
+
+
+def set_aside_entries(folder: Path) -> list[tuple[Path, str, Entry]]:
+    """The folder, key and entry of each cut-out whose photo is gone."""
+    paths = sorted((folder / REMOVED_NAME).rglob(ENTRY_NAME))
+    return [(path.parent, key, entry) for path in paths for key, entry in read_lines(path)]
 
 
 def journal_files(folder: Path) -> list[Path]:

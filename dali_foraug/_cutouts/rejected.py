@@ -1,18 +1,15 @@
 """The list of cut-outs that a user has rejected, which `segment` and `pack` both honour."""
 
-import logging
-import os
 import re
-import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .._support.files import read_whole
+from .._support.messages import first_few
 from .._support.spelling import composed, escaped
 from ..errors import UsageError
-
-log = logging.getLogger("dali_foraug")
+from .journal import latest_entries, set_aside_entries
 
 REJECTED_NAME = "rejected.txt"
 _LONGEST_LINE = 4096  # as long as a path can be
@@ -24,10 +21,9 @@ _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 _ESCAPED_KEY = re.compile(rf"(?:train|val|test)/(?=.+/)(?:[^\\]*{_ESCAPE.pattern})+[^\\]*")
 
 
-def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
+def read_rejected(folder: Path) -> frozenset[str]:
     """Returns the keys in the folder's rejected.txt, as "SPLIT/CLASS/STEM" in Unicode NFC.
 
-    With `check`, it warns of lines that name no cut-out among the folder's files.
     A line is a key, or the path of a foreground, background or mask. Empty lines and # comments are skipped.
     """
     for path in _lists_in(folder):
@@ -36,14 +32,27 @@ def read_rejected(folder: Path, *, check: bool = True) -> frozenset[str]:
                 f"{path} would be passed over, since only {REJECTED_NAME} counts. If it is your newest list, rename it "
                 f"to {REJECTED_NAME}, in place of the old one. If not, move it out of that folder."
             )
-    return frozenset(key for _, key in rejected_lines(folder, check=check) if key is not None)
+    return frozenset(key for _, key in rejected_lines(folder) if key is not None)
 
 
-def rejected_lines(folder: Path, *, check: bool = True) -> Iterator[tuple[str, str | None]]:
+def refuse_strays(folder: Path, keys: Set[str]) -> None:
+    """Refuses listed keys that name no image, since the pairs that were meant would be trained on.
+
+    A photo that `segment` has tried, or has seen deleted, is no stray. The old name of a moved one is.
+    """
+    strays = keys and keys - latest_entries(folder).keys()
+    if strays := strays and strays - {key for _, key, _ in set_aside_entries(folder)}:
+        raise UsageError(
+            f"{folder / REJECTED_NAME} has lines that name no photo or cut-out ({len(strays):,}): "
+            f"{first_few(sorted(strays))}. Write each as SPLIT/CLASS/STEM, by its name of today, or delete the line."
+        )
+
+
+def rejected_lines(folder: Path) -> Iterator[tuple[str, str | None]]:
     """Each line as it is written, with its key if it has one."""
     for path in _lists_in(folder):
         if path.name.lower() == REJECTED_NAME:
-            yield from _lines_in(path, check)
+            yield from _lines_in(path)
 
 
 def line_for(key: str) -> str:
@@ -56,7 +65,7 @@ def _lists_in(folder: Path) -> list[Path]:
     return [path for path in paths if fnmatchcase(path.name.lower(), "rejected*.txt")]
 
 
-def _lines_in(path: Path, check: bool) -> Iterator[tuple[str, str | None]]:
+def _lines_in(path: Path) -> Iterator[tuple[str, str | None]]:
     try:
         text = read_whole(path).decode("utf-8-sig")
     except OSError as error:
@@ -69,10 +78,7 @@ def _lines_in(path: Path, check: bool) -> Iterator[tuple[str, str | None]]:
             continue
         if len(line) > _LONGEST_LINE:
             raise UsageError(f"{path}, line {number} is past {_LONGEST_LINE:,} characters. Give one name a line.")
-        key = _key(line)
-        if check and not _has_files(path.parent, key):
-            log.warning("%s, line %d: there is no cut-out %s. Name one as SPLIT/CLASS/STEM.", path, number, line)
-        yield written, key
+        yield written, _key(line)
 
 
 def _key(line: str) -> str:
@@ -81,12 +87,3 @@ def _key(line: str) -> str:
     line = composed(line.strip('"').replace("\\", "/"))
     match = _PAIR_FILE.search(line) or _MASK_FILE.search(line)
     return "/".join(match.groups()) if match else line
-
-
-def _has_files(folder: Path, key: str) -> bool:
-    split, _, name = key.partition("/")
-    return any(
-        os.path.exists(folder / unicodedata.normalize(form, file))  # Path.exists raises for a name that is too long
-        for file in (f"{split}/foregrounds/{name}.WEBP", f"{split}/backgrounds/{name}.JPEG", f"masks/{key}.png")
-        for form in ("NFC", "NFD")
-    )

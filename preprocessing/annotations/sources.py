@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dali_foraug._cutouts.rejected import read_rejected
+from dali_foraug._cutouts.rejected import read_rejected, refuse_strays
 from dali_foraug._labels.files import Photo
 from dali_foraug.errors import UsageError
 
@@ -53,9 +53,9 @@ def open_annotations(settings: Settings, photos: Sequence[Photo]) -> Annotations
     if record:
         _refuse(settings.mask_values, "--mask-values", "the masks that segment kept")
         kept = KeptMasks(output, record, photos, settings.upright)
-        return Annotations(
-            kept.read, output, kept.keys, {}, read_rejected(output), kept.has_borders, kept.probabilities
-        )
+        rejected = read_rejected(output)
+        refuse_strays(output, rejected - {photo.key for photo in photos})  # `pack` will not see this list
+        return Annotations(kept.read, output, kept.keys, {}, rejected, kept.has_borders, kept.probabilities)
     values, borders, words = None, None, {}
     if settings.mask_values is not None:
         values = parse_values(settings.mask_values, sorted({photo.class_name for photo in photos}))

@@ -32,7 +32,7 @@ def write_page(
     """`review` includes the rejected photos, and every line of the list gets a row, so that each can be taken back."""
     by_key = {photo.key: photo for photo in photos}
     # Read again, since the list may have grown during a run of days.
-    lines = list(rejected_lines(output.path, check=False))
+    lines = list(rejected_lines(output.path))
     listed = {key for _, key in lines if key}
     uncut = dict.fromkeys(
         sorted((by_key.keys() & (listed | rejected)) - entries.keys()), "not cut, since it was rejected"

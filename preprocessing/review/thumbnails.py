@@ -21,7 +21,7 @@ def needs_thumbnail(photo: Photo, entry: Entry | None, upright: bool) -> bool:
 
     A local page cannot stop a browser from applying a JPEG's EXIF rotation, nor rely on that for other formats.
     """
-    if entry is None:
+    if entry is None or (entry.content and not entry.size):  # it was never decoded
         return False
     is_shown = photo.path.lower().endswith(_TURNED_BY_BROWSERS if upright else _SHOWN_BY_BROWSERS)
     return not is_shown or entry.sideways is not False  # output version 1 did not record `sideways`

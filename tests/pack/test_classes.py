@@ -156,11 +156,14 @@ def test_a_rejected_pair_is_left_out_and_its_original_stays(drawn, tmp_path, cap
     root = zip_fornet(fornet, tmp_path / "zips") if form == "zips" else fornet
     (root / "rejected.txt").write_text("# poor\ntrain/disc/train1\ntrain/foregrounds/wedge/train0.WEBP\ntrain/a/typo\n")
     source = root / "train" if form == "one split" else root
+    with pytest.raises(UsageError, match=r"name no photo or cut-out \(1\): train/a/typo"):
+        write_pack(source, tmp_path / "pack", originals=originals)
+    (root / "rejected.txt").write_text("train/disc/train1\ntrain/foregrounds/wedge/train0.WEBP\n")
     index = write_pack(source, tmp_path / "pack", originals=originals).split("train").index
     assert index["original"]["size"].all()
     for values in index["foreground"]["size"], index["background"]["size"], index["ratio"]:
         assert values.nonzero()[0].tolist() == [0, 2, 3, 5]
-    assert "leaving out 2 pairs" in caplog.text and "lists train/a/typo, which" in caplog.text
+    assert "leaving out 2 pairs" in caplog.text
 
 
 def test_a_labels_file_gives_classes_and_splits(tmp_path, caplog):

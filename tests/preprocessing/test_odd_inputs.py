@@ -47,11 +47,13 @@ def test_odd_files_get_a_refusal_in_little_memory_and_time(tmp_path):
         os.truncate(tmp_path / name, len(text) or 9 << 30)
     os.mkfifo(tmp_path / "pipe.xml")
     setup = """
-from dali_foraug._cutouts.rejected import read_rejected
+from dali_foraug._cutouts.rejected import read_rejected, refuse_strays
 from dali_foraug.preprocessing.annotations.listings import read_coco, read_voc
 from dali_foraug.preprocessing.output import read_record
+def check_list(folder):
+    refuse_strays(folder, read_rejected(folder))
 def read(path):
-    if in_folder := {"rejected.txt": read_rejected, "segment.json": read_record}.get(path.name):
+    if in_folder := {"rejected.txt": check_list, "segment.json": read_record}.get(path.name):
         return in_folder(path.parent)
     return read_voc(path) if path.suffix == ".xml" else read_coco(path)
 """

@@ -450,7 +450,7 @@ def test_an_added_list_is_checked_reported_and_can_be_undone(visit, photos, out,
     expect(tab.locator("#message")).to_have_text(
         "Added 2 rejections from rejected.txt. Left out 1 line with no cut-out here, such as “<b>typo”."
     )
-    assert set(marked(tab)) == read_rejected(tmp_path, check=False) - {"<b>typo"}
+    assert set(marked(tab)) == read_rejected(tmp_path) - {"<b>typo"}
     tab.click("#undo")
     assert saved(tab, out) == ["train/box/a"]
 

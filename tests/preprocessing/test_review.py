@@ -55,7 +55,7 @@ def test_a_rejected_cut_out_is_not_made_again(photos, tmp_path):
     assert segment(photos, out, own_stages()).processed == 1
 
 
-def test_the_list_as_people_type_it(photos, tmp_path, caplog):
+def test_the_list_as_people_type_it(photos, tmp_path):
     out = tmp_path / "out"
     segment(photos, out, own_stages())
     lines = [
@@ -67,10 +67,7 @@ def test_the_list_as_people_type_it(photos, tmp_path, caplog):
         "box/z",
     ]
     (out / "rejected.txt").write_text("\r\n".join(lines), "utf-8")
-    caplog.clear()
     assert read_rejected(out) == {"train/box/a", "train/box/b", "train/box/caf\u00e9", "box/z"}
-    (message,) = caplog.messages
-    assert "line 6: there is no cut-out box/z" in message
     (out / "rejected.txt").write_text("train/box/a", "utf-16")
     with pytest.raises(UsageError, match="UTF-8"):
         read_rejected(out)
@@ -80,7 +77,7 @@ def test_any_name_fits_on_a_line_and_windows_paths_are_no_escapes(tmp_path):
     keys = {f"val/box/{stem}" for stem in ("caf\udce9", "a\nb", "a\u2028b", "a ", 'a"', "a\\b", "a\\u0041", "#a")}
     paths = ["train\\box\\u0041", "train/box\\u0042", "train/foregrounds\\box\\u0043.WEBP"]
     (tmp_path / "rejected.txt").write_text("\n".join([*map(line_for, keys), *paths]), "utf-8")
-    assert read_rejected(tmp_path, check=False) == keys | {f"train/box/u004{digit}" for digit in "123"}
+    assert read_rejected(tmp_path) == keys | {f"train/box/u004{digit}" for digit in "123"}
 
 
 def test_a_cut_out_may_be_rejected_by_any_of_its_files(photos, tmp_path):

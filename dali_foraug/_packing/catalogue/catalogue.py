@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._cutouts.rejected import REJECTED_NAME
+from ..._cutouts.rejected import REJECTED_NAME, refuse_strays
 from ..._labels.files import SPLIT_BY_NAME, SPLITS, imagenet_stem
 from ..._support.messages import first_few
 from ..._support.progress import progress_bar
@@ -224,16 +224,17 @@ def _add_ratios(split: SourceSplit, ratios: Ratios, classes: set[str]) -> None:
 def _drop_rejected(splits: list[SourceSplit], source: Source) -> list[str]:
     """Returns a note for each split that lost pairs."""
     rejected, notes = source.rejected(), []
-    # Keys of a split that is not being packed get no warning.
-    strays = {key for key in rejected if key.partition("/")[0] not in SPLITS}
+    # The folder of one split takes the list of all the splits, which lies beside it.
+    is_one_split = source.path.name.lower() in SPLIT_BY_NAME and not (source.path / REJECTED_NAME).exists()
+    others = set(SPLITS) - {split.name for split in splits} if is_one_split else ()
+    strays = {key for key in rejected if key.partition("/")[0] not in others}
     for split in splits:
         prefix = f"{split.name}/"
         if keys := {key.removeprefix(prefix) for key in rejected if key.startswith(prefix)}:
+            strays.difference_update(map(prefix.__add__, split.keys()))
             dropped = split.drop_pairs(keys)
-            strays |= {prefix + key for key in keys - dropped}
             notes.append(f"{split.name}: leaving out {len(dropped):,} pairs that {REJECTED_NAME} lists")
-    if strays:
-        log.warning("%s lists %s, which name no pair as SPLIT/CLASS/STEM", REJECTED_NAME, first_few(sorted(strays)))
+    refuse_strays(source.path.parent if is_one_split else source.path, strays)
     splits[:] = filter(len, splits)
     if not splits:
         raise UsageError(f"{REJECTED_NAME} lists every pair in {source.path}. Take some off the list.")

@@ -55,7 +55,7 @@ class _Pairs(FolderSource):
         return read_ratios(path) if path else None
 
     def rejected(self) -> Set[str]:
-        return frozenset().union(*(read_rejected(home, check=False) for home in self._homes))
+        return frozenset().union(*(read_rejected(home) for home in self._homes))
 
     def doubtful(self) -> Set[str] | None:
         entries = next(filter(None, map(latest_entries, self._homes)), None)
