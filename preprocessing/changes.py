@@ -24,10 +24,12 @@ class _Verdict(NamedTuple):
     is_outdated: bool = False
 
 
-def retire_outdated(inputs: Inputs, photos: Sequence[Photo], record: RunRecord) -> dict[str, Entry]:
+def retire_outdated(
+    inputs: Inputs, photos: Sequence[Photo], record: RunRecord, splits: Sequence[str]
+) -> dict[str, Entry]:
     """Sets aside each outdated cut-out, and lifts its rejection. Returns the photos' entries as they now stand."""
     output, entries = inputs.output, latest_entries(inputs.output.path)
-    verdicts = in_threads(lambda photo: _judge(inputs, photo, entries.get(photo.key), record), photos)
+    verdicts = in_threads(lambda photo: _judge(inputs, photo, entries.get(photo.key), record, splits), photos)
     if outdated := {photo.key for photo, verdict in zip(photos, verdicts, strict=True) if verdict.is_outdated}:
         output.mark_unfinished()
         with output.locked():
@@ -45,7 +47,7 @@ def retire_outdated(inputs: Inputs, photos: Sequence[Photo], record: RunRecord) 
     return current
 
 
-def _judge(inputs: Inputs, photo: Photo, entry: Entry | None, record: RunRecord) -> _Verdict:
+def _judge(inputs: Inputs, photo: Photo, entry: Entry | None, record: RunRecord, splits: Sequence[str]) -> _Verdict:
     output = inputs.output
     if entry and not entry.content and entry.status in (DONE, NOTHING_FOUND):
         entry, is_same_photo = _adopt(inputs, photo, entry, record)
@@ -63,7 +65,7 @@ def _judge(inputs: Inputs, photo: Photo, entry: Entry | None, record: RunRecord)
     entry = entry._replace(mask=mask or entry.mask)
     if entry.prompts != output.prompt_sums[photo.class_name]:
         return _Verdict(entry, True)
-    if not _may_have_changed(inputs, photo, entry):
+    if not _may_have_changed(inputs, photo, entry, splits):
         return _Verdict(entry)
     _, now = inputs.annotate(photo, entry)
     before, after = (each.rescue if output.is_retry else each.annotation for each in (entry, now))
@@ -73,13 +75,16 @@ def _judge(inputs: Inputs, photo: Photo, entry: Entry | None, record: RunRecord)
     return _Verdict(now, has_changed and not entry.is_edited)
 
 
-def _may_have_changed(inputs: Inputs, photo: Photo, entry: Entry) -> bool:
+def _may_have_changed(inputs: Inputs, photo: Photo, entry: Entry, splits: Sequence[str]) -> bool:
     """Annotations that never had the photo say nothing about it, as when each split has a COCO file of its own."""
     if not (annotations := inputs.annotations):
         return False
     if inputs.output.is_retry:
         return bool(entry.rescue) and photo.key in annotations.keys
-    return photo.key in annotations.keys or entry.source == inputs.output.relative(annotations.source)
+    if photo.key in annotations.keys:
+        return True
+    # A split that is left out needs no annotations, so their absence takes nothing back.
+    return photo.split in splits and entry.source == inputs.output.relative(annotations.source)
 
 
 def _adopt(inputs: Inputs, photo: Photo, entry: Entry, record: RunRecord) -> tuple[Entry, bool]:

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: Grounding DINO, SAM, LaMa and six classifiers; light: OWL-ViT, SAM 2.1, PatchMatch, ResNet-18",
     )
     add("--labels", type=Path, metavar="FILE", help="a CSV file (file, class and optionally split) for a flat folder")
+    add("--splits", nargs="+", metavar="SPLIT", help="cut only these of train, val and test; a test split needs none")
     add("--upright", action=argparse.BooleanOptionalAction, help="turn photos as their EXIF says (the default)")
     add("--dry-run", action="store_true", help="print each class's prompts, and stop")
     add("--json", action="store_true", help="print the report as JSON")
@@ -77,6 +78,7 @@ def run(args: argparse.Namespace) -> int:
         args.out,
         settings,
         labels=args.labels,
+        splits=args.splits,
         retry_misses=args.retry_misses,
         device=args.device,
         batch_size=args.batch_size,

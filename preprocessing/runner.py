@@ -12,10 +12,10 @@ import torch
 from tqdm import tqdm
 
 from dali_foraug._cutouts.fingerprints import fingerprint
-from dali_foraug._cutouts.journal import DONE, FAILED, JOURNAL_NAME, NOTHING_FOUND, Entry, latest_entries
+from dali_foraug._cutouts.journal import DONE, FAILED, JOURNAL_NAME, NOTHING_FOUND, OUTDATED, Entry, latest_entries
 from dali_foraug._cutouts.record import read_record
 from dali_foraug._cutouts.rejected import read_rejected
-from dali_foraug._labels.files import Photo
+from dali_foraug._labels.files import SPLITS, Photo
 from dali_foraug._packing import list_photos
 from dali_foraug._support.environment.device import choose_device
 from dali_foraug._support.environment.ranks import find_shard, share_of
@@ -74,6 +74,7 @@ def segment(
     settings: Settings | None = None,
     *,
     labels: PathLike | None = None,
+    splits: Sequence[str] | None = None,
     retry_misses: bool = False,
     device: str | torch.device | None = None,
     batch_size: int | None = None,
@@ -86,6 +87,8 @@ def segment(
     ForAugError before anything is written. A bad photo is logged and counted, and the run goes on. Models that fail
     on photo after photo raise a SetupError. Other processes may work on the same `out` meanwhile, each on its own
     `shard`, given as (index, count).
+
+    With `splits`, such as ["train", "val"], the other splits get no new cut-outs, and keep those that they have.
 
     With `retry_misses`, only the photos that an earlier run left without a cut-out are tried, with any detector,
     threshold, prompts, boxes or masks.
@@ -105,6 +108,7 @@ def segment(
     settings = replace(settings, upright=orientation.upright)
     by_annotations = list_by_annotations(Path(photos), settings) if labels is None else None
     everything = by_annotations or list_photos(Path(photos), None if labels is None else Path(labels))
+    splits = _check_splits(splits, everything)
     annotations = open_annotations(settings, everything)
     if annotations and annotations.source.resolve() == out.resolve():
         raise UsageError(f"{out} is both the source of the masks and the output. Give a new folder for the output.")
@@ -122,11 +126,12 @@ def segment(
         log.warning("%s keeps its cut-outs, and only its misses are tried. A new folder redoes them all.", out)
 
     inputs = Inputs(output, settings.max_side, orientation, concepts, annotations)
-    own, earlier, moved, removed = share_of(everything, index, shards), {}, 0, 0
+    moved = removed = 0
     if record:
         output.claim()
         moved, removed = follow_photos(output, everything)
-        earlier = retire_outdated(inputs, own, record)
+    chosen, own = _choose(everything, splits, out, index, shards)
+    earlier = retire_outdated(inputs, own, record, splits) if record else {}
     if not is_retry:
         inherited = annotations.rejected if annotations else frozenset()
         for key in inherited.intersection(photo.key for photo in own):
@@ -135,7 +140,7 @@ def segment(
     rejected = read_rejected(out) | output.inherited()
     wanted = _find_wanted(inputs, {photo.key for photo in own} - rejected, earlier)
     if not wanted:
-        report = _conclude(output, everything, own, rejected, orientation.upright, progress, is_idle=True)
+        report = _conclude(output, chosen, own, rejected, orientation.upright, progress, is_idle=True)
         return _with_classes(replace(report, moved=moved, removed=removed), output, Path(photos), by_annotations)
 
     has_borders = bool(annotations and annotations.has_borders) or (out / BORDERS_NAME).is_dir()
@@ -148,9 +153,31 @@ def segment(
     with tqdm(total=len(wanted), desc=title, unit="photo", smoothing=0.05, disable=not progress) as bar:
         BatchRunner(pipeline, inputs, earlier, wanted, new, bar).run(batches_with(everything, wanted, batch_size))
     seconds = {**pipeline.stopwatch.seconds, "total": time.perf_counter() - start}
-    report = _conclude(output, everything, own, rejected, orientation.upright, progress)
+    report = _conclude(output, chosen, own, rejected, orientation.upright, progress)
     report = replace(report, processed=len(wanted), embedded=pipeline.embedded, seconds=seconds)
     return _with_classes(replace(report, moved=moved, removed=removed), output, Path(photos), by_annotations)
+
+
+def _check_splits(splits: Sequence[str] | None, photos: Sequence[Photo]) -> Sequence[str]:
+    if splits is None:
+        return SPLITS
+    found = list(dict.fromkeys(photo.split for photo in photos))
+    if isinstance(splits, str) or not set(splits) <= set(SPLITS) or set(splits).isdisjoint(found):
+        raise UsageError(f"splits is {splits!r}. Give a list of some that the photos have: {', '.join(found)}.")
+    return splits
+
+
+def _choose(
+    photos: Sequence[Photo], splits: Sequence[str], out: Path, index: int, shards: int
+) -> tuple[list[Photo], list[Photo]]:
+    """The run's photos, and this shard's. Cut-outs of other splits are kept up to date too, since `pack` takes them."""
+    asked = [photo for photo in photos if photo.split in splits]
+    others = [photo for photo in photos if photo.split not in splits]
+    entries = latest_entries(out) if others else {}
+    kept = read_rejected(out) | {key for key, entry in entries.items() if entry.status in (DONE, OUTDATED)}
+    # Shared out before they are filtered, since other shards change the entries meanwhile.
+    own = [*share_of(asked, index, shards), *(photo for photo in share_of(others, index, shards) if photo.key in kept)]
+    return [photo for photo in photos if photo.split in splits or photo.key in kept], own
 
 
 def _with_classes(report: Report, output: Output, folder: Path, by_annotations: Sequence[Photo] | None) -> Report:
