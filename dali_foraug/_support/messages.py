@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from .spelling import printable
+
 
 def first_few(names: Sequence[str], total: int | None = None, most: int = 5) -> str:
     """Returns a list such as "a, b, c, d, e and 7 more". Give `total` if `names` is only the start of the list."""
     shown = names[:most]
     more = (len(names) if total is None else total) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+    return printable(", ".join(shown)) + (f" and {more:,} more" if more else "")
 
 
 def brief(value: object, most: int = 200) -> str:

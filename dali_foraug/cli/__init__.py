@@ -55,7 +55,7 @@ def _printable_lines(message: str) -> str:
 
 class _PlainFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return _printable_lines(record.message)
+        return printable(record.message)  # a line break here is part of a name
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -117,6 +117,9 @@ def test_names_are_printed_as_plain_text(tmp_path, capsys, monkeypatch):
     draw(tmp_path / "masks/a.png")
     assert main(["segment", str(photos), str(tmp_path / "out"), f"--masks={tmp_path}/masks", "--infill=none"]) == 0
     assert "b\\x1b[2J\\nThen run.png: failed" in capsys.readouterr().err
+    (photos / "box/c\nThen run.heic").touch()
+    assert main(["pack", str(photos), str(tmp_path / "pack")]) == 1
+    assert "c\\nThen run.heic" in capsys.readouterr().err
 
 
 class World:
