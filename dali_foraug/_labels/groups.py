@@ -9,7 +9,7 @@ from .._support.spelling import composed, escaped, lookalike_key, lookup_key
 from .._support.spreadsheet import Row, iter_table
 from ..errors import UsageError
 from .files import SPLIT_BY_NAME, as_class_name, stem_of
-from .labels import _OTHER_HEADINGS, _folded
+from .labels import OTHER_HEADINGS, folded_stem
 from .matching import PhotoMatcher, tails
 
 
@@ -22,13 +22,13 @@ def read_groups(path: Path, photos: Sequence[Photo]) -> list[str | None]:
     """Returns each photo's group, or None. A row's `class` and `split` only tell apart photos of one name."""
     names = [escaped(f"{photo.split}/{photo.key}") for photo in photos]
     matcher = PhotoMatcher(
-        (tails(_folded(name)) for name in names),
-        lambda stem: [_folded(stem)],
+        (tails(folded_stem(name)) for name in names),
+        lambda stem: [folded_stem(stem)],
         is_kept=lambda step: step in SPLIT_BY_NAME,
     )
     groups: list[str | None] = [None] * len(photos)
     spellings: dict[str, str] = {}
-    for row in iter_table(path, ("file",), ("class", "split", "group"), _OTHER_HEADINGS):
+    for row in iter_table(path, ("file",), ("class", "split", "group"), OTHER_HEADINGS):
         if not row["group"]:
             continue
         group = spellings.setdefault(lookalike_key(row["group"]), row["group"])
@@ -52,6 +52,8 @@ def read_groups(path: Path, photos: Sequence[Photo]) -> list[str | None]:
 
 
 def _fits(row: Row, photo: Photo) -> bool:
-    is_its_class = lookup_key(as_class_name(row["class"])) == lookup_key(escaped(photo.key.partition("/")[0]))
+    is_its_class = (
+        len({lookup_key(as_class_name(escaped(name))) for name in (row["class"], photo.key.partition("/")[0])}) == 1
+    )
     is_its_split = SPLIT_BY_NAME.get(row["split"].lower()) == photo.split
     return (is_its_class or not row["class"]) and (is_its_split or not row["split"])

@@ -15,7 +15,7 @@ from .gaps import Gaps
 from .matching import PhotoMatcher, tails
 
 _KAGGLE_COLUMNS = ("imageid", "predictionstring")
-_OTHER_HEADINGS = {"file": ("filename", "file_name", "image"), "class": ("label",)}
+OTHER_HEADINGS = {"file": ("filename", "file_name", "image"), "class": ("label",)}
 _NO_VALUE = re.compile(r"#N/A|#NAME\?|#[A-Z/0]+!|NaN")  # how spreadsheets and pandas write a missing value
 _WHOLE_NUMBER = re.compile(r"\d+\.0")  # pandas writes integers this way in a column with missing values
 
@@ -38,7 +38,7 @@ def read_labels(path: Path) -> Iterator[Label]:
         return
     spellings: dict[str, tuple[str, int]] = {}
     line_by_has_split: dict[bool, int] = {}
-    for row in iter_table(path, ("file", "class"), ("split",), _OTHER_HEADINGS):
+    for row in iter_table(path, ("file", "class"), ("split",), OTHER_HEADINGS):
         written, split = composed(row["class"]), SPLIT_BY_NAME.get(row["split"].lower())
         if _NO_VALUE.fullmatch(written):
             raise UsageError(f"{row.where}: the class is {written}, which marks a missing value. Fill it in.")
@@ -66,8 +66,8 @@ def match_labels(
     """Returns each photo's label from the file `path`, or None. `names` are the photos' paths below `folder`."""
     own_split = SPLIT_BY_NAME.get(folder.name.lower())
     matcher = PhotoMatcher(
-        (tails(_folded(stem_of(name))) for name in names),
-        spellings=lambda stem: [_folded(stem)],
+        (tails(folded_stem(stem_of(name))) for name in names),
+        spellings=lambda stem: [folded_stem(stem)],
         # train/1.jpg is not the 1.jpg in a folder named val.
         is_kept=lambda step: own_split is not None and SPLIT_BY_NAME.get(step.lower(), own_split) != own_split,
     )
@@ -111,7 +111,7 @@ def _photos_of(file: str, matcher: PhotoMatcher, names: Sequence[str]) -> list[i
     return []
 
 
-def _folded(stem: str) -> str:
+def folded_stem(stem: str) -> str:
     """Normalises what a spreadsheet may change: letter case, whitespace, and a number's leading zeros."""
     folder, slash, name = lookalike_key(stem).casefold().rpartition("/")
     return folder + slash + (name.lstrip("0") if name.isdecimal() else name)

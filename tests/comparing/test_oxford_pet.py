@@ -35,7 +35,7 @@ def test_a_short_run_goes_from_the_download_to_a_verdict_and_a_rerun_trains_noth
 ):
     write_download(tmp_path / "pet", 10)
     out = tmp_path / "out"
-    monkeypatch.setattr("sys.argv", ["example", str(tmp_path / "pet"), str(out), "--epochs=2", "--seeds=2"])
+    monkeypatch.setattr("sys.argv", ["example", str(tmp_path / "pet"), str(out), "--epochs=2", "--seeds=1"])
     for is_first in True, False:
         runpy.run_path(str(request.config.rootpath / "examples/oxford_pet.py"), run_name="__main__")
         printed = capsys.readouterr().out

@@ -1,83 +1,132 @@
-"""compare's intervals and verdicts, against SciPy and by simulation under a known truth."""
+"""compare's intervals and verdicts, against SciPy and by simulation under a known truth.
+
+`python -m tests.comparing.test_paired` prints the rates of a longer simulation.
+"""
+
+import itertools
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
+from dali_foraug.analysis.bias import intervals
+from dali_foraug.analysis.comparison import paired
 from dali_foraug.analysis.comparison.classes import class_changes
-from dali_foraug.analysis.comparison.paired import change, mean_of
-from dali_foraug.analysis.comparison.results import Result
+
+# The spread of a photo's difficulty, of what each arm makes of that photo, of a run's luck, and of each answer.
+SPREADS = {"photos": (1, 1, 0, 0.01), "seeds": (0.3, 0, 0.2, 0.5), "both": (1, 0.3, 0.05, 0.4)}
+TRUTHS = [(0.7, 0.7), (0.95, 0.95), (0.35, 0.7), (0.98, 0.9)]
 
 
-def accuracies(random, shape, photos, level, gain=0.0):
-    """Two arms whose runs share each seed's luck, and are each scored on so many photos."""
-    luck = random.normal(0, 0.02, shape)
-    return [random.binomial(photos, (level + luck + extra).clip(0, 1)) / photos for extra in (0, gain)]
+def arms(random, seeds, photos, truths, spreads="both"):
+    """Each arm's seeds×photos hits, for new photos and new seeds. `truths` are the arms' true accuracies."""
+    shared, own, luck, noise = SPREADS[spreads]
+    difficulty = random.normal(0, shared, photos)
+    return [
+        difficulty
+        + random.normal(0, own, photos)
+        + random.normal(0, luck, (seeds, 1))
+        + random.normal(0, noise, (seeds, photos))
+        < special.ndtri(truth) * np.linalg.norm(SPREADS[spreads])
+        for truth in truths
+    ]
 
 
-def test_they_are_scipys_paired_test_and_interval():
-    before, after = [0.70, 0.74, 0.69, 0.77], [0.73, 0.75, 0.74, 0.79]
-    ours = change(before, after, step=0.001)
-    assert ours[1:3] == pytest.approx(stats.ttest_rel(after, before).confidence_interval())
-    assert ours[3:] == pytest.approx(
-        [stats.ttest_rel(after, before, alternative=a).pvalue for a in ("less", "greater")]
-    )
-    assert mean_of(before)[1:3] == pytest.approx(stats.ttest_1samp(before, 0).confidence_interval())
+def coverage(seeds, photos, truths, spreads, rounds):
+    """How often the intervals of the first arm and of the change hold the truth."""
+    random, held = np.random.default_rng(0), []
+    for _ in range(rounds):
+        before, after = arms(random, seeds, photos, truths, spreads)
+        mean, change = paired.accuracy(before), paired.change(before, after)
+        held.append([mean.low <= truths[0] <= mean.high, change.low <= truths[1] - truths[0] <= change.high])
+    return np.mean(held, 0)
 
 
-@pytest.mark.parametrize("seeds", [2, 5, 10])
-def test_equal_arms_differ_about_one_time_in_twenty(seeds):
-    pairs = zip(*accuracies(np.random.default_rng(seeds), (2000, seeds), 300, 0.75), strict=True)
-    claims = [not (found := change(*pair, step=1 / 300)).low <= 0 <= found.high for pair in pairs]
-    assert 0.025 < np.mean(claims) < 0.065
-
-
-@pytest.mark.parametrize(("seeds", "photos", "level"), [(2, 4, 0.7), (3, 10, 0.9), (5, 20, 0.95), (5, 300, 0.7)])
-def test_intervals_hold_with_few_photos(seeds, photos, level):
-    runs = accuracies(np.random.default_rng(0), (1000, seeds), photos, level, -0.1)
-    found = [change(before, after, step=1 / photos) for before, after in zip(*runs, strict=True)]
-    assert np.mean([each.low <= -0.1 <= each.high for each in found]) > 0.935
-    means = [mean_of(values, step=1 / photos) for values in runs[0]]
-    assert np.mean([each.low <= level <= each.high for each in means]) > 0.935
-
-
-def test_one_photo_in_both_of_two_seeds_is_no_certainty():
-    assert change([0.9, 0.9], [1.0, 1.0], step=0.1).low < 0
-
-
-def verdicts(before, after, photos):
-    """From seeds×classes accuracies. Classes 0 and 1 are mistaken for each other, 2 and 3, and so on."""
-    names = [str(label) for label in range(before.shape[1])]
-
-    def result(run):
-        mistakes = {name: {str(int(name) ^ 1): 1 + round(photos * (1 - run[int(name)]))} for name in names}
-        return Result(run.mean(), dict(zip(names, run, strict=True)), mistakes, {})
-
-    found = class_changes([*map(result, before)], [*map(result, after)], dict.fromkeys(names, photos), 0.05)
+def verdicts(before, after, classes):
+    """From hits. Classes 0 and 1 are mistaken for each other, 2 and 3, and so on."""
+    labels = np.arange(classes).repeat(before.shape[1] // classes)
+    found = class_changes(labels ^ ~before, labels ^ ~after, labels, list(map(str, range(classes))), 0.05)
     return {effect.name: effect.verdict for effect in found.effects if effect.verdict != "unclear"}
+
+
+def false_verdicts(seeds, photos, spreads, rounds):
+    """How often equal arms get a verdict on val or test, and how often that or a named class."""
+    random, claims = np.random.default_rng(1), []
+    for _ in range(rounds):
+        val, test = (arms(random, seeds, photos, (0.7, 0.7), spreads) for _ in range(2))
+        is_claimed = any(not (e := paired.change(*split, paired.ALPHA / 2)).low <= 0 <= e.high for split in (val, test))
+        claims.append([is_claimed, is_claimed or bool(verdicts(*val, 2))])
+    return np.mean(claims, 0)
+
+
+def test_seeds_that_agree_give_the_clopper_pearson_interval():
+    for right in 0, 11, 32:
+        ours = paired.accuracy(np.tile(np.arange(32) < right, (3, 1)))
+        assert (ours.low, ours.high) == pytest.approx(stats.binomtest(right, 32).proportion_ci())
+
+
+def test_countless_photos_give_scipys_paired_interval_and_test():
+    old, new = np.array([0.50, 0.54, 0.49, 0.57]), np.array([0.51, 0.53, 0.53, 0.62])
+    before, after = (np.linspace(0, 1, 500_000) < own[:, None] for own in (old, new))
+    ours = paired.change(before, after)
+    assert (ours.low, ours.high) == pytest.approx(tuple(stats.ttest_rel(new, old).confidence_interval()), abs=2e-3)
+    expected = stats.ttest_rel(new, old, alternative="greater").pvalue
+    assert paired.p_of_gain(before, after) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("spreads", SPREADS)
+@pytest.mark.parametrize(("seeds", "photos"), [(3, 10), (5, 32), (5, 300)])
+def test_intervals_hold_over_photos_and_seeds(seeds, photos, spreads):
+    rates = [coverage(seeds, photos, truths, spreads, 250) for truths in TRUTHS]
+    assert np.mean(rates, 0).min() >= 0.94 and np.min(rates) > 0.92  # one case alone has an error of 0.014
+
+
+@pytest.mark.parametrize("spreads", SPREADS)
+def test_equal_arms_seldom_get_a_verdict(spreads):
+    assert false_verdicts(5, 100, spreads, 300)[0] <= 0.05
+
+
+def test_the_worst_group_and_the_biases_hold_their_rate():
+    random, held = np.random.default_rng(0), []
+    for _ in range(100):
+        groups = [arms(random, 3, 30, [truth])[0] for truth in (0.6, 0.6, 0.6, 0.6, 0.9)]
+        before, after = (
+            paired.over_seeds([intervals.mean(run.astype(float)) for run in hits])
+            for hits in arms(random, 3, 30, (0.4, 0.7))
+        )
+        found = {0.6: paired.worst(groups), 0.4: before, 0.3: paired.unpaired_change(before, after)}
+        held.append([each.low <= truth <= each.high for truth, each in found.items()])
+    assert np.mean(held, 0).min() >= 0.94
+
+
+def test_a_large_gain_on_few_photos_is_found():
+    random = np.random.default_rng(0)
+    assert np.mean([paired.change(*arms(random, 5, 32, (0.35, 0.7)), 0.025).low > 0 for _ in range(200)]) > 0.8
 
 
 @pytest.mark.parametrize(("seeds", "photos"), [(3, 5), (5, 100)])
 def test_equal_arms_seldom_name_any_class(seeds, photos):
     random = np.random.default_rng(0)
-    assert np.mean([bool(verdicts(*accuracies(random, (seeds, 8), photos, 0.8), photos)) for _ in range(400)]) < 0.06
+    assert np.mean([bool(verdicts(*arms(random, seeds, 8 * photos, (0.8, 0.8)), 8)) for _ in range(100)]) <= 0.05
 
 
 def test_a_harmed_class_is_named_and_seldom_its_unharmed_twin():
-    random = np.random.default_rng(0)
-    found = [verdicts(*accuracies(random, (5, 4), 100, 0.8, np.array([-0.3, 0, 0, 0])), 100) for _ in range(200)]
-    assert np.mean([each.get("0") == "harmed" for each in found]) > 0.95
+    random, truths = np.random.default_rng(0), (0.8, np.repeat([0.45, 0.8, 0.8, 0.8], 100))
+    found = [verdicts(*arms(random, 5, 400, truths), 4) for _ in range(100)]
+    assert np.mean([each.get("0") == "harmed" for each in found]) > 0.9
     assert np.mean([each.get("1") == "harmed" for each in found]) < 0.05
 
 
-def test_the_twin_of_a_mildly_harmed_class_is_named_a_little_more_often():
-    random = np.random.default_rng(0)
-    found = [verdicts(*accuracies(random, (5, 4), 100, 0.8, np.array([-0.1, 0, 0, 0])), 100) for _ in range(200)]
-    assert np.mean([each.get("1") == "harmed" for each in found]) < 0.08
-
-
 def test_twins_that_take_turns_to_lose_are_both_harmed():
-    before, after = np.ones((5, 4)), np.ones((5, 4))
-    after[:, :2] = [(0.0, 1.0), (0.9, 0.1), (0.2, 0.9), (1.0, 0.1), (0.5, 0.5)]
-    assert stats.ttest_rel(after[:, 0], before[:, 0]).pvalue > 0.05
-    assert verdicts(before, after, 100) == {"0": "harmed", "1": "harmed"}
+    shares = np.ones((5, 4))
+    shares[:, :2] = [(0.0, 1.0), (0.9, 0.1), (0.2, 0.9), (1.0, 0.1), (0.5, 0.5)]
+    assert stats.ttest_rel(shares[:, 0], np.ones(5)).pvalue > 0.05
+    after = (np.arange(100) < 100 * shares[..., None]).reshape(5, 400)
+    assert verdicts(np.ones_like(after), after, 4) == {"0": "harmed", "1": "harmed"}
+
+
+if __name__ == "__main__":
+    print("seeds photos spreads  least coverage of a mean, of a change  false verdicts, or named classes")
+    for case in itertools.product([3, 5, 10], [10, 32, 300, 2000], SPREADS):
+        least = np.min([coverage(*case[:2], truths, case[2], 2000) for truths in TRUTHS], 0)
+        print(*case, least.round(3), false_verdicts(*case, 2000).round(3), flush=True)

@@ -42,6 +42,13 @@ def shortcut(count=32):
     return {"train": train, "val": val}
 
 
+def shifted(count=32):
+    """The ground gives the class away in train and val, and names the wrong class in test."""
+    train = shortcut(count)["train"]
+    test = {"across": [("rows", "blue")] * (count // 2), "down": [("columns", "red")] * (count // 2)}
+    return {"train": train, "val": {name: own[: count // 2] for name, own in train.items()}, "test": test}
+
+
 def twins(count=32):
     """Two classes have the same object, and differ only in their ground."""
     kinds = {

@@ -7,6 +7,7 @@ import numpy as np
 from ..._support.messages import first_few
 from ...errors import UsageError
 from ...pack import Pack, Split
+from .copies import identities
 
 _HELD_OUT_SHARE = 0.2
 
@@ -52,9 +53,10 @@ def choose_photos(pack: Pack) -> Photos:
         splits["val"] = splits["train"]
         ids["train"], ids["val"] = _hold_out(pack, splits["train"], ids["train"], notes)
 
-    seen, scored = _contents(splits["train"], ids["train"]), {}
-    for name in filter(splits.__contains__, ("val", "test")):
-        contents = _contents(splits[name], ids[name])
+    parts = {name: (splits[name], ids[name]) for name in ("val", "test") if name in splits}
+    seen, *of_parts = identities((splits["train"], ids["train"]), list(parts.values()))
+    scored: dict[str, Part] = {}
+    for name, contents in zip(parts, of_parts, strict=True):
         is_trained_on = np.isin(contents, seen[: len(ids["train"])])
         is_new = _is_first(contents) & ~np.isin(contents, seen)
         seen = np.concatenate([seen, contents])
@@ -85,12 +87,6 @@ def _with_originals(rows: Split, notes: list[str]) -> np.ndarray:
     return ids
 
 
-def _contents(rows: Split, ids: np.ndarray) -> np.ndarray:
-    """A number for each photo that its copies share. The index holds it, so no photo is read."""
-    places = rows.index["original"][ids]
-    return places["size"].astype(np.uint64) << np.uint64(32) | places["checksum"]
-
-
 def _is_first(contents: np.ndarray) -> np.ndarray:
     is_first = np.zeros(len(contents), bool)
     is_first[np.unique(contents, return_index=True)[1]] = True
@@ -99,19 +95,19 @@ def _is_first(contents: np.ndarray) -> np.ndarray:
 
 def _hold_out(pack: Pack, rows: Split, ids: np.ndarray, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the rows to train on and the rows to score. The copies of a held-out photo are in neither."""
-    contents = _contents(rows, ids)
-    distinct = ids[_is_first(contents)]
-    held_out = distinct[_stratified_share(rows.index["label"][distinct])]
+    (contents,) = identities((rows, ids), [])
+    distinct = np.flatnonzero(_is_first(contents))
+    held_out = distinct[_stratified_share(rows.index["label"][ids[distinct]])]
     if not len(held_out):
         raise UsageError(f"{pack.location} has no val split, and no class with a photo to spare for one.")
-    kept = ids[~np.isin(contents, _contents(rows, held_out))]
+    kept = ids[~np.isin(contents, contents[held_out])]
     notes.append(
         "The pack has no val split, so a fifth of each class is held out. Neither those photos nor their objects "
         "and backgrounds are trained on."
     )
     if copies := len(ids) - len(kept) - len(held_out):
         notes.append(f"Neither trained on nor scored, as copies of held-out photos: {copies:,}.")
-    return kept, held_out
+    return kept, ids[held_out]
 
 
 def _stratified_share(labels: np.ndarray) -> np.ndarray:

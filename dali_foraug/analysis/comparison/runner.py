@@ -1,7 +1,6 @@
 """Trains this process's share of a study's runs, and reports on all finished runs."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,6 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..._support.environment.ranks import share_of
 from ..._support.spelling import printable
-from ..ranks import NoProcessGroupWarning
 from .findings import find, whole_seeds
 from .groups import Groups
 from .report import PREDICTIONS_TABLE, RESULTS_NAME, Report, file_names, write_report
@@ -108,8 +106,6 @@ def _each_warning_once() -> Iterator[None]:
 
     log.addFilter(is_new)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NoProcessGroupWarning)  # each process measures its own runs
-            yield
+        yield
     finally:
         log.removeFilter(is_new)

@@ -52,11 +52,6 @@ class Study:
         """How many objects to measure biases on. At about 20 passes each, they take about a quarter of a run."""
         return min(self.photos.val.pairs, 2000, max(LEAST_FOR_PLACEMENT, self.steps * self.batch_size // 25))
 
-    @property
-    def bias_draws(self) -> int:
-        """A few objects are each pasted several times, or the luck of their backgrounds would hide a shortcut."""
-        return min(-(-100 // max(self.bias_images, 1)), 5)
-
     def settings(self) -> dict[str, Any]:
         """The settings that all runs in a folder must share, by option. Seeds and swept values may be added."""
         defaults = asdict(Recipe())

@@ -134,7 +134,7 @@ class Training(NamedTuple):
             size_factors=[_SMALL_SIZE],
             focus_methods=["grad-cam"],
             limit=study.bias_images,
-            draws=study.bias_draws,
+            draws=None,
             batch_size=study.batch_size,
             decoder=study.decoder,
         )

@@ -16,7 +16,7 @@ from .study import LEAST_FOR_PLACEMENT, Study
 from .training import Training
 
 _STEPS = 5
-_BIAS_PASSES, _PLACEMENT_PASSES = 8, 11
+_BIAS_PASSES, _PLACEMENT_PASSES, _LEAST_COMPOSITES = 7, 11, 160
 _FORWARD_SHARE = 1 / 3  # a forward pass's share of a training step's time
 _SAMPLED_EPOCHS, _SAMPLED_BATCHES = 8, 32
 
@@ -25,7 +25,8 @@ def seconds_per_run(study: Study, arms: Sequence[Arm], device: torch.device) -> 
     """Estimates the seconds that one run of each arm takes, keyed by the arm's name."""
     passes = _BIAS_PASSES + _PLACEMENT_PASSES * (study.bias_images >= LEAST_FOR_PLACEMENT)
     scored = sum(len(part.labels) for part in study.photos.scored.values())
-    forward_batches = (scored + passes * study.bias_images * study.bias_draws) / study.batch_size
+    composites = study.bias_images and max(study.bias_images, _LEAST_COMPOSITES)
+    forward_batches = (scored + passes * composites) / study.batch_size
     steps = study.steps + _FORWARD_SHARE * forward_batches
     return {arm.name: _time_step(Training(study, arm, 0, device)) * steps for arm in arms}
 

@@ -29,7 +29,7 @@ def verdict(study: Study, findings: Findings, policy: Policy, quoted: Quote) -> 
     if seeds < LEAST_SEEDS:
         lines.append(f"There are too few seeds for an interval or a verdict, which need {LEAST_SEEDS}.")
         for number, arm in enumerate(study.arms[1:], 1):
-            moves = (f"on {split} {_move(each, number)}" for split, each in findings.accuracy.items())
+            moves = (f"{_move(each, number)} on {split}" for split, each in findings.accuracy.items())
             lines.append(
                 f"{'At ' + arm.title if study.swept else 'With ForAug'}, accuracy goes {', and '.join(moves)}."
             )
