@@ -7,7 +7,7 @@ import numpy as np
 from ..._support.messages import first_few
 from ...errors import UsageError
 from ...pack import Pack, Split
-from .copies import identities
+from .copies import Rows, identities
 
 _HELD_OUT_SHARE = 0.2
 
@@ -53,7 +53,7 @@ def choose_photos(pack: Pack) -> Photos:
         splits["val"] = splits["train"]
         ids["train"], ids["val"] = _hold_out(pack, splits["train"], ids["train"], notes)
 
-    parts = {name: (splits[name], ids[name]) for name in ("val", "test") if name in splits}
+    parts: dict[str, Rows] = {name: (splits[name], ids[name]) for name in ("val", "test") if name in splits}
     seen, *of_parts = identities((splits["train"], ids["train"]), list(parts.values()))
     scored: dict[str, Part] = {}
     for name, contents in zip(parts, of_parts, strict=True):
