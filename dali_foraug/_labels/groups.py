@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._support.messages import first_few
 from .._support.spelling import composed, escaped, lookalike_key, lookup_key
-from .._support.spreadsheet import Row, iter_table
+from .._support.spreadsheet import iter_table
 from ..errors import UsageError
 from .files import SPLIT_BY_NAME, as_class_name, stem_of
 from .labels import OTHER_HEADINGS, folded_stem
@@ -19,13 +19,10 @@ class Photo(NamedTuple):
 
 
 def read_groups(path: Path, photos: Sequence[Photo]) -> list[str | None]:
-    """Returns each photo's group, or None. A row's `class` and `split` only tell apart photos of one name."""
-    names = [escaped(f"{photo.split}/{photo.key}") for photo in photos]
-    matcher = PhotoMatcher(
-        (tails(folded_stem(name)) for name in names),
-        lambda stem: [folded_stem(stem)],
-        is_kept=lambda step: step in SPLIT_BY_NAME,
-    )
+    """Returns each photo's group, or None. A row's `class` only tells apart photos of one name."""
+    names = [f"{photo.split}/{photo.key}" for photo in photos]
+    keys = (tails(folded_stem(escaped(photo.key))) for photo in photos)
+    matcher = PhotoMatcher(keys, lambda stem: [folded_stem(stem)], is_kept=lambda _: False)
     groups: list[str | None] = [None] * len(photos)
     spellings: dict[str, str] = {}
     for row in iter_table(path, ("file",), ("class", "split", "group"), OTHER_HEADINGS):
@@ -33,9 +30,13 @@ def read_groups(path: Path, photos: Sequence[Photo]) -> list[str | None]:
             continue
         group = spellings.setdefault(lookalike_key(row["group"]), row["group"])
         *folders, file = composed(row["file"]).replace("\\", "/").split("/")
-        stem = "/".join([*(SPLIT_BY_NAME.get(each.lower(), each) for each in folders), stem_of(file)])
-        found = next((places for _, places in matcher.fits(stem)), [])
-        if len(found) > 1 and len(found := [each for each in found if _fits(row, photos[each])]) > 1:
+        # The column outranks a folder's name, as in pack.
+        split = next(filter(None, (SPLIT_BY_NAME.get(each.lower()) for each in (row["split"], *folders[::-1]))), None)
+        fits = (places for _, places in matcher.fits("/".join([*folders, stem_of(file)])))
+        found = next(filter(None, ([at for at in places if split in (None, photos[at].split)] for places in fits)), [])
+        if len(found) > 1 and row["class"]:
+            found = [at for at in found if _class_key(photos[at].key.partition("/")[0]) == _class_key(row["class"])]
+        if len(found) > 1:
             raise UsageError(
                 f"{row.where}: {row['file']} may be any of {first_few([names[each] for each in found])}. "
                 "Write its folders, or give its class and split."
@@ -51,9 +52,5 @@ def read_groups(path: Path, photos: Sequence[Photo]) -> list[str | None]:
     return groups
 
 
-def _fits(row: Row, photo: Photo) -> bool:
-    is_its_class = (
-        len({lookup_key(as_class_name(escaped(name))) for name in (row["class"], photo.key.partition("/")[0])}) == 1
-    )
-    is_its_split = SPLIT_BY_NAME.get(row["split"].lower()) == photo.split
-    return (is_its_class or not row["class"]) and (is_its_split or not row["split"])
+def _class_key(name: str) -> str:
+    return lookup_key(as_class_name(escaped(name)))

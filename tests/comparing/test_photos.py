@@ -103,6 +103,7 @@ def grouped(tmp_path_factory):
     "text",
     [
         "file,class,split,group\n0.JPEG,across,test,sea\n0.JPEG,down,test,land\n0.JPEG,down,train,air\n",
+        "file,split,group\ntrain/across/0.JPEG,test,sea\nval/down/0.JPEG,test,land\n",
         "file,group\ntest/across/0.JPEG,sea\ntest/down/0,land\ntrain/down/0.JPEG,\ntest/down/gone.jpg,air\n",
         "\ufeffMy photos\n\nGroup;Filename\nsea;C:\\photos\\Testing\\across\\0.jpeg\n\n"
         "land;Test/Down/0\nSEA;test/across/0\n",

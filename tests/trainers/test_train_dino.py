@@ -11,6 +11,7 @@ from tests.trainers.launch import run_together, torchrun
 @pytest.mark.slow
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu_dali)])
 def test_two_ranks_train_on_the_bundled_photos(demo_pack, tmp_path, on_gpu):
+    pytest.importorskip("lightly")
     ranks = min(torch.cuda.device_count(), 2) if on_gpu else 2  # NCCL wants a GPU for each
     options = "--model=test_vit --batch-size=3 --epochs=2 --out-dim=64 --lr=0.02 --original-prob=0.5"
     example = "examples/train_dino.py", demo_pack, "--output", tmp_path, *options.split()
