@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 from dali_foraug.benchmarks.support.downloads import read_samples, write_patches, write_tars
 from dali_foraug.pack import Pack
@@ -86,15 +87,17 @@ def test_training_on_your_own_photos():
         pytest.skip("Debian's wordnet-base is not installed")
     for folder in "train/cat", "train/cup", "val/cup":
         shutil.copytree(BUNDLED / "originals" / folder, Path("photos", folder))
+    Path("photos/test/cat").mkdir(parents=True)
+    with Image.open(next(Path("photos/train/cat").iterdir())) as photo:
+        photo.rotate(20).save("photos/test/cat/turned.jpg")
+    shutil.copy("photos/test/cat/turned.jpg", "new.jpg")
 
-    smaller = {"--epochs 20 --batch-size 32": "--epochs 1 --batch-size 2", "= 20, 32": "= 2, 2"}
-    smaller["--epochs 10 --seeds 5"] = "--epochs 1 --seeds 2"
+    smaller = {"-o results": "--epochs 1 --seeds 1 -o results", "--measures": "--category animal --measures"}
     names = follow("own-photos.md", smaller)
-    assert all(Path(name).is_file() for name in ("cut/review.html", "preview.png", "runs/photos/checkpoint.pt"))
-    assert "## Verdict" in Path("results/results.md").read_text()
+    assert all(Path(name).is_file() for name in ("cut/review.html", "preview.png", "bias.png", "results-2/results.md"))
     assert (Pack("photos.pack").split("train").index["ratio"] > 0.1).all()
-    assert names["train"].dataset.classes == ["cat", "cup"]
-    assert names["images"].shape == (2, 3, 224, 224) and sorted(names["labels"].tolist()) == [0, 1]
+    answer = names["model"].pretrained_cfg["label_names"][names["scores"].argmax()]
+    assert f'"test","cat/turned","cat","with",0,"{answer}"' in Path("results/predictions.csv").read_text()
 
 
 def test_adding_foraug_to_a_dali_pipeline():

@@ -68,8 +68,11 @@ def _matcher(photos: Sequence[Photo], own_split: str | None) -> PhotoMatcher:
 
     def names(photo: Photo) -> set[str]:
         endings = {photo.stem, f"{photo.class_name}/{photo.stem}", *_file_stems(photo)}
+        # A labels file may give a photo another split than the folder that it and its mask lie in.
+        lies_in = (SPLIT_BY_NAME.get(folder.lower()) for folder in os.fspath(photo.path).split("/")[-3:-1])
+        starts = ["", *(f"{split}/" for split in {photo.split, *lies_in} if split)]
         # Backslashes become slashes, as they do in the annotations' names.
-        return {f"{split}{ending}".replace("\\", "/") for split in ("", f"{photo.split}/") for ending in endings}
+        return {f"{start}{ending}".replace("\\", "/") for start in starts for ending in endings}
 
     def spellings(stem: str) -> list[str]:
         first, slash, rest = stem.partition("/")

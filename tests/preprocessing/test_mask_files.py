@@ -199,6 +199,14 @@ def test_layouts_and_suffixes(tmp_path, layout):
     assert all(np.array_equal(kept_mask(tmp_path / "out", key), box_mask(box)) for key, box in boxes.items())
 
 
+def test_a_mask_stays_with_its_photo_when_a_labels_file_gives_that_another_split(tmp_path):
+    write_scenes(tmp_path / "photos", ["train/cat/1", "val/cat/2"])
+    for name in "train/cat/1", "val/cat/2":
+        save(levels(255), tmp_path / f"masks/{name}.png")
+    (tmp_path / "labels.csv").write_text("file,class,split\ntrain/cat/1,cat,val\nval/cat/2,cat,train\n")
+    assert counts(cut_with(tmp_path, labels=tmp_path / "labels.csv")) == (2, 0, 0, 0)
+
+
 def test_a_photo_never_gets_anothers_mask(tmp_path):
     write_scenes(tmp_path / "photos", ["train/cat/1", "train/dog/1", "train/cat/2", "val/cat/3"])
     for name in "cat/1", "dog/2", "train/cat/3":
