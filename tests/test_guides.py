@@ -85,19 +85,19 @@ def test_training_on_imagenet():
 def test_training_on_your_own_photos():
     if not Path("/usr/share/wordnet").is_dir():
         pytest.skip("Debian's wordnet-base is not installed")
-    for folder in "train/cat", "train/cup", "val/cup":
-        shutil.copytree(BUNDLED / "originals" / folder, Path("photos", folder))
-    Path("photos/test/cat").mkdir(parents=True)
-    with Image.open(next(Path("photos/train/cat").iterdir())) as photo:
-        photo.rotate(20).save("photos/test/cat/turned.jpg")
-    shutil.copy("photos/test/cat/turned.jpg", "new.jpg")
+    for folder in "train/cat", "train/cup", "val/cup":  # under names that ImageNet has once
+        name = folder.replace("cat", "tabby cat").replace("cup", "coffee mug")
+        shutil.copytree(BUNDLED / "originals" / folder, Path("photos", name))
+    Path("photos/test/tabby cat").mkdir(parents=True)
+    with Image.open(BUNDLED / "originals/train/cat/chelsea.JPEG") as photo:
+        photo.rotate(20).save("new.jpg")
+    shutil.copy("new.jpg", "photos/test/tabby cat")
 
-    smaller = {"-o results": "--epochs 1 --seeds 1 -o results", "--measures": "--category animal --measures"}
-    names = follow("own-photos.md", smaller)
+    names = follow("own-photos.md", {"-o results": "--epochs 1 --seeds 1 -o results"})
     assert all(Path(name).is_file() for name in ("cut/review.html", "preview.png", "bias.png", "results-2/results.md"))
     assert (Pack("photos.pack").split("train").index["ratio"] > 0.1).all()
     answer = names["model"].pretrained_cfg["label_names"][names["scores"].argmax()]
-    assert f'"test","cat/turned","cat","with",0,"{answer}"' in Path("results/predictions.csv").read_text()
+    assert f'"test","tabby cat/new","tabby cat","with",0,"{answer}"' in Path("results/predictions.csv").read_text()
 
 
 def test_adding_foraug_to_a_dali_pipeline():

@@ -18,7 +18,7 @@ from .study import Study
 BIASES = {
     "any background": ("accuracy on any background (%)", 100),
     "other classes": ("accuracy on other classes' backgrounds (%)", 100),
-    "shortcut": ("loss on those, against its own class's (points)", 100),
+    "shortcut": ("shortcut: the loss on those (points)", 100),
     "background gap": ("background gap (points)", 100),
     "focus": ("focus, Grad-CAM", 1),
     "centre bias": ("centre bias", 1),

@@ -96,10 +96,11 @@ def _on_sweep(study: Study, findings: Findings, quoted: Quote) -> Iterator[str]:
 def _on_split(split: str, findings: Findings, arm: int) -> str:
     measure = findings.accuracy[split]
     change = measure.changes[arm - 1]
-    if sign := _sign(change):
-        return f"On {split}, accuracy {'rises' if sign > 0 else 'falls'} {_move(measure, arm)}, by {_points(change)}."
-    low, high = (100 * (end or 0) for end in (change.low, change.high))
-    return f"On {split}, accuracy goes {_move(measure, arm)}, which may be chance ({low:+.1f} to {high:+.1f} points)."
+    value, low, high = (round(100 * (each or 0), 9) for each in (change.value, change.low, change.high))
+    moves = f"On {split}, accuracy {'rises' if value > 0 else 'falls' if value else 'goes'} {_move(measure, arm)}"
+    if _sign(change):
+        return f"{moves}, by {_points(change)}."
+    return f"{moves}, but the true change may be anything from {low:+.1f} to {high:+.1f} points."
 
 
 def _on_classes(findings: Findings, arm: int, quoted: Quote) -> str:
