@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .loader import ForAugLoader
     from .recipe import Recipe
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["ForAugError", "ForAugLoader", "PackError", "Recipe", "fn", "preview", "views"]
 if "dali" not in installed_decoders():  # `import *` would fail on fn without DALI
     __all__.remove("fn")

@@ -6,7 +6,7 @@ DOWNLOAD holds `images` and `annotations` of the Oxford-IIIT Pet data set (Parkh
 2012), from https://www.robots.ox.ac.uk/~vgg/data/pets/. This cuts three breeds out by their trimaps, packs them,
 and runs `dali-foraug compare` on the pack.
 
-Needs the segment and analysis extras. docs/performance.md gives the results.
+Needs the segment and analysis extras. docs/results.md gives the results.
 """
 
 import argparse

@@ -88,8 +88,8 @@ class ForAugLoader(ReadOnly):
             the rest int64, N. With the recipe's mixup, CutMix or smoothing, labels are float32, N×classes.
         num_threads: The CPU threads for decoding and the kernels. By default this rank's cores, up to 16.
         prefetch: How many finished batches to keep ready.
-        decoder: "dali" or "builtin". By default the built-in one on a CPU with AVX2, and DALI's on a GPU, for a pack
-            of format 1 or with `decoder_options`. Without DALI it is the built-in one.
+        decoder: "dali" or "builtin". By default the built-in one, and DALI's only on a CPU without AVX2, for a pack
+            of format 1, or with `decoder_options`.
         decoder_options: Keywords for DALI's `decoders.image_slice`.
         views: Several recipes in place of one. Images, masks and boxes are then lists, with a tensor for each.
         views_share: What a sample's views share: its "image", one pasted "scene", or one "crop" of that scene.

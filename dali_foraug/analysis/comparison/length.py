@@ -1,4 +1,4 @@
-"""Chooses the batch size and the length of training from the number of photos. docs/performance.md has the trials."""
+"""Chooses the batch size and the length of training from the number of photos. docs/results.md has the trials."""
 
 import math
 
