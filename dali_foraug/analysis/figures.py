@@ -137,7 +137,7 @@ def _draw_differences(axes: Any, comparison: Comparison) -> None:
         axes.set_xlabel("classes, sorted")
     axes.axhline(0, color="black", linewidth=0.6)
     axes.set_ylabel("change in accuracy (points)")
-    axes.legend(loc="upper left")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _draw_sweep(axes: Any, comparisons: Sequence[Comparison], files: Sequence[str]) -> None:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", default=DEFAULT_MODEL, metavar="NAME", help="a timm model (%(default)s)")
     add("--from-scratch", action="store_true", help="start from random weights, in place of fine-tuning")
     add("--epochs", type=int, metavar="N", help="of each run (default: enough to converge, by the number of photos)")
-    add("--seeds", type=int, default=DEFAULT_SEEDS, metavar="N", help="runs a side; a rerun may add more (%(default)s)")
+    add("--seeds", type=int, metavar="N", help=f"runs a side; a rerun may add more ({DEFAULT_SEEDS})")
     add("--groups", type=Path, metavar="FILE", help="a labels file with a group column, for each group's accuracy")
     add_set_argument(parser)
     add(

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from PIL import Image
 
 from dali_foraug.analysis import Estimate, format_bias, measure_bias, plot_bias
+from dali_foraug.analysis.bias.intervals import Trials
 from dali_foraug.analysis.bias.report import summarise
 from dali_foraug.errors import UsageError
 from dali_foraug.pack import Pack, write_pack
@@ -167,7 +168,8 @@ def test_refuses_before_the_work(colour_pack, options, message):
 
 def test_a_division_by_zero_is_said_plainly(tmp_path):
     wrong = np.zeros(5)
-    report = summarise(wrong, wrong, [wrong] * 9, {1: wrong, 2: wrong}, {"grad-cam": np.full(5, np.nan)}, wrong, {})
+    trials = Trials(wrong[None], np.arange(5)[None])
+    report = summarise(trials, trials, [wrong] * 9, {1: wrong, 2: wrong}, {"grad-cam": np.full(5, np.nan)}, wrong, {})
     assert report.centre_bias == report.sizes[2] == report.focus["grad-cam"] == Estimate(None, None, None)
     assert format_bias({"model": report}).count("undefined") == 3
     plot_bias({"model": report}, tmp_path / "bias.svg")

@@ -4,12 +4,16 @@ import numpy as np
 from PIL import Image
 
 from dali_foraug.analysis import BiasReport, Estimate, format_bias, plot_bias
+from dali_foraug.analysis.bias.intervals import Trials
 from dali_foraug.analysis.bias.report import summarise
 
 
 def test_one_image_gives_no_interval(tmp_path):
     hit = np.ones(1)
-    report = summarise(hit, hit, [hit] * 9, {1: hit, 2: hit}, {"grad-cam": np.array([1.5])}, hit, {"a": np.arange(1)})
+    trials = Trials(hit[None], hit[None])
+    report = summarise(
+        trials, trials, [hit] * 9, {1: hit, 2: hit}, {"grad-cam": np.array([1.5])}, hit, {"a": np.arange(1)}
+    )
     assert report.focus == {"grad-cam": Estimate(1.5, None, None)}
     assert "[" not in format_bias({"model": report})
     plot_bias({"model": report}, tmp_path / "bias.png")

@@ -7,8 +7,11 @@ import pytest
 from scipy import stats
 
 from dali_foraug.analysis.bias import intervals
-from dali_foraug.analysis.bias.report import _gap
 from dali_foraug.analysis.effects.significance import cautious_p_values
+
+
+def _gap(same_class, elsewhere):
+    return intervals.mean(same_class - elsewhere, least=-1)
 
 
 def hits(*accuracies, shared=0.6, draws=1):
@@ -131,6 +134,20 @@ def test_many_images_give_scipys_paired_bootstrap():
         low, high = bootstrap.confidence_interval
         assert found.value == pytest.approx(statistic(*data, axis=0))
         assert (found.low, found.high) == pytest.approx((low, high), abs=slack * (high - low))
+
+
+@pytest.mark.parametrize(("images", "draws"), [(20, 8), (50, 4), (200, 1)])
+def test_the_shortcuts_interval_covers_the_choice_of_backgrounds(images, draws):
+    """The model goes by the background alone, and three in four backgrounds give their class, so the truth is 0.5."""
+    random, labels, held = np.random.default_rng(0), np.arange(images) // (images // 2), []
+    for _ in range(200):
+        answers = labels ^ (random.random(images) > 0.75)
+        grounds = [
+            own * (images // 2) + random.integers(images // 2, size=(draws, images)) for own in (labels, 1 - labels)
+        ]
+        found = intervals.pasted(*(intervals.Trials(1.0 * (answers[own] == labels), own) for own in grounds))
+        held.append(found.low <= 0.5 <= found.high)
+    assert np.mean(held) >= 0.94
 
 
 if __name__ == "__main__":

@@ -195,7 +195,7 @@ def test_a_sweep_of_the_least_area_on_photos_alone_takes_more_values_later(tmp_p
     assert compare(pack, out, *BRIEF, "--sweep", "crop_scale=1, (0.3, 0.5), 0.08") == 0
     assert kept.items() < runs_of(out).items() and len(runs_of(out)) == 9
     assert {"crop_scale=1.csv", "crop_scale=0.3_0.5.csv", "crop_scale=0.08.csv"} < set(tables_of(out))
-    assert "97.5% interval" in capsys.readouterr().out
+    assert "98.8% interval" in capsys.readouterr().out
 
 
 def test_arms_that_serve_the_same_samples_train_the_same_model(small, out):

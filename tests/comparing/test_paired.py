@@ -42,21 +42,21 @@ def coverage(seeds, photos, truths, spreads, rounds):
     return np.mean(held, 0)
 
 
-def verdicts(before, after, classes):
+def verdicts(before, after, classes, alpha=0.025):
     """From hits. Classes 0 and 1 are mistaken for each other, 2 and 3, and so on."""
     labels = np.arange(classes).repeat(before.shape[1] // classes)
-    found = class_changes(labels ^ ~before, labels ^ ~after, labels, list(map(str, range(classes))), 0.05)
+    found = class_changes(labels ^ ~before, labels ^ ~after, labels, list(map(str, range(classes))), alpha)
     return {effect.name: effect.verdict for effect in found.effects if effect.verdict != "unclear"}
 
 
 def false_verdicts(seeds, photos, spreads, rounds):
-    """How often equal arms get a verdict on val or test, and how often that or a named class."""
-    random, claims = np.random.default_rng(1), []
+    """How often equal arms get a verdict on val, on test or on a class. Each class has its own luck in a run."""
+    random, claims, alpha = np.random.default_rng(1), [], paired.ALPHA / 3
     for _ in range(rounds):
-        val, test = (arms(random, seeds, photos, (0.7, 0.7), spreads) for _ in range(2))
-        is_claimed = any(not (e := paired.change(*split, paired.ALPHA / 2)).low <= 0 <= e.high for split in (val, test))
-        claims.append([is_claimed, is_claimed or bool(verdicts(*val, 2))])
-    return np.mean(claims, 0)
+        val, test = (np.dstack([arms(random, seeds, photos // 2, (0.7, 0.7), spreads) for _ in "ab"]) for _ in range(2))
+        changes = [paired.change(*split, alpha) for split in (val, test)]
+        claims.append(any(not each.low <= 0 <= each.high for each in changes) or bool(verdicts(*val, 2, alpha)))
+    return np.mean(claims)
 
 
 def test_seeds_that_agree_give_the_clopper_pearson_interval():
@@ -83,7 +83,7 @@ def test_intervals_hold_over_photos_and_seeds(seeds, photos, spreads):
 
 @pytest.mark.parametrize("spreads", SPREADS)
 def test_equal_arms_seldom_get_a_verdict(spreads):
-    assert false_verdicts(5, 100, spreads, 300)[0] <= 0.05
+    assert false_verdicts(5, 100, spreads, 300) <= 0.05
 
 
 def test_the_worst_group_and_the_biases_hold_their_rate():
@@ -94,14 +94,19 @@ def test_the_worst_group_and_the_biases_hold_their_rate():
             paired.over_seeds([intervals.mean(run.astype(float)) for run in hits])
             for hits in arms(random, 3, 30, (0.4, 0.7))
         )
-        found = {0.6: paired.worst(groups), 0.4: before, 0.3: paired.unpaired_change(before, after)}
+        found = {0.6: paired.over_seeds(paired.worst(groups)), 0.4: before, 0.3: paired.unpaired_change(before, after)}
         held.append([each.low <= truth <= each.high for truth, each in found.items()])
     assert np.mean(held, 0).min() >= 0.94
 
 
+def test_the_worst_group_is_each_runs_own():
+    taking_turns = [np.arange(100) < np.array(own)[:, None] for own in ([95, 60, 95, 60], [60, 95, 60, 95])]
+    assert paired.over_seeds(paired.worst(taking_turns)).value == 0.6
+
+
 def test_a_large_gain_on_few_photos_is_found():
     random = np.random.default_rng(0)
-    assert np.mean([paired.change(*arms(random, 5, 32, (0.35, 0.7)), 0.025).low > 0 for _ in range(200)]) > 0.8
+    assert np.mean([paired.change(*arms(random, 5, 32, (0.35, 0.7)), 0.05 / 3).low > 0 for _ in range(200)]) > 0.7
 
 
 @pytest.mark.parametrize(("seeds", "photos"), [(3, 5), (5, 100)])
@@ -126,7 +131,7 @@ def test_twins_that_take_turns_to_lose_are_both_harmed():
 
 
 if __name__ == "__main__":
-    print("seeds photos spreads  least coverage of a mean, of a change  false verdicts, or named classes")
+    print("seeds photos spreads  least coverage of a mean, of a change  false verdicts")
     for case in itertools.product([3, 5, 10], [10, 32, 300, 2000], SPREADS):
         least = np.min([coverage(*case[:2], truths, case[2], 2000) for truths in TRUTHS], 0)
         print(*case, least.round(3), false_verdicts(*case, 2000).round(3), flush=True)

@@ -80,6 +80,17 @@ def test_a_copy_is_found_though_pack_has_shrunk_it_and_a_photo_with_a_flaw_is_no
     assert len(keys) == number + 1 and all(key.endswith("-flawed") for key in keys)
 
 
+def test_shots_from_a_fixed_camera_are_no_copies(tmp_path):
+    random = np.random.default_rng(0)
+    with Image.open(DEMO / "train/cat/chelsea.JPEG") as photo:
+        scene = np.asarray(photo.resize((400, 300)), int)
+    for name in "train/a/0", "train/b/0", "val/a/1", "val/b/1":
+        (tmp_path / "photos" / name).parent.mkdir(parents=True)
+        shot = (scene + random.normal(0, 5, (300, 400, 1))).clip(0, 255).astype(np.uint8)
+        Image.fromarray(shot).save(tmp_path / f"photos/{name}.jpg", quality=90)
+    assert not choose_photos(write_pack(tmp_path / "photos", tmp_path / "shots.pack", max_side=200, workers=1)).notes
+
+
 def test_a_val_split_of_nothing_but_copies_is_refused(tmp_path):
     copies = [(f"train/{name}/0", f"val/{name}/0") for name in ("across", "down")]
     with pytest.raises(ForAugError, match=r"all 2 val photos .* are copies"):

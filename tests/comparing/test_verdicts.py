@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from dali_foraug import Recipe
+from dali_foraug import ForAugError, Recipe
 from dali_foraug.analysis import compare
 from dali_foraug.pack import Pack
 from tests.comparing.running import rows_of
@@ -40,7 +40,7 @@ def run(val, test=None, shortcut=None):
         return {"answers": answers, "biases": {}, "shortcuts": {}}
     values = {"shortcut": shortcut, "other classes": 0.9 - shortcut}
     biases = {name: [value, value - 0.1, value + 0.1] for name, value in values.items()}
-    return {"answers": answers, "biases": biases, "shortcuts": dict.fromkeys(CLASSES, shortcut)}
+    return {"answers": answers, "biases": biases, "shortcuts": dict.fromkeys(CLASSES, biases["shortcut"])}
 
 
 @pytest.fixture
@@ -80,6 +80,25 @@ def test_with_no_shifted_split_it_says_that_val_cannot_show_the_gain(judge, test
     assert "val cannot show the gain" in verdict
 
 
+@pytest.mark.parametrize(("test", "shortcut"), [((10, 10), 0.7), ((40, 40), 0.11)])
+def test_a_loss_on_test_or_beyond_the_shortcut_is_an_answer(judge, test, shortcut):
+    arms = {"without": run((40, 40), (40, 40), shortcut), "with": run((40, 0), test, 0.1)}
+    assert judge(arms).verdict.startswith("ForAug hurts on val")
+
+
+@pytest.mark.parametrize(("right", "is_spared"), [(26, False), (20, True)])
+def test_twins_get_their_backgrounds_back_only_if_the_models_guess_between_them(judge, out, right, is_spared):
+    verdict = judge({"without": run((40, 40), None, 0.9), "with": run((right, right), None, 0.05)}).verdict
+    assert (out / "policy.json").exists() == is_spared == ("go by their backgrounds again" in verdict)
+
+
+def test_a_rerun_reports_all_the_seeds_and_spares_a_groups_file(judge, packs, out):
+    judge({"without": run((40, 40)), "with": run((40, 40))}, seeds=6)
+    assert "over 6 seeds" in str(compare(packs[False][0], out, **TINY))
+    with pytest.raises(ForAugError, match="another name"):
+        compare(packs[False][0], out, groups=out / "group-accuracy.csv", **TINY)
+
+
 def test_a_loss_that_no_shortcut_explains_gets_a_policy_whatever_test_says(judge, out):
     verdict = judge({"without": run((40, 40), (8, 8), 0.05), "with": run((22, 40), (40, 40), 0.0)}).verdict
     policy = json.loads((out / "policy.json").read_text())
@@ -88,7 +107,7 @@ def test_a_loss_that_no_shortcut_explains_gets_a_policy_whatever_test_says(judge
 
 
 def test_without_cut_outs_in_val_it_does_not_guess_at_a_policy(judge, out):
-    assert "needs their cut-outs in val" in judge({"without": run((40, 40)), "with": run((40, 22))}).verdict
+    assert "Too few of their cut-outs" in judge({"without": run((40, 40)), "with": run((40, 22))}).verdict
     assert not (out / "policy.json").exists()
 
 
@@ -101,9 +120,9 @@ def test_the_policy_undoes_what_set_a_class_apart_and_leaves_out_one_that_nothin
 
 
 def test_a_sweep_is_chosen_on_val_alone(judge):
-    arms = {"flip=0": run((20, 20), (20, 20)), "flip=0.5": run((36, 36), (9, 9)), "flip=1": run((30, 30), (40, 40))}
+    arms = {"flip=0": run((20, 20), (20, 20)), "flip=0.5": run((36, 36), (9, 9)), "flip=1": run((35, 35), (40, 40))}
     verdict = judge(arms, settings={"--sweep": "flip"}, sweep={"flip": [0, 0.5, 1]}).verdict
-    assert "The best on val is flip=0.5.\nOn test, accuracy falls from 50.0% to 22.5%" in verdict
+    assert "The best on val is flip=0.5, though not clearly.\nOn test, accuracy falls from 50.0% to 22.5%" in verdict
     assert verdict.count("On test") == 1
 
 
@@ -126,8 +145,10 @@ def test_groups_give_each_classs_accuracy_and_the_worst(judge, packs, tmp_path, 
     (tmp_path / "groups.csv").write_text("file,class,split,group\n" + "".join(rows), errors="backslashreplace")
     arms = {"without": run((40, 40), (15, 31)), "with": run((40, 40), (36, 38))}
     report = judge(arms, groups=tmp_path / "groups.csv")
-    assert "On test, the worst group's accuracy goes from 0.0% to 60.0%." in report.verdict
-    found = {(r["group"], r["arm"]): float(r["accuracy"]) for r in rows_of(out / "groups.csv") if r["class"] == "tea"}
+    assert "On test, the worst group's accuracy rises from 0.0% to 60.0%" in report.verdict
+    found = {
+        (r["group"], r["arm"]): float(r["accuracy"]) for r in rows_of(out / "group-accuracy.csv") if r["class"] == "tea"
+    }
     assert found == {("far", "without"): 0.1, ("far", "with"): 0.8, ("near", "without"): 1, ("near", "with"): 1}
 
 
@@ -138,5 +159,5 @@ def test_runs_of_format_1_open_with_the_widest_pairing(judge, out):
     report = judge({"without": counted(8), "with": counted(8)})
     change = report.changes["val"]["with"]
     # As if eight photos were fixed and eight others broken.
-    assert report.accuracy["val"]["with"].value == 0.9 and change.value == 0 and 0.1 < change.high < 0.13
+    assert report.accuracy["val"]["with"].value == 0.9 and change.value == 0 and 0.1 < change.high < 0.14
     assert "focus, Grad-CAM" in str(report) and "release 0.4" in str(report) and not (out / "predictions.csv").exists()

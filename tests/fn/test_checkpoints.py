@@ -38,6 +38,8 @@ def test_any_selection_shard_and_restore_point_gives_the_loaders_bytes(pack, cas
     rng = np.random.default_rng(case)
 
     choices = random_choices(rng) | {"outputs": OUTPUTS, "decoder": decoder}
+    if (decoder, device) == ("dali", "gpu"):  # which of nvJPEG's decoders gets a JPEG depends on its batch
+        choices["decoder_options"] = {"hw_decoder_load": 0}
     shards, first_epoch = int(rng.integers(1, 4)), int(rng.integers(2))
     shard, wanted = int(rng.integers(shards)), []
     place = {"rank": shard, "world_size": shards, "device": "cuda:0" if device == "gpu" else "cpu"}

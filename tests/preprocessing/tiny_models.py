@@ -128,7 +128,9 @@ def save_sam2(folder):
     config = tf.Sam2VideoConfig(
         vision_config=vision,
         prompt_encoder_config={"hidden_size": 32, "image_size": 256},
-        mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2, "iou_head_hidden_dim": 32},
+        mask_decoder_config=tf.Sam2VideoMaskDecoderConfig(
+            hidden_size=32, mlp_dim=32, num_attention_heads=2, iou_head_hidden_dim=32
+        ),
         image_size=256,
         memory_attention_num_layers=1,
     )

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from ...loader import ForAugLoader
 from ...recipe import Recipe
 from ..ranks import measuring_alone, sum_over_ranks
+from .intervals import Trials
 
 
 class MaskedBatch(NamedTuple):
@@ -52,20 +53,35 @@ class Conditions:
         self, title: str, score: Callable[[MaskedBatch], torch.Tensor], width: int = 1, **changes: Any
     ) -> np.ndarray:
         """Returns width×images scores, averaged over the draws. `score` gives N×width values, and NaNs are skipped."""
+        sums, counts = self._totals(title, score, width, replace(self.recipe, **changes)).sum(1)
+        return (sums / counts).T.numpy()
+
+    def trials(self, title: str, hits: Callable[[MaskedBatch], torch.Tensor], **changes: Any) -> Trials:
+        recipe = replace(self.recipe, **changes)
+        with self._loader(recipe, 0, 1) as loader:
+            (planner,) = loader._recipes.latest.planners
+            plans = [planner.plan_positions(np.full_like(self.image_ids, d), self.image_ids) for d in range(self.draws)]
+        places = np.array([plan.backgrounds["background"] for plan in plans])
+        grounds = places["shard"].astype(np.uint64) << np.uint64(40) | places["offset"]
+        return Trials(self._totals(title, hits, 1, recipe)[0, ..., 0].numpy(), grounds)
+
+    def _totals(
+        self, title: str, score: Callable[[MaskedBatch], torch.Tensor], width: int, recipe: Recipe
+    ) -> torch.Tensor:
+        """The scores and whether each is known, both draws×images×width."""
         places = torch.from_numpy(self.image_ids).to(self.device)
-        totals = torch.zeros(2, len(places), width, dtype=torch.float64, device=self.device)
-        with closing(self._batches(title, replace(self.recipe, **changes))) as batches:
-            for batch in batches:
+        totals = torch.zeros(2, self.draws, len(places), width, dtype=torch.float64, device=self.device)
+        with closing(self._batches(title, recipe)) as batches:
+            for draw, batch in batches:
                 wanted = torch.isin(batch.image_ids, places)
                 if wanted.any():
                     batch = MaskedBatch(*(part[wanted] for part in batch))
                     values = score(batch).double().reshape(-1, width)
                     known = values.isfinite()
                     addition = torch.stack([values.where(known, 0), known.double()])
-                    totals.index_add_(1, torch.searchsorted(places, batch.image_ids), addition)
+                    totals[:, draw].index_add_(1, torch.searchsorted(places, batch.image_ids), addition)
         with measuring_alone():
-            sums, counts = sum_over_ranks(totals)
-        return (sums / counts).T.numpy()
+            return sum_over_ranks(totals)
 
     def samples(self, places: np.ndarray, **changes: Any) -> MaskedBatch:
         """Loads the first draw of the images at these positions in `image_ids`, all on this rank."""
@@ -74,7 +90,7 @@ class Conditions:
         batch = MaskedBatch(*(part.to(self.device) for part in parts))
         return batch._replace(images=batch.images.to(self.dtype))
 
-    def _batches(self, title: str, recipe: Recipe) -> Generator[MaskedBatch, None, None]:
+    def _batches(self, title: str, recipe: Recipe) -> Generator[tuple[int, MaskedBatch], None, None]:
         rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         loader = self._loader(recipe, rank, ranks)
         last = int(self.image_ids[-1])
@@ -84,7 +100,8 @@ class Conditions:
             for draw in range(self.draws):
                 loader.set_epoch(draw)
                 for images, labels, image_ids, masks in loader:
-                    yield MaskedBatch(images.to(self.dtype), labels, image_ids.to(self.device, torch.int64), masks)
+                    ids = image_ids.to(self.device, torch.int64)
+                    yield draw, MaskedBatch(images.to(self.dtype), labels, ids, masks)
                     progress.update()
                     if image_ids[-1] >= last:
                         break

@@ -5,10 +5,14 @@ which has the most extreme score possible in that bound's direction. A sample wi
 interval of non-zero width. For binary scores this is the Clopper-Pearson interval.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from ...errors import require
 
 _RESAMPLES, _AT_ONCE = 4000, 200
 _TAIL = _RESAMPLES // 40  # 2.5% of the resamples lie beyond each bound
@@ -22,6 +26,39 @@ class Estimate:
     value: float | None
     low: float | None
     high: float | None
+
+
+class Trials(NamedTuple):
+    """Pasted objects. Both arrays are draws×images."""
+
+    hits: np.ndarray
+    grounds: np.ndarray  # a number for each background
+
+    def of(self, images: np.ndarray) -> "Trials":
+        return Trials(self.hits[:, images], self.grounds[:, images])
+
+
+def pasted(trials: Trials, minus: Trials | None = None) -> Estimate:
+    """Estimates an accuracy, or the difference of two, allowing for the choice of backgrounds as well as objects."""
+    parts = [trials] if minus is None else [trials, minus._replace(hits=-minus.hits)]
+    hits, grounds = (
+        np.vstack(each) for each in zip(*((p.hits - p.hits.mean(), p.grounds) for p in parts), strict=True)
+    )
+    least = 0 if minus is None else -1
+    over_objects = mean(np.sum([part.hits.mean(0) for part in parts], 0), least)
+    value, low, high = astuple(over_objects)
+    if low is None:
+        return over_objects
+    # Objects that share a background err together. This is that part of the two-way clustered variance.
+    _, grounds = np.unique(grounds.ravel(), return_inverse=True)
+    _, pairs = np.unique(grounds * hits.shape[1] + np.arange(hits.size) % hits.shape[1], return_inverse=True)
+    by_ground, by_pair = (np.square(np.bincount(each, hits.ravel())).sum() for each in (grounds, pairs))
+    count = max(grounds.max() + 1, 2)
+    error = math.sqrt(max(by_ground - by_pair, 0) * count / (count - 1)) / trials.hits.size
+    reach = require("scipy.special", "analysis").stdtrit(count - 1, 0.975) * error
+    return Estimate(
+        value, max(value - math.hypot(value - low, reach), least), min(value + math.hypot(high - value, reach), 1)
+    )
 
 
 def mean(scores: np.ndarray, least: float = 0, most: float = 1) -> Estimate:

@@ -158,7 +158,10 @@ def measure_bias(
         def accuracy(title: str, **changes: Any) -> np.ndarray:
             return conditions.scores(title, scorer.hits, **changes)[0]
 
-        same_class = accuracy("same-class backgrounds")
+        def elsewhere(title: str, background: str) -> intervals.Trials | None:
+            return conditions.trials(title, scorer.hits, background=background) if "background" in measures else None
+
+        same_class = conditions.trials("same-class backgrounds", scorer.hits)
         originals = np.empty(0)
         if len(with_photo := np.intersect1d(image_ids, photos)):
             originals = untouched.first(with_photo, photos).scores("untouched photos", scorer.hits)[0]
@@ -169,13 +172,13 @@ def measure_bias(
             focus |= scorer.focus(few, ["integrated-gradients"])
         report = summarise(
             same_class,
-            accuracy("any background", background="all") if "background" in measures else None,
+            elsewhere("any background", "all"),
             [accuracy(f"cell {cell + 1} of 9", cell=cell) for cell in range(9) if "centre" in measures],
             {f: accuracy(f"size {f:g}", foreground_size="mean", size_factor=f) for f in factors},
             focus,
             originals,
             {classes[label]: np.flatnonzero(labels == label) for label in np.unique(labels)},
-            accuracy("other classes", background="other-classes") if "background" in measures and has_others else None,
+            elsewhere("other classes", "other-classes") if has_others else None,
         )
         if "background" in measures and len(own := np.intersect1d(image_ids, grounds)):
             alone = replace(conditions.first(own, grounds), draws=1)

@@ -8,7 +8,7 @@ import numpy as np
 from ..._support.spelling import printable
 from ..display import align, with_interval
 from . import intervals
-from .intervals import Estimate
+from .intervals import Estimate, Trials
 
 FOCUS_METHODS = {"grad-cam": "Grad-CAM", "grad-cam++": "Grad-CAM++", "integrated-gradients": "Integrated Gradients"}
 _MOST_CLASSES = 20
@@ -43,28 +43,30 @@ class BiasReport:
 
 
 def summarise(
-    same_class: np.ndarray,
-    any_class: np.ndarray | None,
+    same_class: Trials,
+    any_class: Trials | None,
     cells: Sequence[np.ndarray],
     sizes: Mapping[float, np.ndarray],
     focus: Mapping[str, np.ndarray],
     originals: np.ndarray,
     classes: Mapping[str, np.ndarray],
-    other_classes: np.ndarray | None = None,
+    other_classes: Trials | None = None,
 ) -> BiasReport:
     """Each array has a score per image (NaN for undefined focus). `classes` gives each class's image positions."""
     focus = {method: scores[~np.isnan(scores)] for method, scores in focus.items()}
 
-    def by_class(hits: np.ndarray | None) -> dict[str, Estimate]:
-        return {} if hits is None else {name: _gap(same_class[at], hits[at]) for name, at in classes.items()}
+    def by_class(elsewhere: Trials | None) -> dict[str, Estimate]:
+        if elsewhere is None:
+            return {}
+        return {name: intervals.pasted(same_class.of(at), elsewhere.of(at)) for name, at in classes.items()}
 
     return BiasReport(
-        images=len(same_class),
-        same_class=intervals.mean(same_class),
-        any=None if any_class is None else intervals.mean(any_class),
-        background_gap=None if any_class is None else _gap(same_class, any_class),
-        other_classes=None if other_classes is None else intervals.mean(other_classes),
-        shortcut=None if other_classes is None else _gap(same_class, other_classes),
+        images=same_class.hits.shape[1],
+        same_class=intervals.pasted(same_class),
+        any=None if any_class is None else intervals.pasted(any_class),
+        background_gap=None if any_class is None else intervals.pasted(same_class, any_class),
+        other_classes=None if other_classes is None else intervals.pasted(other_classes),
+        shortcut=None if other_classes is None else intervals.pasted(same_class, other_classes),
         focus={method: intervals.unbounded_mean(scores) for method, scores in focus.items()},
         focus_images={method: len(scores) for method, scores in focus.items()},
         centre_bias=intervals.centre_bias(cells) if cells else None,
@@ -110,10 +112,6 @@ def _verdict(report: BiasReport) -> str | None:
         if max(-low, high) <= _SMALL_SHORTCUT:
             return f"no clear sign that it leans on the background: {figures}."
     return f"too few images to tell whether it leans on the background: {figures}."
-
-
-def _gap(same_class: np.ndarray, elsewhere: np.ndarray) -> Estimate:
-    return intervals.mean(same_class - elsewhere, least=-1)
 
 
 def _class_rows(kind: str, models: Sequence[Mapping[str, Estimate]]) -> list[list[str]]:

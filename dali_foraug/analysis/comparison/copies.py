@@ -2,18 +2,20 @@
 
 import hashlib
 import io
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterator, Sequence
+from multiprocessing.pool import ThreadPool
 
 import numpy as np
 from PIL import Image
 from scipy.spatial import KDTree
+from tqdm import tqdm
 
 from ...pack import Split
 from ...pack.format import jpeg_sizes
 
-_COARSE_SIDE, _FINE_SIDE = 8, 96
-_TOLERANCE = 8  # the levels by which shrinking and encoding may move a thumbnail's pixel
+_THUMBNAIL_SIDE, _THUMBNAIL_TOLERANCE = 8, 16  # in pixels and in levels
+_MOST_NOISE = 1.6  # as a multiple of one encoding's. The larger photo may have been encoded anew too
 
 Rows = tuple[Split, np.ndarray]
 
@@ -35,9 +37,8 @@ def identities(train: Rows, scored: Sequence[Rows]) -> list[np.ndarray]:
         jpeg = parts[part_of[place]][0].read(int(ids[place]), "original")
         numbers[place] = first.setdefault(hashlib.sha256(jpeg).digest(), place)
     by_part = np.split(numbers, ends[:-1])
-    for part, own in zip(scored, by_part[1:], strict=True):
-        for place, twin in _shrunk_copies(train, part):
-            numbers[numbers == own[place]] = numbers[twin]
+    for part, place, twin in _shrunk_copies(train, scored):
+        numbers[numbers == by_part[1 + part][place]] = numbers[twin]
     return by_part
 
 
@@ -51,36 +52,53 @@ def _sizes(part: Rows) -> np.ndarray:
     )
 
 
-def _shrunk_copies(train: Rows, scored: Rows) -> list[tuple[int, int]]:
+def _shrunk_copies(train: Rows, scored: Sequence[Rows]) -> Iterator[tuple[int, int, int]]:
     """`pack` shrinks a large photo in train and not in val, so only their pixels show that two are one.
 
-    Returns the places of each such pair, in `scored` and in `train`.
+    Yields each such photo's part of `scored`, its place there, and its place in `train`.
     """
-    parts = scored, train
+    parts = [train, *scored]
     sides = [np.maximum(*(split.index["original"][side][ids] for side in ("height", "width"))) for split, ids in parts]
-    limits = [
+    shrunk = [
         own.max(initial=0) for own, (split, _) in zip(sides, parts, strict=True) if split.counts["original"]["resized"]
     ]
-    large = [np.flatnonzero(own >= min(limits, default=np.inf)) for own in sides]
-    if not all(map(len, large)):
-        return []
-    ours, theirs = (_thumbnails(split, ids[own], _COARSE_SIDE) for (split, ids), own in zip(parts, large, strict=True))
-    distances, nearest = KDTree(theirs).query(ours, p=np.inf, distance_upper_bound=2 * _TOLERANCE)
-    places = large[0][is_near := np.isfinite(distances)], large[1][nearest[is_near]]
-    side = min(_FINE_SIDE, int(min(limits)) // 8 + 1)  # each pixel averages the noise of a JPEG's block away
+    in_train, *in_scored = (np.flatnonzero(own >= min(shrunk, default=np.inf)) for own in sides)
+    if not len(in_train) or not any(map(len, in_scored)):
+        return
+    tree = KDTree(_thumbnails(train[0], train[1][in_train]))
+    for part, ((split, ids), large) in enumerate(zip(scored, in_scored, strict=True)):
+        distances, nearest = tree.query(
+            _thumbnails(split, ids[large]), p=np.inf, distance_upper_bound=_THUMBNAIL_TOLERANCE
+        )
+        is_near = np.isfinite(distances)
+        for place, twin in zip(large[is_near], in_train[nearest[is_near]], strict=True):
+            if _are_one(_opened(split, ids[place]), _opened(train[0], train[1][twin])):
+                yield part, place, twin
 
-    def are_one(*pair: int) -> bool:
-        one, other = (_thumbnails(split, ids[[at]], side) for (split, ids), at in zip(parts, pair, strict=True))
-        return np.abs(one.astype(int) - other).max() <= _TOLERANCE
 
-    return [pair for pair in zip(*places, strict=True) if are_one(*pair)]
+def _opened(split: Split, row: int) -> Image.Image:
+    return Image.open(io.BytesIO(split.read(int(row), "original")))
 
 
-def _thumbnails(split: Split, ids: np.ndarray, side: int) -> np.ndarray:
-    def of_row(row: int) -> np.ndarray:
-        photo = Image.open(io.BytesIO(split.read(row, "original")))
-        _, box = photo.draft(None, (8 * side, 8 * side)) or (None, None)
-        return np.asarray(photo.convert("RGB").resize((side, side), Image.Resampling.BILINEAR, box)).ravel()
+def _thumbnails(split: Split, ids: np.ndarray) -> np.ndarray:
+    thumbnails = np.empty((len(ids), 3 * _THUMBNAIL_SIDE**2), np.uint8)
 
-    with ThreadPoolExecutor() as pool:
-        return np.array(list(pool.map(of_row, ids.tolist())))
+    def draw(place: int) -> None:
+        photo = _opened(split, ids[place])
+        _, box = photo.draft(None, (8 * _THUMBNAIL_SIDE,) * 2) or (None, None)
+        thumbnail = photo.convert("RGB").resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, box)
+        thumbnails[place] = np.asarray(thumbnail).ravel()
+
+    with ThreadPool() as pool:
+        drawn = pool.imap_unordered(draw, range(len(ids)))
+        deque(tqdm(drawn, f"looking for copies in {split.name}", len(ids), leave=False, delay=2, disable=None), 0)
+    return thumbnails
+
+
+def _are_one(*photos: Image.Image) -> bool:
+    """Whether shrinking and encoding explain all that differs. Two shots from a fixed camera differ by more."""
+    small, large = sorted((photo.convert("RGB") for photo in photos), key=lambda photo: photo.width)
+    shrunk = large.resize(small.size, Image.Resampling.BICUBIC)
+    shrunk.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+    found, expected = (np.abs(np.asarray(each, np.int16) - np.asarray(shrunk)) for each in (small, Image.open(encoded)))
+    return found.mean() <= _MOST_NOISE * expected.mean() and found.max() <= 2 * _MOST_NOISE * expected.max()

@@ -13,7 +13,7 @@ from ...errors import UsageError, require
 from ...pack import Pack
 from ...pack.reader import as_pack
 from ...recipe import Recipe, recipe_or_default
-from . import DEFAULT_MODEL, DEFAULT_SEEDS
+from . import DEFAULT_MODEL
 from .arms import checked_sweep
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def compare(
     model: str = DEFAULT_MODEL,
     from_scratch: bool = False,
     epochs: int | None = None,
-    seeds: int = DEFAULT_SEEDS,
+    seeds: int | None = None,
     groups: str | os.PathLike[str] | None = None,
     recipe: Recipe | None = None,
     sweep: Mapping[str, Sequence[Any]] | None = None,
@@ -60,6 +60,7 @@ def compare(
         require(module, "analysis")
 
     from .groups import group_photos
+    from .report import file_names
     from .results import earlier_settings
     from .runner import run_study
     from .study import design_study
@@ -80,5 +81,8 @@ def compare(
         decoder=decoder,
         earlier=earlier_settings(folder),
     )
-    grouped = group_photos(Path(groups).expanduser(), pack, study.photos) if groups else {}
+    groups = Path(groups).expanduser() if groups else None
+    if groups and groups.resolve() in [(folder / name).resolve() for name in file_names(study)]:
+        raise UsageError(f"compare writes a file of its own to {groups}. Give your groups file another name.")
+    grouped = group_photos(groups, pack, study.photos) if groups else {}
     return run_study(study, grouped, folder, device, shard)

@@ -51,7 +51,7 @@ class Findings(NamedTuple):
     biases: dict[str, Measure]  # by the keys of BIASES
     groups: dict[str, list[Measure]]  # by split: each class in each group, and last the worst of those
     classes: list[ClassFindings]  # on val, one for each arm after the baseline
-    alpha: float  # the significance level for each change in `accuracy`
+    alpha: float  # the significance level for each change in `accuracy`, and for an arm's classes together
 
     @property
     def measures(self) -> list[Measure]:
@@ -76,19 +76,20 @@ def find(study: Study, results: Results, groups: Groups) -> Findings:
     if not (knows_photos := all(run.knows_photos for run in every_run)):
         answers["val"], groups = _least_alike(answers["val"], val_labels), {}
     hits = {split: own == study.photos.scored[split].labels for split, own in answers.items()}
-    alpha = paired.ALPHA / len(others) / len(hits)  # Bonferroni's correction, or some change would be clear by chance
+    # Each later arm is judged on each split and on its classes. These share the 5%, or one would be clear by chance.
+    alpha = paired.ALPHA / len(others) / (len(hits) + 1)
     accuracy = {split: _accuracy(f"accuracy on {split} (%)", own, alpha) for split, own in hits.items()}
     biases = {
-        key: _bias(label, [[run.biases[key] for run in own] for own in runs], scale)
+        key: _over_seeds(label, [[run.biases[key] for run in own] for own in runs], scale)
         for key, (label, scale) in BIASES.items()
         if all(key in run.biases for run in every_run)
     }
     by_group = {split: _by_group(split, hits[split], cells) for split, cells in groups.items()}
 
-    classes, class_alpha = [], paired.ALPHA / len(others)
+    classes = []
     for arm, own in zip(others, answers["val"][1:], strict=True):
-        changes = class_changes(answers["val"][0], own, val_labels, study.pack.classes, class_alpha)
-        comparison = Comparison(f"{baseline.name}.csv", f"{arm.name}.csv", class_alpha / 2, changes.effects, [])
+        changes = class_changes(answers["val"][0], own, val_labels, study.pack.classes, alpha)
+        comparison = Comparison(f"{baseline.name}.csv", f"{arm.name}.csv", alpha / 2, changes.effects, [])
         classes.append(ClassFindings(arm, comparison, changes))
     return Findings(seeds, runs, knows_photos, answers, accuracy, biases, by_group, classes, alpha)
 
@@ -106,7 +107,7 @@ def _accuracy(label: str, hits: np.ndarray, alpha: float = paired.ALPHA) -> Meas
     return Measure(label, hits.mean(2).tolist(), list(map(paired.accuracy, hits)), changes)
 
 
-def _bias(label: str, runs: Sequence[Sequence[Estimate]], scale: int) -> Measure:
+def _over_seeds(label: str, runs: Sequence[Sequence[Estimate]], scale: int) -> Measure:
     means = list(map(paired.over_seeds, runs))
     if label.endswith("(%)"):
         means = [Estimate(each.value, each.low and max(each.low, 0), each.high and min(each.high, 1)) for each in means]
@@ -116,6 +117,5 @@ def _bias(label: str, runs: Sequence[Sequence[Estimate]], scale: int) -> Measure
 
 def _by_group(split: str, hits: np.ndarray, cells: dict[tuple[str, str], list[int]]) -> list[Measure]:
     rows = [_accuracy(f"{split}: {name}, {group} ({len(at):,})", hits[..., at]) for (name, group), at in cells.items()]
-    means = [paired.worst([own[:, at] for at in cells.values()]) for own in hits]
-    changes = [paired.unpaired_change(means[0], each) for each in means[1:]]
-    return [*rows, Measure(f"{split}: the worst group", [], means, changes)]
+    worst = [paired.worst([own[:, at] for at in cells.values()]) for own in hits]
+    return [*rows, _over_seeds(f"{split}: each run's worst (%)", worst, 100)]

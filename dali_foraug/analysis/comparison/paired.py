@@ -47,12 +47,14 @@ def p_of_gain(before: np.ndarray, after: np.ndarray) -> float:
     return math.exp(optimize.brentq(lambda log_p: gain - reach(math.exp(log_p)), math.log(_LEAST_P), math.log(0.5)))
 
 
-def worst(groups: Sequence[np.ndarray]) -> Estimate:
-    """Estimates the least of several accuracies. The least of noisy figures is too low, so upper bounds are wider."""
-    value = min(float(hits.mean()) for hits in groups)
-    lows = [low for hits in groups if (low := accuracy(hits).low) is not None]
-    highs = [high for hits in groups if (high := accuracy(hits, ALPHA / len(groups)).high) is not None]
-    return Estimate(value, min(lows, default=None), min(highs, default=None))
+def worst(groups: Sequence[np.ndarray]) -> list[Estimate]:
+    """Each run's least accuracy over the groups. The least of noisy figures is too low, so upper bounds are wider."""
+    runs = []
+    for own in zip(*groups, strict=True):
+        low = min(hits.mean() - _for_photos(hits[None])(ALPHA / 2) for hits in own)
+        high = min(hits.mean() + _for_photos(~hits[None])(ALPHA / 2 / len(groups)) for hits in own)
+        runs.append(Estimate(float(min(hits.mean() for hits in own)), float(low), float(high)))
+    return runs
 
 
 def over_seeds(runs: Sequence[Estimate]) -> Estimate:

@@ -3,7 +3,7 @@
 import base64
 import tempfile
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +62,8 @@ def write_report(study: Study, findings: Findings, groups: Groups, folder: Path)
         _write_measures(study, findings, scratch / _MEASURES_TABLE)
         _plot_measures(study, findings, scratch / MEASURES_FIGURE)
         write_effects(comparisons, scratch / CLASSES_TABLE)
-        plot_effects(comparisons, scratch / CLASSES_FIGURE)
+        titled = [replace(each, baseline=f"{study.arms[0].name}, on val.csv") for each in comparisons]
+        plot_effects(titled, scratch / CLASSES_FIGURE)
         if findings.knows_photos:
             columns = ["split", "key", "class", "arm", "seed", "answer"]
             write_table(scratch / PREDICTIONS_TABLE, columns, _predictions(study, findings))

@@ -23,7 +23,7 @@ _DAMAGE = AttributeError, KeyError, OverflowError, RecursionError, TypeError, Va
 class Result(NamedTuple):
     answers: dict[str, np.ndarray]  # by split: the label that the model gave each scored photo
     biases: dict[str, Estimate]
-    shortcuts: dict[str, float]  # by class: the accuracy that it loses on other classes' backgrounds
+    shortcuts: dict[str, Estimate]  # by class: the accuracy that it loses on other classes' backgrounds
     knows_photos: bool = True  # format 1 counted each class's answers, and did not say which photo got which
 
 
@@ -31,9 +31,11 @@ Results = dict[tuple[str, int], Result]  # by the arm's name and the seed
 
 
 def earlier_settings(folder: Path) -> dict[str, Any]:
-    """The settings of the runs that the folder has, if any."""
-    first = next(iter(_run_files(folder)), None)
-    return _read_record(first)["settings"] if first else {}
+    """The settings of the runs that the folder has, if any, and how many seeds they reach."""
+    if not (paths := _run_files(folder)):
+        return {}
+    seeds = [int(seed) + 1 for path in paths if (seed := path.stem.rpartition("-seed")[2]).isdecimal()]
+    return _read_record(paths[0])["settings"] | {"--seeds": max(seeds, default=0)}
 
 
 class ResultFolder:
@@ -65,7 +67,7 @@ class ResultFolder:
             "arm": arm,
             "seed": seed,
             "biases": {name: astuple(estimate) for name, estimate in result.biases.items()},
-            "shortcuts": result.shortcuts,
+            "shortcuts": {name: astuple(estimate) for name, estimate in result.shortcuts.items()},
             "answers": {split: answers.tolist() for split, answers in result.answers.items()},
         }
         with atomic_write(self._runs / f"{arm}-seed{seed}.json") as scratch:
@@ -109,14 +111,14 @@ def _read_record(path: Path) -> dict[str, Any]:
 
 
 def _from_format_2(record: Mapping[str, Any]) -> Result:
-    return Result(
-        {split: np.array(record["answers"][split], np.int64) for split in ("val", *record["answers"])},
-        {
+    def estimates(field: str) -> dict[str, Estimate]:
+        return {
             name: Estimate(float(value), *(None if end is None else float(end) for end in ends))
-            for name, (value, *ends) in record["biases"].items()
-        },
-        {name: float(value) for name, value in record["shortcuts"].items()},
-    )
+            for name, (value, *ends) in record[field].items()
+        }
+
+    answers = {split: np.array(record["answers"][split], np.int64) for split in ("val", *record["answers"])}
+    return Result(answers, estimates("biases"), estimates("shortcuts"))
 
 
 def _from_format_1(record: Mapping[str, Any], study: Study) -> Result:

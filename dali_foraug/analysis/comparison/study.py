@@ -15,6 +15,7 @@ from ...errors import UsageError
 from ...pack import Pack
 from ...recipe import Recipe
 from ..models import blank_model
+from . import DEFAULT_SEEDS
 from .arms import Arm, Sweep, sweep_arms, with_and_without
 from .length import batch_size_for, epochs_for
 from .photos import Photos, choose_photos
@@ -77,7 +78,7 @@ def design_study(
     model: str,
     from_scratch: bool,
     epochs: int | None,
-    seeds: int,
+    seeds: int | None,
     start: Recipe | None,
     changes: Mapping[str, Any],
     sweep: Sweep | None,
@@ -87,6 +88,7 @@ def design_study(
     earlier: Mapping[str, Any],
 ) -> Study:
     """`earlier` has the settings of the runs to go on from. They decide the length of training if the user does not."""
+    seeds = max(earlier.get("--seeds", 0), DEFAULT_SEEDS) if seeds is None else seeds
     seeds = number(1, _MOST_SEEDS, whole=True)(option("seeds"), seeds)
     if (epochs := earlier.get("--epochs") if epochs is None else epochs) is not None:
         epochs = number(1, 100_000, whole=True)(option("epochs"), epochs)

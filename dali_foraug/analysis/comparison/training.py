@@ -112,7 +112,7 @@ class Training(NamedTuple):
         ):
             return torch.cat([model(images).argmax(1) for images, _ in loader]).cpu().numpy()
 
-    def _biases_of(self, model: nn.Module) -> tuple[dict[str, Estimate], dict[str, float]]:
+    def _biases_of(self, model: nn.Module) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
         """The biases, keyed as in `findings.BIASES`, and each class's shortcut. Every run sees the same composites."""
         study, recipe = self.study, self.arm.recipe
         if not study.bias_images:
@@ -147,10 +147,9 @@ class Training(NamedTuple):
             "centre bias": report.centre_bias,
             "small size": report.sizes.get(_SMALL_SIZE),
         }
-        return (
-            {name: each for name, each in estimates.items() if each and each.value is not None},
-            {name: each.value for name, each in report.class_shortcuts.items() if each.value is not None},
-        )
+        return {
+            name: each for name, each in estimates.items() if each and each.value is not None
+        }, report.class_shortcuts
 
     def _loader(self, part: Part, recipe: Recipe, **options: Any) -> ForAugLoader:
         return ForAugLoader(

@@ -1,6 +1,7 @@
 """The findings in plain sentences. Each claim rests on an interval."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import astuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ..._support.options import option
 from ..bias.intervals import Estimate
 from .findings import Findings, Measure
 from .length import least_steps
-from .paired import LEAST_SEEDS, unpaired_change
+from .paired import LEAST_SEEDS, change, unpaired_change
 from .policy import Policy
 from .study import Study
 
@@ -47,21 +48,24 @@ def _on_foraug(findings: Findings, quoted: Quote) -> Iterator[str]:
     leans = shortcut is not None and _sign(shortcut.means[0]) > 0
     baselines = [each.means[0] for each in findings.accuracy.values()]
     is_shifted = _sign(unpaired_change(baselines[0], baselines[-1])) < 0
-    is_hidden = leans and not is_shifted and max(signs.values()) <= 0
+    # A loss on test, or one on val that the shortcut cannot explain, is an answer.
+    least_loss = -(findings.accuracy["val"].changes[0].high or 0)
+    is_explained = shortcut is not None and least_loss <= (shortcut.means[0].high or 0)
+    is_hidden = leans and is_explained and not is_shifted and signs["val"] <= 0 and not signs.get("test")
     yield " ".join([_headline(signs, is_hidden), *(_on_split(split, findings, 1) for split in reversed(signs))])
     for split, rows in findings.groups.items():
-        yield f"On {split}, the worst group's accuracy goes {_move(rows[-1], 1)}."
+        yield _on_change(f"On {split}, the worst group's accuracy", rows[-1], 1)
     if shortcut and leans:
         yield (
             f"The model without ForAug leans on the background: it loses {_points(shortcut.means[0])} when val's "
-            "objects stand on other classes' backgrounds. With ForAug, accuracy there goes "
-            f"{_move(findings.biases['other classes'], 1)}."
+            "objects stand on other classes' backgrounds. "
+            + _on_change("With ForAug, accuracy there", findings.biases["other classes"], 1)
         )
     if is_hidden:
-        yield (
-            "The val photos reward that shortcut, so val cannot show the gain. "
-            f"{'The test photos are not clearly harder for that model. ' * ('test' in signs)}"
-            "To measure the gain, give the pack a test split of photos in other surroundings."
+        yield "The val photos reward that shortcut, so val cannot show the gain. " + (
+            "Nor are the test photos clearly harder for that model: add more, from other surroundings."
+            if "test" in signs
+            else "To measure it, give the pack a test split of photos in other surroundings."
         )
     yield _on_classes(findings, 1, quoted)
 
@@ -82,10 +86,11 @@ def _on_sweep(study: Study, findings: Findings, quoted: Quote) -> Iterator[str]:
         title = f"{arm.title}, against {study.arms[0].title}:"
         yield f"{title} {_on_split('val', findings, number)} {_on_classes(findings, number, quoted)}"
     best = int(np.argmax([mean.value or 0 for mean in findings.accuracy["val"].means]))
-    is_clear = best == 0 or _sign(findings.accuracy["val"].changes[best - 1]) > 0
+    hits = findings.answers["val"] == study.photos.val.labels
+    is_clear = all(_sign(change(own, hits[best], findings.alpha)) > 0 for own in np.delete(hits, best, 0))
     yield f"The best on val is {study.arms[best].title}{'' if is_clear else ', though not clearly'}."
-    if best and "test" in findings.accuracy:
-        yield _on_split("test", findings, best)
+    if test := findings.accuracy.get("test"):
+        yield _on_split("test", findings, best) if best else f"On test, its accuracy is {test.means[0].value:.1%}."
     if (shortcut := findings.biases.get("shortcut")) and _sign(shortcut.means[best]) > 0:
         yield (
             f"That model leans on the background: it loses {_points(shortcut.means[best])} when val's objects stand "
@@ -94,12 +99,15 @@ def _on_sweep(study: Study, findings: Findings, quoted: Quote) -> Iterator[str]:
 
 
 def _on_split(split: str, findings: Findings, arm: int) -> str:
-    measure = findings.accuracy[split]
-    change = measure.changes[arm - 1]
-    value, low, high = (round(100 * (each or 0), 9) for each in (change.value, change.low, change.high))
-    moves = f"On {split}, accuracy {'rises' if value > 0 else 'falls' if value else 'goes'} {_move(measure, arm)}"
-    if _sign(change):
-        return f"{moves}, by {_points(change)}."
+    return _on_change(f"On {split}, accuracy", findings.accuracy[split], arm)
+
+
+def _on_change(subject: str, measure: Measure, arm: int) -> str:
+    estimate = measure.changes[arm - 1]
+    value, low, high = (round(100 * (each or 0), 9) for each in astuple(estimate))
+    moves = f"{subject} {'rises' if value > 0 else 'falls' if value else 'goes'} {_move(measure, arm)}"
+    if _sign(estimate):
+        return f"{moves}, by {_points(estimate)}."
     return f"{moves}, but the true change may be anything from {low:+.1f} to {high:+.1f} points."
 
 
@@ -119,11 +127,16 @@ def _on_policy(study: Study, policy: Policy, quoted: Quote) -> Iterator[str]:
     if policy.unexplained:
         yield (
             f"No policy is offered for {first_few(list(map(quoted, policy.unexplained)))}: the loss may be only a lost "
-            "shortcut. To tell, compare needs their cut-outs in val."
+            "shortcut. Too few of their cut-outs in val were measured to tell."
         )
     if policy.per_class:
         arm = study.arms[-1]
         yield f"{POLICY_NAME} is a per_class that spares classes harmed {'at ' * bool(study.swept)}{arm.title}."
+    if policy.twins:
+        yield (
+            f"With ForAug, the models only guess between {first_few(list(map(quoted, policy.twins)))} and the classes "
+            "most like them. The policy lets those go by their backgrounds again."
+        )
 
 
 def _sign(estimate: Estimate) -> int:

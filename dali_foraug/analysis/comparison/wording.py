@@ -8,13 +8,13 @@ from ..._support.spelling import printable
 from ..bias.intervals import Estimate
 from ..display import align, with_interval
 from .findings import ClassFindings, Findings, Measure
-from .paired import ALPHA, LEAST_SEEDS
+from .paired import LEAST_SEEDS
 from .policy import Policy
 from .study import LEAST_FOR_PLACEMENT, Study
 from .verdict import verdict
 
 MEASURES_FIGURE, CLASSES_FIGURE, SHEET = "measures.png", "class-effects.png", "fixed-and-broken.png"
-CLASSES_TABLE, GROUPS_TABLE = "class-effects.csv", "groups.csv"
+CLASSES_TABLE, GROUPS_TABLE = "class-effects.csv", "group-accuracy.csv"
 _MOST_ROWS = 20
 
 Table = list[list[str]]
@@ -119,9 +119,13 @@ def _classes(study: Study, found: ClassFindings) -> Table:
 def _method(study: Study, findings: Findings) -> Iterator[str]:
     if len(findings.seeds) >= LEAST_SEEDS:
         yield f"In brackets: 95% intervals over {len(findings.seeds)} seeds and the choice of photos."
-        if findings.alpha < ALPHA:
-            splits = " and ".join(findings.accuracy)
-            yield f"Those of the changes on {splits} hold together, so each is a {1 - findings.alpha:.1%} interval."
+        splits = " and ".join(findings.accuracy)
+        yield f"The verdicts share the 5%, so each change on {splits} has a {1 - findings.alpha:.1%} interval."
+    if findings.groups and (ungrouped := findings.accuracy.keys() - findings.groups.keys()):
+        yield f"The groups file names no photo of {ungrouped.pop()}."
+    if findings.knows_photos and findings.seeds[0] == 0:
+        scores = " and ".join(f"{each.values[-1][0]:.1%} on {split}" for split, each in findings.accuracy.items())
+        yield f"The saved models are seed 0's, and the last arm's scored {scores}."
     if not findings.knows_photos:
         yield (
             "Runs of release 0.4 kept no models and no answers to single photos. For those, narrower intervals, test "
