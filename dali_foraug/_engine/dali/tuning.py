@@ -1,4 +1,4 @@
-"""Defaults for DALI's decoder on a GPU. They follow published settings, and have not been measured here."""
+"""Defaults for DALI's decoder on a GPU. They follow published settings, and have not been tuned."""
 
 import math
 from typing import Any
