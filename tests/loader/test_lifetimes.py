@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -68,11 +69,14 @@ def test_dropped_loaders_leave_no_threads_or_files(seekable_pack, decoder):
     files, threads = use_and_drop(2)
     gc.set_threshold(10, 1, 1)  # so that the collector also runs inside DALI's operator
     try:
-        files_after, threads_after = use_and_drop(20)
+        files_after, _ = use_and_drop(20)
     finally:
         gc.set_threshold(*thresholds)
     assert files_after <= files
-    assert threads_after <= threads + 2  # a joined thread takes a moment to leave the process
+    deadline = time.monotonic() + 30  # a joined thread, and the kernels' threads that end with it, take a moment
+    while psutil.Process().num_threads() > threads and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert psutil.Process().num_threads() <= threads
 
 
 def script(pack, body, prefetch=50, decoder="dali"):

@@ -152,7 +152,7 @@ def test_affine_steps_fill_and_interpolate_as_their_policy_does():
 class Boxes:
     """Stands in for the image that timm erases, and notes where."""
 
-    dtype = torch.float32
+    dtype, device = torch.float32, "cpu"
 
     def __init__(self):
         self.found = []
