@@ -9,9 +9,10 @@ import numpy as np
 from ...recipe import Recipe
 from ..bias.intervals import Estimate
 from .findings import Findings
+from .paired import accuracy
 from .study import Study
 
-_TOLD_APART = 0.6  # the accuracy within a pair of classes. Guessing gives 0.5
+_TOLD_APART = 0.75  # the accuracy within a pair of classes. Guessing gives 0.5
 
 
 class Policy(NamedTuple):
@@ -46,11 +47,12 @@ def policy_for(study: Study, findings: Findings) -> Policy:
 
 
 def _tells_apart(study: Study, findings: Findings, *pair: str) -> bool:
-    """Whether the last arm beats guessing, where a photo is of one of two classes and its answer is too."""
+    """Whether the last arm does far better than guessing between the two classes, or clearly better."""
     labels, answers = study.photos.val.labels, findings.answers["val"][-1]
     both = list(map(study.pack.classes.index, pair))
-    is_within = np.isin(labels, both) & np.isin(answers, both)
-    return bool(np.sum((answers == labels) & is_within) >= _TOLD_APART * is_within.sum())
+    is_confused = (np.isin(answers, both) & (answers != labels))[:, np.isin(labels, both)]
+    within = accuracy(~is_confused)
+    return (within.value or 0) >= _TOLD_APART or (within.low or 0) > 0.5
 
 
 def _treatment(name: str, recipe: Recipe) -> dict[str, Any]:

@@ -46,7 +46,10 @@ class Training(NamedTuple):
     def train(self, after_step: Callable[[], object]) -> Any:
         model = self.new_model()
         step = self.stepper(model)
-        with self.training_loader() as loader, torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        with (
+            self.training_loader() as loader,
+            torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True),
+        ):
             for _ in range(self.study.epochs):
                 for images, labels in loader:
                     loss = step(images, labels)
@@ -108,7 +111,7 @@ class Training(NamedTuple):
         # Without TF32, a GPU gives the answers that the saved model gives on a CPU.
         with (
             self._loader(part, self.evaluation, training=False) as loader,
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+            torch.backends.cudnn.flags(torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False),
         ):
             return torch.cat([model(images).argmax(1) for images, _ in loader]).cpu().numpy()
 

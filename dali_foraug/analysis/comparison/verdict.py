@@ -134,8 +134,8 @@ def _on_policy(study: Study, policy: Policy, quoted: Quote) -> Iterator[str]:
         yield f"{POLICY_NAME} is a per_class that spares classes harmed {'at ' * bool(study.swept)}{arm.title}."
     if policy.twins:
         yield (
-            f"With ForAug, the models only guess between {first_few(list(map(quoted, policy.twins)))} and the classes "
-            "most like them. The policy lets those go by their backgrounds again."
+            f"With ForAug, the models do little better than guess between {first_few(list(map(quoted, policy.twins)))} "
+            "and the classes most like them. The policy lets those go by their backgrounds again."
         )
 
 
