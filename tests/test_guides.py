@@ -60,12 +60,13 @@ def follow(guide, replacements=()):
 @pytest.mark.slow
 def test_training_on_imagenet():
     samples = read_samples(BUNDLED / "originals", BUNDLED / "fornet")
+    samples.sort(key=lambda each: each.split == "train")  # the devkit lists val's photos from 1, with no gap
     samples += [each for each in samples if each.split == "train"] * 3  # each of ForNet's twenty zips needs one
     ids = {"cat": "n02123045", "cup": "n07930864", "person": "n00007846", "rocket": "n04099429"}
     stems = {"train": "{}_{}", "val": "ILSVRC2012_val_{1:08d}"}
     samples = [
         each._replace(class_name=ids[each.class_name], stem=stems[each.split].format(ids[each.class_name], number))
-        for number, each in enumerate(samples)
+        for number, each in enumerate(samples, 1)
     ]
     write_patches(samples, Path("fornet-download"))
     write_devkit(samples, write_tars(samples, Path("imagenet-download")))

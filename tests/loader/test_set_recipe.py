@@ -141,8 +141,8 @@ def test_a_distributed_checkpoint_keeps_what_set_recipe_chose(built, tmp_path, h
     list(islice(loader := built(**options), before))
     loader.set_recipe([later] * 3 if has_views else later)
     list(islice(loader, after))
-    dcp.save({"loader": loader}, checkpoint_id=tmp_path, no_dist=True)
-    dcp.load({"loader": (resumed := built(**options))}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.save({"loader": loader}, checkpoint_id=tmp_path)
+    dcp.load({"loader": (resumed := built(**options))}, checkpoint_id=tmp_path)
     (plain := built(**options)).load_state_dict(loader.state_dict())
     assert resumed.state_dict() == loader.state_dict() and resumed.recipe == later
     assert_equal([*resumed, *resumed], [*plain, *plain])
@@ -150,16 +150,16 @@ def test_a_distributed_checkpoint_keeps_what_set_recipe_chose(built, tmp_path, h
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_a_distributed_checkpoint_of_other_images_is_refused(built, tmp_path):
-    dcp.save({"loader": built(subset=range(8))}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.save({"loader": built(subset=range(8))}, checkpoint_id=tmp_path)
     with pytest.raises(UsageError, match="saved with subset='8 images"):
-        dcp.load({"loader": built()}, checkpoint_id=tmp_path, no_dist=True)
+        dcp.load({"loader": built()}, checkpoint_id=tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
 def test_a_distributed_checkpoint_of_version_1_loads_as_the_changelog_says(small, drawn_pack, tmp_path):
     state = json.loads(drawn_pack.with_name("state1.json").read_text())
-    dcp.save({"loader": state}, checkpoint_id=tmp_path, no_dist=True)
+    dcp.save({"loader": state}, checkpoint_id=tmp_path)
     loader = small(recipe=Recipe(image_size=16, per_class={"disc": {"crop_scale": (0.5, 1)}}), seed=7)
     planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
-    dcp.load({"loader": loader}, checkpoint_id=tmp_path, planner=planner, no_dist=True)
+    dcp.load({"loader": loader}, checkpoint_id=tmp_path, planner=planner)
     assert [int(each) for _, ids in loader for each in ids] == [6, 0, 5, 2, 1, 8, 3, 9]

@@ -189,9 +189,8 @@ def test_two_processes_killed_and_resumed_as_three_give_the_same_files(tmp_path,
     try:
         # Each is killed at its first photo. In the order of names, the second half starts at 2.
         while any(process.poll() is None for process in running):
-            journals = "".join(path.read_text() for path in out.glob("journal/*.jsonl"))
             for process, first in zip(running, ("cup/0", "cup/2"), strict=True):
-                if f'{first}"' in journals:
+                if (out / f"masks/train/{first}.png").exists():  # which is written last
                     process.kill()
             time.sleep(0.01)
     finally:

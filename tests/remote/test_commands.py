@@ -59,6 +59,7 @@ def test_bias_measures_what_the_local_pack_gives(url, served, cache, tmp_path, c
     torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "a.pt")
     flags = ["--model", "test_resnet", "--checkpoint", str(tmp_path / "a.pt"), "--plot", str(tmp_path / "bias.png")]
     flags += ["--measures", "background", "--head", "pack", "--decoder", "builtin", "--json"]
+    flags += ["--image-size", "32", "--mean", *["0.5"] * 3, "--std", *["0.5"] * 3]
     assert main(["bias", url, "--cache-dir", str(cache), *flags]) == 0
     from_url = capsys.readouterr().out
     assert main(["bias", str(served), *flags]) == 0 and capsys.readouterr().out == from_url
