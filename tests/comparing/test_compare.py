@@ -43,12 +43,13 @@ def test_it_finds_the_gain_on_a_shifted_split_that_val_hides(tmp_path, out, caps
 @pytest.mark.slow
 def test_it_names_classes_that_differ_only_in_their_background_and_its_policy_spares_them(tmp_path, out, capsys):
     pack, options = write_world(tmp_path, twins(), pairs=["train"]), ["--epochs", 12, "--set", "original_prob=0"]
-    assert compare(pack, out, *options) == 0
+    assert compare(pack, out, *options, "--seeds", 12) == 0  # each run favours either twin by chance
     assert "ForAug hurts" in capsys.readouterr().out
     policy = (out / "policy.json").read_text()
     assert Recipe(per_class=json.loads(policy)).per_class == {name: {"original_prob": 1} for name in ("lark", "pipit")}
-    assert compare(pack, tmp_path / "spared", *options, "--set", f"per_class={policy}") == 0
-    assert "No class is clearly harmed" in capsys.readouterr().out
+    assert compare(pack, tmp_path / "spared", *options, "--seeds", 3, "--set", f"per_class={policy}") == 0
+    spared = {row["class"]: float(row["augmented"]) for row in rows_of(tmp_path / "spared/class-effects.csv")}
+    assert min(spared["lark"], spared["pipit"]) > 0.8
 
 
 def test_it_says_how_long_and_ends_with_a_verdict_that_claims_nothing_from_noise(small, out, capsys):

@@ -170,7 +170,7 @@ def test_the_example_trains_in_float32_on_a_cpu(pack, tmp_path, monkeypatch):
     precisions = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(lightning.Trainer, "fit", lambda trainer, *_, **__: precisions.append(trainer.precision))
-    monkeypatch.setattr(sys, "argv", ["example", str(pack), "--model=test_resnet", f"--output={tmp_path}"])
+    monkeypatch.setattr(sys, "argv", ["example", str(pack), "--model=resnet10t", f"--output={tmp_path}"])
     with patch.dict(os.environ):  # seed_everything sets variables
         runpy.run_path(str(ROOT / "examples/train_lightning.py"), run_name="__main__")
     assert precisions == ["32-true"]
