@@ -10,7 +10,7 @@ from dali_foraug import ForAugLoader
 from dali_foraug._support.environment import resources
 from dali_foraug._support.environment.device import choose_device
 from dali_foraug._support.environment.ranks import find_shard, launched_ranks
-from dali_foraug.analysis.ranks import measuring_alone, sum_over_ranks
+from dali_foraug.analysis.ranks import sum_over_ranks
 from dali_foraug.errors import SetupError, UsageError
 
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": 2, "OMPI_COMM_WORLD_SIZE": 4}
@@ -163,8 +163,7 @@ def test_tasks_without_a_group_need_a_world_size(launch, seekable_pack, variable
     assert len(ids_from_reader(seekable_pack, num_shards=1)) == 12
     with pytest.raises(UsageError, match=r"only its share of the images.*WORLD_SIZE=1"):
         sum_over_ranks(torch.ones(1))
-    with measuring_alone():
-        assert sum_over_ranks(torch.ones(1)) == 1
+    assert sum_over_ranks(torch.ones(1), counts_all=True) == 1
     launch({"WORLD_SIZE": 1})
     assert len(list(ForAugLoader(seekable_pack, **ONE_BATCH))) == 12
     assert sum_over_ranks(torch.ones(1)) == 1

@@ -1,32 +1,19 @@
 """Sums over the ranks of torch.distributed, if it is in use."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import torch
 import torch.distributed as dist
 
 from .._support.environment.ranks import launched_task_count
 from ..errors import UsageError
 
-_counts_all = ContextVar("counts_all", default=False)
 
+def sum_over_ranks(values: torch.Tensor, *, counts_all: bool = False) -> torch.Tensor:
+    """Returns a new tensor on the CPU. Every rank must call it.
 
-@contextmanager
-def measuring_alone() -> Iterator[None]:
-    """Says that this process counts every image itself if there is no process group, however it was launched."""
-    token = _counts_all.set(True)
-    try:
-        yield
-    finally:
-        _counts_all.reset(token)
-
-
-def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
-    """Returns a new tensor on the CPU. Every rank must call it."""
+    `counts_all` says that this process counts every image itself if there is no process group, however it was launched.
+    """
     if not dist.is_initialized():
-        if (tasks := launched_task_count()) > 1 and not _counts_all.get():
+        if (tasks := launched_task_count()) > 1 and not counts_all:
             raise UsageError(
                 f"{tasks} processes were started and have formed no process group, so this one may have counted only "
                 "its share of the images. Call init_process_group first, or for separate runs, set WORLD_SIZE=1."

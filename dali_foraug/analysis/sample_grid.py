@@ -20,7 +20,7 @@ from ..loader import ForAugLoader
 from ..pack import Pack
 from ..recipe import Recipe
 
-_COLUMNS, _GAP, _LINE, _CHARACTER_WIDTH = 6, 6, 15, 6
+TILES_IN_A_ROW, _GAP, _LINE, _CHARACTER_WIDTH = 6, 6, 15, 6
 _MIN_CELL_WIDTH = 150  # so that captions fit under small images
 _CHANGES = {
     Kind.GREYSCALE: "greyscale",
@@ -126,7 +126,7 @@ def save_picture(picture: Image.Image, path: str | os.PathLike[str]) -> None:
 
 def draw_grid(tiles: list[Tile], views: int = 1) -> Image.Image:
     """Lays out the tiles, keeping each sample's `views` in one row."""
-    columns = min(len(tiles), max(_COLUMNS // views, 1) * views)
+    columns = min(len(tiles), max(TILES_IN_A_ROW // views, 1) * views)
     widths = [max(picture.width, _MIN_CELL_WIDTH) for picture, _, _ in tiles[:columns]]
     lefts = list(accumulate((width + _GAP for width in widths), initial=_GAP))
     details = [

@@ -14,6 +14,11 @@ def outside_any_launcher(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
 @pytest.fixture(scope="session")
 def wordnet():
     from dali_foraug._wordnet.database import open_wordnet

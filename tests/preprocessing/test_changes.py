@@ -37,11 +37,6 @@ def photos(tmp_path):
     return write_scenes(tmp_path / "photos", KEYS)
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def draw(path, *box):
     save(Image.fromarray(box_mask(*box)), path)
 

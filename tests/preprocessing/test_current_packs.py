@@ -21,11 +21,6 @@ def photos(tmp_path):
     return write_scenes(tmp_path / "photos", [*KEYS, "val/dog/e"])
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def pack(out, **options):
     return write_pack(out, out.with_suffix(".pack"), overwrite=True, workers=1, **options)
 

@@ -58,11 +58,6 @@ def photos(tmp_path):
     return write_scenes(tmp_path / "photos", ["box/a", "box/b", "crate/c"])
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def names(tab, within="figure"):
     return tab.locator(f"{within} .name").all_text_contents()
 

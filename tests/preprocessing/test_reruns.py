@@ -40,11 +40,6 @@ def photos(tmp_path):
     return write_scenes(tmp_path / "photos", ["box/a", "box/b"])
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def record_of(out):
     return json.loads((out / "segment.json").read_text())
 

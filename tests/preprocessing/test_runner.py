@@ -28,11 +28,6 @@ def photos(tmp_path):
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
 def one_thread():
     """As under torchrun. The number of threads can change a sum's last bits."""
     before = torch.get_num_threads()

@@ -19,11 +19,6 @@ def photos(tmp_path):
     return write_scenes(tmp_path / "photos", KEYS)
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 def packed(out, photos):
     """The numbers of originals and of objects in train, val and test."""
     pack = write_pack(out, out.with_suffix(".pack"), originals=photos, overwrite=True, workers=1)

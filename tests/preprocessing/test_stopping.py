@@ -19,11 +19,6 @@ def write_photos(folder, kinds):
     return folder / "photos"
 
 
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
 @pytest.fixture(autouse=True)
 def fault(monkeypatch):
     """Until `fault.undo()`, OpenCV's infill fails on narrow photos."""

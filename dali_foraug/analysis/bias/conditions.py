@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from ...loader import ForAugLoader
 from ...recipe import Recipe
-from ..ranks import measuring_alone, sum_over_ranks
+from ..ranks import sum_over_ranks
 from .intervals import Trials
 
 
@@ -80,8 +80,7 @@ class Conditions:
                     known = values.isfinite()
                     addition = torch.stack([values.where(known, 0), known.double()])
                     totals[:, draw].index_add_(1, torch.searchsorted(places, batch.image_ids), addition)
-        with measuring_alone():
-            return sum_over_ranks(totals)
+        return sum_over_ranks(totals, counts_all=True)
 
     def samples(self, places: np.ndarray, **changes: Any) -> MaskedBatch:
         """Loads the first draw of the images at these positions in `image_ids`, all on this rank."""

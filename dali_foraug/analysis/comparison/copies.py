@@ -72,11 +72,11 @@ def _shrunk_copies(train: Rows, scored: Sequence[Rows]) -> Iterator[tuple[int, i
         )
         is_near = np.isfinite(distances)
         for place, twin in zip(large[is_near], in_train[nearest[is_near]], strict=True):
-            if _are_one(_opened(split, ids[place]), _opened(train[0], train[1][twin])):
+            if _are_one(open_original(split, ids[place]), open_original(train[0], train[1][twin])):
                 yield part, place, twin
 
 
-def _opened(split: Split, row: int) -> Image.Image:
+def open_original(split: Split, row: int) -> Image.Image:
     return Image.open(io.BytesIO(split.read(int(row), "original")))
 
 
@@ -84,7 +84,7 @@ def _thumbnails(split: Split, ids: np.ndarray) -> np.ndarray:
     thumbnails = np.empty((len(ids), 3 * _THUMBNAIL_SIDE**2), np.uint8)
 
     def draw(place: int) -> None:
-        photo = _opened(split, ids[place])
+        photo = open_original(split, ids[place])
         _, box = photo.draft(None, (8 * _THUMBNAIL_SIDE,) * 2) or (None, None)
         thumbnail = photo.convert("RGB").resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR, box)
         thumbnails[place] = np.asarray(thumbnail).ravel()

@@ -1,17 +1,17 @@
 """Draws the scored photos that the last arm fixed and broke."""
 
-import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from ..._support.spelling import printable
-from ..sample_grid import Tile, write_grid
+from ..sample_grid import TILES_IN_A_ROW, Tile, write_grid
+from .copies import open_original
 from .findings import Findings
 from .study import Study
 
-_SIDE, _IN_A_ROW, _MOST_OF_EACH = 180, 6, 18
+_SIDE, _MOST_OF_EACH = 180, 18
 
 
 def write_sheet(study: Study, findings: Findings, path: Path) -> None:
@@ -26,9 +26,9 @@ def write_sheet(study: Study, findings: Findings, path: Path) -> None:
     tiles: list[Tile] = []
     for title, sign in ("Fixed", 1), ("Broken", -1):
         own = sorted((each for each in changed if sign * (each[1] - each[0]) > 0), key=lambda e: sign * (e[0] - e[1]))
-        tiles += [(Image.new("RGB", (_SIDE, _SIDE), "white"), "", "")] * (-len(tiles) % _IN_A_ROW if own else 0)
+        tiles += [(Image.new("RGB", (_SIDE, _SIDE), "white"), "", "")] * (-len(tiles) % TILES_IN_A_ROW if own else 0)
         for number, (old, new, split, row) in enumerate(own[:_MOST_OF_EACH], 1):
-            photo = Image.open(io.BytesIO(splits[split].read(row, "original"))).convert("RGB")
+            photo = open_original(splits[split], row).convert("RGB")
             details = f"{split}: {printable(splits[split].keys[row])}\nright in {old}, then {new}, of {seeds} seeds"
             tiles.append(
                 (ImageOps.pad(photo, (_SIDE, _SIDE), color="white"), f"{title} {number}/{len(own):,}", details)
